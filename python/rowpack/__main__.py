@@ -1,0 +1,3 @@
+from rowpack.cli.app import main
+
+main()

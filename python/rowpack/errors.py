@@ -1,0 +1,75 @@
+"""Every error that rowpack raises.
+
+RowpackError
+├── ArgumentError (ValueError)       a value that cannot work
+│   ├── ConfigurationError           a model, endpoint or key that cannot be used; has .field
+│   └── InputError                   a table or file that cannot be read as it is
+├── ArgumentTypeError (TypeError)    a value of the wrong kind
+├── OutputError                      the output could not be written
+├── StoreError                       the store is busy, damaged, too new or full
+├── ProviderError                    a provider refused something outside a run
+└── RunStopped                       a run ended early; has .reason and .partial
+    └── Interrupted (KeyboardInterrupt)
+"""
+
+from typing import Any
+
+
+class RowpackError(Exception):
+    """The base of all rowpack's errors. The message names the cause and the cure."""
+
+    #: The run so far, when the error ended one.
+    partial: Any = None
+
+
+class ArgumentError(RowpackError, ValueError):
+    """An argument has a value that cannot work."""
+
+
+class ArgumentTypeError(RowpackError, TypeError):
+    """An argument is of the wrong kind."""
+
+
+class ConfigurationError(ArgumentError):
+    """A model, endpoint or key cannot be used. `field` names the setting at fault, if one is."""
+
+    code = "configuration"
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class InputError(ArgumentError):
+    """A table or file cannot be read as it is."""
+
+
+class OutputError(RowpackError):
+    """The output could not be written. The input and any earlier output are unharmed."""
+
+
+class StoreError(RowpackError):
+    """The store is in use, damaged, from a newer rowpack, or on a full disk."""
+
+
+class ProviderError(RowpackError):
+    """A provider refused something other than a row's request, such as a listing or an upload."""
+
+
+class RunStopped(RowpackError):
+    """A run ended before its last row. `partial` is the run so far.
+
+    `reason` is `auth`, `quota`, `not_found`, `bad_request`, `unreachable`, `max_cost`, `budget`
+    or `interrupted`.
+    """
+
+    def __init__(self, message: str, reason: str = "stopped") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Interrupted(RunStopped, KeyboardInterrupt):
+    """Ctrl-C ended a run, after the requests in flight were saved."""
+
+    def __init__(self, message: str, reason: str = "interrupted") -> None:
+        super().__init__(message, reason)
