@@ -1,0 +1,216 @@
+"""A chat model behind HTTP."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from rowpack.errors import ConfigurationError
+from rowpack.exchange import Failure, Reply, Request, Tokens
+from rowpack.providers import access, auth_state
+from rowpack.providers.adapt import adapted
+from rowpack.providers.attempt import Attempt
+from rowpack.providers.backend import Traits
+from rowpack.providers.cap import Metered
+from rowpack.providers.dialects import DIALECTS, Settings, read_reply
+from rowpack.providers.dialects.common import take_limit, thinking_room
+from rowpack.providers.headers import allowances
+from rowpack.providers.http import Response, Session, TransportError, parse_json
+from rowpack.providers.keys import Key, require_key
+from rowpack.providers.model import Model, secret_headers
+from rowpack.providers.prices import ListedPrice, Price, Tariff, listed_price
+from rowpack.providers.registry import CUSTOM, Provider, custom_provider, split_model_name
+
+# A shorter key is a dummy, such as "EMPTY", and masking it would damage answers.
+_SHORTEST_REAL_KEY = 12
+_MOST_THINKING_ROOM = 65536
+# A provider that asks for a longer wait has run out of a daily allowance.
+_LONGEST_WAIT = 900.0
+# These add charges that no count of the request's own tokens can bound.
+_UNBOUNDED_EXTRAS = ("tools", "web_search_options", "plugins", "models", "cachedContent")
+
+
+class ChatBackend(Metered):
+    session: Session
+    _key: Key
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.label = model.name
+        self.provider, self.name = _locate(model)
+        self.dialect_name = self.provider.dialect or model.dialect
+        self.dialect = DIALECTS[self.dialect_name]
+        extra, limit_field, limit = take_limit(model.extra)
+        self._settings = Settings(
+            self.name,
+            model.temperature,
+            min(filter(None, (model.max_tokens, limit)), default=None),
+            extra,
+            limit_field or self.provider.limit_field,
+            model.structured_output or self.provider.structured,
+            thinking_room(extra),
+        )
+        self._path = self.dialect.chat_path(self.name)
+        self._key_works: bool | None = None
+        self._users = 0
+
+    @property
+    def base_url(self) -> str:
+        return self.provider.located().base_url
+
+    @cached_property
+    def traits(self) -> Traits:
+        listed = None if self.model.context_tokens else self._listed
+        context = self.model.context_tokens or (listed.context_tokens if listed else None)
+        return Traits(context_tokens=context, output_tokens=self._settings.max_tokens)
+
+    def identity(self) -> dict[str, Any]:
+        is_custom = self.provider.name == CUSTOM
+        return {
+            "provider": self.provider.base_url if is_custom else self.provider.name,
+            "dialect": self.dialect_name,
+            "model": self.name,
+            "temperature": self.model.temperature,
+            "max_tokens": self.model.max_tokens,
+            "extra": dict(self.model.extra or {}),
+        }
+
+    @cached_property
+    def _listed(self) -> ListedPrice | None:
+        provider, name = self.provider, self.name
+        if isinstance(self.model.price, str):
+            provider, name = split_model_name(self.model.price, "price")
+        if provider.prices_id is None:
+            return None
+        tier = (self.model.extra or {}).get("service_tier")
+        tier = tier if isinstance(tier, str) else None
+        return listed_price(provider.prices_id, name.removeprefix("models/"), tier)
+
+    @cached_property
+    def tariff(self) -> Tariff | None:
+        return self.model.price if isinstance(self.model.price, Price) else self._listed
+
+    def cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
+        return self.tariff.cost(tokens, batch=batch) if self.tariff else None
+
+    @property
+    def thinking_room(self) -> int:
+        return self._settings.thinking_room
+
+    def unbounded_charge(self) -> str | None:
+        return next((name for name in _UNBOUNDED_EXTRAS if name in (self.model.extra or {})), None)
+
+    def body(self, request: Request) -> dict[str, Any]:
+        return self.dialect.build(request, self._settings)
+
+    def check(self) -> None:
+        require_key(self.provider.located(), self.model.api_key)
+
+    async def open(self) -> None:
+        if not self._users:
+            self._key = require_key(self.provider.located(), self.model.api_key)
+            self.session = access.open_session(
+                self.provider,
+                self._key,
+                headers=self.model.headers,
+                secrets=tuple(secret_headers(self.model)),
+                timeout=self.model.timeout,
+            )
+        self._users += 1
+
+    async def close(self) -> None:
+        if self._users:
+            self._users -= 1
+            if not self._users:
+                await self.session.close()
+
+    def explain(self, failure: Failure) -> Failure:
+        """The same failure with the key masked and the cure named."""
+        return access.explain(failure, self.provider, self._key, self.session)
+
+    async def send(self, request: Request) -> Reply:
+        settings = self._settings
+        body = self.dialect.build(request, settings)
+        try:
+            response = await self.session.request("POST", self._path, json=body)
+        except TransportError as error:
+            # A reply that was too large would be so again, and would be paid for again.
+            is_large = error.kind == "too_large"
+            failure = Failure("bad_output" if is_large else "server", str(error), code=error.kind)
+            return Attempt(finish="other", failure=failure, unsent=not error.sent)
+        return self._read(response, request, settings)
+
+    def _read(self, response: Response, request: Request, settings: Settings) -> Attempt:
+        raw = self.session.mask(response.text, _SHORTEST_REAL_KEY)
+        parsed = parse_json(raw)
+        body = raw if parsed is None else parsed
+        reply = read_reply(self.dialect, response.status, response.headers, body)
+        failure, resend = reply.failure, False
+        if failure is None:
+            self._note_thinking(reply, settings)
+        else:
+            resend = self._adapt(settings, request, failure)
+            if failure.kind == "rate_limit" and (failure.retry_after or 0) > _LONGEST_WAIT:
+                failure = replace(failure, kind="quota")
+            failure, raw = self.explain(failure), self.session.mask(raw)
+        self._note_key(failure)
+        # Only OpenRouter's `usage.cost` is known to be dollars; a price that the user gave wins.
+        is_charge = self.provider.prices_id == "openrouter" and self.model.price is None
+        return Attempt(
+            reply.text,
+            reply.finish,
+            reply.tokens,
+            failure,
+            reply.cost if is_charge else None,
+            reply.id,
+            raw=raw,
+            allowances=allowances(response.headers),
+            resend=resend,
+        )
+
+    def _adapt(self, used: Settings, request: Request, failure: Failure) -> bool:
+        """Take up what a refusal teaches, and say whether the request would now differ."""
+        if adapted(used, request, failure) is None:
+            return False
+        before = self.dialect.build(request, used)
+        # Requests that were in flight together report the same fault: step down once for them all.
+        while self.body(request) == before:
+            if (better := adapted(self._settings, request, failure)) is None:
+                return False
+            self._settings = better
+        return True
+
+    def _note_thinking(self, reply: Reply, used: Settings) -> None:
+        """Leave more room next time, if thinking used up a limit that rowpack chose."""
+        thought = reply.tokens.reasoning if reply.text else reply.tokens.output
+        if reply.finish == "length" and thought > used.thinking_room:
+            room = max(min(2 * thought, _MOST_THINKING_ROOM), self._settings.thinking_room)
+            self._settings = replace(self._settings, thinking_room=room)
+
+    def _note_key(self, failure: Failure | None) -> None:
+        """Keep `rowpack auth status` true, writing only when the news changes."""
+        works = failure is None
+        if works is self._key_works or self._key.kind not in ("environment", "stored"):
+            return
+        if failure is None:
+            auth_state.record_success(self.provider)
+        elif failure.kind == "auth":
+            auth_state.record_failure(self.provider, "auth", failure.status, "the key was refused")
+        else:
+            return
+        self._key_works = works
+
+
+def _locate(model: Model) -> tuple[Provider, str]:
+    """A model's provider, and the name to send it."""
+    if model.base_url is not None:
+        return custom_provider(model.base_url, model.dialect, model.key_env), model.name
+    provider, name = split_model_name(model.name)
+    if model.dialect not in ("openai", provider.dialect):
+        raise ConfigurationError(
+            f"{provider.label} speaks the {provider.dialect} dialect; dialect is for a base_url",
+            "dialect",
+        )
+    if model.key_env is not None:
+        # A variable that was named and is unset must not fall back on another account's key.
+        provider = replace(provider, key_envs=(model.key_env,), key_required=True, login=False)
+    return provider, name

@@ -1,0 +1,263 @@
+"""Calling a backend within its limits, a budget and a number of retries."""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections.abc import Awaitable
+from dataclasses import replace
+from typing import Self
+
+from rowpack.exchange import Failure, Reply, Request, estimate_tokens
+from rowpack.providers.attempt import Attempt
+from rowpack.providers.backend import Backend
+from rowpack.providers.cap import CapReached, CostCap
+from rowpack.providers.checks import amount, whole_number
+from rowpack.providers.limits.gate import Gate
+from rowpack.providers.limits.learned import Window
+from rowpack.providers.limits.throttle import Throttle
+
+_FIRST_WINDOW = 8
+_LARGEST_WINDOW = 256
+_FATAL = ("auth", "quota", "not_found")
+_LONGEST_BACKOFF = 60.0
+# While others succeed, a refusal costs this share of a retry. It is not free, because some
+# providers answer a request that is too large with a 429 for ever.
+_SHARE_OF_A_RETRY = 1 / 8
+_TOO_LARGE_HINT = "If other requests get through, this one may be too large: lower rows_per_prompt."
+
+
+class NotSent(Exception):
+    """The client was stopped before this call cost anything."""
+
+
+class Client:
+    """Use it with `async with`, from one event loop."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        concurrency: int | None = None,
+        rpm: float | None = None,
+        tpm: float | None = None,
+        retries: int = 6,
+        cap: CostCap | None = None,
+    ) -> None:
+        self.backend = backend
+        #: Attempts made so far, retries included.
+        self.attempts = 0
+        self.stopped = False
+        #: The failure that made the client stop itself, if one did.
+        self.fatal: Failure | None = None
+        self._retries = whole_number(retries, "retries", 0)
+        self._cap = cap
+        self._counts_tokens = tpm is not None
+        self._throttle = Throttle(
+            time.monotonic(),
+            _first_window(concurrency, backend),
+            None if rpm is None else amount(rpm, "rpm"),
+            None if tpm is None else amount(tpm, "tpm"),
+        )
+        self._gate = Gate(self._throttle)
+        self._stopping = asyncio.Event()
+        self._opening = asyncio.Lock()
+        self._is_open = False
+        self._resting = 0
+        self._cap_queue = asyncio.Lock()
+        self._cap_changed = asyncio.Event()
+        self._reservations = 0
+        self._most_thinking = 0
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.stop()
+        if self._is_open:
+            self._is_open = False
+            await self.backend.close()
+
+    @property
+    def window(self) -> int:
+        """How many calls to keep going now. Those resting after a 429 leave room for others."""
+        window = self._throttle.window
+        return min(window.size + min(self._resting, window.size), window.ceiling)
+
+    def stop(self) -> None:
+        """Send nothing more. Requests on the wire finish, and calls that are waiting give up."""
+        self.stopped = True
+        self._stopping.set()
+        self._cap_changed.set()
+        self._gate.close()
+
+    async def call(self, request: Request) -> Reply:
+        """The reply, or the last failure, with the tokens and cost of every attempt.
+
+        Raises `NotSent` or `CapReached` only if no attempt was billed.
+        """
+        if not self._is_open:
+            await self._open()
+        total: Reply | None = None
+        spent = 0.0
+        successes = self._throttle.successes
+        while True:
+            try:
+                reply = await self._attempt(request)
+            except (NotSent, CapReached):
+                if total is not None and (total.tokens.input or total.tokens.output or total.cost):
+                    return total
+                raise
+            total = reply if total is None else _combined(total, reply)
+            failure = reply.failure
+            if failure is None:
+                return total
+            if isinstance(reply, Attempt) and reply.resend:
+                continue
+            if not _is_passing(failure):
+                return total
+            is_crowded = failure.kind == "rate_limit" and self._throttle.successes > successes
+            successes = self._throttle.successes
+            if spent >= self._retries:
+                return self._given_up(total, failure)
+            await self._rest(failure, spent)
+            spent += _SHARE_OF_A_RETRY if is_crowded else 1
+
+    async def _open(self) -> None:
+        async with self._opening:
+            if self.stopped:
+                raise NotSent
+            if not self._is_open:
+                try:
+                    self.backend.check()
+                    if self._cap is not None:
+                        self._cap.check(self.backend)
+                    await self.backend.open()
+                except Exception:
+                    self.stop()
+                    raise
+                self._is_open = True
+
+    async def _attempt(self, request: Request) -> Reply:
+        if self._cap is None:
+            return await self._send(request)
+        request, worst = await self._reserve(self._cap, request)
+        cost: float | None = None
+        try:
+            reply = await self._send(request)
+            cost = None if _may_hide_a_charge(reply) else reply.cost
+            thought = reply.tokens.reasoning if reply.text else reply.tokens.output
+            self._most_thinking = max(self._most_thinking, thought)
+            return reply
+        except NotSent:
+            cost = 0.0
+            raise
+        finally:
+            self._cap.settle(worst, cost)
+            self._reservations -= 1
+            self._cap_changed.set()
+
+    async def _reserve(self, cap: CostCap, request: Request) -> tuple[Request, float]:
+        async with self._cap_queue:
+            bounded, worst = cap.bound(self.backend, request)
+            while not self.stopped:
+                if worst > cap.left:
+                    # The end of the budget: leave only the room that thinking has needed so far.
+                    bounded, worst = cap.bound(self.backend, request, room=2 * self._most_thinking)
+                if cap.reserve(worst):
+                    self._reservations += 1
+                    return bounded, worst
+                if not self._reservations:
+                    raise cap.reached(worst)
+                self._cap_changed.clear()
+                await self._cap_changed.wait()
+            raise NotSent
+
+    async def _send(self, request: Request) -> Reply:
+        ticket = await self._gate.enter(_guess_tokens(request) if self._counts_tokens else 0)
+        if ticket is None:
+            raise NotSent
+        self.attempts += 1
+        reply = None
+        try:
+            reply = await self.backend.send(request)
+            if reply.failure and reply.failure.kind in _FATAL and not _is_passing(reply.failure):
+                self.fatal = self.fatal or reply.failure
+                self.stop()
+        finally:
+            self._gate.leave(ticket, reply)
+        cost = reply.cost
+        # Text that came with no count of tokens has an unknown cost, not none.
+        if cost is None and (reply.tokens.input or reply.tokens.output or not reply.text):
+            cost = self.backend.cost(reply.tokens)
+        return replace(reply, cost=cost, seconds=time.monotonic() - ticket.sent_at)
+
+    async def _rest(self, failure: Failure, spent: float) -> None:
+        is_limit = failure.kind == "rate_limit"
+        makes_room = is_limit and self._throttle.successes + self._throttle.in_flight > 0
+        self._resting += makes_room
+        try:
+            await _at_most(_backoff(failure, spent), self._stopping.wait())
+        finally:
+            self._resting -= makes_room
+
+    def _given_up(self, total: Reply, failure: Failure) -> Reply:
+        if failure.kind != "rate_limit":
+            return total
+        message = f"{failure.message.rstrip('.')}. {_TOO_LARGE_HINT}"
+        return replace(total, failure=replace(failure, message=message))
+
+
+def _first_window(concurrency: int | None, backend: Backend) -> Window:
+    chosen = None if concurrency is None else whole_number(concurrency, "concurrency")
+    ceiling = min(filter(None, (chosen, backend.traits.concurrency)), default=None)
+    return Window(ceiling or _FIRST_WINDOW, ceiling or _LARGEST_WINDOW)
+
+
+def _guess_tokens(request: Request) -> int:
+    return sum(estimate_tokens(each.text) for each in request.messages) + request.answer_tokens
+
+
+def _is_passing(failure: Failure) -> bool:
+    """Whether the same request may work later."""
+    if failure.should_retry is not None:
+        return failure.should_retry
+    return failure.kind in ("rate_limit", "server")
+
+
+def _backoff(failure: Failure, spent: float) -> float:
+    """Seconds to wait. Unhinted, six waits for a rate limit outlast a minute's window."""
+    is_limit = failure.kind == "rate_limit"
+    if failure.retry_after is not None:
+        wait = failure.retry_after if is_limit else min(failure.retry_after, _LONGEST_BACKOFF)
+        return wait + random.uniform(0, min(wait / 10, 1.0))
+    wait = (1.0 if is_limit else 0.4) * 2.0 ** min(spent, 10)
+    return min(wait, _LONGEST_BACKOFF) * random.uniform(1, 1.25)
+
+
+async def _at_most(seconds: float, waiting: Awaitable[object]) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await waiting
+
+
+def _may_hide_a_charge(reply: Reply) -> bool:
+    """Whether the provider may have done the work without our seeing the count."""
+    if reply.tokens.input or reply.tokens.output:
+        return False
+    failure = reply.failure
+    if failure is None:
+        return reply.finish != "refusal"
+    if isinstance(reply, Attempt) and reply.unsent:
+        return False
+    # The 5xx statuses here are a gateway's, giving up on a model that may still be running.
+    return failure.kind == "bad_output" or failure.status in (None, 200, 502, 504, 524)
+
+
+def _combined(earlier: Reply, last: Reply) -> Reply:
+    if earlier.cost is None:
+        cost = None if earlier.tokens.input or earlier.tokens.output else last.cost
+    else:
+        cost = None if last.cost is None else earlier.cost + last.cost
+    tokens, seconds = earlier.tokens + last.tokens, earlier.seconds + last.seconds
+    return replace(last, tokens=tokens, cost=cost, seconds=seconds)

@@ -1,0 +1,114 @@
+"""Sorting providers' errors into kinds. Gateways mix the envelopes, so one reader takes them all."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rowpack.exchange import Failure, FailureKind
+from rowpack.providers.dialects.common import mapping, mappings, string
+from rowpack.providers.headers import duration, retry_after
+
+_TOO_LONG = (
+    "maximum context length",
+    "exceeds the context window",
+    "prompt is too long",
+    "exceeds the maximum number of tokens",
+    "prompt too long",
+    "maximum prompt length",
+    "reduce the length of the messages",
+    "longer than the model's context length",
+    "request too large",
+    "exceeds the available context size",
+)
+_QUOTA_CODES = {
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "organization_usage_limit_exceeded",
+    "enforced_spend_limit_reached",
+    "FAILED_PRECONDITION",
+}
+_NO_CREDIT = ("credit balance is too low", "api usage limits", "credits are depleted")
+
+
+def classify(status: int, headers: Mapping[str, str], body: Any) -> Failure:
+    """The failure in an error's body. Its message is whole and may echo the key: mask it."""
+    error = _envelope(body)
+    details = mappings(error.get("details"))
+    inner = error.get("code")
+    # Inside a 200, the error's own code is the status.
+    if status < 300:
+        status = inner if type(inner) is int and 400 <= inner < 600 else 500
+    labels = [inner, error.get("type"), error.get("status")]
+    labels += [mapping(error.get("details")).get("error_code"), *(d.get("reason") for d in details)]
+    codes = [string(label) for label in labels if string(label)]
+    message = _message(error, body)
+    waits = [retry_after(headers), *(duration(string(d.get("retryDelay"))) for d in details)]
+    return Failure(
+        _kind(status, set(codes), message.lower(), error),
+        message or "no reason was given",
+        status,
+        code=codes[0] if codes else None,
+        param=string(error.get("param")) or None,
+        retry_after=max((wait for wait in waits if wait is not None), default=None),
+        should_retry={"true": True, "false": False}.get(headers.get("x-should-retry", "").lower()),
+    )
+
+
+def failed_generation(body: Any) -> str:
+    """What the model wrote, when Groq rejects it as invalid JSON."""
+    return string(_envelope(body).get("failed_generation"))
+
+
+def _envelope(body: Any) -> dict[str, Any]:
+    # Gemini's OpenAI-style endpoint wraps its errors in a list.
+    outer = mapping(body[0] if isinstance(body, list) and body else body)
+    return mapping(outer.get("error")) or outer
+
+
+def _message(error: dict[str, Any], body: Any) -> str:
+    found = error.get("message") or error.get("error") or error.get("detail")
+    if found is None and isinstance(body, str):
+        return re.sub(r"<[^<>]{0,200}>", " ", string(body)).strip()
+    message = string(found) if isinstance(found, str | None) else json.dumps(found)
+    # OpenRouter's own message is only "Provider returned error".
+    upstream = string(mapping(error.get("metadata")).get("raw"))
+    return f"{message}: {upstream}" if upstream else message
+
+
+def _kind(status: int, codes: set[str], message: str, error: dict[str, Any]) -> FailureKind:
+    if (
+        status == 413
+        or codes & {"context_length_exceeded", "exceed_context_size_error"}
+        or any(phrase in message for phrase in _TOO_LONG)
+    ):
+        return "context_length"
+    if (
+        status == 402
+        or codes & _QUOTA_CODES
+        or any(code.endswith("_spend_limit_exceeded") for code in codes)
+        or any(phrase in message for phrase in _NO_CREDIT)
+        or (status == 429 and _is_daily(error))
+    ):
+        return "quota"
+    flagged = "flagged" in message or "flagged_input" in mapping(error.get("metadata"))
+    if codes & {"content_filter", "content_policy_violation"} or (status in (400, 403) and flagged):
+        return "refusal"
+    if status in (401, 403) or "API_KEY_INVALID" in codes or "incorrect api key" in message:
+        return "auth"
+    # A redirect gets this far only if it was not safe to follow.
+    if status == 404 or status < 400 or "model_not_found" in codes:
+        return "not_found"
+    if status == 429:
+        return "rate_limit"
+    if status in (408, 409, 498) or status >= 500:
+        return "server"
+    return "bad_output" if "json_validate_failed" in codes else "bad_request"
+
+
+def _is_daily(error: dict[str, Any]) -> bool:
+    return any(
+        "PerDay" in string(violation.get("quotaId"))
+        for detail in mappings(error.get("details"))
+        for violation in mappings(detail.get("violations"))
+    )

@@ -1,0 +1,146 @@
+"""OpenAI's Chat Completions, which most other providers speak too."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rowpack.exchange import Attachment, Failure, Finish, Message, Reply, Request, Tokens
+from rowpack.providers.dialects import common
+from rowpack.providers.dialects.common import Listed, Settings, count, mapping, mappings, string
+from rowpack.providers.dialects.failures import classify
+from rowpack.providers.dialects.schemas import Rules, fit_schema
+
+_STRICT = Rules(
+    frozenset({"description", "pattern", "format", "minimum", "maximum", "minItems", "maxItems"}),
+    closed=True,
+    most_optional=0,
+    most_properties=5000,
+    most_enum_values=1000,
+    most_characters=120_000,
+    most_depth=10,
+)
+_FINISHES: dict[str, Finish] = {
+    "stop": "stop",
+    "eos": "stop",
+    "length": "length",
+    "model_length": "length",
+    "content_filter": "refusal",
+}
+_AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
+
+
+def chat_path(model: str) -> str:
+    return "/chat/completions"
+
+
+def auth_headers(key: str | None) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def build(request: Request, settings: Settings) -> dict[str, Any]:
+    body: dict[str, Any] = {
+        "model": settings.model,
+        "messages": [{"role": each.role, "content": _content(each)} for each in request.messages],
+    }
+    if settings.temperature is not None:
+        body["temperature"] = settings.temperature
+    if limit := common.output_limit(request, settings):
+        body[settings.limit_field] = limit
+    if request.schema is not None and (wanted := _format(request.schema, request, settings)):
+        body["response_format"] = wanted
+    return common.with_extra(body, settings.extra)
+
+
+def _content(message: Message) -> str | list[dict[str, Any]]:
+    if not message.attachments:
+        return message.text
+    text = [{"type": "text", "text": message.text}] if message.text else []
+    return [*text, *map(_part, message.attachments)]
+
+
+def _part(attachment: Attachment) -> dict[str, Any]:
+    kind = attachment.media_type
+    if (text := common.attached_text(attachment)) is not None:
+        return {"type": "text", "text": text}
+    if kind in _AUDIO and attachment.data is not None:
+        audio = {"data": common.encoded(attachment), "format": _AUDIO[kind]}
+        return {"type": "input_audio", "input_audio": audio}
+    url = attachment.url or f"data:{kind};base64,{common.encoded(attachment)}"
+    if kind.startswith("image/"):
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "file", "file": {"filename": attachment.name or "file.pdf", "file_data": url}}
+
+
+def _format(
+    schema: Mapping[str, Any], request: Request, settings: Settings
+) -> dict[str, Any] | None:
+    # Both modes force an object, so any other root is left to the messages.
+    if settings.structured == "off" or schema.get("type") != "object":
+        return None
+    if settings.structured == "schema" and (strict := fit_schema(schema, _STRICT)):
+        named = {"name": "rows", "strict": True, "schema": strict}
+        return {"type": "json_schema", "json_schema": named}
+    # JSON mode is refused unless the messages mention JSON.
+    if any("json" in message.text.lower() for message in request.messages):
+        return {"type": "json_object"}
+    return None
+
+
+def read(body: dict[str, Any]) -> Reply:
+    usage = mapping(body.get("usage"))
+    choice = next(iter(mappings(body.get("choices"))), {})
+    message = mapping(choice.get("message"))
+    reason = string(choice.get("finish_reason"))
+    failure = None
+    if choice.get("error"):
+        failure = classify(200, {}, choice)
+    elif not choice:
+        failure = Failure("server", "the reply has no choices", 200)
+    elif reason in ("error", "insufficient_system_resource"):
+        failure = Failure("server", f"the model stopped with {reason}", 200, reason)
+    charge = usage.get("cost")
+    return Reply(
+        "" if failure else _text(message.get("content")),
+        "refusal" if message.get("refusal") else _FINISHES.get(reason, "other"),
+        _tokens(usage),
+        failure,
+        float(charge) if isinstance(charge, int | float) and 0 <= charge < 1e6 else None,
+        string(body.get("id")) or None,
+    )
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        content = "".join(
+            string(p.get("text")) for p in mappings(content) if p.get("type") == "text"
+        )
+    text = string(content)
+    if text.lstrip().startswith("<think>"):
+        return text.partition("</think>")[2].lstrip()
+    return text
+
+
+def _tokens(usage: dict[str, Any]) -> Tokens:
+    read = count(usage.get("prompt_tokens"))
+    details = mapping(usage.get("prompt_tokens_details"))
+    cached = (
+        details.get("cached_tokens")
+        or usage.get("prompt_cache_hit_tokens")
+        or usage.get("cached_tokens")
+    )
+    return common.tokens(
+        read,
+        # xAI and Gemini leave reasoning out of completion_tokens.
+        max(count(usage.get("completion_tokens")), count(usage.get("total_tokens")) - read),
+        count(cached),
+        count(details.get("cache_write_tokens")),
+        count(mapping(usage.get("completion_tokens_details")).get("reasoning_tokens")),
+    )
+
+
+def read_models(body: Any) -> tuple[list[Listed], dict[str, str] | None]:
+    sizes = ("context_length", "max_context_length", "context_window", "max_model_len")
+    models = [
+        Listed(string(entry.get("id")), max(count(entry.get(name)) for name in sizes) or None)
+        for entry in mappings(body if isinstance(body, list) else mapping(body).get("data"))
+    ]
+    return models, None

@@ -1,0 +1,106 @@
+"""Finding a provider's key, and the login store, which holds one key for each provider."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from rowpack.errors import ArgumentError, ConfigurationError, OutputError
+from rowpack.providers.home import home, read_json, write_json
+from rowpack.providers.registry import Provider
+
+KeyKind = Literal["explicit", "environment", "stored", "missing", "unusable", "notrequired"]
+
+_SENDABLE = re.compile(r"[\x21-\x7e]+")
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    kind: KeyKind
+    value: str | None = field(default=None, repr=False)
+    #: Where it came from; for a missing or unusable key, what to do about it.
+    source: str = ""
+
+
+def store_path() -> Path:
+    return home() / "auth.json"
+
+
+def find_key(provider: Provider, explicit: str | None = None) -> Key:
+    """The key that the caller gave, else the provider's variable, else its stored key."""
+    if explicit and explicit.strip():
+        return _sendable("explicit", explicit, "api_key")
+    for name in provider.key_envs:
+        if value := os.environ.get(name, "").strip():
+            return _sendable("environment", value, name)
+    if provider.uses_store and (stored := _stored_key(provider)):
+        return stored
+    if not provider.key_required:
+        return Key("notrequired")
+    cure = f"set {' or '.join(provider.key_envs)}" if provider.key_envs else "pass api_key"
+    if provider.uses_store:
+        cure += f", or run `rowpack auth login {provider.name}`"
+    return Key("missing", source=f"no key for {provider.label}: {cure}")
+
+
+def require_key(provider: Provider, explicit: str | None = None) -> Key:
+    key = find_key(provider, explicit)
+    if key.kind in ("missing", "unusable"):
+        raise ConfigurationError(key.source, "api_key")
+    return key
+
+
+def _sendable(kind: KeyKind, value: str, source: str) -> Key:
+    if _SENDABLE.fullmatch(value.strip()):
+        return Key(kind, value.strip(), source)
+    problem = f"the key in {source} holds a space, a line break or a non-ASCII character"
+    return Key("unusable", source=f"{problem}; copy it again")
+
+
+def _stored_key(provider: Provider) -> Key | None:
+    entry = _entries().get(provider.name)
+    if not isinstance(entry, dict) or not isinstance(entry.get("apiKey"), str):
+        return None
+    # Azure's host comes from the environment, and a key must not follow it elsewhere.
+    if not entry["apiKey"].strip() or entry.get("origin") != provider.origin:
+        return None
+    path = store_path()
+    if os.name != "nt" and path.stat().st_mode & 0o077:
+        return Key("unusable", source=f"others can open the key store; run `chmod 600 {path}`")
+    return _sendable("stored", entry["apiKey"], "the login store")
+
+
+def _entries() -> dict[str, Any]:
+    entries = read_json(store_path()).get("keys")
+    return entries if isinstance(entries, dict) else {}
+
+
+def check_new_key(key: str) -> str:
+    key = key.strip()
+    if not 16 <= len(key) <= 512 or not _SENDABLE.fullmatch(key):
+        raise ArgumentError("a key is 16 to 512 printable ASCII characters, with no spaces")
+    return key
+
+
+def save_key(provider: Provider, key: str) -> None:
+    entry = {"apiKey": check_new_key(key), "origin": provider.origin}
+    _write(_entries() | {provider.name: entry})
+
+
+def forget_key(provider: Provider) -> bool:
+    """Remove a stored key, and say whether there was one."""
+    entries = _entries()
+    if entries.pop(provider.name, None) is None:
+        return False
+    _write(entries)
+    return True
+
+
+def _write(entries: dict[str, Any]) -> None:
+    try:
+        write_json(store_path(), {"version": 1, "keys": entries})
+    except OSError as error:
+        raise OutputError(
+            f"cannot write {store_path()} ({error.strerror}); set ROWPACK_HOME to another folder"
+        ) from None

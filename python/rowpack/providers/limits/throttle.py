@@ -1,0 +1,91 @@
+"""All the limits on one client's requests, taken together."""
+
+from dataclasses import dataclass
+
+from rowpack.exchange import Reply
+from rowpack.providers.attempt import Attempt
+from rowpack.providers.limits.learned import Pace, Window
+from rowpack.providers.limits.per_minute import PerMinute, Use
+from rowpack.providers.limits.stated import StatedLimits
+
+
+@dataclass(slots=True)
+class Ticket:
+    """One attempt's leave to go."""
+
+    number: int
+    sent_at: float
+    #: The caller's guess at its tokens, and what was booked for them.
+    guess: int
+    use: Use | None
+
+
+class Throttle:
+    def __init__(self, now: float, window: Window, rpm: float | None, tpm: float | None) -> None:
+        self.window = window
+        self.in_flight = 0
+        self.successes = 0
+        self._sent = 0
+        self._last_sent_at = self._last_full_at = now
+        self._requests = PerMinute(rpm) if rpm else None
+        self._tokens = PerMinute(tpm) if tpm else None
+        #: Real tokens for each one guessed.
+        self._token_ratio = 1.0
+        self._stated = StatedLimits()
+        self._pace = Pace(now)
+
+    def ready_at(self, now: float, guess: int) -> float | None:
+        """When the next request may go, or None if not before a reply comes."""
+        if self.in_flight >= self.window.size:
+            return None
+        ready = max(self._pace.ready_at(), self._stated.ready_at(self._sent, self._last_sent_at))
+        if self._requests:
+            ready = max(ready, self._requests.ready_at(now, 1))
+        if self._tokens:
+            ready = max(ready, self._tokens.ready_at(now, guess * self._token_ratio))
+        return ready
+
+    def take(self, now: float, guess: int) -> Ticket:
+        self._sent += 1
+        self.in_flight += 1
+        self._last_sent_at = now
+        if self.in_flight >= self.window.size:
+            self._last_full_at = now
+        self._pace.sent(now)
+        if self._requests:
+            self._requests.take(now, 1)
+        use = self._tokens.take(now, guess * self._token_ratio) if self._tokens else None
+        return Ticket(self._sent, now, guess, use)
+
+    def give_back(self, now: float, ticket: Ticket, reply: Reply | None) -> None:
+        """Learn from how an attempt ended. `reply` is None if it was abandoned."""
+        self.in_flight -= 1
+        if reply is None:
+            return
+        allowances = reply.allowances if isinstance(reply, Attempt) else ()
+        if allowances:
+            self._stated.note(now, ticket.number, allowances, reply.tokens)
+        self._count_tokens(ticket, reply)
+        if reply.failure is None:
+            self.successes += 1
+            self.window.succeeded(self.in_flight, self._last_full_at >= ticket.sent_at)
+            self._pace.succeeded(now, ticket.sent_at)
+        elif reply.failure.kind == "rate_limit":
+            self._pace.uncount()
+            is_rate = self._stated.explains_refusal(allowances) or self._pace.active
+            if is_rate or not self.window.refused(self.in_flight):
+                self.window.reopen()
+                # With nothing accepted yet there is no rate to find; each call backs off alone.
+                if self.successes:
+                    self._pace.refused(now, ticket.sent_at, reply.failure.retry_after)
+
+    def _count_tokens(self, ticket: Ticket, reply: Reply) -> None:
+        if self._tokens is None or ticket.use is None:
+            return
+        used = reply.tokens.input + reply.tokens.output
+        if used:
+            weight = max(1 / (self.successes + 1), 1 / 8)
+            self._token_ratio += (used / max(ticket.guess, 1) - self._token_ratio) * weight
+        # With no count, the guess stands, unless the provider plainly refused the request.
+        if used or (reply.failure and reply.failure.status):
+            self._tokens.correct(ticket.use, used)

@@ -1,0 +1,95 @@
+"""Asking a provider which models it has, which also shows whether it takes a key."""
+
+from typing import Any
+
+from rowpack.errors import ProviderError
+from rowpack.providers import auth_state
+from rowpack.providers.access import explain, open_session
+from rowpack.providers.dialects import DIALECTS, Listed
+from rowpack.providers.dialects.common import mapping, mappings
+from rowpack.providers.dialects.failures import classify
+from rowpack.providers.http import Session
+from rowpack.providers.keys import Key, require_key
+from rowpack.providers.registry import Provider, QuestionRoute
+
+_MOST_PAGES = 200
+
+
+async def list_models(
+    provider: Provider, key: Key | None = None, *, questions: bool = False
+) -> list[Listed]:
+    """Every page of a provider's chat models, or of its question models if it has only those."""
+    key = key or require_key(provider.located())
+    route = provider.questions if questions or provider.dialect is None else None
+    async with open_session(provider, key) as session:
+        if route is None:
+            models = await _chat_models(provider, key, session)
+        else:
+            body = await _get(provider, key, session, session.origin + route.models_path)
+            if (ids := read_question_models(route, body)) is None:
+                raise ProviderError(f"{provider.label} did not answer with a list of models")
+            models = [Listed(each) for each in ids]
+    verifies = route.models_verify_key if route else provider.verify_path is None
+    if verifies and _is_on_record(key):
+        auth_state.record_success(provider)
+    return models
+
+
+async def verify_key(provider: Provider, key: Key) -> bool:
+    """Raise if the provider refuses the key. False if it has no free way to tell."""
+    if provider.verify_path is not None:
+        async with open_session(provider, key) as session:
+            await _get(provider, key, session, provider.verify_path)
+        if _is_on_record(key):
+            auth_state.record_success(provider)
+        return True
+    await list_models(provider, key)
+    return bool(provider.dialect or (provider.questions and provider.questions.models_verify_key))
+
+
+def read_question_models(route: QuestionRoute, body: Any) -> list[str] | None:
+    """The usable ids in a listing, in order, or None if it holds no list."""
+    entries = mapping(body).get(route.models_field)
+    if not isinstance(entries, list):
+        return None
+    names = ([entry.get(route.models_id_field), entry.get("name")] for entry in mappings(entries))
+    usable = (next(filter(_is_model_id, candidates), None) for candidates in names)
+    return [name for name in usable if name]
+
+
+def _is_model_id(value: object) -> bool:
+    return isinstance(value, str) and 0 < len(value.encode("utf-16-le", "surrogatepass")) <= 200
+
+
+def _is_on_record(key: Key) -> bool:
+    return key.kind in ("environment", "stored")
+
+
+async def _chat_models(provider: Provider, key: Key, session: Session) -> list[Listed]:
+    dialect = DIALECTS[provider.dialect or "openai"]
+    models: dict[str, Listed] = {}
+    query: dict[str, str] | None = None
+    for _ in range(_MOST_PAGES):
+        asked = query
+        body = await _get(provider, key, session, "/models", asked)
+        if not isinstance(body, list) and not mapping(body).keys() & {"data", "models"}:
+            raise ProviderError(f"{provider.label} did not answer with a list of models")
+        page, query = dialect.read_models(body)
+        models.update((model.id, model) for model in page if model.id)
+        if query is None:
+            return list(models.values())
+        if query == asked:
+            break
+    raise ProviderError(f"{provider.label}'s list of models does not end")
+
+
+async def _get(
+    provider: Provider, key: Key, session: Session, target: str, query: dict[str, str] | None = None
+) -> Any:
+    response = await session.request("GET", target, params=query)
+    if response.ok:
+        return response.json()
+    failure = classify(response.status, response.headers, response.json() or response.text)
+    if failure.kind == "auth" and _is_on_record(key):
+        auth_state.record_failure(provider, "auth", failure.status, "the key was refused")
+    raise ProviderError(explain(failure, provider, key, session).message)

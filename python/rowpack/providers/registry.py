@@ -1,0 +1,194 @@
+"""Every provider that rowpack knows by name: its address, its key's variable and its habits."""
+
+import os
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Literal
+
+from rowpack.errors import ConfigurationError
+from rowpack.providers.urls import check_host, split_url
+
+Structured = Literal["schema", "json", "off"]
+
+#: The name of any provider that a caller describes. It never reads the login store.
+CUSTOM = "custom"
+
+
+@dataclass(frozen=True, slots=True)
+class QuestionRoute:
+    """Where a provider takes typed questions. Paths start at its origin."""
+
+    path: str = "/v1/systemone"
+    models_path: str = "/v1/models"
+    models_field: str = "models"
+    models_id_field: str = "name"
+    models_verify_key: bool = False
+    default_model: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Provider:
+    name: str
+    label: str
+    base_url: str
+    #: The variables that may hold its key, first choice first.
+    key_envs: tuple[str, ...] = ()
+    #: None for a provider with no chat models.
+    dialect: str | None = None
+    _: KW_ONLY
+    key_required: bool = True
+    #: Whether its key may come from the login store.
+    login: bool = True
+    #: The header for the key, where it is not the dialect's own.
+    key_header: str | None = None
+    #: The variable that holds the host, for a provider with one per customer.
+    host_env: str | None = None
+    limit_field: str = "max_tokens"
+    structured: Structured = "schema"
+    #: Its id in genai-prices.
+    prices_id: str | None = None
+    #: A path that refuses a bad key, for a provider whose list of models is public.
+    verify_path: str | None = None
+    questions: QuestionRoute | None = None
+
+    @property
+    def origin(self) -> str:
+        return split_url(self.located().base_url)[0]
+
+    @property
+    def uses_store(self) -> bool:
+        return self.login and self.name != CUSTOM
+
+    def located(self) -> "Provider":
+        """This provider with a whole `base_url`, its host read from the environment if need be."""
+        if self.host_env is None:
+            return self
+        host = os.environ.get(self.host_env, "").strip()
+        if not host:
+            raise ConfigurationError(
+                f"set {self.host_env} to the address of your {self.label} resource", self.host_env
+            )
+        origin = check_host(host.rstrip("/").removesuffix(self.base_url), self.host_env)
+        return replace(self, base_url=origin + self.base_url, host_env=None)
+
+
+def _chat(name: str, label: str, base_url: str, key_env: str) -> Provider:
+    return Provider(name, label, base_url, (key_env,), "openai", prices_id=name)
+
+
+def _own_server(name: str, label: str, port: int, *key_envs: str) -> Provider:
+    base_url = f"http://localhost:{port}/v1"
+    return Provider(name, label, base_url, key_envs, "openai", key_required=False)
+
+
+_NEW_LIMIT = "max_completion_tokens"
+_ALL = [
+    replace(
+        _chat("openai", "OpenAI", "https://api.openai.com/v1", "OPENAI_API_KEY"),
+        limit_field=_NEW_LIMIT,
+    ),
+    replace(
+        _chat("azure", "Azure OpenAI", "/openai/v1", "AZURE_OPENAI_API_KEY"),
+        host_env="AZURE_OPENAI_ENDPOINT",
+        key_header="api-key",
+        limit_field=_NEW_LIMIT,
+    ),
+    replace(
+        _chat("anthropic", "Anthropic", "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
+        dialect="anthropic",
+    ),
+    Provider(
+        "gemini",
+        "Gemini",
+        "https://generativelanguage.googleapis.com/v1beta",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        "gemini",
+        prices_id="google",
+    ),
+    replace(
+        _chat("groq", "Groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+        limit_field=_NEW_LIMIT,
+    ),
+    replace(
+        _chat("openrouter", "OpenRouter", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+        verify_path="/key",
+        questions=QuestionRoute(
+            "/api/alpha/decisions", "/api/v1/models", "data", "id", False, "typesafe/jev-1.13"
+        ),
+    ),
+    _chat("together", "Together", "https://api.together.xyz/v1", "TOGETHER_API_KEY"),
+    replace(
+        _chat("deepseek", "DeepSeek", "https://api.deepseek.com", "DEEPSEEK_API_KEY"),
+        structured="json",
+    ),
+    _chat("mistral", "Mistral", "https://api.mistral.ai/v1", "MISTRAL_API_KEY"),
+    replace(
+        _chat("xai", "xAI", "https://api.x.ai/v1", "XAI_API_KEY"),
+        limit_field=_NEW_LIMIT,
+        prices_id="x-ai",
+    ),
+    # OLLAMA_API_KEY belongs to Ollama's cloud, so a local server is not sent it.
+    _own_server("ollama", "Ollama", 11434),
+    _own_server("vllm", "vLLM", 8000, "VLLM_API_KEY"),
+    _own_server("llamacpp", "llama.cpp", 8080, "LLAMA_API_KEY"),
+    Provider(
+        "typesafe",
+        "TypeSafe",
+        "https://api.typesafe.ai",
+        ("TYPESAFE_API_KEY",),
+        questions=QuestionRoute(models_verify_key=True, default_model="jev-latest"),
+    ),
+    Provider(
+        "commandcode",
+        "Command Code",
+        "https://api.commandcode.ai",
+        ("COMMANDCODE_API_KEY",),
+        questions=QuestionRoute(
+            "/provider/v1/systemone", "/provider/v1/models", "data", "id", False, "typesafe/jev"
+        ),
+    ),
+]
+
+PROVIDERS = {provider.name: provider for provider in _ALL}
+_ALIASES = {"google": "gemini", "x-ai": "xai", "llama.cpp": "llamacpp", "llama-cpp": "llamacpp"}
+
+
+def find_provider(name: str) -> Provider | None:
+    return PROVIDERS.get(_ALIASES.get(name.lower(), name.lower()))
+
+
+def provider_named(name: str) -> Provider:
+    provider = find_provider(name)
+    if provider is None:
+        raise ConfigurationError(f"unknown provider; use one of {', '.join(PROVIDERS)}", "provider")
+    return provider
+
+
+def split_model_name(name: str, field: str = "model") -> tuple[Provider, str]:
+    """The chat provider that `provider/model` names, and the model's own name."""
+    prefix, _, rest = name.partition("/")
+    provider = find_provider(prefix)
+    if provider is not None and provider.dialect is None:
+        raise ConfigurationError(
+            f"{provider.label} answers typed questions only; use it with rowpack.ask", field
+        )
+    if provider is None or not rest.strip():
+        names = ", ".join(each.name for each in PROVIDERS.values() if each.dialect)
+        raise ConfigurationError(
+            f"cannot tell where to find {name!r}: write provider/model, as in openai/gpt-4.1-mini "
+            f"(providers: {names}), or local, or give a base_url",
+            field,
+        )
+    return provider, rest
+
+
+def custom_provider(base_url: str, dialect: str, key_env: str | None) -> Provider:
+    """A caller's endpoint. At a known provider's address it has its habits, but never its key."""
+    origin, path = split_url(base_url)
+    bare = Provider(CUSTOM, origin.partition("://")[2], origin + path, dialect=dialect)
+    known = (p for p in PROVIDERS.values() if (p.base_url, p.dialect) == (bare.base_url, dialect))
+    return replace(
+        next(known, bare),
+        name=CUSTOM,
+        key_envs=(key_env,) if key_env else (),
+        key_required=key_env is not None,
+    )

@@ -1,0 +1,34 @@
+"""From what a user passes as `model` to the backend that answers for it."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from rowpack.errors import ArgumentTypeError
+from rowpack.providers.backend import Backend
+from rowpack.providers.model import Model
+
+ModelLike = str | Model | Callable[..., Any] | Backend
+
+
+def resolve(model: ModelLike) -> Backend:
+    """Reads no key and touches no network, so that a preview needs neither."""
+    if isinstance(model, Backend):
+        return model
+    if isinstance(model, str):
+        model = Model(model)
+    if isinstance(model, Model):
+        if model.base_url is None and model.name.partition("/")[0] == "local":
+            backend: Backend = import_module("rowpack.providers.local").LocalBackend(model)
+            return backend
+        from rowpack.providers.chat import ChatBackend
+
+        return ChatBackend(model)
+    if callable(model):
+        from rowpack.providers.function import FunctionBackend
+
+        return FunctionBackend(model)
+    raise ArgumentTypeError(
+        "model must be a name such as 'openai/gpt-4.1-mini', a rowpack.Model, or a function of "
+        f"the messages, not {type(model).__name__}"
+    )
