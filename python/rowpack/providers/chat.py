@@ -40,7 +40,7 @@ class ChatBackend(Metered):
         self.dialect_name = self.provider.dialect or model.dialect
         self.dialect = DIALECTS[self.dialect_name]
         extra, limit_field, limit = take_limit(model.extra)
-        self._settings = Settings(
+        self.settings = Settings(
             self.name,
             model.temperature,
             min(filter(None, (model.max_tokens, limit)), default=None),
@@ -61,7 +61,7 @@ class ChatBackend(Metered):
     def traits(self) -> Traits:
         listed = None if self.model.context_tokens else self._listed
         context = self.model.context_tokens or (listed.context_tokens if listed else None)
-        return Traits(context_tokens=context, output_tokens=self._settings.max_tokens)
+        return Traits(context_tokens=context, output_tokens=self.settings.max_tokens)
 
     def identity(self) -> dict[str, Any]:
         is_custom = self.provider.name == CUSTOM
@@ -94,13 +94,13 @@ class ChatBackend(Metered):
 
     @property
     def thinking_room(self) -> int:
-        return self._settings.thinking_room
+        return self.settings.thinking_room
 
     def unbounded_charge(self) -> str | None:
         return next((name for name in _UNBOUNDED_EXTRAS if name in (self.model.extra or {})), None)
 
     def body(self, request: Request) -> dict[str, Any]:
-        return self.dialect.build(request, self._settings)
+        return self.dialect.build(request, self.settings)
 
     def check(self) -> None:
         require_key(self.provider.located(), self.model.api_key)
@@ -128,7 +128,7 @@ class ChatBackend(Metered):
         return access.explain(failure, self.provider, self._key, self.session)
 
     async def send(self, request: Request) -> Reply:
-        settings = self._settings
+        settings = self.settings
         body = self.dialect.build(request, settings)
         try:
             response = await self.session.request("POST", self._path, json=body)
@@ -146,9 +146,9 @@ class ChatBackend(Metered):
         reply = read_reply(self.dialect, response.status, response.headers, body)
         failure, resend = reply.failure, False
         if failure is None:
-            self._note_thinking(reply, settings)
+            self.note_thinking(reply, settings)
         else:
-            resend = self._adapt(settings, request, failure)
+            resend = self.adapt(settings, request, failure)
             if failure.kind == "rate_limit" and (failure.retry_after or 0) > _LONGEST_WAIT:
                 failure = replace(failure, kind="quota")
             failure, raw = self.explain(failure), self.session.mask(raw)
@@ -167,24 +167,24 @@ class ChatBackend(Metered):
             resend=resend,
         )
 
-    def _adapt(self, used: Settings, request: Request, failure: Failure) -> bool:
+    def adapt(self, used: Settings, request: Request, failure: Failure) -> bool:
         """Take up what a refusal teaches, and say whether the request would now differ."""
         if adapted(used, request, failure) is None:
             return False
         before = self.dialect.build(request, used)
         # Requests that were in flight together report the same fault: step down once for them all.
         while self.body(request) == before:
-            if (better := adapted(self._settings, request, failure)) is None:
+            if (better := adapted(self.settings, request, failure)) is None:
                 return False
-            self._settings = better
+            self.settings = better
         return True
 
-    def _note_thinking(self, reply: Reply, used: Settings) -> None:
+    def note_thinking(self, reply: Reply, used: Settings) -> None:
         """Leave more room next time, if thinking used up a limit that rowpack chose."""
         thought = reply.tokens.reasoning if reply.text else reply.tokens.output
         if reply.finish == "length" and thought > used.thinking_room:
-            room = max(min(2 * thought, _MOST_THINKING_ROOM), self._settings.thinking_room)
-            self._settings = replace(self._settings, thinking_room=room)
+            room = max(min(2 * thought, _MOST_THINKING_ROOM), self.settings.thinking_room)
+            self.settings = replace(self.settings, thinking_room=room)
 
     def _note_key(self, failure: Failure | None) -> None:
         """Keep `rowpack auth status` true, writing only when the news changes."""
@@ -210,7 +210,4 @@ def _locate(model: Model) -> tuple[Provider, str]:
             f"{provider.label} speaks the {provider.dialect} dialect; dialect is for a base_url",
             "dialect",
         )
-    if model.key_env is not None:
-        # A variable that was named and is unset must not fall back on another account's key.
-        provider = replace(provider, key_envs=(model.key_env,), key_required=True, login=False)
-    return provider, name
+    return provider.with_key_env(model.key_env) if model.key_env else provider, name

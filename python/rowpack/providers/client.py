@@ -14,8 +14,8 @@ from rowpack.providers.backend import Backend
 from rowpack.providers.cap import CapReached, CostCap
 from rowpack.providers.checks import amount, whole_number
 from rowpack.providers.limits.gate import Gate
-from rowpack.providers.limits.learned import Window
 from rowpack.providers.limits.throttle import Throttle
+from rowpack.providers.limits.window import Window
 
 _FIRST_WINDOW = 8
 _LARGEST_WINDOW = 256

@@ -1,8 +1,10 @@
 """Asking a provider which models it has, which also shows whether it takes a key."""
 
+from dataclasses import replace
 from typing import Any
 
 from rowpack.errors import ProviderError
+from rowpack.exchange import Failure
 from rowpack.providers import auth_state
 from rowpack.providers.access import explain, open_session
 from rowpack.providers.dialects import DIALECTS, Listed
@@ -13,6 +15,13 @@ from rowpack.providers.keys import Key, require_key
 from rowpack.providers.registry import Provider, QuestionRoute
 
 _MOST_PAGES = 200
+
+
+class ListingRefused(ProviderError):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+        self.status = failure.status
 
 
 async def list_models(
@@ -92,4 +101,9 @@ async def _get(
     failure = classify(response.status, response.headers, response.json() or response.text)
     if failure.kind == "auth" and _is_on_record(key):
         auth_state.record_failure(provider, "auth", failure.status, "the key was refused")
-    raise ProviderError(explain(failure, provider, key, session).message)
+    # The typed-question protocol's errors never quote the server.
+    if not target.startswith("/"):
+        failure = replace(failure, message="it would not list its models")
+    if failure.kind == "not_found":
+        failure = replace(failure, kind="bad_request", message="no list of models is there")
+    raise ListingRefused(explain(failure, provider, key, session))

@@ -86,6 +86,11 @@ class ListedPrice:
                 return tier.price.cost(tokens) + tokens.reasoning * tier.reasoning_surcharge + fee
         return None
 
+    def base_price(self) -> Price | None:
+        """Today's rates for a short request."""
+        tiers = self._read_tiers(int(time.time()) // 60, False)
+        return tiers[-1].price if tiers else None
+
     def _read_tiers(self, minute: int, batch: bool) -> list[_Tier]:
         """Dearest first. Empty if the entry does not price both input and output."""
         context = {"processing": "batch"} if batch else self._context

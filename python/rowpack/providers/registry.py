@@ -58,6 +58,10 @@ class Provider:
     def uses_store(self) -> bool:
         return self.login and self.name != CUSTOM
 
+    def with_key_env(self, key_env: str) -> "Provider":
+        """A variable that was named and is unset must not fall back on another account's key."""
+        return replace(self, key_envs=(key_env,), key_required=True, login=False)
+
     def located(self) -> "Provider":
         """This provider with a whole `base_url`, its host read from the environment if need be."""
         if self.host_env is None:

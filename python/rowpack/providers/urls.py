@@ -33,7 +33,7 @@ def split_url(value: object, field: str = "base_url") -> tuple[str, str]:
 
 
 def _is_address(name: str) -> bool:
-    """False for what only looks like an IP address, such as `127.1`, which resolvers read anyhow."""
+    """False for a malformed IP address, such as `127.1`, which resolvers would read anyhow."""
     try:
         if name.startswith("["):
             ipaddress.IPv6Address(name[1:-1])

@@ -1,4 +1,4 @@
-"""Sorting providers' errors into kinds. Gateways mix the envelopes, so one reader takes them all."""
+"""Sorting providers' errors into kinds. Gateways mix the envelopes, so one reader takes all."""
 
 import json
 import re

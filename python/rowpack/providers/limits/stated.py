@@ -25,11 +25,13 @@ class StatedLimits:
         self._per_request = {"requests": 1.0}
         #: Most limits refill steadily. One that refuses us for assuming so refills all at once.
         self._refills_steadily = True
+        self._refused_at: float | None = None
 
     def note(
         self, now: float, number: int, allowances: tuple[Allowance, ...], tokens: Tokens
     ) -> None:
         if tokens.input:
+            self._refused_at = None
             used = {"input": tokens.input - tokens.cached, "output": tokens.output}
             for unit, amount in (used | {"tokens": tokens.input + tokens.output}).items():
                 average = self._per_request.get(unit, amount)
@@ -39,12 +41,17 @@ class StatedLimits:
             if known is None or number > known.number:
                 self._readings[allowance.unit] = _Reading(allowance, now, number)
 
-    def explains_refusal(self, allowances: tuple[Allowance, ...]) -> bool:
+    def explains_refusal(
+        self, now: float, sent_at: float, allowances: tuple[Allowance, ...]
+    ) -> bool:
         """Whether a refusal's own headers show a limit used up."""
-        if any(each.remaining < self._per_request.get(each.unit, 1.0) for each in allowances):
+        if all(each.remaining >= self._per_request.get(each.unit, 1.0) for each in allowances):
+            return False
+        # We waited for the share that should have come back, and it had not.
+        if self._refused_at is not None and sent_at > self._refused_at:
             self._refills_steadily = False
-            return True
-        return False
+        self._refused_at = now
+        return True
 
     def ready_at(self, sent: int, last_sent_at: float) -> float:
         ready = 0.0

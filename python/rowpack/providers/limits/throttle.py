@@ -1,12 +1,24 @@
-"""All the limits on one client's requests, taken together."""
+"""All the limits on one client's requests, taken together.
+
+A 429 means too many at once, or too many of late. The first is met by the `Window`. If refusals go
+on as that shrinks, it is the second, which takes a `Pace`. If they go on even then, the provider
+is refusing some share of everyone's requests, and the refused calls just back off by themselves.
+"""
 
 from dataclasses import dataclass
 
 from rowpack.exchange import Reply
 from rowpack.providers.attempt import Attempt
-from rowpack.providers.limits.learned import Pace, Window
+from rowpack.providers.limits.pace import Pace
 from rowpack.providers.limits.per_minute import PerMinute, Use
 from rowpack.providers.limits.stated import StatedLimits
+from rowpack.providers.limits.window import Window
+
+# Refusals that slowing down did not cure are ignored for this many requests, unless they become
+# this share of the last few dozen.
+_DEAF_FOR = 1000
+_TELLING_SHARE = 0.6
+_MEMORY = 32
 
 
 @dataclass(slots=True)
@@ -33,12 +45,14 @@ class Throttle:
         self._token_ratio = 1.0
         self._stated = StatedLimits()
         self._pace = Pace(now)
+        self._deaf_until = 0
+        self._share_refused = 0.0
 
     def ready_at(self, now: float, guess: int) -> float | None:
         """When the next request may go, or None if not before a reply comes."""
         if self.in_flight >= self.window.size:
             return None
-        ready = max(self._pace.ready_at(), self._stated.ready_at(self._sent, self._last_sent_at))
+        ready = max(self._pace.ready_at, self._stated.ready_at(self._sent, self._last_sent_at))
         if self._requests:
             ready = max(ready, self._requests.ready_at(now, 1))
         if self._tokens:
@@ -47,6 +61,7 @@ class Throttle:
 
     def take(self, now: float, guess: int) -> Ticket:
         self._sent += 1
+        self._share_refused *= 1 - 1 / _MEMORY
         self.in_flight += 1
         self._last_sent_at = now
         if self.in_flight >= self.window.size:
@@ -68,16 +83,27 @@ class Throttle:
         self._count_tokens(ticket, reply)
         if reply.failure is None:
             self.successes += 1
-            self.window.succeeded(self.in_flight, self._last_full_at >= ticket.sent_at)
-            self._pace.succeeded(now, ticket.sent_at)
+            self.window.succeeded(self._last_full_at >= ticket.sent_at)
+            self._pace.succeeded(ticket.sent_at)
         elif reply.failure.kind == "rate_limit":
-            self._pace.uncount()
-            is_rate = self._stated.explains_refusal(allowances) or self._pace.active
-            if is_rate or not self.window.refused(self.in_flight):
-                self.window.reopen()
-                # With nothing accepted yet there is no rate to find; each call backs off alone.
-                if self.successes:
-                    self._pace.refused(now, ticket.sent_at, reply.failure.retry_after)
+            is_stated = self._stated.explains_refusal(now, ticket.sent_at, allowances)
+            self._refused(now, ticket, reply.failure.retry_after, is_stated)
+
+    def _refused(self, now: float, ticket: Ticket, hint: float | None, is_stated: bool) -> None:
+        self._pace.uncount()
+        self._share_refused += 1 / _MEMORY
+        if self._pace.futile and not is_stated:
+            self._pace, self._deaf_until = Pace(now), self._sent + _DEAF_FOR
+        if self._sent < self._deaf_until:
+            if not is_stated and self._share_refused < _TELLING_SHARE:
+                return
+            self._deaf_until = 0
+        is_rate = is_stated or self._pace.active
+        if is_rate or not self.window.refused(now, ticket.sent_at, self.in_flight):
+            self.window.reopen()
+            # With nothing accepted yet there is no rate to find; each call backs off alone.
+            if self.successes:
+                self._pace.refused(now, ticket.sent_at, hint)
 
     def _count_tokens(self, ticket: Ticket, reply: Reply) -> None:
         if self._tokens is None or ticket.use is None:
