@@ -1,0 +1,33 @@
+"""Providers' batch APIs behind one interface, `BatchApi`."""
+
+from rowpack.errors import ConfigurationError
+from rowpack.providers.backend import Backend
+from rowpack.providers.batches.anthropic import AnthropicBatches
+from rowpack.providers.batches.api import BatchApi
+from rowpack.providers.batches.gemini import GeminiBatches
+from rowpack.providers.batches.openai import GroqBatches, OpenAIBatches
+from rowpack.providers.chat import ChatBackend
+from rowpack.providers.registry import CUSTOM, PROVIDERS
+
+_APIS: dict[str, type[BatchApi]] = {
+    "openai": OpenAIBatches,
+    "groq": GroqBatches,
+    "anthropic": AnthropicBatches,
+    "gemini": GeminiBatches,
+}
+
+
+def batch_api(backend: Backend) -> BatchApi:
+    """The batch API for a model, or a `ConfigurationError`. Sends nothing."""
+    if isinstance(backend, ChatBackend):
+        name = backend.provider.name
+        if name == CUSTOM:
+            at_home = (known for known in _APIS if PROVIDERS[known].base_url == backend.base_url)
+            name = next(at_home, backend.dialect_name)
+        if name in _APIS:
+            return _APIS[name](backend)
+    raise ConfigurationError(
+        f"{backend.label} has no batch API that rowpack can use; drop batch (--batch), or choose "
+        f"a model of {', '.join(_APIS)}",
+        "batch",
+    )

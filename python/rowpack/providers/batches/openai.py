@@ -1,0 +1,129 @@
+"""OpenAI's batches, and Groq's, which copy them."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import IO, Any
+
+from rowpack.exchange import Failure, Reply
+from rowpack.providers.batches.api import BatchApi, segment, size_of
+from rowpack.providers.batches.jobs import Limits, Order, Phase, Search, Status, failed, not_run
+from rowpack.providers.dialects.common import count, mapping, mappings, string
+
+_ENDPOINT = "/v1/chat/completions"
+_CUT_SHORT = {"expired": "expired", "cancelled": "was cancelled"}
+_QUEUE_FULL = "token_limit_exceeded"
+_REQUEST_FAULTS = {"rate_limit_exceeded": 429, "invalid_request_error": 400, "invalid_request": 400}
+# No clock is so wrong that a job of ours could be listed as this much older than it is.
+_SEARCH_BACK_SECONDS = 7 * 86400
+
+
+class OpenAIBatches(BatchApi):
+    limits = Limits(requests=50_000, bytes=200_000_000)
+
+    async def upload(self, label: str, file: IO[bytes]) -> str:
+        uploaded = await self.calls.json(
+            "POST",
+            "/files",
+            size=size_of(file),
+            data={"purpose": "batch"},
+            files={"file": (f"{label}.jsonl", file, "application/jsonl")},
+        )
+        if id := string(uploaded.get("id")):
+            return id
+        raise self.calls.garbled("no id for the uploaded file")
+
+    async def create(self, order: Order, file: IO[bytes]) -> str:
+        job = {
+            "input_file_id": order.file,
+            "endpoint": _ENDPOINT,
+            "completion_window": "24h",
+            "metadata": {"rowpack": order.label},
+        }
+        return await self._create("/batches", "id", json=job)
+
+    async def find(self, order: Order, others: Collection[str]) -> str | Search:
+        query, asked = self._first_page(), []
+        while query not in asked:
+            asked.append(query)
+            page = await self.calls.json("GET", "/batches", params=query)
+            jobs = mappings(page.get("data"))
+            for job in jobs:
+                label = mapping(job.get("metadata")).get("rowpack")
+                if label == order.label or (order.file and job.get("input_file_id") == order.file):
+                    return string(job.get("id"))
+            query = self._next_page(page, order) or query
+        return Search.ABSENT
+
+    async def poll(self, id: str) -> Status:
+        job = await self.calls.json("GET", f"/batches/{segment(id)}")
+        word = string(job.get("status"))
+        counts = mapping(job.get("request_counts"))
+        names = (string(job.get("output_file_id")), string(job.get("error_file_id")))
+        status = Status(
+            id,
+            word,
+            Phase.ENDED,
+            count(counts.get("completed")),
+            count(counts.get("failed")),
+            files=tuple(filter(None, names)),
+        )
+        if word == "completed":
+            return status if status.files else replace(status, phase=Phase.WRAPPING_UP)
+        if word in _CUT_SHORT:
+            return replace(status, failure=not_run(_CUT_SHORT[word]))
+        if word == "failed":
+            return self._rejection(status, mappings(mapping(job.get("errors")).get("data")))
+        return replace(status, phase=Phase.RUNNING)
+
+    async def cancel(self, id: str) -> None:
+        await self.calls.json("POST", f"/batches/{segment(id)}/cancel")
+
+    def _entry(self, id: str, body: dict[str, Any]) -> dict[str, Any]:
+        return {"custom_id": id, "method": "POST", "url": _ENDPOINT, "body": body}
+
+    def _result(self, entry: dict[str, Any]) -> tuple[Any, Reply]:
+        id, response = entry.get("custom_id"), mapping(entry.get("response"))
+        if response.get("body") or not entry.get("error"):
+            return id, self._read(count(response.get("status_code")) or 200, response.get("body"))
+        code = string(mapping(entry["error"]).get("code"))
+        if why := _CUT_SHORT.get(code.removeprefix("batch_")):
+            return id, failed(not_run(why))
+        status = count(response.get("status_code")) or _REQUEST_FAULTS.get(code, 500)
+        return id, self._read(status, entry)
+
+    def _download_path(self, name: str) -> str:
+        return f"/files/{segment(name)}/content"
+
+    def _first_page(self) -> dict[str, Any]:
+        return {"limit": 100}
+
+    def _next_page(self, page: dict[str, Any], order: Order) -> dict[str, Any] | None:
+        # A gateway in front of Groq has this dialect's name and Groq's paging.
+        if cursor := string(mapping(page.get("paging")).get("next_cursor")):
+            return {"cursor": cursor}
+        jobs = mappings(page.get("data"))
+        if not (jobs and page.get("has_more")):
+            return None
+        if 0 < count(jobs[-1].get("created_at")) < order.sent_at - _SEARCH_BACK_SECONDS:
+            return None
+        return {"limit": 100, "after": string(page.get("last_id") or jobs[-1].get("id"))}
+
+    def _rejection(self, status: Status, errors: list[dict[str, Any]]) -> Status:
+        """The file was refused and nothing ran: for some of its lines, or as a whole."""
+        rejected: dict[int, Failure] = {}
+        for error in errors:
+            if error.get("code") == _QUEUE_FULL:
+                return replace(status, failure=self._failure(429, error))
+            if not count(error.get("line")):
+                is_theirs = "server_error" in string(error.get("code"))
+                return replace(status, failure=self._failure(500 if is_theirs else 400, error))
+            rejected.setdefault(count(error["line"]), self._failure(400, error))
+        why = "was rejected for another line" if rejected else "failed"
+        return replace(status, failure=not_run(why), rejected=rejected)
+
+
+class GroqBatches(OpenAIBatches):
+    limits = Limits(requests=50_000, bytes=100_000_000)
+
+    def _first_page(self) -> dict[str, Any]:
+        return {}
