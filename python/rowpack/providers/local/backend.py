@@ -1,0 +1,202 @@
+"""The local model as a backend: the OpenAI dialect, spoken to our own llama.cpp server."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rowpack.errors import ConfigurationError
+from rowpack.exchange import Failure, Message, Reply, Request, Tokens
+from rowpack.providers.backend import Backend, Traits
+from rowpack.providers.dialects import Settings, openai, read_reply
+from rowpack.providers.dialects.common import attached_text, take_limit, with_extra
+from rowpack.providers.http import Session, TransportError
+from rowpack.providers.local import cache, engine, source
+from rowpack.providers.local.progress import Watcher
+from rowpack.providers.model import Model
+
+T = TypeVar("T")
+
+# The default model needs 200 MB for each thousand tokens of context.
+_CONTEXT_TOKENS = 4096
+# Small models lose accuracy in larger packs.
+_MOST_ROWS = 4
+_EXTRA = ("xllamacpp", "gguf", "huggingface_hub", "safetensors", "ml_dtypes", "numpy")
+
+
+class LocalBackend(Backend):
+    _session: Session
+
+    def __init__(self, model: Model) -> None:
+        self.label = model.name
+        self._model = model
+        self._source = source.locate(model.name)
+        self._context_tokens = model.context_tokens or _CONTEXT_TOKENS
+        self._extra, _, limit = take_limit(model.extra)
+        self._max_tokens = min(filter(None, (model.max_tokens, limit)), default=None)
+        self._engine: engine.Engine | None = None
+        self._users = 0
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(self._context_tokens, self._max_tokens, _MOST_ROWS, small=True, concurrency=1)
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "provider": "local",
+            "model": source.fingerprint(self._source),
+            "temperature": self._model.temperature or 0.0,
+            "max_tokens": self._max_tokens,
+            "extra": self._extra,
+        }
+
+    def cost(self, tokens: Tokens, *, batch: bool = False) -> float:
+        return 0.0
+
+    def body(self, request: Request) -> dict[str, Any]:
+        limit = self._max_tokens or request.answer_tokens
+        settings = Settings(self.label, self._model.temperature or 0.0, limit, structured="off")
+        body = openai.build(replace(request, messages=_as_text(request.messages)), settings)
+        if request.grammar is not None:
+            body["grammar"] = request.grammar
+        elif request.schema is not None and self._model.structured_output != "off":
+            # llama.cpp takes a schema as it is, where OpenAI's strict mode would loosen it.
+            loose = self._model.structured_output == "json"
+            body["json_schema"] = {"type": "object"} if loose else request.schema
+        return with_extra(body, self._extra)
+
+    def check(self) -> None:
+        if missing := [name for name in _EXTRA if find_spec(name) is None]:
+            raise ConfigurationError(
+                f"The local model needs rowpack's `local` extra ({missing[0]} is missing). In "
+                "rowpack's folder, run: pip install \".[local]\". Or name a provider's model.",
+                "model",
+            )
+        if isinstance(self._source, Path) and not self._source.exists():
+            raise ConfigurationError(
+                f"There is no model at {self._source}. After local/, name a folder, a .gguf file, "
+                "or a Hugging Face repository as OWNER/NAME. An absolute path keeps its own "
+                "slash: local//models/small.gguf.",
+                "model",
+            )
+        engine.threads()
+
+    async def open(self) -> None:
+        self.check()
+        await self._connect()
+        self._users += 1
+
+    async def close(self) -> None:
+        self._users = max(0, self._users - 1)
+        if not self._users:
+            await self._disconnect()
+
+    async def _connect(self) -> None:
+        """Have a live engine, loading it again if it has died."""
+        if self._engine and self._engine.is_alive:
+            return
+        await self._disconnect()
+        found = await _in_background(self._load, undo=engine.release)
+        if self._engine:
+            # Another task was here first.
+            await asyncio.to_thread(engine.release, found)
+            return
+        self._engine = found
+        headers = openai.auth_headers(found.key)
+        self._session = Session(found.origin, headers, timeout=self._model.timeout)
+
+    async def _disconnect(self) -> None:
+        held, self._engine = self._engine, None
+        if held:
+            await self._session.close()
+            await asyncio.to_thread(engine.release, held)
+
+    def _load(self, watcher: Watcher) -> engine.Engine:
+        file = cache.model_file(self._source, self.label, watcher)
+        watcher.check()
+        return engine.acquire(file, self._context_tokens)
+
+    async def send(self, request: Request) -> Reply:
+        if any(attached_text(a) is None for m in request.messages for a in m.attachments):
+            return _failed(Failure("bad_request", "the local model reads only text", 400))
+        try:
+            await self._connect()
+            body = self.body(request)
+            for message in body["messages"]:
+                message["content"] = await self._without_control_tokens(message["content"])
+            reply = await self._ask(body)
+            if (
+                "json_schema" in body
+                and reply.failure
+                and "schema" in reply.failure.message.lower()
+            ):
+                # llama.cpp has no grammar for some schemas. The answer is validated all the same.
+                reply = await self._ask(body | {"json_schema": {"type": "object"}})
+        except ConfigurationError as error:
+            return _failed(Failure("not_found", str(error)))
+        except TransportError as error:
+            return _failed(Failure("server", f"llama.cpp: {error}", code=error.kind))
+        return reply
+
+    async def _ask(self, body: dict[str, Any]) -> Reply:
+        response = await self._session.request("POST", "/v1/chat/completions", json=body)
+        reply = read_reply(openai, response.status, response.headers, response.json())
+        if reply.failure and reply.failure.kind == "server":
+            # Our own server is never overloaded: it would refuse this request every time.
+            reply = replace(reply, failure=replace(reply.failure, kind="bad_request"))
+        return replace(reply, cost=0.0, raw=response.text)
+
+    async def _without_control_tokens(self, text: str) -> str:
+        """llama.cpp would obey a row that spells `<|im_end|>`. A zero-width space keeps it text."""
+        if "<" not in text and "[" not in text:
+            return text
+        obeyed = await self._pieces(text, True) - await self._pieces(text, False)
+        for piece in obeyed:
+            if len(piece) > 2 and piece[0] in "<[" and piece[-1] in ">]":
+                text = text.replace(piece, f"{piece[0]}\u200b{piece[1:]}")
+        return text
+
+    async def _pieces(self, text: str, special: bool) -> set[str]:
+        body = {"content": text, "with_pieces": True, "parse_special": special}
+        response = await self._session.request("POST", "/tokenize", json=body)
+        tokens = (response.json() or {}).get("tokens", ())
+        return {token["piece"] for token in tokens if isinstance(token["piece"], str)}
+
+
+def _as_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """Attached text joins its message, and lone surrogates, which llama.cpp refuses, become `?`."""
+
+    def whole(message: Message) -> str:
+        parts = filter(None, [message.text, *map(attached_text, message.attachments)])
+        return "\n\n".join(parts).encode("utf-8", "replace").decode()
+
+    return tuple(Message(message.role, whole(message)) for message in messages)
+
+
+def _failed(failure: Failure) -> Reply:
+    return Reply(finish="other", failure=failure, cost=0.0)
+
+
+async def _in_background(work: Callable[[Watcher], T], undo: Callable[[T], None]) -> T:
+    """Run slow work in a daemon thread. An executor's would hold up the exit after Ctrl-C."""
+    watcher = Watcher()
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(work(watcher))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, name="rowpack-local-model", daemon=True).start()
+    try:
+        return await asyncio.wrap_future(result)
+    except asyncio.CancelledError:
+        watcher.abandoned.set()
+        result.add_done_callback(lambda done: done.exception() or undo(done.result()))
+        raise

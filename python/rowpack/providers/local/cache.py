@@ -1,0 +1,116 @@
+"""From a model's source to a GGUF file on this machine. The slow steps are taken once."""
+
+import errno
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+from rowpack.errors import ConfigurationError
+from rowpack.providers.local import source as sources
+from rowpack.providers.local.progress import Watcher
+from rowpack.providers.local.source import Repository, Source
+
+# Raise it when `convert` writes something else, so that older files are not used.
+_CONVERSION = 1
+
+
+def cache_folder() -> Path:
+    given = os.environ.get("ROWPACK_CACHE")
+    root = Path(given).expanduser() if given else user_cache_path("rowpack", appauthor=False)
+    return root.absolute() / "models"
+
+
+def model_file(source: Source, label: str, watcher: Watcher) -> Path:
+    """The GGUF file to load. It touches the network only for a repository not yet used."""
+    if isinstance(source, Repository):
+        return _once(source, watcher, lambda entry: _from_hub(source, entry, label, watcher))
+    if not source.is_dir():
+        return source
+    try:
+        names = os.listdir(source)
+    except OSError as error:
+        raise ConfigurationError(f"Cannot read {source}: {error.strerror}.", "model") from error
+    if shards := sources.gguf_files(names, None, label):
+        return source / shards[0]
+    _require_weights(names, label)
+    return _once(source, watcher, lambda entry: _convert(source, entry, label, watcher))
+
+
+def _once(source: Source, watcher: Watcher, make: Callable[[Path], Path]) -> Path:
+    """The cached file, or else what `make` gives. Other processes wait, and then find it."""
+    digest = hashlib.sha256(os.fsencode(f"{_CONVERSION} {sources.fingerprint(source)}"))
+    name = re.sub(r"[^A-Za-z0-9.-]+", "-", source.name)[-60:]
+    entry = cache_folder() / f"{name}-{digest.hexdigest()[:12]}.gguf"
+    try:
+        while (found := _cached(entry)) is None:
+            watcher.check()
+            entry.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(Timeout), FileLock(entry.with_suffix(".lock"), timeout=0.2):
+                return _cached(entry) or make(entry)
+    except OSError as error:
+        # numpy reports a short write with no error number.
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, None)
+        raise ConfigurationError(
+            f"Cannot keep the model in {entry.parent}: "
+            f"{'the disk is full' if is_full else error.strerror}. "
+            "Set ROWPACK_CACHE to a folder that you can write to and that has room.",
+            "model",
+        ) from error
+    return found
+
+
+def _cached(entry: Path) -> Path | None:
+    """A converted model is the entry itself. A fetched one stays where it is, and has a note."""
+    with suppress(FileNotFoundError):
+        noted = Path(os.fsdecode(entry.with_suffix(".path").read_bytes()))
+        if noted.is_file():
+            return noted
+    return entry if entry.is_file() else None
+
+
+def _from_hub(repository: Repository, entry: Path, label: str, watcher: Watcher) -> Path:
+    from rowpack.providers.local.convert import check_architecture
+    from rowpack.providers.local.hub import Remote
+
+    remote = Remote(repository.name, watcher)
+    if shards := sources.gguf_files(remote.files, repository.choice, label):
+        first = remote.fetch_large(shards)[0].absolute()
+        entry.with_suffix(".path").write_bytes(os.fsencode(first))
+        return first
+    _require_weights(remote.files, label)
+    folder = remote.fetch("config.json").parent
+    for name in sources.SETTINGS_FILES[1:]:
+        if name in remote.files:
+            remote.fetch(name)
+    check_architecture(folder, label)
+    remote.fetch_large(sources.weight_files(remote.files))
+    return _convert(folder, entry, label, watcher)
+
+
+def _require_weights(names: list[str], label: str) -> None:
+    if "config.json" not in names or not sources.weight_files(names):
+        raise ConfigurationError(
+            f"{label} holds no model that rowpack can run. "
+            "It needs a .gguf file, or config.json with model.safetensors.",
+            "model",
+        )
+
+
+def _convert(folder: Path, entry: Path, label: str, watcher: Watcher) -> Path:
+    from rowpack.providers.local.convert import convert
+
+    partial = entry.with_suffix(".partial")
+    try:
+        with watcher.step("Converting the model (once only)") as report:
+            convert(folder, partial, label, report)
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        return partial.replace(entry)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,192 @@
+"""Turn safetensors weights of the Llama architecture into a quantised GGUF file."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gguf
+import ml_dtypes  # noqa: F401  (teaches numpy to read bfloat16)
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from rowpack.errors import ConfigurationError
+from rowpack.providers.local.progress import Report
+from rowpack.providers.local.vocabulary import Unsupported, add_vocabulary, read_json
+
+_Type = gguf.GGMLQuantizationType
+# Four bits are the fastest on a CPU, but spoil a model that is small already.
+_FOUR_BITS_FROM = 1_000_000_000
+_BLOCK = 32
+# Few enough numbers at a time to stay in the processor's cache.
+_CHUNK = 1 << 17
+
+
+@dataclass(frozen=True, slots=True)
+class _Tensor:
+    name: str
+    shape: tuple[int, ...]
+    read: Callable[[], NDArray[Any]]
+
+
+def check_architecture(folder: Path, label: str) -> None:
+    """Refuse, before its weights are fetched, a model that `convert` would refuse."""
+    try:
+        _describe(gguf.GGUFWriter(None, "llama"), folder)
+    except _FAULTS as fault:
+        raise _refusal(fault, label) from fault
+
+
+def convert(folder: Path, target: Path, label: str, report: Report) -> None:
+    """Write the model in `folder` to `target`, a tensor at a time, reporting (done, total)."""
+    try:
+        with ExitStack() as files, closing(gguf.GGUFWriter(target, "llama")) as writer:
+            config = _describe(writer, folder)
+            _write(writer, _tensors(folder, config, files), report)
+    except _FAULTS as fault:
+        raise _refusal(fault, label) from fault
+
+
+_FAULTS = (
+    Unsupported,
+    FileNotFoundError,
+    SafetensorError,
+    LookupError,
+    ValueError,
+    TypeError,
+    AttributeError,
+)
+
+
+def _refusal(fault: Exception, label: str) -> ConfigurationError:
+    if isinstance(fault, Unsupported):
+        message = (
+            f"{label} has {fault}. rowpack converts chat models of the Llama architecture; "
+            "for any other, name a GGUF file or repository."
+        )
+    elif isinstance(fault, FileNotFoundError):
+        message = f"{label} lacks {Path(fault.filename or '').name}. Fetch the whole model."
+    else:
+        message = f"The files of {label} are damaged or incomplete ({fault!r}). Fetch them again."
+    return ConfigurationError(message, "model")
+
+
+def _describe(writer: Any, folder: Path) -> dict[str, Any]:
+    config: dict[str, Any] = read_json(folder / "config.json")
+    _check(config)
+    _add_settings(writer, config)
+    add_vocabulary(writer, folder, config["vocab_size"])
+    return config
+
+
+def _check(config: dict[str, Any]) -> None:
+    if config.get("model_type") != "llama":
+        raise Unsupported(f"the architecture {config.get('model_type')!r}")
+    if config.get("quantization_config"):
+        raise Unsupported("weights that are already quantised")
+    if config.get("hidden_act", "silu") != "silu":
+        raise Unsupported(f"the activation {config['hidden_act']!r}")
+    if (kind := _rope(config)["rope_type"]) not in ("default", "llama3"):
+        raise Unsupported(f"the position scaling {kind!r}")
+
+
+def _rope(config: dict[str, Any]) -> dict[str, Any]:
+    """The rotary settings, which transformers has kept under three sets of names."""
+    given = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    kind = given.get("type", "default")
+    return {"rope_type": kind, "rope_theta": config.get("rope_theta", 10_000), **given}
+
+
+def _head_size(config: dict[str, Any]) -> int:
+    return int(config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"])
+
+
+def _add_settings(writer: Any, config: dict[str, Any]) -> None:
+    heads = config["num_attention_heads"]
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_head_count(heads)
+    writer.add_head_count_kv(config.get("num_key_value_heads") or heads)
+    writer.add_key_length(_head_size(config))
+    writer.add_value_length(_head_size(config))
+    writer.add_rope_dimension_count(_head_size(config))
+    writer.add_rope_freq_base(_rope(config)["rope_theta"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_vocab_size(config["vocab_size"])
+
+
+def _tensors(folder: Path, config: dict[str, Any], files: ExitStack) -> list[_Tensor]:
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+
+    def describe(file: Any, key: str) -> _Tensor:
+        name = names.get_name(key, try_suffixes=(".weight", ".bias"))
+        if name is None:
+            raise Unsupported(f"a tensor named {key!r}")
+
+        def read() -> NDArray[Any]:
+            values: NDArray[Any] = file.get_tensor(key)
+            rotary = ".q_proj." in key or ".k_proj." in key
+            return _interleave(values, _head_size(config)) if rotary else values
+
+        return _Tensor(name, tuple(file.get_slice(key).get_shape()), read)
+
+    tensors: list[_Tensor] = []
+    for path in sorted(folder.glob("model*.safetensors")):
+        file = files.enter_context(safe_open(path, framework="numpy"))
+        keys = file.keys()
+        tensors += [describe(file, key) for key in keys if not key.endswith(".inv_freq")]
+    # Nine in each layer, the embeddings and the last norm.
+    if len(tensors) < 9 * config["num_hidden_layers"] + 2:
+        raise FileNotFoundError(2, "No weights", "some of its model*.safetensors")
+    if _rope(config)["rope_type"] == "llama3":
+        factors = _llama3_factors(_rope(config), _head_size(config))
+        tensors.append(_Tensor("rope_freqs.weight", factors.shape, lambda: factors))
+    return tensors
+
+
+def _interleave(values: NDArray[Any], head_size: int) -> NDArray[Any]:
+    """Transformers rotates row i of a head with row i + half; llama.cpp rotates neighbours."""
+    halves = values.reshape(-1, 2, head_size // 2, *values.shape[1:])
+    return halves.swapaxes(1, 2).reshape(values.shape)
+
+
+def _llama3_factors(rope: dict[str, Any], head_size: int) -> NDArray[Any]:
+    """How much Llama 3 slows each rotation: slow ones fully, fast ones not at all."""
+    wavelengths = 2 * np.pi * rope["rope_theta"] ** (np.arange(0, head_size, 2) / head_size)
+    turns = rope["original_max_position_embeddings"] / wavelengths
+    low, high = rope["low_freq_factor"], rope["high_freq_factor"]
+    kept = np.clip((turns - low) / (high - low), 0, 1)
+    return np.asarray(1 / (kept + (1 - kept) / rope["factor"]))
+
+
+def _write(writer: Any, tensors: list[_Tensor], report: Report) -> None:
+    total = sum(math.prod(tensor.shape) for tensor in tensors)
+    types = [_stored_as(tensor, total) for tensor in tensors]
+    for tensor, stored in zip(tensors, types, strict=True):
+        size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, stored))
+        writer.add_tensor_info(tensor.name, tensor.shape, np.float32, size, raw_dtype=stored)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+
+    done = 0
+    for tensor, stored in zip(tensors, types, strict=True):
+        rows = tensor.read().reshape(-1, tensor.shape[-1])
+        step = max(1, _CHUNK // rows.shape[1])
+        chunks = (rows[at : at + step].astype(np.float32) for at in range(0, len(rows), step))
+        writer.write_tensor_data(np.concatenate([gguf.quantize(c, stored) for c in chunks]))
+        done += rows.size
+        report(done, total)
+
+
+def _stored_as(tensor: _Tensor, parameters: int) -> Any:
+    if len(tensor.shape) == 1 or tensor.shape[-1] % _BLOCK:
+        return _Type.F32
+    if parameters < _FOUR_BITS_FROM or not tensor.name.startswith("blk."):
+        return _Type.Q8_0
+    return _Type.Q4_0
