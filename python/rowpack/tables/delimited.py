@@ -1,0 +1,249 @@
+"""Reading CSV and its kin. Every cell is text, so nothing is retyped.
+
+The parser is the standard library's, in strict mode. Arrow's is faster, but it reads an unclosed
+quote as one long cell, which swallows the rows below without a word.
+"""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from rowpack.errors import InputError
+from rowpack.tables import limits
+from rowpack.tables.header import SAMPLE_ROWS, Row, find_header, name_columns, title_note
+from rowpack.tables.options import ReadOptions
+from rowpack.tables.source import Source
+from rowpack.tables.text import OnDamage, TextFile
+
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
+_WHOLE_LINE = "\x1f"  # the delimiter of a file with one column
+
+
+class _Reading(NamedTuple):
+    """The first rows of a file as one delimiter splits them."""
+
+    delimiter: str
+    rows: list[Row]
+    header: int
+
+    def fit(self) -> tuple[float, int]:
+        """The share of rows as wide as the header, and how early the header comes."""
+        width = len(self.rows[self.header].cells)
+        rows = [row for row in self.rows[self.header :] if row.filled]
+        if width < 2 or not rows:
+            return 0, 0
+        return sum(len(row.cells) == width for row in rows) / len(rows), -self.header
+
+
+class DelimitedSource(Source):
+    def __init__(self, file: TextFile, format: str, options: ReadOptions) -> None:
+        super().__init__([])
+        self._file, self._options = file, options
+        self._padded = False
+        #: If set, it is told of each row that cannot be read, and reading goes on.
+        self.on_damage: OnDamage | None = None
+        # The limit belongs to the whole process, so it is never lowered.
+        csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL))
+
+        reading = self._choose_reading(format)
+        self._delimiter = reading.delimiter
+        header, body = reading.rows[reading.header], reading.rows[reading.header :]
+        self._first_line = header.line
+        self._padded = len(header.filled) > 1 and all(
+            cell.startswith(" ") for cell in header.cells[1:]
+        )
+        # A separator at the end of every line does not make a column.
+        used = [index for row in body for index in row.filled]
+        cells = [""] * len(header.cells) if options.header_line == 0 else self._header_cells()
+        width = 1 + max((index for index in used if index < len(cells)), default=0)
+        where = f"Line {header.line} of {file.label}"
+        self.names, unnamed = name_columns(cells[:width], where, options.rename_duplicates)
+        if options.header_line != 0:
+            self.habits.unnamed = unnamed
+        if note := title_note(file.label, reading.rows[: reading.header], header, "line"):
+            self.note(note)
+        self.leaves_out = bool(self.notes or (options.header_line or 0) > 1)
+
+    def _schema(self, columns: list[int]) -> pa.Schema:
+        return pa.schema([(self.names[index], pa.string()) for index in columns])
+
+    def _batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
+        schema = self._schema(columns)
+        most_rows = min(limits.BATCH_ROWS, limits.BATCH_CELLS // len(self.names))
+        rows: list[list[str]] = []
+        size = 0
+
+        def batch() -> pa.RecordBatch:
+            return pa.record_batch([[row[index] for row in rows] for index in columns], schema)
+
+        for cells, characters in self.records():
+            rows.append(cells)
+            size += characters
+            if size >= limits.BATCH_BYTES or len(rows) >= most_rows:
+                yield batch()
+                rows, size = [], 0
+        yield batch()
+
+    def count(self) -> int:
+        if self.rows is None:
+            self.rows = sum(1 for _ in self.records())
+        return self.rows
+
+    def records(self) -> Iterator[tuple[list[str], int]]:
+        """The cells of each row, as many as there are columns, and their total length."""
+        width, above = len(self.names), self._first_line - 1
+        misfits, first_misfit = 0, 0
+        with closing(self._file.lines(self.on_damage)) as lines:
+            reader = self._reader(islice(lines, above, None), self._delimiter, strict=True)
+            if self._options.header_line != 0:
+                next(reader)
+            while True:
+                line = above + reader.line_num + 1
+                try:
+                    cells = next(reader)
+                except StopIteration:
+                    break
+                except csv.Error as error:
+                    self._damaged(line, _explain(error, line, above + reader.line_num))
+                    continue
+                joined = "".join(cells)
+                if not joined or joined.isspace():
+                    continue
+                if len(joined) > limits.MAX_CELL and max(map(len, cells)) > limits.MAX_CELL:
+                    self._damaged(line, _CELL_TOO_LONG)
+                    continue
+                if len(cells) > width and not "".join(cells[width:]).strip():
+                    del cells[width:]
+                if len(cells) != width:
+                    if self._options.ragged == "error":
+                        self._damaged(line, self._misfit(len(cells)))
+                        continue
+                    misfits, first_misfit = misfits + 1, first_misfit or line
+                    if self._options.ragged == "skip":
+                        continue
+                    cells[width - 1 :] = [self._delimiter.join(cells[width - 1 :])] * (
+                        len(cells) >= width
+                    )
+                    cells += [""] * (width - len(cells))
+                yield cells, len(joined)
+        if misfits:
+            self.leaves_out |= self._options.ragged == "skip"
+            verb = "Skipped" if self._options.ragged == "skip" else "Kept"
+            self.note(
+                f"{verb} {misfits:,} row{'s' * (misfits > 1)} of {self._file.label} with too few "
+                f"or too many cells, the first on line {first_misfit}."
+            )
+
+    def _damaged(self, line: int, reason: str) -> None:
+        if self.on_damage is None:
+            raise self._file.error(line, reason)
+        self.on_damage(line, reason)
+
+    def _misfit(self, cells: int) -> str:
+        width = len(self.names)
+        effect = "fill it with empty cells" if cells < width else "join the extra cells to the last"
+        return (
+            f"has {cells} cell{'s' * (cells > 1)}, but the header on line {self._first_line} has "
+            f"{width}. Pass --ragged keep to {effect}, or --ragged skip to leave such rows out. "
+            "If the header was misread, pass --header-line or --delimiter."
+        )
+
+    def _reader(self, lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
+        return csv.reader(
+            lines,
+            delimiter=delimiter,
+            quoting=csv.QUOTE_MINIMAL if self._options.quotes else csv.QUOTE_NONE,
+            skipinitialspace=self._padded and delimiter != " ",
+            strict=strict,
+        )
+
+    def _header_cells(self) -> list[str]:
+        with closing(self._file.lines(_ignore_below(self._first_line, self._file))) as lines:
+            below = islice(lines, self._first_line - 1, None)
+            reader = self._reader(below, self._delimiter, strict=True)
+            try:
+                return list(next(reader))
+            except csv.Error as error:
+                end = self._first_line + reader.line_num - 1
+                raise self._file.error(
+                    self._first_line, _explain(error, self._first_line, end)
+                ) from None
+
+    def _choose_reading(self, format: str) -> _Reading:
+        start = self._options.header_line or 1
+        lines = self._sample_lines(start)
+        declared = self._options.delimiter
+        if lines and (sep := _SEP_LINE.fullmatch(lines[0])):
+            declared, lines, start = declared or sep[1], lines[1:], start + 1
+        if not any(line.strip(",;\t\r\n ") for line in lines):
+            raise InputError(
+                f"{self._file.label} is empty" + (f" from line {start} on." if start > 1 else ".")
+            )
+        if declared:
+            return self._read_sample(lines, start, declared)
+        candidates = "\t,;|" if format == "tsv" else ",;\t|"
+        readings = [self._read_sample(lines, start, delimiter) for delimiter in candidates]
+        best = max(readings, key=_Reading.fit)
+        return best if best.fit()[0] else self._read_sample(lines, start, _WHOLE_LINE)
+
+    def _sample_lines(self, start: int) -> list[str]:
+        sample: list[str] = []
+        size = 0
+        with closing(self._file.lines(_ignore_below(start, self._file))) as lines:
+            for line in islice(lines, start - 1, None):
+                sample.append(line)
+                size += len(line)
+                if size > limits.MIB or len(sample) > 10 * SAMPLE_ROWS:
+                    break
+        return sample
+
+    def _read_sample(self, lines: list[str], start: int, delimiter: str) -> _Reading:
+        reader = self._reader(lines, delimiter)
+        rows: list[Row] = []
+        line = start
+        with suppress(csv.Error):  # reported, with its line, when the rows are read
+            for cells in reader:
+                if rows or cells:
+                    rows.append(Row(line, cells[: limits.MAX_COLUMNS + 1]))
+                line = start + reader.line_num
+                if len(rows) == SAMPLE_ROWS:
+                    break
+        if self._options.header_line is None:
+            header = find_header(rows)
+        else:
+            header = next((index for index, row in enumerate(rows) if row.filled), None)
+        return _Reading(delimiter, rows or [Row(line, [""])], header or 0)
+
+
+def _ignore_below(line: int, file: TextFile) -> OnDamage:
+    """While looking for the header, leave damage further down to the reading of the rows."""
+
+    def check(number: int, reason: str) -> None:
+        if number <= line or "limit" in reason:
+            raise file.error(number, reason)
+
+    return check
+
+
+_CELL_TOO_LONG = (
+    f"has a cell longer than the limit of {limits.MAX_CELL:,} characters. If a quote there is "
+    "never closed, close it, or pass --no-quotes."
+)
+
+
+def _explain(error: csv.Error, start: int, end: int) -> str:
+    if "limit" in str(error):
+        return _CELL_TOO_LONG
+    if "end of data" in str(error):
+        fault = "opens a quote that is never closed"
+    else:
+        fault = "has text after a closing quote" + (f" (on line {end})" if end > start else "")
+    return (
+        f'{fault}. Inside a quoted cell, a quote is written "". If quotes are ordinary '
+        "characters in this file, pass --no-quotes."
+    )

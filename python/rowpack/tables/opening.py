@@ -1,0 +1,126 @@
+"""Opening whatever a user calls a table."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from rowpack.errors import InputError
+from rowpack.tables import formats
+from rowpack.tables.frames import open_frame
+from rowpack.tables.options import ReadOptions
+from rowpack.tables.source import Source
+from rowpack.tables.spool import temporary_space
+from rowpack.tables.text import TextFile
+
+
+class Located(NamedTuple):
+    """A file that can be read any number of times, and what it turned out to be."""
+
+    path: Path
+    label: str
+    format: str
+    #: Set for the text formats.
+    text: TextFile | None
+    is_copy: bool
+
+
+def open_table(source: Any, options: ReadOptions | None = None) -> Source:
+    """A frame, an Arrow stream, a list of dicts, a dict of lists, a path, or "-" for stdin."""
+    if isinstance(source, Source):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return open_frame(source)
+    options = options or ReadOptions()
+    with ExitStack() as cleanup:
+        table = open_located(locate(source, options, cleanup), options)
+        table.cleanup.enter_context(cleanup.pop_all())
+    return table
+
+
+def open_located(file: Located, options: ReadOptions) -> Source:
+    from rowpack.tables.columnar import IpcSource, ParquetSource
+    from rowpack.tables.delimited import DelimitedSource
+    from rowpack.tables.excel import ExcelSource
+    from rowpack.tables.json_files import JsonSource
+
+    source: Source
+    if file.text is not None:
+        kind = JsonSource if file.format in ("json", "jsonl") else DelimitedSource
+        source = kind(file.text, file.format, options)
+        if note := file.text.encoding_note():
+            source.note(note)
+    elif file.format == "xlsx":
+        source = ExcelSource(file.path, file.label, options)
+    else:
+        source = (ParquetSource if file.format == "parquet" else IpcSource)(file.path, file.label)
+    source.path, source.format = None if file.is_copy else file.path, file.format
+    return source
+
+
+def locate(name: str | os.PathLike[str], options: ReadOptions, cleanup: ExitStack) -> Located:
+    """Find a file and its format. Content counts for more than the extension."""
+    label = os.fspath(name)
+    path = Path(os.path.expanduser(label))
+    named = formats.by_flag(options.format)[0] if options.format else formats.by_name(path)[0]
+    try:
+        if is_copy := label == "-":
+            if sys.stdin is None or sys.stdin.isatty():
+                raise InputError("Nothing is piped to the standard input. Name a file instead.")
+            path, label = _copy(sys.stdin.buffer, cleanup), "the standard input"
+        elif path.is_dir():
+            raise InputError(f"{label} is a folder. Name a file in it.")
+        elif is_copy := not path.is_file():  # a pipe, or nothing
+            with path.open("rb") as pipe:
+                path = _copy(pipe, cleanup)
+        with path.open("rb") as file:
+            head = file.read(32)
+    except FileNotFoundError:
+        hint = " Download it first: rowpack reads local files." if "://" in label else ""
+        raise InputError(f"There is no file {label}.{hint}") from None
+    except (OSError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {label[:200]}: {cause}.") from None
+
+    found = formats.by_content(head)
+    compression = found if found in ("gzip", "zstd") else None
+    text = TextFile(path.absolute(), label, compression, options.encoding)
+    if compression and (found := formats.by_content(text.head)):
+        raise InputError(f"{label} is a compressed {found} file. Unpack it first.")
+    if found:
+        return Located(path.absolute(), label, found, None, is_copy)
+    if what := formats.foreign(text.head):
+        raise InputError(f"{label} is {what}.")
+    if not text.head:
+        raise InputError(f"{label} is empty.")
+    return Located(path.absolute(), label, _text_format(text, named, options), text, is_copy)
+
+
+def _text_format(text: TextFile, named: str | None, options: ReadOptions) -> str:
+    start = text.head.decode(text.unicode_form, "replace")
+    if start.count("\0") > 3 and start.count("\ufffd") > 3 and not options.encoding:
+        raise InputError(f"{text.label} is not a table. The formats are {formats.KNOWN}.")
+    if named is not None and named not in formats.TEXT_FORMATS and options.format:
+        raise InputError(f"{text.label} is not in the {named} format.")
+    if re.match(r"\s*<(!doctype|html|\?xml|table)", start, re.IGNORECASE):
+        raise InputError(f"{text.label} is a web page or XML. Save the table as CSV or .xlsx.")
+    if named in ("json", "jsonl") or (named and options.format):
+        return named
+    if re.match(r'\s*(\[\s*(\{|\]\s*$)|\{\s*"[^\n]*?"\s*:)', start):
+        return "jsonl"
+    return "tsv" if named == "tsv" else "csv"
+
+
+def _copy(stream: IO[bytes], cleanup: ExitStack) -> Path:
+    with temporary_space():
+        folder = tempfile.TemporaryDirectory(prefix="rowpack-", ignore_cleanup_errors=True)
+        path = Path(cleanup.enter_context(folder)) / "input"
+        with path.open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
+    return path

@@ -1,0 +1,138 @@
+"""A table to read from, wherever it lives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+
+from rowpack.tables.limits import BATCH_BYTES, BATCH_ROWS
+
+
+@dataclass
+class Habits:
+    """How a file spelled things that Arrow does not record, so that a writer can do the same."""
+
+    #: Columns that had no name in the header.
+    unnamed: set[str] = field(default_factory=set)
+    #: JSON keys that were left out, rather than null, where they had no value.
+    optional: set[str] = field(default_factory=set)
+    #: Float columns whose whole numbers were written without a point.
+    whole: set[str] = field(default_factory=set)
+    #: Columns of mixed values in which some were dates.
+    dated: set[str] = field(default_factory=set)
+    #: Excel's number format, by column.
+    number_formats: dict[str, str] = field(default_factory=dict)
+
+
+class Source(ABC):
+    """A table that can be read any number of times, a batch at a time."""
+
+    def __init__(self, names: list[str], rows: int | None = None, path: Path | None = None) -> None:
+        self.names = names
+        #: The number of rows, if it is known without reading them. See `count`.
+        self.rows = rows
+        self.path = path
+        #: What reading decided that a user should hear.
+        self.notes: list[str] = []
+        self.format: str | None = None
+        self.habits = Habits()
+        #: Whether the file holds things that the table does not, such as a title or other sheets.
+        self.leaves_out = False
+        self.cleanup = ExitStack()
+
+    @abstractmethod
+    def _schema(self, columns: list[int]) -> pa.Schema: ...
+
+    @abstractmethod
+    def _batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
+        """Batches of any size. `columns` is empty only if the table has no columns."""
+
+    def schema(self, columns: Sequence[str] | None = None) -> pa.Schema:
+        return self._schema(self._positions(columns))
+
+    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+        """The rows in order, in batches of a few megabytes. No batch is empty."""
+        positions = self._positions(columns)
+        if not positions:
+            yield from bounded(blank_batch(self.count()))
+            return
+        for batch in self._batches(positions):
+            yield from bounded(batch)
+
+    def count(self) -> int:
+        """The number of rows. A fault anywhere in a file is raised here, at the latest."""
+        if self.rows is None:
+            self.rows = sum(batch.num_rows for batch in self._batches(self._positions(None)[:1]))
+        return self.rows
+
+    def attach(self, new: pa.Table, position: int, drop: Sequence[str] = ()) -> Any:
+        """The kind of table that came in, with `new` inserted before column number `position`."""
+        if new.num_columns and new.num_rows != self.count():
+            raise AssertionError(f"{new.num_rows} answers for {self.count()} rows")
+        kept = [index for index, name in enumerate(self.names) if name not in drop]
+        before = [index for index in kept if index < position]
+        return self._attach(new, before, kept[len(before) :])
+
+    def _attach(self, new: pa.Table, before: list[int], after: list[int]) -> Any:
+        table = self._table().select(before + after)
+        if not table.num_columns:
+            return new
+        for offset, column in enumerate(new.columns):
+            table = table.add_column(len(before) + offset, new.field(offset), column)
+        return table
+
+    def _table(self) -> pa.Table:
+        return pa.Table.from_batches(self.batches(), self.schema())
+
+    def _positions(self, columns: Sequence[str] | None) -> list[int]:
+        if columns is None:
+            return list(range(len(self.names)))
+        position = {name: index for index, name in enumerate(self.names)}
+        return [position[name] for name in columns]
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def close(self) -> None:
+        self.cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def select(schema: pa.Schema, columns: list[int]) -> pa.Schema:
+    return pa.schema([schema.field(index) for index in columns], schema.metadata)
+
+
+def blank_batch(rows: int) -> pa.RecordBatch:
+    """A batch with rows and no columns."""
+    return pa.record_batch([pa.nulls(rows)], names=[""]).select([])
+
+
+def rows_per_batch(rows: int, size: int) -> int:
+    """How many rows make a batch, given that `rows` of them take `size` bytes."""
+    return max(1, min(BATCH_ROWS, BATCH_BYTES * rows // max(size, 1)))
+
+
+def size_of(batch: pa.RecordBatch) -> int:
+    try:
+        return int(batch.nbytes)
+    except pa.ArrowTypeError:  # older pyarrow cannot measure a slice of views
+        return int(batch.get_total_buffer_size())
+
+
+def bounded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """The batch in slices of a few megabytes."""
+    size = size_of(batch)
+    # Readers stop just past BATCH_BYTES; halving the size spares their batches a tiny tail.
+    step = rows_per_batch(batch.num_rows, size if size > 2 * BATCH_BYTES else size // 2)
+    for start in range(0, batch.num_rows, step):
+        yield batch.slice(start, step)

@@ -1,0 +1,157 @@
+"""The lines of a text file, whatever its compression and encoding."""
+
+import codecs
+import io
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+
+from rowpack.errors import InputError
+from rowpack.tables import limits
+
+#: Told of a line that cannot be read: its number and the reason.
+OnDamage = Callable[[int, str], None]
+
+# What Excel saves around the world. Look-alikes of Windows-1252 are left out, and so are weak
+# guesses: a few Western accents can pass for anything.
+_ENCODINGS = ("utf-8", "cp1252", "cp1251", "cp1253", "cp932", "gb18030", "cp949", "big5")
+_CONFIDENT = 0.25
+
+
+class TextFile:
+    def __init__(
+        self, path: Path, label: str, compression: str | None, encoding: str | None
+    ) -> None:
+        self.path = path
+        #: What messages call the file.
+        self.label = label
+        self._compression = compression
+        self._given_encoding = encoding
+        self._latest: IO[bytes] | None = None
+        self._size = path.stat().st_size
+
+    @cached_property
+    def head(self) -> bytes:
+        with self._bytes() as stream:
+            return stream.read(4096)
+
+    @cached_property
+    def encoding(self) -> str:
+        if self._given_encoding:
+            name = codecs.lookup(self._given_encoding).name
+            return "utf-8-sig" if name == "utf-8" else name
+        if self.unicode_form != "utf-8" or not (sample := self._first_lines_beyond_ascii()):
+            return self.unicode_form
+        import chardet
+
+        guess = chardet.detect(sample, include_encodings=_ENCODINGS)
+        if guess["encoding"] and (guess["encoding"] == "utf-8" or guess["confidence"] > _CONFIDENT):
+            return guess["encoding"]
+        return "Windows-1252"
+
+    @property
+    def unicode_form(self) -> str:
+        """UTF-8, 16 or 32, going by the byte-order mark or the zero bytes at the start."""
+        return json.detect_encoding(self.head)
+
+    def assume_unicode(self) -> None:
+        """Make no guess, so that one damaged line cannot change how the others are read."""
+        self._given_encoding = self._given_encoding or self.unicode_form
+
+    def encoding_note(self) -> str | None:
+        if self._given_encoding or self.encoding.startswith("utf"):
+            return None
+        return f"Read {self.label} as {self.encoding}. If letters look wrong, pass --encoding."
+
+    def share_read(self) -> float:
+        """How far the latest reading has got, from 0 to 1."""
+        if self._latest is None or self._latest.closed:
+            return 1.0
+        return self._latest.tell() / max(self._size, 1)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[str]]:
+        """The text, with line ends as they are, and undecodable bytes as lone surrogates."""
+        encoding = self.encoding
+        with self._bytes() as stream:
+            text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
+            text._CHUNK_SIZE = 1 << 16  # type: ignore[attr-defined]
+            try:
+                yield text
+            except UnicodeError as error:
+                raise InputError(f"{self.label} {self._not_decodable()} ({error})") from None
+
+    def lines(self, on_damage: OnDamage | None = None) -> Iterator[str]:
+        """Every line, with its line end. A damaged line raises, or is reported and given blank."""
+        longest = limits.MAX_LINE
+        with self.open() as text:
+            read = partial(text.readline, longest + 1)
+            for number, line in enumerate(iter(read, ""), 1):
+                if len(line) > longest:
+                    reason = f"is longer than the limit of {longest:,} characters."
+                elif line.isascii() or is_decoded(line):
+                    yield line
+                    continue
+                else:
+                    reason = self._not_decodable()
+                if on_damage is None:
+                    raise self.error(number, reason)
+                on_damage(number, reason)
+                while line and line[-1] not in "\r\n":
+                    line = read()
+                yield "\n"
+
+    def error(self, line: int, reason: str) -> InputError:
+        return InputError(f"Line {line} of {self.label} {reason}")
+
+    def undecodable(self, line: int) -> InputError:
+        return self.error(line, self._not_decodable())
+
+    def _not_decodable(self) -> str:
+        name = self.encoding.removesuffix("-sig")
+        return f"is not valid {name}. If the file has another encoding, name it with --encoding."
+
+    @contextmanager
+    def _bytes(self) -> Iterator[IO[bytes]]:
+        try:
+            with self.path.open("rb") as file:
+                self._latest = file
+                if self._compression is None:
+                    yield file
+                else:
+                    with pa.CompressedInputStream(file, self._compression) as stream:
+                        yield io.BufferedReader(stream, 1 << 16)
+        except OSError as error:
+            cause = error.strerror or f"it is damaged or cut short ({error})"
+            raise InputError(f"Cannot read {self.label}: {cause}.") from None
+
+    def _first_lines_beyond_ascii(self) -> bytes:
+        """What tells encodings apart. The first accent may be a million lines down."""
+        with self._bytes() as stream:
+            # The ceiling keeps a huge file, or a tiny one that unpacks to one, quick to open.
+            for _ in range(1024):
+                block = stream.read(limits.MIB) + stream.readline(limits.MIB)
+                if not block.isascii():
+                    lines = [line for line in block.splitlines(True) if not line.isascii()]
+                    return b" ".join(word for line in lines[:200] for word in _near_accent(line))
+                if not block:
+                    break
+        return b""
+
+
+def _near_accent(line: bytes) -> list[bytes]:
+    """The line; or if it is long, only its words that are not ASCII."""
+    return [line] if len(line) < 500 else [word for word in line.split() if not word.isascii()]
+
+
+def is_decoded(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True

@@ -1,0 +1,169 @@
+"""Values as text and as JSON."""
+
+import base64
+import datetime as dt
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+#: The type of a column whose values are nested or of several kinds: each is kept as JSON text.
+JSON = pa.json_()
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Values as a person would expect them in a prompt. Nulls and NaN are null."""
+    text = exact_text(column)
+    characters = text.buffers()[2]
+    # Looking for the byte is many times faster than replacing nothing. A slice may share a
+    # far larger buffer, which is not worth searching.
+    if characters is not None and characters.size <= text.nbytes and b"\r" not in bytes(characters):
+        return text
+    return pc.replace_substring(text, "\r\n", "\n")
+
+
+def exact_text(column: pa.Array) -> pa.Array:
+    """Like `as_text`, but line ends stay as they are."""
+    column = plain(column)
+    kind = column.type
+    if is_json(kind):
+        return strings([_unquote(value) for value in column.storage.to_pylist()])
+    if pa.types.is_floating(kind):
+        return _float_text(column)
+    if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
+        # Arrow prints every digit that the unit could hold.
+        text = pc.replace_substring_regex(column.cast(pa.large_string()), r"\.0+($|[Z+-])", r"\1")
+        return pc.replace_substring_regex(text, r"([+-]\d\d)(\d\d)$", r"\1:\2")
+    if is_string(kind) or any(
+        test(kind)
+        for test in (pa.types.is_integer, pa.types.is_boolean, pa.types.is_date, pa.types.is_null)
+    ):
+        return column.cast(pa.large_string())
+    return strings([text_of(value) for value in python_values(column)])
+
+
+def json_text(column: pa.Array) -> pa.Array:
+    """Each value as JSON, in a large_string array that keeps the nulls."""
+    column = plain(column)
+    kind = column.type
+    if is_json(kind):  # it may be spread over several lines
+        return pc.replace_substring_regex(column.storage.cast(pa.large_string()), "[\r\n]", " ")
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return column.cast(pa.large_string())
+    if pa.types.is_float32(kind):
+        column = column.cast(pa.string()).cast(pa.float64())  # 0.1, not 0.10000000149
+    elif pa.types.is_temporal(kind):
+        column = exact_text(column)
+    encode = json.encoder.encode_basestring if is_string(column.type) else to_json
+    return strings([None if value is None else encode(value) for value in python_values(column)])
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """One array, without chunks, a dictionary, runs or views."""
+    if isinstance(column, pa.ChunkedArray):
+        chunks = [plain(chunk) for chunk in column.chunks or [pa.nulls(0, column.type)]]
+        return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+    if pa.types.is_dictionary(column.type):
+        return plain(column.dictionary).take(column.indices)
+    if pa.types.is_run_end_encoded(column.type):
+        return plain(pc.run_end_decode(column))
+    if pa.types.is_string_view(column.type):
+        return column.cast(pa.large_string())
+    return column
+
+
+def python_values(column: pa.Array) -> list[Any]:
+    if pa.types.is_map(column.type):
+        return [None if pairs is None else dict(pairs) for pairs in column.to_pylist()]
+    return list(column.to_pylist())
+
+
+def is_string(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_json(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.JsonType)
+
+
+def strings(values: Sequence[str | None], kind: pa.DataType | None = None) -> pa.Array:
+    """A string array. Half of a surrogate pair, which UTF-8 cannot hold, becomes U+FFFD."""
+    kind = kind or pa.large_string()
+    try:
+        return pa.array(values, kind)
+    except UnicodeEncodeError:
+        return pa.array([value and _SURROGATE.sub("\ufffd", value) for value in values], kind)
+
+
+def text_of(value: Any) -> str | None:
+    """One Python value as text."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float):
+        return None if math.isnan(value) else repr(float(value)).removesuffix(".0")
+    if isinstance(value, Decimal):
+        return (
+            format(value, "f") if value.is_finite() and abs(value.adjusted()) < 80 else str(value)
+        )
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return base64.b64encode(value).decode()
+    if isinstance(value, Mapping | list | tuple | set | frozenset):
+        return to_json(value)
+    if hasattr(value, "tolist") and not isinstance(value, dt.date):
+        return text_of(value.tolist())  # numpy's arrays and scalars
+    return str(value)
+
+
+def to_json(value: Any) -> str:
+    """One Python value as JSON. Decimals keep their digits, and what JSON lacks becomes text."""
+    if not isinstance(value, set | frozenset):
+        try:
+            return _encode(value)
+        except (TypeError, ValueError):
+            pass
+    if isinstance(value, Mapping):
+        members = (f"{_encode(text_of(key))}: {to_json(item)}" for key, item in value.items())
+        return "{" + ", ".join(members) + "}"
+    if isinstance(value, set | frozenset):
+        return "[" + ", ".join(sorted(map(to_json, value))) + "]"  # the same order in every run
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(to_json, value)) + "]"
+    if isinstance(value, float | Decimal):
+        return str(text_of(value)) if Decimal(value).is_finite() else "null"
+    if hasattr(value, "tolist"):
+        return to_json(value.tolist())
+    return _encode(text_of(value))
+
+
+def escape_surrogates(text: str) -> str:
+    """JSON text that UTF-8 can hold, with the same meaning."""
+    return _SURROGATE.sub(lambda half: f"\\u{ord(half[0]):04x}", text)
+
+
+def _unquote(text: str | None) -> str | None:
+    if text is None or text == "null":
+        return None
+    return str(json.loads(text)) if text.startswith('"') else text
+
+
+def _float_text(column: pa.Array) -> pa.Array:
+    if pa.types.is_float16(column.type):
+        column = column.cast(pa.float32())
+    text = pc.if_else(pc.is_nan(column), None, column).cast(pa.large_string())
+    # Arrow turns to exponents at 1e10, where ids and amounts still live.
+    if not pc.any(pc.match_substring(text, "e")).as_py():
+        return text
+    return strings([value and text_of(float(value)) for value in text.to_pylist()])

@@ -1,0 +1,265 @@
+"""Writing a table to a file, which appears whole or not at all, or to stdout."""
+
+import errno
+import io
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, Self
+
+import pyarrow as pa
+
+from rowpack.errors import ArgumentError, OutputError
+from rowpack.tables import encoders, formats
+from rowpack.tables.atomic import AtomicFile
+from rowpack.tables.excel_encoder import ExcelEncoder, check_fit
+from rowpack.tables.options import WriteOptions
+from rowpack.tables.source import Habits, Source, bounded
+
+_ENCODERS: dict[str, type[encoders.Encoder]] = {
+    "csv": encoders.CsvEncoder,
+    "tsv": encoders.TsvEncoder,
+    "json": encoders.JsonEncoder,
+    "jsonl": encoders.JsonLinesEncoder,
+    "xlsx": ExcelEncoder,
+    "parquet": encoders.ParquetEncoder,
+    "arrow": encoders.ArrowFileEncoder,
+    "arrows": encoders.ArrowStreamEncoder,
+}
+
+
+def open_writer(
+    target: str | os.PathLike[str],
+    schema: pa.Schema,
+    options: WriteOptions | None = None,
+    source: Source | None = None,
+) -> "Writer":
+    """Check that a table can be written to `target`, or to stdout for "-".
+
+    `source` is the table that the rows come from, one for one, so that its own columns are
+    written as they were read. Nothing is created until the writer is entered.
+    """
+    writer = Writer(os.fspath(target), schema, options or WriteOptions(), source)
+    writer.check()
+    return writer
+
+
+class Writer:
+    def __init__(
+        self, target: str, schema: pa.Schema, options: WriteOptions, source: Source | None
+    ) -> None:
+        self.path = None if target == "-" else Path(os.path.expanduser(target))
+        self.rows = 0
+        self.habits = source.habits if source else Habits()
+        self._label = "the standard output" if self.path is None else target
+        self._schema, self._options, self._source = schema, options, source
+        self._format, self._compression = self._choose_format()
+        self._file: AtomicFile | None = None
+        self._encoder: encoders.Encoder | None = None
+        self._streams: list[Any] = []  # those to close, outermost last
+        self._is_open = False
+
+    @property
+    def guarded(self) -> int:
+        """How many cells were protected from running as formulas."""
+        return self._encoder.guarded if self._encoder else 0
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.guarded:
+            return []
+        how = "stored as text" if self._format == "xlsx" else "written with a leading '"
+        cells = "1 cell" if self.guarded == 1 else f"{self.guarded:,} cells"
+        return [
+            f"{cells} that a spreadsheet would run as a formula "
+            f"{'was' if self.guarded == 1 else 'were'} {how} (--allow-formulas turns this off)."
+        ]
+
+    def check(self) -> None:
+        """Refuse now what would otherwise fail after the answers have been paid for."""
+        if self._format == "xlsx":
+            reason = check_fit(self._schema, self._source)
+        else:
+            reason = self._why_types_do_not_fit()
+        if reason := reason or self._why_target_is_unusable():
+            raise ArgumentError(f"Cannot write {self._label}. {reason}")
+
+    def __enter__(self) -> Self:
+        with self._writing():
+            stream: IO[bytes]
+            if self.path is None:
+                sys.stdout.flush()
+                stream = sys.stdout.buffer
+            elif _is_device(self.path):
+                stream = self.path.open("wb")
+                self._streams.append(stream)
+            else:
+                self._file = AtomicFile(self.path)
+                stream = self._file.stream
+            self._outlet = stream = _Outlet(stream)  # type: ignore[assignment]
+            if self._compression:
+                stream = pa.CompressedOutputStream(stream, self._compression)
+                self._streams.append(stream)
+            self._encoder = _ENCODERS[self._format](
+                stream, self._schema, self._options, self.habits
+            )
+        self._is_open = True
+        return self
+
+    def write(self, rows: pa.Table | pa.RecordBatch) -> None:
+        assert self._is_open and self._encoder, "write inside `with`"
+        if rows.schema.names != self._schema.names:
+            raise AssertionError(f"columns {rows.schema.names}, not {self._schema.names}")
+        with self._writing():
+            if not rows.schema.equals(self._schema):
+                rows = rows.cast(self._schema)
+            for whole in rows.to_batches() if isinstance(rows, pa.Table) else [rows]:
+                for batch in bounded(whole):
+                    self._encoder.write(batch)
+        self.rows += rows.num_rows
+
+    def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
+        if kind is not None or not self._is_open or self._encoder is None:
+            self.discard()
+            return
+        with self._writing():
+            self._encoder.finish()
+            while self._streams:
+                self._streams.pop().close()
+            if self._file:
+                self._file.commit()
+            elif self.path is None:
+                sys.stdout.buffer.flush()
+        self._is_open = False
+
+    def discard(self) -> None:
+        """Stop, and leave no file."""
+        self._is_open = False
+        if outlet := getattr(self, "_outlet", None):
+            outlet.shut()
+        if self._encoder:
+            self._encoder.abandon()
+        while self._streams:
+            with suppress(OSError):
+                self._streams.pop().close()
+        if self._file:
+            self._file.discard()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.discard()
+            if isinstance(error, BrokenPipeError) or not isinstance(
+                error, OSError | pa.ArrowException | OutputError
+            ):
+                raise
+            cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+            is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            cure = " Free some space, or write somewhere else." if is_full else ""
+            if isinstance(error, PermissionError):
+                cure = " If another program has it open, close it."
+            kept = " Any earlier file of that name is unchanged." if self._file else ""
+            raise OutputError(f"Cannot write {self._label}: {cause}.{cure}{kept}") from error
+
+    def _choose_format(self) -> tuple[str, str | None]:
+        format, compression = formats.by_name(self.path or "")
+        if self._options.format:
+            format, asked = formats.by_flag(self._options.format)
+            compression = asked or compression
+        elif format is None and (self.path is None or _is_device(self.path)):
+            came_as = self._source.format if self._source else None
+            format = came_as if came_as in formats.TEXT_FORMATS else "csv"
+        if format is None or (self.path and self.path.suffix.lower() == ".xlsm"):
+            raise ArgumentError(
+                f"Cannot tell which format to write from the name {self._label}. End it with "
+                ".csv, .tsv, .xlsx, .json, .jsonl, .parquet or .arrow, or pass --output-format."
+            )
+        if compression and format not in formats.TEXT_FORMATS:
+            raise ArgumentError(f"Only CSV, TSV and JSON can be compressed, not {format}.")
+        return format, compression
+
+    def _why_types_do_not_fit(self) -> str | None:
+        """Try each column's type on a row that goes nowhere."""
+        if self._format in ("json", "jsonl") and len(set(self._schema.names)) < len(self._schema):
+            return "Two columns have the same name, which JSON cannot hold."
+        for field in {field.type: field.with_nullable(True) for field in self._schema}.values():
+            schema = pa.schema([field])
+            try:
+                trial = _ENCODERS[self._format](io.BytesIO(), schema, self._options, Habits())
+                try:
+                    trial.write(pa.record_batch([pa.nulls(1, field.type)], schema=schema))
+                    trial.finish()
+                finally:
+                    trial.abandon()
+            except pa.ArrowException:
+                return (
+                    f"The column {field.name!r} has the type {field.type}, which {self._format} "
+                    "cannot hold. Write an .arrow file instead."
+                )
+        return None
+
+    def _why_target_is_unusable(self) -> str | None:
+        if self.path is None:
+            if sys.stdout.isatty() and (
+                self._compression or self._format not in formats.TEXT_FORMATS
+            ):
+                return "It is a terminal, and the format is binary. Name a file, or use a pipe."
+            return None
+        try:
+            if self.path.is_dir():
+                return "It is a folder. Name a file."
+            if not self.path.parent.is_dir():
+                return f"There is no folder {self.path.parent}."
+            if self.path.exists():
+                if not os.access(self.path, os.W_OK):
+                    return "It is read-only."
+                source = self._source
+                if source and source.path and self.path.samefile(source.path):
+                    source.count()
+                    if source.leaves_out:
+                        return (
+                            "It is the input, and holds more than the table that was read from "
+                            "it. Choose another name."
+                        )
+            if not _is_device(self.path):
+                AtomicFile(self.path).discard()
+        except OSError as error:
+            return f"{error.strerror}."
+        return None
+
+
+def _is_device(path: Path) -> bool:
+    """Whether it is something like a pipe, to be written to rather than replaced."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+class _Outlet(io.RawIOBase):
+    """A stream that encoders cannot close, and that can be shut off.
+
+    Encoders write their footers even as they are abandoned, which would make a cut-off table
+    look complete to whoever reads the other end of a pipe.
+    """
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream: IO[bytes] | None = stream
+        self._written = 0
+
+    def shut(self) -> None:
+        self._stream = None
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._written
+
+    def write(self, data: Any) -> int:
+        size = memoryview(data).nbytes
+        if self._stream is not None:
+            self._stream.write(data)
+        self._written += size
+        return size
