@@ -1,0 +1,40 @@
+"""Typed questions: yes/no, choice and score, with probabilities, for one state or a table."""
+
+from rowpack.questions.admission import chunk_request
+from rowpack.questions.client import Client
+from rowpack.questions.endpoint import Endpoint, auth_state, backend_host
+from rowpack.questions.errors import BudgetError, CallError, ValidationError
+from rowpack.questions.types import (
+    Choice,
+    ChoiceAnswer,
+    Noul,
+    NoulAnswer,
+    Result,
+    Results,
+    Score,
+    ScoreAnswer,
+)
+from rowpack.running.fan_out import Aborted, Outcome, afan_out, fan_out
+
+__all__ = [
+    "Aborted",
+    "BudgetError",
+    "CallError",
+    "Choice",
+    "ChoiceAnswer",
+    "Client",
+    "Endpoint",
+    "Noul",
+    "NoulAnswer",
+    "Outcome",
+    "Result",
+    "Results",
+    "Score",
+    "ScoreAnswer",
+    "ValidationError",
+    "afan_out",
+    "auth_state",
+    "backend_host",
+    "chunk_request",
+    "fan_out",
+]

@@ -1,0 +1,103 @@
+"""Where questions go: a registered service, or an endpoint that the caller describes."""
+
+import re
+from dataclasses import dataclass
+
+from rowpack.errors import ConfigurationError
+from rowpack.providers import auth_state as records
+from rowpack.providers.registry import CUSTOM, PROVIDERS, Provider, QuestionRoute
+from rowpack.providers.urls import check_host, check_key_env
+from rowpack.questions.admission import is_name
+
+OWN_MODEL = "ownmodel"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Endpoint:
+    """A server of your own that speaks the System One protocol, such as a gateway.
+
+    `label`, `host` and `key_env` are required; None means that a field is absent. A bad field
+    raises `ConfigurationError`, whose `.field` names the first one.
+    """
+
+    label: str | None = None
+    host: str | None = None
+    path: str | None = None
+    models_path: str | None = None
+    models_field: str | None = None
+    models_id_field: str | None = None
+    models_verify_key: bool | None = None
+    key_env: str | None = None
+    default_model: str | None = None
+
+    def __post_init__(self) -> None:
+        provider = _provider_of(self)
+        object.__setattr__(self, "label", provider.label)
+        object.__setattr__(self, "host", provider.base_url)
+
+
+def locate(backend: object) -> Provider | None:
+    """The provider that `backend` stands for; None for the caller's own chat model."""
+    if isinstance(backend, Endpoint):
+        return _provider_of(backend)
+    services = {name: provider for name, provider in PROVIDERS.items() if provider.questions}
+    if backend is None:
+        return services["typesafe"]
+    if isinstance(backend, str) and backend in (*services, OWN_MODEL):
+        return services.get(backend)
+    raise ConfigurationError(
+        f"backend must be {', '.join(services)} or {OWN_MODEL}, or an Endpoint.", "backend"
+    )
+
+
+def backend_host(backend: str | Endpoint | None = None) -> str:
+    """The `host[:port]` that states are sent to; empty for `ownmodel`."""
+    provider = locate(backend)
+    return provider.origin.partition("://")[2] if provider else ""
+
+
+def auth_state(backend: str | Endpoint | None = None) -> records.AuthState:
+    """Whether a backend has a key, and what last happened to it. Sends nothing."""
+    if provider := locate(backend):
+        return records.auth_state(provider)
+    return records.AuthState("notrequired", "the configured chat model answers", None, None)
+
+
+def wire_model(provider: Provider, model: str) -> str:
+    """A model's id as this provider spells it."""
+    if provider.name != "openrouter":
+        return model
+    if version := re.fullmatch(r"jev-([0-9]+\.[0-9]+)(?:\.[0-9]+)?", model):
+        return f"typesafe/jev-{version[1]}"
+    return "~typesafe/jev-latest" if model == "jev-latest" else model
+
+
+def is_model_name(value: object) -> bool:
+    return is_name(value) and not value.isspace()
+
+
+def _provider_of(endpoint: Endpoint) -> Provider:
+    """Checks the fields in the order of their declaration."""
+
+    def optional(field: str, is_valid: bool, rule: str) -> None:
+        if getattr(endpoint, field) is not None and not is_valid:
+            raise ConfigurationError(f"{field} must {rule}", field)
+
+    label = endpoint.label.strip() if isinstance(endpoint.label, str) else ""
+    if not is_name(label, 60):
+        raise ConfigurationError("label must be text of 1 to 60 characters", "label")
+    origin = check_host(endpoint.host)
+    for field in ("path", "models_path"):
+        path = getattr(endpoint, field)
+        is_path = isinstance(path, str) and path.startswith("/") and path.isprintable()
+        optional(field, is_path and not {"?", "#"} & set(path), "start with / and have no ? or #")
+    for field in ("models_field", "models_id_field"):
+        name = getattr(endpoint, field)
+        optional(field, isinstance(name, str) and name != "", "be text that is not empty")
+    optional("models_verify_key", isinstance(endpoint.models_verify_key, bool), "be True or False")
+    key_env = check_key_env(endpoint.key_env)
+    optional("default_model", is_model_name(endpoint.default_model), "be 1 to 100 characters long")
+
+    given = {name: getattr(endpoint, name) for name in QuestionRoute.__match_args__}
+    route = QuestionRoute(**{name: value for name, value in given.items() if value is not None})
+    return Provider(CUSTOM, label, origin, (key_env,), questions=route)

@@ -1,0 +1,111 @@
+"""One request's way from admission to its result. Nothing here is retried but malformed output."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rowpack.exchange import Message, Reply, Request
+from rowpack.providers.attempt import Attempt
+from rowpack.questions.admission import check_size, compact
+from rowpack.questions.budget import Bill
+from rowpack.questions.errors import CallError
+from rowpack.questions.failures import call_error
+from rowpack.questions.judge import Judge, size_of
+from rowpack.questions.own_model import (
+    GUARD,
+    Form,
+    Style,
+    closed_object,
+    document,
+    literal,
+    read_output,
+)
+from rowpack.questions.replies import decode, read_result, refuse
+from rowpack.questions.service import Service, service_request
+from rowpack.questions.types import Result, Usage
+from rowpack.running.fan_out import Signal
+
+# Room for a fence, white space, and a model that writes long numbers.
+_HEADROOM = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluator:
+    style: Style
+    malformed_retries: int
+    max_input_bytes: int
+
+    async def evaluate(
+        self,
+        judge: Judge,
+        admitted: dict[str, Any],
+        ready: Callable[[], Awaitable[None]],
+        cancel: Signal | None,
+    ) -> Result:
+        """`ready` opens the backend, which is put off until the request is known to be sound."""
+        backend, state, questions = judge.backend, admitted["state"], admitted["questions"]
+        form = None
+        if isinstance(backend, Service):
+            request = service_request(state, questions)
+            backend.admit(request)
+        else:
+            form = Form(questions, self.style)
+            check_size(admitted | {"model": backend.label}, self.max_input_bytes)
+            request = _chat_request(state, form, backend.traits.small)
+        await ready()
+        async with judge.budget.attempt(size_of(request), cancel) as bill:
+            began = time.perf_counter()
+            if form is None:
+                result = read_result(decode((await _call(judge, request, bill)).text), questions)
+            else:
+                result = await self._converse(judge, request, form, bill)
+            bill.ok = True
+        return replace(result, elapsed_ms=1000 * (time.perf_counter() - began))
+
+    async def _converse(self, judge: Judge, request: Request, form: Form, bill: Bill) -> Result:
+        retries = self.malformed_retries
+        while True:
+            reply = await _call(judge, request, bill)
+            if reply.finish == "refusal":
+                refuse("the model declined to answer")
+            if reply.finish == "length":
+                refuse("it was cut off at its length limit; raise the model's max_tokens")
+            try:
+                answers = read_output(reply.text, form)
+            except CallError as error:
+                if not retries:
+                    raise
+                retries -= 1
+                correction = f"{error} Answer again, with only JSON that fits the schema."
+                turns = Message("assistant", reply.text or "(nothing)"), Message("user", correction)
+                request = replace(request, messages=(*request.messages, *turns))
+            else:
+                usage = Usage(reply.tokens.input, reply.tokens.output)
+                return Result(judge.backend.label, answers, usage)
+
+
+async def _call(judge: Judge, request: Request, bill: Bill) -> Reply:
+    reply = await judge.send(request, bill)
+    # The endpoint refused a field, such as native structured output, that has now been dropped.
+    while isinstance(reply, Attempt) and reply.resend:
+        reply = await judge.send(request, bill)
+    if reply.failure:
+        raise call_error(reply.failure)
+    return reply
+
+
+def _chat_request(state: object, form: Form, small: bool) -> Request:
+    schema = closed_object({"answers": form.schema()})
+    system = (
+        f"Answer questions about the document in the next message. {GUARD}\n"
+        "Reply with one JSON object and nothing else. It must fit this JSON Schema, whose "
+        f"descriptions are the questions:\n{compact(schema)}"
+    )
+    opening = literal('{"answers": ')
+    return Request(
+        (Message("system", system, shared=len(system)), Message("user", document(state))),
+        schema,
+        f'root ::= {opening} {form.grammar()} "}}"' if small else None,
+        (1 if small else _HEADROOM) * (form.answer_tokens() + 16),
+    )

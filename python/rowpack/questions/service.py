@@ -1,0 +1,195 @@
+"""A System One service as a backend.
+
+Its requests have two messages, both JSON: the questions, then the state. A reply's text is the
+service's whole body, and has passed every check.
+"""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from rowpack.errors import ConfigurationError
+from rowpack.exchange import Failure, Message, Reply, Request, Tokens, estimate_tokens
+from rowpack.providers import auth_state
+from rowpack.providers.access import open_session
+from rowpack.providers.attempt import Attempt
+from rowpack.providers.backend import Backend, Traits
+from rowpack.providers.dialects.failures import classify
+from rowpack.providers.headers import allowances
+from rowpack.providers.http import Response, Session, TransportError
+from rowpack.providers.keys import Key, require_key
+from rowpack.providers.listing import read_question_models
+from rowpack.providers.registry import CUSTOM, Provider, QuestionRoute
+from rowpack.questions.admission import check_size, compact
+from rowpack.questions.endpoint import is_model_name, wire_model
+from rowpack.questions.errors import CallError, ValidationError
+from rowpack.questions.failures import call_error, reworded
+from rowpack.questions.replies import decode, read_result, read_usage
+from rowpack.questions.types import Admitted, Usage
+
+USD_PER_MTOK = 0.042
+TIMEOUT_SECONDS = 15.0
+_MOST_TOKENS = 64_000
+_MOST_TOKENS_PER_QUESTION = 32_000
+# A shorter key is a dummy, and masking it would damage answers.
+_SHORTEST_REAL_KEY = 12
+
+
+def service_request(state: object, questions: Admitted) -> Request:
+    return Request((Message("system", compact(questions)), Message("user", compact(state))))
+
+
+class Service(Backend):
+    _session: Session
+    _key: Key
+
+    def __init__(
+        self,
+        provider: Provider,
+        model: object,
+        *,
+        api_key: str | None,
+        timeout: float,
+        usd_per_mtok: float,
+        max_input_bytes: int,
+    ) -> None:
+        self._provider = provider
+        self._route = provider.questions or QuestionRoute()
+        model = self._route.default_model if model is None else model
+        if not isinstance(model, str) or not is_model_name(model):
+            raise ConfigurationError(
+                f"{provider.label} needs a model: a name of 1 to 100 characters.", "model"
+            )
+        self.name = wire_model(provider, model)
+        self.label = f"{provider.label} {self.name}"
+        self._api_key = api_key
+        self._timeout = timeout
+        self._usd_per_mtok = usd_per_mtok
+        self._max_input_bytes = max_input_bytes
+        self._has_worked = False
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(most_rows=1)
+
+    def identity(self) -> dict[str, Any]:
+        provider = self._provider
+        where = provider.origin + self._route.path if provider.name == CUSTOM else provider.name
+        return {"provider": where, "dialect": "systemone", "model": self.name}
+
+    def cost(self, tokens: Tokens, *, batch: bool = False) -> float:
+        return tokens.input * self._usd_per_mtok / 1e6
+
+    def body(self, request: Request) -> dict[str, Any]:
+        questions, state = (json.loads(message.text) for message in request.messages)
+        return {"state": state, "model": self.name, "questions": questions}
+
+    def admit(self, request: Request) -> None:
+        """Raise `ValidationError` for a request that is too large to send."""
+        body = self.body(request)
+        check_size(body, self._max_input_bytes)
+        state = estimate_tokens(request.messages[-1].text)
+        each = [estimate_tokens(compact(question)) for question in body["questions"].values()]
+        if state + max(each) > _MOST_TOKENS_PER_QUESTION or state + sum(each) > _MOST_TOKENS:
+            raise ValidationError(
+                f"The request is too long: about {_MOST_TOKENS_PER_QUESTION:,} tokens fit for the "
+                f"state with any one question, and {_MOST_TOKENS:,} with all of them."
+            )
+
+    def check(self) -> None:
+        self._key = require_key(self._provider, self._api_key)
+
+    def auth_state(self) -> auth_state.AuthState:
+        return auth_state.auth_state(self._on_record, self._api_key)
+
+    async def open(self) -> None:
+        """Follows `check`, which finds the key."""
+        self._session = open_session(self._provider, self._key, timeout=self._timeout)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def send(self, request: Request) -> Reply:
+        body = self.body(request)
+        try:
+            response = await self._request("POST", self._route.path, compact(body).encode())
+        except TransportError as error:
+            reply = Attempt(failure=_transport_failure(error), unsent=not error.sent)
+        else:
+            reply = self._read(response, body["questions"])
+        if reply.failure is None:
+            self._note_success()
+            return reply
+        fault = call_error(reply.failure)
+        auth_state.record_failure(self._on_record, fault.code, fault.status, reply.failure.message)
+        return replace(reply, finish="other")
+
+    async def list_models(self) -> list[str]:
+        try:
+            response = await self._request("GET", self._route.models_path)
+        except TransportError as error:
+            raise call_error(_transport_failure(error)) from None
+        if not response.ok:
+            raise call_error(self._http_failure(response))
+        names = read_question_models(self._route, response.json())
+        if names is None:
+            raise CallError(f"{self._provider.label} did not answer with a list of models.")
+        if self._route.models_verify_key:
+            self._note_success()
+        return names
+
+    async def _request(self, method: str, path: str, content: bytes | None = None) -> Response:
+        headers = {"content-type": "application/json"} if content else None
+        url = self._session.origin + path
+        return await self._session.request(
+            method, url, content=content, headers=headers, follow=False
+        )
+
+    def _read(self, response: Response, questions: Admitted) -> Attempt:
+        limits = allowances(response.headers)
+        if not response.ok:
+            return Attempt(failure=self._http_failure(response), allowances=limits)
+        text = self._session.mask(response.text, _SHORTEST_REAL_KEY)
+        body, failure, usage = None, None, Usage()
+        try:
+            body = decode(text)
+            usage = read_result(body, questions).usage
+        except CallError as error:
+            failure = Failure("bad_output", str(error), response.status)
+            with suppress(CallError):
+                usage = read_usage(body) if isinstance(body, dict) else usage
+        tokens = Tokens(usage.input_tokens, usage.output_tokens)
+        answer = "" if failure else text
+        return Attempt(
+            answer, "stop", tokens, failure, self.cost(tokens), raw=text, allowances=limits
+        )
+
+    def _http_failure(self, response: Response) -> Failure:
+        # The body is left unread: it may echo the state, whose words would then pick the kind.
+        failure = classify(response.status, response.headers, None)
+        return reworded(failure, self._provider.label, self._key_place)
+
+    @property
+    def _key_place(self) -> str:
+        variable = self._provider.key_envs[0]
+        if self._key.kind == "environment":
+            return f"the key in {variable}"
+        return f"the key from {self._key.source} (used in place of {variable})"
+
+    @property
+    def _on_record(self) -> Provider:
+        """What becomes of a key given in code says nothing about the key in the variable."""
+        if self._key.kind == "explicit":
+            return replace(self._provider, key_envs=("api_key",))
+        return self._provider
+
+    def _note_success(self) -> None:
+        if not self._has_worked or self.auth_state().last_failure:
+            auth_state.record_success(self._on_record)
+        self._has_worked = True
+
+
+def _transport_failure(error: TransportError) -> Failure:
+    kind = error.kind
+    return Failure("bad_output" if kind == "too_large" else "server", str(error), code=kind)

@@ -1,0 +1,135 @@
+"""The three kinds of question, their answers, and what an evaluation returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from rowpack.running.fan_out import Outcome
+
+#: Text, or JSON that is not a bare number or boolean.
+Entry = str | Mapping[str, Any] | Sequence[Any] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Noul:
+    """A yes/no question. `criteria` may say what counts as `"true"` and as `"false"`."""
+
+    type: ClassVar[str] = "noul"
+    instructions: Entry = None
+    criteria: Mapping[str, Entry] | str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """Pick one label. `criteria` is a list of labels, or maps each label to its meaning."""
+
+    type: ClassVar[str] = "choice"
+    instructions: Entry = None
+    criteria: Mapping[str, Entry] | Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """Rate on a scale. `criteria` describes the levels from 0 upwards."""
+
+    type: ClassVar[str] = "score"
+    instructions: Entry = None
+    criteria: Sequence[Entry] = ()
+
+
+Questions = Mapping[str, Noul | Choice | Score | Mapping[str, Any]]
+#: Questions that have passed admission, as plain JSON.
+Admitted = dict[str, dict[str, Any]]
+
+
+def outcomes_of(question: Mapping[str, Any]) -> list[str]:
+    """The keys of a choice's or a score's probabilities."""
+    if question["type"] == "choice":
+        return list(question["criteria"])
+    return [str(level) for level in range(len(question["criteria"]))]
+
+
+@dataclass(frozen=True, slots=True)
+class NoulAnswer:
+    """`noul` is the probability of yes."""
+
+    type: ClassVar[str] = "noul"
+    noul: float
+
+
+@dataclass(frozen=True, slots=True)
+class ChoiceAnswer:
+    """`choice` is the likeliest label."""
+
+    type: ClassVar[str] = "choice"
+    choice: str
+    confidence: float
+    probabilities: dict[str, float]
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreAnswer:
+    """`score` is the expected level, so it may lie between two. The maps' keys are `"0"`, `"1"`…"""
+
+    type: ClassVar[str] = "score"
+    score: float
+    confidence: float
+    probabilities: dict[str, float]
+    legend: dict[str, Any]
+
+
+Answer = NoulAnswer | ChoiceAnswer | ScoreAnswer
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """One request's answers, in the order of its questions."""
+
+    model: str
+    answers: dict[str, Answer]
+    usage: Usage = field(default_factory=Usage)
+    elapsed_ms: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Results:
+    """What became of several requests. `results` has one outcome for each, in input order."""
+
+    results: list[Outcome[Result]]
+    elapsed_ms: float
+
+    @property
+    def ok(self) -> bool:
+        return all(outcome.ok for outcome in self.results)
+
+    @property
+    def failures(self) -> int:
+        """How many requests gave no answers, skipped ones included."""
+        return sum(not outcome.ok for outcome in self.results)
+
+    @property
+    def skipped(self) -> int:
+        return sum(outcome.skipped for outcome in self.results)
+
+    @property
+    def answers(self) -> dict[str, Answer]:
+        """Every answer that came. An id that repeats keeps its first place and its last value."""
+        return {name: a for result in self._successes() for name, a in result.answers.items()}
+
+    @property
+    def model(self) -> str:
+        return next((result.model for result in self._successes()), "")
+
+    @property
+    def usage(self) -> Usage:
+        usages = [result.usage for result in self._successes()]
+        return Usage(sum(u.input_tokens for u in usages), sum(u.output_tokens for u in usages))
+
+    def _successes(self) -> list[Result]:
+        return [outcome.value for outcome in self.results if outcome.value is not None]
