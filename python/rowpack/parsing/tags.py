@@ -1,0 +1,84 @@
+"""The tags that an answer should have, and their types."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from rowpack import _core
+from rowpack.errors import ArgumentError, ArgumentTypeError
+
+Kind = type | tuple[str, ...]
+
+_PLAIN_KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+# The scanner takes anything after the digits for part of the marker: <row_1st> opens row 1.
+_ROW_LIKE = re.compile(r"row[_-]?[0-9]", re.IGNORECASE)
+
+
+class TagSet:
+    """Checked tags: a list of names, or a mapping from name to a type or a list of choices."""
+
+    def __init__(self, tags: "Iterable[str] | Mapping[str, Any] | TagSet") -> None:
+        given = tags.kinds if isinstance(tags, TagSet) else tags
+        self.names = _core.tag_names(given)
+        self.kinds: dict[str, Kind] = {
+            name: _checked_kind(name, given[name]) if isinstance(given, Mapping) else str
+            for name in self.names
+        }
+        self.compiled = _core.TypedTags(self.kinds)
+
+    @property
+    def row_like(self) -> list[str]:
+        """The names that a packed reply could not tell from row markers."""
+        return [name for name in self.names if _ROW_LIKE.match(name)]
+
+    def misfit(self, text: str | None) -> str | None:
+        """Why one answer does not fit, or None if it does. An empty tag is a null, and fits."""
+        found = self.compiled.first_misfit(text)
+        if found is None:
+            return None
+        name, value = found
+        if value is None:
+            return f"the tag <{name}> is missing"
+        kind = self.kinds[name]
+        wanted = f"one of {', '.join(kind)}" if isinstance(kind, tuple) else _PLAIN_KINDS[kind]
+        shown = value if len(value) <= 60 else value[:57] + "..."
+        return f"the tag <{name}> holds {shown!r}, which is not {wanted}"
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TagSet) and [*self.kinds.items()] == [*other.kinds.items()]
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.kinds.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TagSet, (self.kinds,)
+
+    def __repr__(self) -> str:
+        return f"TagSet({self.kinds!r})"
+
+
+def _checked_kind(name: str, kind: object) -> Kind:
+    if isinstance(kind, type) and kind in _PLAIN_KINDS:
+        return kind
+    if not isinstance(kind, list | tuple | set | frozenset):
+        raise ArgumentTypeError(
+            f"The type of tag {name!r} must be str, int, float, bool or a list of choices, "
+            f"not {kind!r}."
+        )
+    if not kind:
+        raise ArgumentError(f"Tag {name!r} has an empty list of choices. Give at least one.")
+    for choice in kind:
+        if not isinstance(choice, str):
+            raise ArgumentTypeError(
+                f"The choices of tag {name!r} must be strings, and {choice!r} is not. Quote it."
+            )
+        if not choice.strip():
+            raise ArgumentError(
+                f"Tag {name!r} has a blank choice. Leave it out: an empty tag is always allowed."
+            )
+        if re.search("[\ud800-\udfff]", choice):
+            raise ArgumentError(f"The choice {choice!r} of tag {name!r} is not valid Unicode.")
+    return tuple(dict.fromkeys(sorted(kind) if isinstance(kind, set | frozenset) else kind))

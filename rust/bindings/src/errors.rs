@@ -1,0 +1,15 @@
+//! The classes of `rowpack.errors` that bad arguments raise.
+
+use pyo3::prelude::*;
+
+pyo3::import_exception!(rowpack.errors, ArgumentError);
+pyo3::import_exception!(rowpack.errors, ArgumentTypeError);
+
+/// An error that says what `given` should have been.
+#[cold]
+pub fn wrong_type(rule: &str, given: &Bound<PyAny>) -> PyErr {
+    match given.get_type().name() {
+        Ok(name) => ArgumentTypeError::new_err(format!("{rule}, not {name}.")),
+        Err(error) => error,
+    }
+}

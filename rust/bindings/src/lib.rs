@@ -1,0 +1,24 @@
+//! The Python module `rowpack._core`. It converts arguments and results, and holds no logic.
+
+mod arguments;
+mod errors;
+mod objects;
+mod texts;
+mod typed;
+mod workspace;
+
+#[pyo3::pymodule]
+mod _core {
+    #[pymodule_export]
+    use crate::arguments::{row_count, tag_names};
+    #[pymodule_export]
+    use crate::texts::{
+        Scan, escape, extract_json, pack, parse_rowpack_tags, parse_tags, scan_results, scan_rows,
+        split_results, split_rows, unescape,
+    };
+    #[pymodule_export]
+    use crate::typed::TypedTags;
+
+    #[pymodule_export]
+    const MAX_ROWS: usize = rowpack_core::MAX_ROWS;
+}

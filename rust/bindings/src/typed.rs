@@ -1,0 +1,70 @@
+//! Tags with types.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyString};
+use rowpack_core::scalars::{Choices, Kind};
+
+use crate::arguments::{TagList, Text};
+use crate::errors::ArgumentError;
+use crate::objects::string;
+
+/// Reads `str`, `int`, `float`, `bool` or a sequence of choices.
+fn kind(name: &Bound<PyAny>, given: &Bound<PyAny>) -> PyResult<Kind> {
+    let py = given.py();
+    let plain = [
+        (py.get_type::<PyString>(), Kind::Text),
+        (py.get_type::<PyInt>(), Kind::Integer),
+        (py.get_type::<PyFloat>(), Kind::Float),
+        (py.get_type::<PyBool>(), Kind::Boolean),
+    ];
+    if let Some((_, kind)) = plain.into_iter().find(|(class, _)| class.is(given)) {
+        return Ok(kind);
+    }
+    let choices: Vec<String> = given.extract()?;
+    Choices::new(choices.clone()).map(Kind::Choice).map_err(|index| {
+        ArgumentError::new_err(format!(
+            "The choice {:?} of tag '{name}' repeats another. Choices are matched ignoring case, \
+             so they must differ by more than that.",
+            choices[index]
+        ))
+    })
+}
+
+/// A mapping from tag name to type, made ready for the parser.
+#[pyclass(frozen, module = "rowpack._core")]
+pub struct TypedTags {
+    pub list: TagList,
+    pub kinds: Vec<Kind>,
+}
+
+#[pymethods]
+impl TypedTags {
+    #[new]
+    fn new(kinds: &Bound<PyDict>) -> PyResult<Self> {
+        Ok(TypedTags {
+            list: TagList::new(kinds)?,
+            kinds: kinds
+                .iter()
+                .map(|(name, given)| kind(&name, &given))
+                .collect::<PyResult<_>>()?,
+        })
+    }
+
+    /// The first tag that is missing or not of its type, and its value.
+    fn first_misfit(
+        &self,
+        text: &Bound<PyAny>,
+    ) -> PyResult<Option<(&Py<PyString>, Option<Py<PyAny>>)>> {
+        let (py, text) = (text.py(), Text::reply(text)?);
+        let (mut fields, mut scratch) = (Vec::new(), Vec::new());
+        self.list.tags.read(&text.bytes, &mut fields);
+        for ((name, kind), field) in self.list.keys.iter().zip(&self.kinds).zip(fields) {
+            match field.value(&text.bytes, &mut scratch) {
+                Some(value) if kind.fits(value) => {}
+                Some(value) => return Ok(Some((name, Some(string(py, value)?.unbind())))),
+                None => return Ok(Some((name, None))),
+            }
+        }
+        Ok(None)
+    }
+}

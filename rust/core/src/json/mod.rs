@@ -1,0 +1,22 @@
+//! JSON as models write it: standard JSON, plus comments, a byte order mark, VT and FF.
+//!
+//! One parser lays a text out on a [`Tape`]; everything else walks the tape through [`Value`].
+
+mod compact;
+mod extract;
+mod fence;
+mod parser;
+mod results;
+mod strings;
+mod tape;
+
+pub use compact::Style;
+pub use results::ResultScanner;
+pub use strings::Surrogates;
+pub use tape::{Tape, Type, Value};
+
+/// Arrays and objects may nest this deep. A deeper bracket counts as a bad byte.
+pub const MAX_DEPTH: usize = 128;
+
+/// A number may be this long, which is Python's own limit. A longer one counts as a bad byte.
+pub const MAX_NUMBER_LENGTH: usize = 4300;

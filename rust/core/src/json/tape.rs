@@ -1,0 +1,161 @@
+//! Parsed JSON as a flat list of tokens that point into the text.
+
+use super::strings::{self, Surrogates};
+use crate::Span;
+
+/// The type of a JSON value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u32)]
+pub enum Type {
+    /// `null`.
+    Null,
+    /// `true`.
+    True,
+    /// `false`.
+    False,
+    /// A number with neither a fraction nor an exponent.
+    Integer,
+    /// Any other number.
+    Float,
+    /// A string that stands in the text as it is.
+    String,
+    /// A string with backslash escapes.
+    EscapedString,
+    /// An array.
+    Array,
+    /// An object.
+    Object,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Token {
+    pub kind: Type,
+    /// Strings leave out their quotes. An array or object that never closed has an empty span.
+    pub span: Span,
+    /// The number of tokens in the value: itself, and its keys and children.
+    pub size: u32,
+}
+
+/// Room for parsed JSON. Reuse one, and it stops allocating.
+#[derive(Default)]
+pub struct Tape {
+    pub(super) tokens: Vec<Token>,
+}
+
+impl Tape {
+    #[inline]
+    pub(super) fn value<'a>(&'a self, text: &'a [u8], index: usize) -> Value<'a> {
+        Value {
+            text,
+            tokens: &self.tokens,
+            index,
+        }
+    }
+}
+
+/// A value on a [`Tape`].
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    text: &'a [u8],
+    tokens: &'a [Token],
+    pub(super) index: usize,
+}
+
+impl<'a> Value<'a> {
+    /// Its type.
+    #[inline]
+    pub fn kind(self) -> Type {
+        self.tokens[self.index].kind
+    }
+
+    /// The text that it was parsed from.
+    #[inline]
+    pub fn source(self) -> &'a [u8] {
+        self.text
+    }
+
+    /// Where it stands in [`Value::source`]; for a string, between the quotes.
+    #[inline]
+    pub fn span(self) -> Span {
+        self.tokens[self.index].span
+    }
+
+    /// The value as written; for a string, what is between the quotes.
+    #[inline]
+    pub fn raw(self) -> &'a [u8] {
+        self.span().of(self.text)
+    }
+
+    /// A string's content, put in `scratch` if it has escapes. Other values come as written.
+    #[inline]
+    pub fn content<'s>(self, surrogates: Surrogates, scratch: &'s mut Vec<u8>) -> &'s [u8]
+    where
+        'a: 's,
+    {
+        if self.kind() != Type::EscapedString {
+            return self.raw();
+        }
+        scratch.clear();
+        strings::decode(self.raw(), surrogates, scratch);
+        scratch
+    }
+
+    /// Whether it is the string `name`.
+    #[inline(always)]
+    pub fn is(self, name: &[u8]) -> bool {
+        match self.kind() {
+            Type::String => self.raw() == name,
+            Type::EscapedString => self.decodes_to(name),
+            _ => false,
+        }
+    }
+
+    #[cold]
+    fn decodes_to(self, name: &[u8]) -> bool {
+        self.content(Surrogates::Keep, &mut Vec::new()) == name
+    }
+
+    /// An array's elements; for an object, its keys and values in turn.
+    #[inline]
+    pub fn children(self) -> impl Iterator<Item = Value<'a>> {
+        let end = self.index + self.tokens[self.index].size as usize;
+        let mut next = self.index + 1;
+        std::iter::from_fn(move || {
+            let index = (next < end).then_some(next)?;
+            next += self.tokens[index].size as usize;
+            Some(Value { index, ..self })
+        })
+    }
+
+    /// An object's keys and values, repeats included. Other values have none.
+    #[inline]
+    pub fn members(self) -> impl Iterator<Item = (Value<'a>, Value<'a>)> {
+        let token = self.tokens[self.index];
+        let end = if token.kind == Type::Object {
+            self.index + token.size as usize
+        } else {
+            0
+        };
+        let mut next = self.index + 1;
+        std::iter::from_fn(move || {
+            let key = (next + 1 < end).then_some(next)?;
+            next += 1 + self.tokens[key + 1].size as usize;
+            Some((
+                Value { index: key, ..self },
+                Value {
+                    index: key + 1,
+                    ..self
+                },
+            ))
+        })
+    }
+
+    /// The member called `name`: the last, if there are several.
+    #[inline(always)]
+    pub fn get(self, name: &[u8]) -> Option<Value<'a>> {
+        self.members()
+            .filter(|(key, _)| key.is(name))
+            .last()
+            .map(|(_, value)| value)
+    }
+}
