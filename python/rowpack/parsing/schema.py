@@ -1,10 +1,16 @@
 """A checked JSON Schema, and whether an answer fits it."""
 
 import json
+import re
+import sys
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.parsing.shapes import Shape, shape_of
+
+# Only a text with a long run of digits or an exponent can hold a number that overflows.
+_LARGE = re.compile(r"[0-9](?:[0-9]{18}|[eE])")
 
 
 class Schema:
@@ -19,6 +25,7 @@ class Schema:
             raise ArgumentError(f"The schema cannot be written as JSON: {error}") from error
         self.document: dict[str, Any] = json.loads(self._text)
         self._validator = _validator_for(self.document)
+        self.shape = shape_of(self.document)
 
     def misfit(self, json_text: str | None) -> str | None:
         """Why a JSON text is not valid under the schema, or None if it is."""
@@ -30,7 +37,7 @@ class Schema:
             return "the answer is not valid JSON"
         try:
             if self._validator.is_valid(instance):
-                return None
+                return _too_large(instance, self.shape) if _LARGE.search(json_text) else None
             return _describe(next(iter(self._validator.iter_errors(instance))))
         except ValueError as error:  # such as half of a surrogate pair
             return f"the answer cannot be checked: {error}"
@@ -79,6 +86,20 @@ def _validator_for(document: dict[str, Any]) -> Any:
                 'Copy that part into the schema, under "$defs".'
             ) from None
         raise ArgumentError(f"The schema is not a valid JSON Schema: {_describe(error)}") from None
+
+
+def _too_large(value: Any, shape: Shape) -> str | None:
+    """Finds a valid number that its column could not hold, so that it is not lost unnoticed."""
+    if isinstance(shape, dict) and isinstance(value, dict):
+        parts = [(value.get(name), member) for name, member in shape.items()]
+    elif isinstance(shape, list) and isinstance(value, list):
+        parts = [(element, shape[0]) for element in value]
+    elif shape in (int, float) and isinstance(value, int | float):
+        limit = 2**63 if shape is int else sys.float_info.max
+        return None if -limit <= value < limit else "a number is too large for a 64-bit column"
+    else:
+        return None
+    return next(filter(None, (_too_large(*part) for part in parts)), None)
 
 
 def _describe(error: Any) -> str:

@@ -13,3 +13,8 @@ pub fn wrong_type(rule: &str, given: &Bound<PyAny>) -> PyErr {
         Err(error) => error,
     }
 }
+
+/// An `ArgumentError` in the words of `cause`.
+pub fn refused(cause: impl ToString) -> PyErr {
+    ArgumentError::new_err(cause.to_string())
+}

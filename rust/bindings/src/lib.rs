@@ -1,6 +1,8 @@
 //! The Python module `rowpack._core`. It converts arguments and results, and holds no logic.
 
 mod arguments;
+mod arrow;
+mod columns;
 mod errors;
 mod objects;
 mod texts;
@@ -11,6 +13,10 @@ mod workspace;
 mod _core {
     #[pymodule_export]
     use crate::arguments::{row_count, tag_names};
+    #[pymodule_export]
+    use crate::arrow::Table;
+    #[pymodule_export]
+    use crate::columns::{Packer, Replies};
     #[pymodule_export]
     use crate::texts::{
         Scan, escape, extract_json, pack, parse_rowpack_tags, parse_tags, scan_results, scan_rows,

@@ -8,8 +8,8 @@ use crate::arguments::{TagList, Text};
 use crate::errors::ArgumentError;
 use crate::objects::string;
 
-/// Reads `str`, `int`, `float`, `bool` or a sequence of choices.
-fn kind(name: &Bound<PyAny>, given: &Bound<PyAny>) -> PyResult<Kind> {
+/// Reads `str`, `int`, `float` or `bool`.
+pub fn plain_kind(given: &Bound<PyAny>) -> Option<Kind> {
     let py = given.py();
     let plain = [
         (py.get_type::<PyString>(), Kind::Text),
@@ -17,7 +17,14 @@ fn kind(name: &Bound<PyAny>, given: &Bound<PyAny>) -> PyResult<Kind> {
         (py.get_type::<PyFloat>(), Kind::Float),
         (py.get_type::<PyBool>(), Kind::Boolean),
     ];
-    if let Some((_, kind)) = plain.into_iter().find(|(class, _)| class.is(given)) {
+    plain
+        .into_iter()
+        .find(|(class, _)| class.is(given))
+        .map(|(_, kind)| kind)
+}
+
+fn kind(name: &Bound<PyAny>, given: &Bound<PyAny>) -> PyResult<Kind> {
+    if let Some(kind) = plain_kind(given) {
         return Ok(kind);
     }
     let choices: Vec<String> = given.extract()?;

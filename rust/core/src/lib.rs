@@ -13,11 +13,13 @@ mod payload;
 mod rows;
 pub mod scalars;
 mod search;
+mod span;
 mod tags;
 
 pub use literal::Literal;
 pub use payload::Payload;
 pub use rows::RowScanner;
+pub use span::Span;
 pub use tags::{Field, Tags, is_name as is_tag_name};
 
 /// The most rows that one reply may be expected to hold.
@@ -28,61 +30,6 @@ pub const MAX_TAGS: usize = 1_000;
 
 /// The longest text that may be parsed. Callers check it, so that positions fit in 32 bits.
 pub const MAX_TEXT_BYTES: usize = 1 << 30;
-
-/// A range of bytes in a text.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Span {
-    start: u32,
-    end: u32,
-}
-
-impl Span {
-    /// The bytes from `start` up to `end`.
-    #[inline]
-    pub fn new(start: usize, end: usize) -> Self {
-        Span {
-            start: start as u32,
-            end: end as u32,
-        }
-    }
-
-    /// The position of its first byte.
-    #[inline]
-    pub fn start(self) -> usize {
-        self.start as usize
-    }
-
-    /// The position after its last byte.
-    #[inline]
-    pub fn end(self) -> usize {
-        self.end as usize
-    }
-
-    /// Whether it holds no byte.
-    #[inline]
-    pub fn is_empty(self) -> bool {
-        self.start == self.end
-    }
-
-    /// Its bytes in `text`.
-    #[inline]
-    pub fn of(self, text: &[u8]) -> &[u8] {
-        &text[self.start()..self.end()]
-    }
-
-    /// The span without the bytes at its ends that pass `test`.
-    #[inline(always)]
-    pub fn trim(self, text: &[u8], test: impl Fn(u8) -> bool) -> Span {
-        let (mut start, mut end) = (self.start(), self.end());
-        while start < end && test(text[start]) {
-            start += 1;
-        }
-        while start < end && test(text[end - 1]) {
-            end -= 1;
-        }
-        Span::new(start, end)
-    }
-}
 
 /// What was wrong with a reply, beyond rows that are missing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -1,5 +1,7 @@
 //! Testing for a short, known run of bytes without a call to `memcmp`.
 
+use crate::Span;
+
 /// Bytes that are looked for again and again, such as a tag or a key.
 #[derive(Clone)]
 pub struct Literal {
@@ -39,6 +41,12 @@ impl Literal {
             _ => self.starts(rest),
         };
         found.then_some(at + self.bytes.len())
+    }
+
+    /// Whether `span` of `text` is just the literal.
+    #[inline(always)]
+    pub fn fills(&self, text: &[u8], span: Span) -> bool {
+        span.end() - span.start() == self.bytes.len() && self.skip(text, span.start()).is_some()
     }
 
     #[cold]

@@ -4,6 +4,9 @@
 //! x86-64 one window is tested inline, and only longer hops go to `memchr`, which picks the
 //! widest instructions at run time. Other processors use the portable twins alone.
 
+/// The number of bytes that `either` tests at once.
+pub const WINDOW: usize = 64;
+
 /// The first `<` from `at`.
 #[inline(always)]
 pub fn angle(text: &[u8], at: usize) -> Option<usize> {
@@ -82,7 +85,7 @@ mod sse2 {
     }
 
     #[inline(always)]
-    pub fn either(window: &[u8; 64], one: u8, other: u8) -> u64 {
+    pub fn either(window: &[u8; super::WINDOW], one: u8, other: u8) -> u64 {
         // SAFETY: every x86-64 processor has SSE2.
         hits(window, |lane| unsafe {
             _mm_or_si128(

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::chars::{is_space, skip, skip_caseless};
-use crate::entities::unescape;
+use crate::entities::unescape_span;
 use crate::literal::Literal;
 use crate::marker::{self, Reading};
 use crate::{Span, search};
@@ -28,7 +28,7 @@ impl Field {
             Field::Plain(span) => Some(span.of(text)),
             Field::Encoded(span) => {
                 scratch.clear();
-                unescape(span.of(text), scratch);
+                unescape_span(text, span, scratch);
                 Some(scratch)
             }
         }

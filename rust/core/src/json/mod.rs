@@ -13,7 +13,7 @@ mod tape;
 pub use compact::Style;
 pub use results::ResultScanner;
 pub use strings::Surrogates;
-pub use tape::{Tape, Type, Value};
+pub use tape::{Place, Tape, Type, Value};
 
 /// Arrays and objects may nest this deep. A deeper bracket counts as a bad byte.
 pub const MAX_DEPTH: usize = 128;

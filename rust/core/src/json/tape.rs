@@ -53,6 +53,10 @@ impl Tape {
     }
 }
 
+/// Where a value is on its tape: a [`Value`] that borrows nothing.
+#[derive(Clone, Copy)]
+pub struct Place(u32);
+
 /// A value on a [`Tape`].
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
@@ -66,6 +70,21 @@ impl<'a> Value<'a> {
     #[inline]
     pub fn kind(self) -> Type {
         self.tokens[self.index].kind
+    }
+
+    /// Its place on the tape.
+    #[inline]
+    pub fn place(self) -> Place {
+        Place(self.index as u32)
+    }
+
+    /// Another value on the same tape.
+    #[inline]
+    pub fn at(self, place: Place) -> Value<'a> {
+        Value {
+            index: place.0 as usize,
+            ..self
+        }
     }
 
     /// The text that it was parsed from.

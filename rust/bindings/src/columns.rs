@@ -1,0 +1,136 @@
+//! The functions over Arrow columns. They work without the GIL.
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use rowpack_columns::{
+    DIAGNOSIS, Format, Input, JsonColumns, Options, POSITION, Shape, Step, TagColumns,
+};
+
+use crate::arrow::{Table, import};
+use crate::errors::refused;
+use crate::objects::string;
+use crate::typed::{TypedTags, plain_kind};
+
+type Path = Vec<(Option<String>, Option<usize>)>;
+
+/// Reads a shape as `rowpack.parsing.shapes` writes it.
+fn shape(given: &Bound<PyAny>) -> PyResult<Shape> {
+    Ok(if given.is_none() {
+        Shape::Json
+    } else if let Some(kind) = plain_kind(given) {
+        Shape::Scalar(kind)
+    } else if let Ok(members) = given.cast::<PyDict>() {
+        let members = members
+            .iter()
+            .map(|(name, member)| Ok((name.extract()?, shape(&member)?)));
+        Shape::Struct(members.collect::<PyResult<_>>()?)
+    } else {
+        Shape::List(Box::new(shape(&given.get_item(0)?)?))
+    })
+}
+
+/// A table of texts, with their `m` as a second column or a number. With neither, they are
+/// single answers.
+#[pyclass(frozen, module = "rowpack._core")]
+pub struct Replies {
+    input: Input,
+    packed: bool,
+    threads: usize,
+}
+
+impl Replies {
+    fn parse(&self, py: Python, format: Format, coerce: bool) -> PyResult<Table> {
+        let options = Options {
+            packed: self.packed,
+            coerce,
+            threads: self.threads,
+        };
+        let chunks = py.detach(|| rowpack_columns::parse(&self.input, &format, options));
+        Table::new(chunks, if self.packed { &POSITION } else { &[] })
+    }
+}
+
+#[pymethods]
+impl Replies {
+    #[new]
+    fn new(table: &Bound<PyAny>, m: Option<usize>, threads: Option<usize>) -> PyResult<Self> {
+        let packed = m.is_some() || table.getattr("num_columns")?.gt(1)?;
+        let batches = import(table)?;
+        let input = table
+            .py()
+            .detach(|| Input::new(&batches, m.unwrap_or(1)))
+            .map_err(refused)?;
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        Ok(Replies {
+            input,
+            packed,
+            threads: threads.unwrap_or_else(cores),
+        })
+    }
+
+    fn plain(&self, py: Python, coerce: bool) -> PyResult<Table> {
+        self.parse(py, Format::Plain, coerce)
+    }
+
+    fn tags(
+        &self,
+        py: Python,
+        tags: &TypedTags,
+        empty_as_null: bool,
+        coerce: bool,
+    ) -> PyResult<Table> {
+        let wanted = TagColumns {
+            tags: &tags.list.tags,
+            kinds: &tags.kinds,
+            empty_as_null,
+        };
+        self.parse(py, Format::Tags(wanted), coerce)
+    }
+
+    fn json(
+        &self,
+        py: Python,
+        fields: Vec<(Path, Bound<PyAny>)>,
+        unescape: bool,
+        scalars: bool,
+        coerce: bool,
+    ) -> PyResult<Table> {
+        let steps = |path: Path| {
+            path.into_iter()
+                .map(|(key, index)| Step { key, index })
+                .collect()
+        };
+        let fields = fields
+            .into_iter()
+            .map(|(path, given)| Ok((steps(path), shape(&given)?)));
+        let wanted = JsonColumns {
+            fields: fields.collect::<PyResult<_>>()?,
+            unescape,
+            scalars,
+        };
+        self.parse(py, Format::Json(wanted), coerce)
+    }
+
+    fn diagnose(&self, py: Python, json: Option<bool>) -> PyResult<Table> {
+        let chunks = py.detach(|| rowpack_columns::diagnose(&self.input, json, self.threads));
+        Table::new(chunks, &DIAGNOSIS)
+    }
+}
+
+/// The first column of a table, from which any rows can be packed.
+#[pyclass(frozen, module = "rowpack._core")]
+pub struct Packer(rowpack_columns::Packer);
+
+#[pymethods]
+impl Packer {
+    #[new]
+    fn new(table: &Bound<PyAny>) -> PyResult<Self> {
+        rowpack_columns::Packer::new(&import(table)?)
+            .map(Packer)
+            .map_err(refused)
+    }
+
+    fn pack<'py>(&self, py: Python<'py>, rows: Vec<usize>) -> PyResult<Bound<'py, PyAny>> {
+        string(py, self.0.pack(&rows).map_err(refused)?.as_bytes())
+    }
+}

@@ -1,0 +1,199 @@
+//! Saying what was wrong with each reply.
+
+use std::sync::Arc;
+
+use arrow_array::builder::{Int32Builder, ListBuilder};
+use arrow_array::{ArrayRef, BooleanArray, Int32Array, Int64Array};
+use rowpack_core::json::ResultScanner;
+use rowpack_core::{Faults, RowScanner};
+
+use crate::input::{Input, Reply};
+use crate::strings::Strings;
+use crate::{Chunks, each_part};
+
+/// The columns of [`diagnose`], in order.
+pub const DIAGNOSIS: [&str; 12] = [
+    "reply",
+    "ok",
+    "expected",
+    "found",
+    "missing",
+    "nesting",
+    "cut",
+    "damaged",
+    "stray",
+    "conflict",
+    "renumbered",
+    "problem",
+];
+
+/// One line for each reply. With no `json` given, each is read in the way that finds more rows.
+pub fn diagnose(input: &Input, json: Option<bool>, threads: usize) -> Chunks {
+    each_part(input, threads, || {
+        let mut scanners = Scanners::default();
+        move |replies: &mut dyn Iterator<Item = Reply>, _| {
+            columns(
+                &replies
+                    .map(|reply| scanners.examine(&reply, json))
+                    .collect::<Vec<_>>(),
+            )
+        }
+    })
+}
+
+#[derive(Default)]
+struct Scanners {
+    rows: RowScanner,
+    results: ResultScanner,
+}
+
+impl Scanners {
+    fn examine(&mut self, reply: &Reply, json: Option<bool>) -> Finding {
+        let text = reply.text.unwrap_or_default();
+        let mut as_json = || {
+            let (faults, items) = self.results.scan(text, reply.m);
+            Finding::new(reply, faults, items)
+        };
+        if json == Some(true) {
+            return as_json();
+        }
+        let faults = self.rows.scan(text, reply.m, None);
+        let as_rows = Finding::new(reply, faults, self.rows.blocks());
+        if json == Some(false) || as_rows.missing.is_empty() {
+            return as_rows;
+        }
+        let as_json = as_json();
+        let no_markers = as_rows.found() == 0 && as_rows.faults == Faults::default();
+        if no_markers || as_json.found() > as_rows.found() {
+            as_json
+        } else {
+            as_rows
+        }
+    }
+}
+
+struct Finding {
+    index: usize,
+    is_null: bool,
+    m: usize,
+    missing: Vec<i32>,
+    faults: Faults,
+}
+
+impl Finding {
+    fn new<T>(reply: &Reply, faults: Faults, slots: impl Iterator<Item = Option<T>>) -> Self {
+        let missing = (1..)
+            .zip(slots)
+            .filter(|(_, slot)| slot.is_none())
+            .map(|(row, _)| row)
+            .collect();
+        Finding {
+            index: reply.index,
+            is_null: reply.text.is_none(),
+            m: reply.m,
+            missing,
+            faults,
+        }
+    }
+
+    fn found(&self) -> usize {
+        self.m - self.missing.len()
+    }
+
+    fn is_ok(&self) -> bool {
+        self.missing.is_empty() && self.faults == Faults::default()
+    }
+
+    /// A model that skips a row and numbers on ends early; one that counts from 0 has a stray id.
+    fn looks_renumbered(&self) -> bool {
+        let lacks_last = self.missing.last() == Some(&(self.m as i32)) && self.found() > 0;
+        self.faults.stray || lacks_last && !self.faults.cut && !self.faults.damaged
+    }
+
+    fn problem(&self) -> String {
+        let Faults {
+            stray,
+            conflict,
+            nesting,
+            cut,
+            damaged,
+        } = self.faults;
+        let (absent, outside) = (
+            self.absent_rows(),
+            format!("has a row number outside 1 to {}", self.m),
+        );
+        let problems = [
+            (!self.missing.is_empty(), absent.as_str()),
+            (cut, "cut off"),
+            (damaged, "the JSON is damaged"),
+            (nesting, "a row opens inside another"),
+            (conflict, "a row is answered twice, differently"),
+            (stray, &outside),
+            (
+                self.looks_renumbered(),
+                "looks renumbered, so answers may be on the wrong rows",
+            ),
+        ];
+        let present: Vec<_> = problems
+            .iter()
+            .filter(|(is, _)| *is)
+            .map(|(_, words)| *words)
+            .collect();
+        present.join("; ")
+    }
+
+    fn absent_rows(&self) -> String {
+        let first: Vec<_> = self.missing.iter().take(5).map(i32::to_string).collect();
+        match self.missing.len() {
+            _ if self.is_null => "no reply".into(),
+            count if count == self.m => "no row was found".into(),
+            1 => format!("row {} is missing", first[0]),
+            ..=5 => format!("rows {} are missing", first.join(", ")),
+            count => format!(
+                "rows {} and {} more are missing",
+                first.join(", "),
+                count - 5
+            ),
+        }
+    }
+}
+
+fn columns(findings: &[Finding]) -> Vec<ArrayRef> {
+    let flags = |flag: fn(&Finding) -> bool| -> ArrayRef {
+        Arc::new(BooleanArray::from(
+            findings.iter().map(flag).collect::<Vec<_>>(),
+        ))
+    };
+    let counts = |count: fn(&Finding) -> usize| -> ArrayRef {
+        Arc::new(Int32Array::from_iter_values(
+            findings.iter().map(|finding| count(finding) as i32),
+        ))
+    };
+    let (mut missing, mut problems) = (ListBuilder::new(Int32Builder::new()), Strings::new());
+    for finding in findings {
+        missing.values().append_slice(&finding.missing);
+        missing.append(true);
+        problems.push(
+            (!finding.is_ok())
+                .then(|| finding.problem())
+                .as_deref()
+                .map(str::as_bytes),
+        );
+    }
+    vec![
+        Arc::new(Int64Array::from_iter_values(
+            findings.iter().map(|finding| finding.index as i64),
+        )),
+        flags(Finding::is_ok),
+        counts(|finding| finding.m),
+        counts(Finding::found),
+        Arc::new(missing.finish()),
+        flags(|finding| finding.faults.nesting),
+        flags(|finding| finding.faults.cut),
+        flags(|finding| finding.faults.damaged),
+        flags(|finding| finding.faults.stray),
+        flags(|finding| finding.faults.conflict),
+        flags(Finding::looks_renumbered),
+        problems.finish(),
+    ]
+}

@@ -1,0 +1,59 @@
+//! Finding several members of a JSON object in one walk.
+
+use std::collections::HashMap;
+
+use rowpack_core::Literal;
+use rowpack_core::json::{Place, Surrogates, Type, Value};
+
+/// Up to this many keys are compared in turn, which is quicker than hashing.
+const FEW: usize = 8;
+
+#[derive(Default)]
+pub struct Keys {
+    names: Vec<Literal>,
+    by_name: HashMap<Vec<u8>, usize>,
+    found: Vec<Option<Place>>,
+    scratch: Vec<u8>,
+}
+
+impl Keys {
+    /// Adds a key, if it is new, and returns its number.
+    pub fn add(&mut self, name: &str) -> usize {
+        *self.by_name.entry(name.into()).or_insert_with(|| {
+            self.names.push(Literal::new(name.as_bytes()));
+            self.found.push(None);
+            self.found.len() - 1
+        })
+    }
+
+    /// Where `object` has each key's value, by the key's number. The last of repeats wins.
+    #[inline(always)]
+    pub fn find(&mut self, object: Value) -> &[Option<Place>] {
+        self.found.fill(None);
+        let mut next = 0;
+        for (key, value) in object.members() {
+            let span = key.span();
+            let is = |name: &Literal| name.fills(key.source(), span);
+            let plain = key.kind() == Type::String;
+            let number = if plain && self.names.get(next).is_some_and(is) {
+                Some(next)
+            } else if plain && self.names.len() <= FEW {
+                self.names.iter().position(is)
+            } else {
+                self.look_up(key)
+            };
+            if let Some(number) = number {
+                self.found[number] = Some(value.place());
+                next = number + 1;
+            }
+        }
+        &self.found
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, key: Value) -> Option<usize> {
+        self.by_name
+            .get(key.content(Surrogates::Keep, &mut self.scratch))
+            .copied()
+    }
+}
