@@ -1,0 +1,68 @@
+"""What the formats that answer in `<row_N>` blocks have in common."""
+
+import json
+import re
+from abc import abstractmethod
+from collections.abc import Iterable
+
+from rowpack.packing.formats.base import AnswerFormat, Constraint, Style
+from rowpack.parsing import Scan, scan_rows, unescape
+
+#: GBNF for text that holds no tag.
+FREE_TEXT = r"[^<> \t\r\n] [^<>]*"
+
+
+class BlockFormat(AnswerFormat):
+    @abstractmethod
+    def sample(self) -> str:
+        """What a block holds, as the instruction shows it."""
+
+    @abstractmethod
+    def rules(self) -> str:
+        """What may and may not stand in a block."""
+
+    @abstractmethod
+    def brief_rules(self) -> str:
+        """The whole instruction for a small model, whose grammar does the rest."""
+
+    @abstractmethod
+    def answer_grammar(self, packed: bool) -> str | None:
+        """GBNF for one answer. None leaves a bare answer free."""
+
+    def pack_instruction(self, style: Style) -> str:
+        if style.small:
+            return self.brief_rules()
+        echo = f"<{self.echo_name}>words</{self.echo_name}>" if style.echo else ""
+        return (
+            "Reply with one block per item, under the item's own number N:\n"
+            f"<row_N>{echo}{self.sample()}</row_N>\n{self.rules()}"
+        )
+
+    def constraint(self, m: int, style: Style) -> Constraint:
+        answer = self.answer_grammar(m > 1) if style.small else None
+        if answer is None:
+            return Constraint()
+        if m == 1:
+            return Constraint(grammar=f"root ::= {answer}\n")
+        if style.echo:
+            answer = f'"<{self.echo_name}>" [^<>\\n]{{1,120}} "</{self.echo_name}>" ({answer})'
+        blocks = ' "\\n" '.join(f'"<row_{n}>" answer "</row_{n}>"' for n in range(1, m + 1))
+        return Constraint(grammar=f"root ::= {blocks}\nanswer ::= {answer}\n")
+
+    def scan(self, text: str, m: int) -> Scan:
+        return scan_rows(text, m)
+
+    def take_echo(self, slot: str) -> tuple[str | None, str]:
+        name = self.echo_name
+        opener = re.search(f"<{name}>", slot, re.IGNORECASE)
+        closer = re.search(f"</{name}>", slot, re.IGNORECASE)
+        if not opener or not closer or closer.start() < opener.end():
+            return None, slot
+        echo = unescape(slot[opener.end() : closer.start()])
+        return echo, slot[: opener.start()] + slot[closer.end() :]
+
+
+def one_of(texts: Iterable[str]) -> str:
+    """GBNF for any one of `texts`."""
+    quoted = (json.dumps(text, ensure_ascii=False) for text in texts)
+    return f"({' | '.join(quoted)})"

@@ -1,0 +1,237 @@
+"""The user's prompt or messages, and how they become each row's text."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.exchange import Attachment, Message, Role
+from rowpack.packing.pattern import Pattern
+
+#: Turns a path or a URL into an attachment. It is handed in because packing does no I/O.
+Loader = Callable[[str], Attachment]
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+}
+_BLANK_LINE = Pattern(("\n\n",))
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    role: Role
+    text: Pattern
+    files: tuple[Pattern, ...] = ()
+
+    def changed(self, change: Callable[[Pattern], Pattern]) -> "Turn":
+        return Turn(self.role, change(self.text), tuple(map(change, self.files)))
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    turns: tuple[Turn, ...]
+    #: The `system=` argument. It is plain text unless it names a column; `bound` decides.
+    system: str | None = None
+    from_messages: bool = False
+
+    @classmethod
+    def of(cls, prompt: object, messages: object = None, system: object = None) -> "Template":
+        if (prompt is None) == (messages is None):
+            raise ArgumentError("Give either a prompt or messages=, and not both.")
+        if system is not None:
+            system = _text(system, "system")
+        if messages is None:
+            turns = (Turn("user", Pattern.parse(_text(prompt, "the prompt"))),)
+            template = cls(turns, system)
+        else:
+            template = cls(_parse_messages(messages), system, from_messages=True)
+        if not any(turn.role == "user" for turn in template.turns):
+            raise ArgumentError('The messages need one with the role "user".')
+        if not template.fields:
+            raise ArgumentError(
+                "The prompt names no column, so every row would get the same question. "
+                "Put a column's name in single braces, as in {text}."
+            )
+        return template
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return _fields([part for turn in self.turns for part in (turn.text, *turn.files)])
+
+    @property
+    def system_fields(self) -> tuple[str, ...]:
+        return _fields([turn.text for turn in self.turns if turn.role == "system"])
+
+    @property
+    def files(self) -> list[Pattern]:
+        return [file for turn in self.turns for file in turn.files]
+
+    def bound(self, find: Callable[[str], str]) -> "Template":
+        """Spell each field as the table does. `find` raises for a column that is not there."""
+        turns = tuple(turn.changed(lambda part: part.renamed(find)) for turn in self.turns)
+        if self.system:
+            turns = (Turn("system", _system_pattern(self.system, find)), *turns)
+        return replace(self, turns=turns, system=None)
+
+    def with_system_filled(self, values: Mapping[str, str]) -> "Template":
+        """Fill the system text once, for a table whose rows all agree on it."""
+        turns = [
+            Turn("system", Pattern((turn.text.fill(values),))) if turn.role == "system" else turn
+            for turn in self.turns
+        ]
+        return replace(self, turns=tuple(turns))
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why rows of this template cannot share a request, if they cannot."""
+        if self.files:
+            return "a file or an image cannot go inside a row's tags"
+        if any(turn.role == "assistant" for turn in self.turns):
+            return "a conversation with assistant turns belongs to one row"
+        if self.system_fields:
+            return "the system text differs between rows, and a request has only one"
+        return None
+
+    def identity(self) -> dict[str, Any]:
+        """The template as settings: plain for a prompt, spelled out for a conversation."""
+        if self.obstacle is None:
+            system = _joined(self.turns, "system")
+            return {"prompt": str(_joined(self.turns, "user")), "system": str(system) or None}
+        return {"messages": [[t.role, str(t.text), *map(str, t.files)] for t in self.turns]}
+
+
+class TextRows:
+    """A template whose rows are each one text, so they can be packed."""
+
+    def __init__(self, template: Template, hoist: bool) -> None:
+        self.system = str(_joined(template.turns, "system"))
+        user = _joined(template.turns, "user")
+        self.head, self._row, self.tail = user.hoist() if hoist else ("", user, "")
+        self.constant_text = self.system + self.head + self.tail
+
+    def prompts(self, columns: Mapping[str, pa.Array]) -> pa.Array:
+        return self._row.fill_column(columns)
+
+    def messages(self, prompt: str) -> list[Message]:
+        user = Message("user", self.head + prompt + self.tail, shared=len(self.head))
+        return [Message("system", self.system, shared=len(self.system)), user]
+
+
+class ConversationRows:
+    """A template whose rows are each a conversation. A row's prompt is its fields, as JSON."""
+
+    def __init__(self, template: Template, load: Loader) -> None:
+        self._template = template
+        self._load = load
+        self.constant_text = "".join("".join(turn.text.literals) for turn in template.turns)
+
+    def prompts(self, columns: Mapping[str, pa.Array]) -> pa.Array:
+        names = self._template.fields
+        rows = zip(*(columns[name].to_pylist() for name in names), strict=True)
+        texts = [json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False) for row in rows]
+        return pa.array(texts, pa.large_string())
+
+    def messages(self, prompt: str) -> list[Message]:
+        values = json.loads(prompt)
+        system = _joined(self._template.turns, "system")
+        messages = [Message("system", system.fill(values), shared=len(system.literals[0]))]
+        same_so_far = not system.fields
+        for turn in self._template.turns:
+            if turn.role == "system":
+                continue
+            places = [place for file in turn.files if (place := file.fill(values).strip())]
+            same_so_far = same_so_far and not _fields(turn.files)
+            shared = len(turn.text.literals[0]) if same_so_far else 0
+            files = tuple(map(self._load, places))
+            messages.append(Message(turn.role, turn.text.fill(values), files, shared))
+            same_so_far = same_so_far and not turn.text.fields
+        return messages
+
+
+def _fields(patterns: Sequence[Pattern]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for pattern in patterns for name in pattern.fields))
+
+
+def _joined(turns: Sequence[Turn], role: Role) -> Pattern:
+    return _join([turn.text for turn in turns if turn.role == role])
+
+
+def _join(patterns: Sequence[Pattern]) -> Pattern:
+    whole = patterns[0] if patterns else Pattern(("",))
+    for pattern in patterns[1:]:
+        whole = whole + _BLANK_LINE + pattern
+    return whole
+
+
+def _system_pattern(text: str, find: Callable[[str], str]) -> Pattern:
+    def is_column(name: str) -> bool:
+        try:
+            find(name)
+        except ArgumentError:
+            return False
+        return True
+
+    pattern = Pattern.parse(text)
+    return pattern.renamed(find) if any(map(is_column, pattern.fields)) else Pattern((text,))
+
+
+def _text(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        raise ArgumentTypeError(f"Give {what} as a string, not as {type(value).__name__}.")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise ArgumentError(f"There is a broken character in {what}. Save it as UTF-8.") from None
+    return value
+
+
+def _parse_messages(messages: object) -> tuple[Turn, ...]:
+    example = 'messages=[{"role": "user", "content": "{text}"}]'
+    if isinstance(messages, str) or not isinstance(messages, Sequence):
+        raise ArgumentTypeError(f"Give messages as a list, as in {example}.")
+    turns = []
+    for message in messages:
+        if not isinstance(message, Mapping) or not {"role", "content"} <= message.keys():
+            raise ArgumentTypeError(f"Each message needs a role and content, as in {example}.")
+        role = _ROLES.get(str(message["role"]))
+        if role is None:
+            raise ArgumentError(f"Unknown role {message['role']!r}: use system, user or assistant.")
+        turn = _parse_content(role, message["content"])
+        if turn.files and role != "user":
+            raise ArgumentError(f"Only a user message can hold a file; move it from the {role}'s.")
+        turns.append(turn)
+    return tuple(turns)
+
+
+def _parse_content(role: Role, content: object) -> Turn:
+    texts: list[Pattern] = []
+    files: list[Pattern] = []
+    for part in content if isinstance(content, list | tuple) else [content]:
+        if not isinstance(part, Mapping):
+            texts.append(Pattern.parse(_text(part, "a message's content")))
+        elif part.get("type") == "text":
+            texts.append(Pattern.parse(_text(part.get("text"), "a part's text")))
+        else:
+            files.append(Pattern.parse(_place(part)))
+    return Turn(role, _join(texts), tuple(files))
+
+
+def _place(part: Mapping[str, Any]) -> str:
+    """The path or URL of a file part, written our way or OpenAI's."""
+    kind = part.get("type")
+    if kind in ("image", "file", "image_url"):
+        inner = part.get(kind, part)
+        if isinstance(inner, Mapping):
+            inner = inner.get("path") or inner.get("url") or inner.get("file_data")
+        if isinstance(inner, str):
+            return inner
+    raise ArgumentError(
+        'A part of a message is {"type": "text", "text": ...}, or {"type": "image" or "file"} '
+        'with a "path" or a "url".'
+    )
