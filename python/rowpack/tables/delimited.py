@@ -18,7 +18,7 @@ from rowpack.tables import limits
 from rowpack.tables.header import SAMPLE_ROWS, Row, find_header, name_columns, title_note
 from rowpack.tables.options import ReadOptions
 from rowpack.tables.source import Source
-from rowpack.tables.text import OnDamage, TextFile
+from rowpack.tables.text import OnDamage, TextFile, is_decoded
 
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _WHOLE_LINE = "\x1f"  # the delimiter of a file with one column
@@ -81,7 +81,7 @@ class DelimitedSource(Source):
         def batch() -> pa.RecordBatch:
             return pa.record_batch([[row[index] for row in rows] for index in columns], schema)
 
-        for cells, characters in self.records():
+        for _, cells, characters in self.records():
             rows.append(cells)
             size += characters
             if size >= limits.BATCH_BYTES or len(rows) >= most_rows:
@@ -94,11 +94,11 @@ class DelimitedSource(Source):
             self.rows = sum(1 for _ in self.records())
         return self.rows
 
-    def records(self) -> Iterator[tuple[list[str], int]]:
-        """The cells of each row, as many as there are columns, and their total length."""
+    def records(self) -> Iterator[tuple[int, list[str], int]]:
+        """Each row's line, its cells (one per column), and their total length."""
         width, above = len(self.names), self._first_line - 1
         misfits, first_misfit = 0, 0
-        with closing(self._file.lines(self.on_damage)) as lines:
+        with closing(self._file.lines()) as lines:
             reader = self._reader(islice(lines, above, None), self._delimiter, strict=True)
             if self._options.header_line != 0:
                 next(reader)
@@ -114,6 +114,9 @@ class DelimitedSource(Source):
                 joined = "".join(cells)
                 if not joined or joined.isspace():
                     continue
+                if not is_decoded(joined):
+                    self._damaged(line, self._file.not_decodable())
+                    continue
                 if len(joined) > limits.MAX_CELL and max(map(len, cells)) > limits.MAX_CELL:
                     self._damaged(line, _CELL_TOO_LONG)
                     continue
@@ -126,11 +129,10 @@ class DelimitedSource(Source):
                     misfits, first_misfit = misfits + 1, first_misfit or line
                     if self._options.ragged == "skip":
                         continue
-                    cells[width - 1 :] = [self._delimiter.join(cells[width - 1 :])] * (
-                        len(cells) >= width
-                    )
+                    if len(cells) > width:
+                        cells[width - 1 :] = [self._delimiter.join(cells[width - 1 :])]
                     cells += [""] * (width - len(cells))
-                yield cells, len(joined)
+                yield line, cells, len(joined)
         if misfits:
             self.leaves_out |= self._options.ragged == "skip"
             verb = "Skipped" if self._options.ragged == "skip" else "Kept"
@@ -163,16 +165,19 @@ class DelimitedSource(Source):
         )
 
     def _header_cells(self) -> list[str]:
-        with closing(self._file.lines(_ignore_below(self._first_line, self._file))) as lines:
+        with closing(self._file.lines()) as lines:
             below = islice(lines, self._first_line - 1, None)
             reader = self._reader(below, self._delimiter, strict=True)
             try:
-                return list(next(reader))
+                cells: list[str] = next(reader)
             except csv.Error as error:
                 end = self._first_line + reader.line_num - 1
                 raise self._file.error(
                     self._first_line, _explain(error, self._first_line, end)
                 ) from None
+        if not is_decoded("".join(cells)):
+            raise self._file.error(self._first_line, self._file.not_decodable())
+        return cells
 
     def _choose_reading(self, format: str) -> _Reading:
         start = self._options.header_line or 1
@@ -194,7 +199,7 @@ class DelimitedSource(Source):
     def _sample_lines(self, start: int) -> list[str]:
         sample: list[str] = []
         size = 0
-        with closing(self._file.lines(_ignore_below(start, self._file))) as lines:
+        with closing(self._file.lines()) as lines:
             for line in islice(lines, start - 1, None):
                 sample.append(line)
                 size += len(line)
@@ -218,16 +223,6 @@ class DelimitedSource(Source):
         else:
             header = next((index for index, row in enumerate(rows) if row.filled), None)
         return _Reading(delimiter, rows or [Row(line, [""])], header or 0)
-
-
-def _ignore_below(line: int, file: TextFile) -> OnDamage:
-    """While looking for the header, leave damage further down to the reading of the rows."""
-
-    def check(number: int, reason: str) -> None:
-        if number <= line or "limit" in reason:
-            raise file.error(number, reason)
-
-    return check
 
 
 _CELL_TOO_LONG = (

@@ -68,6 +68,8 @@ class JsonReader:
     def __init__(self, file: TextFile, format: str, on_damage: OnDamage | None = None) -> None:
         self._file, self._format, self._on_damage = file, format, on_damage
         self.note: str | None = None
+        #: The line of the latest record, if the file has one to a line.
+        self.line: int | None = None
 
     def records(self) -> Iterator[Record]:
         start = self._file.head.decode(self._file.encoding, "ignore").lstrip()
@@ -91,7 +93,7 @@ class JsonReader:
             for number, line in enumerate(lines, 1):
                 try:
                     record = _decoder.decode(line)
-                    _check(record, line)
+                    _check(record, line, self._file)
                 except (ValueError, RecursionError) as error:
                     if line.isspace():
                         continue
@@ -100,6 +102,7 @@ class JsonReader:
                         raise self._file.error(number, _explain(error) + cure) from None
                     self._on_damage(number, _explain(error))
                 else:
+                    self.line = number
                     yield record, len(line)
 
     def _unwrap(self, whole: dict[str, Any], size: int) -> Iterator[Record]:
@@ -177,7 +180,7 @@ class _Document:
             try:
                 record, end = _decoder.raw_decode(self._buffer, self._at)
                 text = self._buffer[self._at : end]
-                _check(record, text)
+                _check(record, text, self._file)
             except json.JSONDecodeError as error:
                 cut = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 16
                 if cut and len(self._buffer) - self._at > limits.MAX_LINE:
@@ -192,8 +195,6 @@ class _Document:
             except (ValueError, RecursionError) as error:
                 raise self._error(self._at, _explain(error)) from None
             else:
-                if not text.isascii() and not is_decoded(text):
-                    raise self._file.undecodable(self._line(self._at))
                 self._at = end
                 return record, len(text)
 
@@ -216,10 +217,12 @@ class _NotARow(ValueError):
     pass
 
 
-def _check(record: Any, text: str) -> None:
+def _check(record: Any, text: str, file: TextFile) -> None:
+    if not is_decoded(text):
+        raise _NotARow(file.not_decodable())
     if type(record) is not dict:
         raise _NotARow('holds a value that is not an object. A row looks like {"text": "..."}.')
-    if len(text) > 2 * limits.MAX_DEPTH and _is_too_deep(record):
+    if text.count("[") + text.count("{") > limits.MAX_DEPTH and _is_too_deep(record):
         raise RecursionError
 
 

@@ -18,6 +18,10 @@ from rowpack.tables.spool import temporary_space
 from rowpack.tables.text import TextFile
 
 
+class EmptyFile(InputError):
+    """A file with no bytes in it."""
+
+
 class Located(NamedTuple):
     """A file that can be read any number of times, and what it turned out to be."""
 
@@ -98,7 +102,7 @@ def locate(name: str | os.PathLike[str], options: ReadOptions, cleanup: ExitStac
     if what := formats.foreign(text.head):
         raise InputError(f"{label} is {what}.")
     if not text.head:
-        raise InputError(f"{label} is empty.")
+        raise EmptyFile(f"{label} is empty.")
     return Located(path.absolute(), label, _text_format(text, named, options), text, is_copy)
 
 

@@ -84,35 +84,28 @@ class TextFile:
             try:
                 yield text
             except UnicodeError as error:
-                raise InputError(f"{self.label} {self._not_decodable()} ({error})") from None
+                raise InputError(f"{self.label} {self.not_decodable()} ({error})") from None
 
     def lines(self, on_damage: OnDamage | None = None) -> Iterator[str]:
-        """Every line, with its line end. A damaged line raises, or is reported and given blank."""
+        """Every line, with its line end. One too long raises, or is reported and given blank."""
         longest = limits.MAX_LINE
         with self.open() as text:
             read = partial(text.readline, longest + 1)
             for number, line in enumerate(iter(read, ""), 1):
                 if len(line) > longest:
                     reason = f"is longer than the limit of {longest:,} characters."
-                elif line.isascii() or is_decoded(line):
-                    yield line
-                    continue
-                else:
-                    reason = self._not_decodable()
-                if on_damage is None:
-                    raise self.error(number, reason)
-                on_damage(number, reason)
-                while line and line[-1] not in "\r\n":
-                    line = read()
-                yield "\n"
+                    if on_damage is None:
+                        raise self.error(number, reason)
+                    on_damage(number, reason)
+                    while line and line[-1] not in "\r\n":
+                        line = read()
+                    line = "\n"
+                yield line
 
     def error(self, line: int, reason: str) -> InputError:
         return InputError(f"Line {line} of {self.label} {reason}")
 
-    def undecodable(self, line: int) -> InputError:
-        return self.error(line, self._not_decodable())
-
-    def _not_decodable(self) -> str:
+    def not_decodable(self) -> str:
         name = self.encoding.removesuffix("-sig")
         return f"is not valid {name}. If the file has another encoding, name it with --encoding."
 
@@ -150,6 +143,9 @@ def _near_accent(line: bytes) -> list[bytes]:
 
 
 def is_decoded(text: str) -> bool:
+    """Whether every byte of the text was valid in the file's encoding."""
+    if text.isascii():
+        return True
     try:
         text.encode()
     except UnicodeEncodeError:

@@ -52,7 +52,7 @@ class Writer:
     ) -> None:
         self.path = None if target == "-" else Path(os.path.expanduser(target))
         self.rows = 0
-        self.habits = source.habits if source else Habits()
+        self._habits = source.habits if source else Habits()
         self._label = "the standard output" if self.path is None else target
         self._schema, self._options, self._source = schema, options, source
         self._format, self._compression = self._choose_format()
@@ -103,7 +103,7 @@ class Writer:
                 stream = pa.CompressedOutputStream(stream, self._compression)
                 self._streams.append(stream)
             self._encoder = _ENCODERS[self._format](
-                stream, self._schema, self._options, self.habits
+                stream, self._schema, self._options, self._habits
             )
         self._is_open = True
         return self
