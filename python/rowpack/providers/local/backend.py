@@ -193,10 +193,14 @@ async def _in_background(work: Callable[[Watcher], T], undo: Callable[[T], None]
         except BaseException as error:
             result.set_exception(error)
 
+    def discard(done: Future[T]) -> None:
+        if done.exception() is None:
+            undo(done.result())
+
     threading.Thread(target=run, name="rowpack-local-model", daemon=True).start()
     try:
         return await asyncio.wrap_future(result)
     except asyncio.CancelledError:
         watcher.abandoned.set()
-        result.add_done_callback(lambda done: done.exception() or undo(done.result()))
+        result.add_done_callback(discard)
         raise
