@@ -21,8 +21,22 @@ from rowpack.errors import (
 )
 
 _LAZY = {
-    **dict.fromkeys(["escape", "unescape", "pack", "split_rows", "split_results", "parse_tags", "parse_rowpack_tags"], "parsing"),
-    **dict.fromkeys(["reparse", "diagnose", "parse_tags_column", "parse_json_column", "validate_column"], "parsing.columns"),
+    **dict.fromkeys(
+        [
+            "escape",
+            "unescape",
+            "pack",
+            "split_rows",
+            "split_results",
+            "parse_tags",
+            "parse_rowpack_tags",
+        ],
+        "parsing",
+    ),
+    **dict.fromkeys(
+        ["reparse", "diagnose", "parse_tags_column", "parse_json_column", "validate_column"],
+        "parsing.columns",
+    ),
     "Model": "providers.model",
     "Price": "providers.prices",
     "Job": "job",

@@ -59,8 +59,9 @@ class ChatBackend(Metered):
 
     @cached_property
     def traits(self) -> Traits:
-        listed = None if self.model.context_tokens else self._listed
-        context = self.model.context_tokens or (listed.context_tokens if listed else None)
+        context = self.model.context_tokens or self.provider.context_tokens
+        if context is None and self._listed:
+            context = self._listed.context_tokens
         return Traits(context_tokens=context, output_tokens=self.settings.max_tokens)
 
     def identity(self) -> dict[str, Any]:

@@ -21,6 +21,7 @@ _FIRST_WINDOW = 8
 _LARGEST_WINDOW = 256
 _FATAL = ("auth", "quota", "not_found")
 _LONGEST_BACKOFF = 60.0
+_FIRST_CONTACT_RETRIES = 2
 # While others succeed, a refusal costs this share of a retry. It is not free, because some
 # providers answer a request that is too large with a 429 for ever.
 _SHARE_OF_A_RETRY = 1 / 8
@@ -116,12 +117,17 @@ class Client:
                 continue
             if not _is_passing(failure):
                 return total
-            is_crowded = failure.kind == "rate_limit" and self._throttle.successes > successes
-            successes = self._throttle.successes
-            if spent >= self._retries:
+            if spent >= self._retries_for(reply):
                 return self._given_up(total, failure)
             await self._rest(failure, spent)
+            is_crowded = failure.kind == "rate_limit" and self._throttle.successes > successes
+            successes = self._throttle.successes
             spent += _SHARE_OF_A_RETRY if is_crowded else 1
+
+    def _retries_for(self, reply: Reply) -> int:
+        """An address that has never answered is more likely wrong than briefly down."""
+        is_unheard_of = isinstance(reply, Attempt) and reply.unsent and not self._throttle.successes
+        return min(self._retries, _FIRST_CONTACT_RETRIES) if is_unheard_of else self._retries
 
     async def _open(self) -> None:
         async with self._opening:

@@ -217,6 +217,9 @@ async def _read(reply: httpx.Response, max_bytes: int, sink: Sink | None) -> Res
     pieces: list[bytes] = []
     size = 0
     try:
+        # One layer of gzip bounds what a piece can swell to before it is counted.
+        if reply.headers.get("content-encoding", "").lower() not in ("", "identity", "gzip"):
+            raise TransportError("the reply is in an encoding that was not asked for")
         async for piece in reply.aiter_bytes():
             if sink and reply.is_success:
                 sink(piece)

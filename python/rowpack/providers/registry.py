@@ -44,6 +44,8 @@ class Provider:
     host_env: str | None = None
     limit_field: str = "max_tokens"
     structured: Structured = "schema"
+    #: The context to plan for when the user names none, where it is not the model's own.
+    context_tokens: int | None = None
     #: Its id in genai-prices.
     prices_id: str | None = None
     #: A path that refuses a bad key, for a provider whose list of models is public.
@@ -104,7 +106,7 @@ _ALL = [
         "gemini",
         "Gemini",
         "https://generativelanguage.googleapis.com/v1beta",
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         "gemini",
         prices_id="google",
     ),
@@ -130,8 +132,9 @@ _ALL = [
         limit_field=_NEW_LIMIT,
         prices_id="x-ai",
     ),
-    # OLLAMA_API_KEY belongs to Ollama's cloud, so a local server is not sent it.
-    _own_server("ollama", "Ollama", 11434),
+    # OLLAMA_API_KEY belongs to Ollama's cloud, so a local server is not sent it. That server cuts
+    # a prompt that overflows its default context without a word, so packs are planned to fit it.
+    replace(_own_server("ollama", "Ollama", 11434), context_tokens=4096),
     _own_server("vllm", "vLLM", 8000, "VLLM_API_KEY"),
     _own_server("llamacpp", "llama.cpp", 8080, "LLAMA_API_KEY"),
     Provider(

@@ -76,8 +76,9 @@ def _format(
     # Both modes force an object, so any other root is left to the messages.
     if settings.structured == "off" or schema.get("type") != "object":
         return None
-    if settings.structured == "schema" and (strict := fit_schema(schema, _STRICT)):
-        named = {"name": "rows", "strict": True, "schema": strict}
+    if settings.structured == "schema":
+        strict = fit_schema(schema, _STRICT)
+        named = {"name": "rows", "strict": strict is not None, "schema": strict or dict(schema)}
         return {"type": "json_schema", "json_schema": named}
     # JSON mode is refused unless the messages mention JSON.
     if any("json" in message.text.lower() for message in request.messages):

@@ -1,0 +1,101 @@
+"""With no limit given, the client finds the provider's. All on a simulated clock."""
+
+import asyncio
+import random
+
+import pytest
+
+from providers.calling import request
+from providers.simulation import Limited, Scripted, drive, now, refusal, simulate
+from rowpack.exchange import Reply, Tokens
+from rowpack.providers.client import Client
+from standins.limited import AtOnce, Bucket, FixedWindow, SlidingWindow
+
+YES = Reply("yes", tokens=Tokens(100, 10))
+
+
+def assert_well_used(limit, latency, seconds, **options):
+    backend = Limited(limit, latency)
+    results = simulate(lambda: drive(Client(backend, **options), seconds=seconds))
+    assert not [each for each in results if isinstance(each, Reply) and each.failure]
+    assert len(backend.accepted) >= 0.9 * limit.capacity(seconds, latency)
+    assert len(backend.refused) < 0.05 * len(backend.times)
+
+
+@pytest.mark.parametrize("kind", [Bucket, FixedWindow, SlidingWindow])
+@pytest.mark.parametrize("tells", ["headers", "retry-after", "nothing"])
+@pytest.mark.parametrize(
+    ("limit", "period", "latency", "seconds"), [(40, 1, 0.01, 40), (120, 60, 3, 900)]
+)
+def test_a_rate_limit(kind, tells, limit, period, latency, seconds):
+    assert_well_used(kind(limit, period, tells), latency, seconds)
+
+
+@pytest.mark.parametrize("limit", [1, 3, 24])
+@pytest.mark.parametrize("concurrency", [None, 64])
+def test_a_limit_on_requests_at_once(limit, concurrency):
+    assert_well_used(AtOnce(limit, "retry-after"), 2, 4000 / limit, concurrency=concurrency)
+
+
+def test_being_rate_limited_does_not_use_up_retries():
+    backend = Limited(Bucket(10, 1, "nothing"), 0.1)
+    replies = simulate(lambda: drive(Client(backend, concurrency=100, retries=1), 300))
+    assert backend.refused
+    assert [reply.text for reply in replies] == ["yes"] * 300
+
+
+def test_the_pace_follows_a_limit_that_is_raised():
+    async def main():
+        asyncio.get_running_loop().call_later(30, setattr, backend.limit, "limit", 100)
+        await drive(Client(backend), seconds=90)
+
+    backend = Limited(Bucket(10, 1, "retry-after"), 0.1)
+    simulate(main)
+    assert sum(time > 80 for time in backend.accepted) > 900
+
+
+@pytest.mark.parametrize("share", [0.03, 0.2])
+def test_refusals_that_have_nothing_to_do_with_us_do_not_stall_the_run(share):
+    async def script(request, number):
+        refused = chance.random() < share
+        await asyncio.sleep(0.02 if refused else 2)
+        return refusal(429) if refused else YES
+
+    async def main():
+        return await drive(Client(Scripted(script)), 2000), now()
+
+    chance = random.Random(1)
+    replies, seconds = simulate(main)
+    assert not any(reply.failure for reply in replies)
+    assert seconds < 2000 * 2 / 8, "slower than a fixed eight in flight"
+
+
+def test_a_request_that_is_always_refused_fails_alone_with_a_hint():
+    async def script(request, number):
+        await asyncio.sleep(0.1)
+        return refusal(429) if request is huge else YES
+
+    async def main():
+        client = Client(Scripted(script), retries=3, concurrency=4)
+        others = asyncio.create_task(drive(client, 8000))
+        return await client.call(huge), others.done(), await others
+
+    huge = request("huge")
+    reply, others_had_ended, others = simulate(main)
+    assert "rows_per_prompt" in reply.failure.message
+    assert not others_had_ended
+    assert not any(each.failure for each in others)
+
+
+def test_when_everything_is_refused_calls_end_after_their_retries():
+    async def script(request, number):
+        return refusal(429)
+
+    async def main():
+        return await drive(Client(backend), 8), now()
+
+    backend = Scripted(script)
+    replies, seconds = simulate(main)
+    assert [reply.failure.kind for reply in replies] == ["rate_limit"] * 8
+    assert len(backend.times) == 8 * 7
+    assert 60 < seconds < 90
