@@ -84,7 +84,7 @@ class Reparsing:
         """The columns of the output. Coercing takes a pass, as the last value can decide."""
         if self._request.coerce:
             self._answers = self._coerced_schema()
-        file = [pa.field(self._request.file_column, pa.string())] * bool(self._request.file_column)
+        file = [(name, pa.string())] if (name := self._request.file_column) else []
         return pa.schema([*file, *self.scan.kept_schema, *self._answers])
 
     def tables(self) -> Iterator[pa.Table]:

@@ -3,7 +3,7 @@
 import codecs
 import io
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -86,7 +86,7 @@ class TextFile:
             except UnicodeError as error:
                 raise InputError(f"{self.label} {self.not_decodable()} ({error})") from None
 
-    def lines(self, on_damage: OnDamage | None = None) -> Iterator[str]:
+    def lines(self, on_damage: OnDamage | None = None) -> Generator[str, None, None]:
         """Every line, with its line end. One too long raises, or is reported and given blank."""
         longest = limits.MAX_LINE
         with self.open() as text:
