@@ -5,7 +5,7 @@ Every other module is private.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rowpack.errors import (
     ArgumentError,
@@ -19,39 +19,107 @@ from rowpack.errors import (
     RunStopped,
     StoreError,
 )
+from rowpack.parsing import (
+    escape,
+    pack,
+    parse_rowpack_tags,
+    parse_tags,
+    split_results,
+    split_rows,
+    unescape,
+)
 
+if TYPE_CHECKING:
+    from rowpack.job import Job
+    from rowpack.parsing.columns import (
+        diagnose,
+        parse_json_column,
+        parse_tags_column,
+        reparse,
+        validate_column,
+    )
+    from rowpack.providers.model import Model
+    from rowpack.providers.prices import Price
+    from rowpack.running.fan_out import afan_out, fan_out
+    from rowpack.running.history import Store
+    from rowpack.running.result import Run
+    from rowpack.running.usage import Usage
+    from rowpack.shortcuts import amap, amutate, map, mutate, preview
+    from rowpack.tables import ReadOptions, WriteOptions
+
+__all__ = [
+    "ArgumentError",
+    "ArgumentTypeError",
+    "ConfigurationError",
+    "InputError",
+    "Interrupted",
+    "Job",
+    "Model",
+    "OutputError",
+    "Price",
+    "ProviderError",
+    "ReadOptions",
+    "RowpackError",
+    "Run",
+    "RunStopped",
+    "Store",
+    "StoreError",
+    "Usage",
+    "WriteOptions",
+    "afan_out",
+    "amap",
+    "amutate",
+    "diagnose",
+    "escape",
+    "fan_out",
+    "map",
+    "mutate",
+    "pack",
+    "parse_json_column",
+    "parse_rowpack_tags",
+    "parse_tags",
+    "parse_tags_column",
+    "preview",
+    "reparse",
+    "split_results",
+    "split_rows",
+    "unescape",
+    "validate_column",
+]
+
+# Loaded on first use, since they bring in pyarrow or httpx.
 _LAZY = {
-    **dict.fromkeys(
-        [
-            "escape",
-            "unescape",
-            "pack",
-            "split_rows",
-            "split_results",
-            "parse_tags",
-            "parse_rowpack_tags",
-        ],
-        "parsing",
-    ),
-    **dict.fromkeys(
-        ["reparse", "diagnose", "parse_tags_column", "parse_json_column", "validate_column"],
-        "parsing.columns",
-    ),
-    "Model": "providers.model",
-    "Price": "providers.prices",
-    "Job": "job",
-    "mutate": "shortcuts",
-    "map": "shortcuts",
-    "preview": "shortcuts",
-    "ask": "questions",
-    "fan_out": "running.fan_out",
+    "job": ["Job"],
+    "parsing.columns": [
+        "diagnose",
+        "parse_json_column",
+        "parse_tags_column",
+        "reparse",
+        "validate_column",
+    ],
+    "providers.model": ["Model"],
+    "providers.prices": ["Price"],
+    "running.fan_out": ["afan_out", "fan_out"],
+    "running.history": ["Store"],
+    "running.result": ["Run"],
+    "running.usage": ["Usage"],
+    "shortcuts": ["amap", "amutate", "map", "mutate", "preview"],
+    "tables": ["ReadOptions", "WriteOptions"],
 }
+_MODULES = ["questions", "reference", "spark"]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("reference", "questions", "spark"):
+    if name == "__version__":
+        return import_module("importlib.metadata").version("rowpack")
+    if name in _MODULES:
         return import_module(f"rowpack.{name}")
-    if name not in _LAZY:
-        raise AttributeError(f"module 'rowpack' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"rowpack.{_LAZY[name]}"), name)
-    return value
+    for module, names in _LAZY.items():
+        if name in names:
+            value = globals()[name] = getattr(import_module(f"rowpack.{module}"), name)
+            return value
+    raise AttributeError(f"module 'rowpack' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_MODULES]

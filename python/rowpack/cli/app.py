@@ -1,33 +1,82 @@
 """The entry point: gathers the commands, and turns errors into messages and exit statuses."""
 
-import pkgutil
+import io
+import os
+import signal
 import sys
-from importlib import import_module
+from typing import Annotated, NoReturn
 
 import typer
 
-from rowpack.cli import commands
+from rowpack.cli.commands import auth, models, reparse, run, status
 from rowpack.cli.console import Status, stderr
 from rowpack.errors import RowpackError
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (run, status, reparse, models, auth):
+    module.register(app)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from rowpack import __version__
+
+        typer.echo(f"rowpack {__version__}")
+        raise typer.Exit
 
 
 @app.callback()
-def rowpack() -> None:
-    """Run an LLM prompt over every row of a table, many rows to a request."""
+def rowpack(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Run an LLM prompt over every row of a table, many rows to a request.
 
-
-for module in pkgutil.iter_modules(commands.__path__):
-    try:
-        import_module(f"{commands.__name__}.{module.name}").register(app)
-    except ImportError as error:
-        stderr.print(f"{module.name} is unavailable: {error}")
+    \b
+    Example, with a small local model and no key:
+      rowpack run reviews.csv -p 'Positive or negative?\\n{text}' \\
+        --choices positive,negative -o labelled.csv
+    """
 
 
 def main() -> None:
+    # A scheduler's polite stop saves the replies in flight, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        _invoke()
+    except RowpackError as error:
+        is_usage = isinstance(error, ValueError | TypeError)
+        _fail(str(error), Status.BAD_INPUT if is_usage else Status.STOPPED)
+    except MemoryError:
+        _fail("Out of memory. Saved answers are kept: free some, and run this again.")
+    except OSError as error:
+        _fail(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+    except Exception as error:
+        if os.environ.get("ROWPACK_DEBUG"):
+            raise
+        _fail(
+            f"Unexpected {type(error).__name__}: {error}. This is a fault in rowpack; saved "
+            "answers are kept. Set ROWPACK_DEBUG=1 to see where it happened."
+        )
+
+
+def _invoke() -> None:
     try:
         app(prog_name="rowpack")
-    except RowpackError as error:
-        stderr.print(f"rowpack: {error}")
-        sys.exit(Status.BAD_INPUT if isinstance(error, ValueError | TypeError) else Status.STOPPED)
+    except SystemExit as exit:
+        if exit.code != 128 + signal.SIGINT:  # Typer's status for Ctrl-C
+            raise
+        _fail("Interrupted.")
+
+
+def _fail(message: str, code: Status = Status.STOPPED) -> NoReturn:
+    stderr.print(f"rowpack: {message}")
+    sys.exit(code)

@@ -12,6 +12,8 @@ from rowpack.packing.template import ConversationRows, TextRows
 
 #: What a row's pair of tags, or its JSON wrapping, takes. Tokenizers split them finely.
 WRAPPING_TOKENS = 10
+# The part of that which counting characters misses.
+_FINE_SPLIT_TOKENS = 5
 #: What chat formatting adds to a request.
 _FRAMING_TOKENS = 8
 # A bare row that is cut off fails, so its limit leaves room for an answer far above the guess.
@@ -73,6 +75,15 @@ class Composer:
             return self._format.expected_tokens + 1
         echoes = self._style.echo * echo.MOST_TOKENS // 4
         return m * (self._format.expected_tokens + WRAPPING_TOKENS + echoes)
+
+    def sent_tokens(self, request: Request, m: int) -> int:
+        """An estimate for a request that is already written, on the scale of the two above."""
+        texts = sum(estimate_tokens(message.text) for message in request.messages)
+        return texts + _FRAMING_TOKENS + (m > 1) * m * _FINE_SPLIT_TOKENS
+
+    def replied_tokens(self, text: str, m: int) -> int:
+        """The same for its reply."""
+        return estimate_tokens(text) + 1 + (m > 1) * m * _FINE_SPLIT_TOKENS
 
     def _bare(self, prompt: str) -> tuple[Message, ...]:
         system, *turns = self.rows.messages(prompt)

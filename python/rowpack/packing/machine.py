@@ -61,7 +61,7 @@ class Machine:
         return self._apply(pack, self._recovery.give_up(self._sheet, pack, reply))
 
     def peel(self, pack: Pack) -> Pack | None:
-        """Take the shortest row out of a failed pack, to ask it alone before the pack is settled."""
+        """Take the shortest row out of a failed pack, to ask it alone before the rest."""
         taken = self._peeled.setdefault(pack.id, set())
         left = [row for row in pack.rows if row not in taken]
         if len(pack.rows) == 1 or not left:

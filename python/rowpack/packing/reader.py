@@ -1,6 +1,7 @@
 """Judging a reply: which rows it answers beyond doubt."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 from rowpack.exchange import Reply
 from rowpack.packing import echo
@@ -8,6 +9,7 @@ from rowpack.packing.formats.base import AnswerFormat, Misfit
 from rowpack.packing.packs import Pack, Problem, Sheet, Verdict
 from rowpack.parsing import Scan
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _MISSING = Problem("missing_row", "the reply has no answer for this row")
 _TRUNCATED = Problem("truncated", "the reply was cut off at its length limit; raise max_tokens")
 _REFUSED = Problem("refusal", "the model or its content filter refused")
@@ -35,6 +37,8 @@ class Reader:
             return Reading([problem] * m, head_only=is_unparsable)
         if reply.finish == "refusal":
             return Reading([_REFUSED] * m)
+        if not reply.text.isascii():  # a lone surrogate would fit in no column
+            reply = replace(reply, text=_SURROGATE.sub("\ufffd", reply.text))
         if m == 1:
             return Reading(
                 [_TRUNCATED if reply.finish == "length" else self._fit(reply.text, False)]

@@ -15,7 +15,7 @@ class Sizer(ABC):
 
     @abstractmethod
     def take(self, sheet: Sheet, rows: Sequence[int], start: int) -> int:
-        """How many of `rows[start:]` the next pack holds: at least one, and no more than are left."""
+        """How many of `rows[start:]` the next pack holds: one at least."""
 
     def observe(self, sheet: Sheet, pack: Pack, reply: Reply, settlement: Settlement) -> None:  # noqa: B027
         """Learn from a reply."""

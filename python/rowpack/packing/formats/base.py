@@ -43,6 +43,8 @@ class AnswerFormat(ABC):
     obstacle: str | None = None
     #: Names the diagnostic columns of a format with fields: `tags` or `structured`.
     family: str | None = None
+    #: Whether an answer makes a column for each of its fields, rather than one named `into`.
+    has_fields = False
     #: The tag or key that holds a row's echo.
     echo_name = "echo"
     #: The likely length of one answer, for estimates.

@@ -31,6 +31,7 @@ class Structured(AnswerFormat):
         self._is_bare = not schemas.is_object(self._given)
         self._document = schemas.inside(_VALUE, self._given) if self._is_bare else self._given
         self._schema = Schema(self._document)
+        self.has_fields = not self._is_bare and bool(schemas.properties(self._given))
         self._nests = not schemas.takes_row(self._document)
         self._item = schemas.inside(_ANSWER, self._document) if self._nests else self._document
         self.echo_name = free_name("echo", list(schemas.properties(self._item)))

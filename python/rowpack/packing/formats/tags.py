@@ -32,6 +32,7 @@ _RULES = (
 
 class Tags(BlockFormat):
     family = "tags"
+    has_fields = True
 
     def __init__(self, tags: Any) -> None:
         self._tags = TagSet(tags)
@@ -52,10 +53,10 @@ class Tags(BlockFormat):
         return {"tags": {n: k.__name__ if isinstance(k, type) else list(k) for n, k in kinds}}
 
     def sample(self) -> str:
-        return "".join(
-            f"<{name}>{_HINTS.get(kind) or 'one of: ' + ' | '.join(map(str, kind))}</{name}>"  # type: ignore[call-overload]
-            for name, kind in self._kinds.items()
-        )
+        def hint(kind: Any) -> str:
+            return _HINTS.get(kind) or f"one of: {' | '.join(kind)}"
+
+        return "".join(f"<{name}>{hint(kind)}</{name}>" for name, kind in self._kinds.items())
 
     def rules(self) -> str:
         return f"The tags sit directly inside their block, never outside it. {_RULES}"

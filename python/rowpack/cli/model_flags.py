@@ -1,0 +1,67 @@
+"""The flags that make a `Model`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from rowpack.cli.flags import flag, read_json
+from rowpack.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from rowpack.providers.model import Model
+    from rowpack.providers.prices import Price
+
+
+def _flag(text: str, metavar: str | None, *names: str) -> Any:
+    return flag("Model", text, metavar, *names)
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    model: Annotated[
+        str | None,
+        _flag("provider/model. The default, local, needs no key.", "NAME", "--model", "-m"),
+    ] = None
+    base_url: Annotated[str | None, _flag("Your own endpoint, up to /v1.", "URL")] = None
+    dialect: Annotated[
+        str, _flag("What that endpoint speaks: openai (default), anthropic or gemini.", "NAME")
+    ] = "openai"
+    key_env: Annotated[str | None, _flag("The variable that holds the key.", "VAR")] = None
+    allow_http: Annotated[
+        bool, _flag("Let a key cross the network unencrypted.", None, "--allow-http")
+    ] = False
+    temperature: Annotated[float | None, _flag("Sent only if given.", "T")] = None
+    max_tokens: Annotated[int | None, _flag("The most that one reply may hold.", "N")] = None
+    context_tokens: Annotated[int | None, _flag("The model's context window.", "N")] = None
+    extra: Annotated[str | None, _flag("More fields for each request's body.", "JSON")] = None
+    structured_output: Annotated[
+        str | None, _flag("The most to ask of the provider: schema, json or off.", "MODE")
+    ] = None
+    price: Annotated[
+        str | None, _flag("Dollars per million tokens, or a model that costs the same.", "IN,OUT")
+    ] = None
+    timeout: Annotated[float, _flag("Seconds for one attempt. Default: 600.", "S")] = 600.0
+
+    def build(self) -> "Model":
+        from rowpack.providers.model import Model
+
+        if self.base_url and not self.model:
+            raise ArgumentError("--base-url needs --model: the name that your server knows it by.")
+        settings: dict[str, Any] = vars(self) | {
+            "extra": self.extra and read_json(self.extra, "--extra"),
+            "price": self.price and _price(self.price),
+        }
+        return Model(settings.pop("model") or "local", **settings)
+
+
+def _price(text: str) -> "Price | str":
+    from rowpack.providers.prices import Price
+
+    if "/" in text and text[0].isalpha():
+        return text
+    try:
+        read, written, *cached = (float(part.strip(" $")) for part in text.split(",", 2))
+    except ValueError:
+        raise ArgumentError(
+            "--price takes dollars per million input and output tokens, as in --price 0.4,1.6."
+        ) from None
+    return Price(read, written, *cached)

@@ -1,0 +1,108 @@
+"""`Job`, the one place where running and measuring quality meet."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rowpack.running.execute import execute
+from rowpack.running.options import Options, PathLike
+from rowpack.running.preview import Preview, preview
+from rowpack.running.result import Run
+from rowpack.running.spec import Spec
+from rowpack.running.sync import run_sync
+from rowpack.tables import ReadOptions, Source, WriteOptions, open_table
+
+
+@dataclass(frozen=True)
+class Job(Spec):
+    """What to ask of every row. A job is frozen, and can be pickled.
+
+    >>> job = Job("Is this review positive or negative?\\n{text}", model="openai/gpt-4.1-mini",
+    ...           choices=["positive", "negative"])
+
+    What to ask:
+        prompt: text with `{column}` fields. Or `messages`: a list of roles and their content.
+        model: `provider/model`, `local`, a `Model`, or a function of the messages.
+        system: text for the system message.
+        missing: `skip`, `send` or `error`, for rows whose fields are all empty.
+
+    The answer is free text, or one of:
+        choices: the answers allowed.
+        tags: names, or a mapping from name to `str`, `int`, `float`, `bool` or a list of choices.
+        schema: a JSON Schema or a pydantic model.
+
+    The new columns:
+        into: the answer's name, and the start of `<into>_ok` and `<into>_err`.
+        fields: the tags or paths to keep, a mapping from column to one, or False for the text.
+        coerce: infer the types of untyped fields from the answers.
+        before, after: the column to put them next to. By default they go last.
+        overwrite: replace existing columns of the same names.
+
+    Packing:
+        rows_per_prompt: a number, `math.inf` or `auto`. 1 sends each row unwrapped.
+        payload: `user` or `system`, the message that holds the rows.
+        recovery: `halve_recursive`, `halve_once`, `singletons`, `retry_same` or `none`.
+        renumber_guard: distrust a reply whose numbering may have slipped.
+        hoist: send the prompt's constant lines once per request.
+        dedupe: ask equal rows once.
+        echo: have each answer quote its row, and ask again if it quotes another.
+        shuffle, seed: pack the rows in a seeded random order.
+        group_by: columns whose values never share a request.
+    """
+
+    def run(
+        self,
+        table: Any,
+        store: PathLike | None = None,
+        *,
+        batch: bool = False,
+        wait: bool = True,
+        finish_live: int = 0,
+        concurrency: int | None = None,
+        rpm: float | None = None,
+        tpm: float | None = None,
+        retries: int = Options.retries,
+        max_cost: float | None = None,
+        audit: float = 0.0,
+        diagnostics: bool = False,
+        progress: bool | None = None,
+        output: PathLike | None = None,
+        read: ReadOptions | None = None,
+        write: WriteOptions | None = None,
+    ) -> Run:
+        """Ask every row. Rows that fail get a reason; what stops the run raises, with `.partial`.
+
+        table: a pandas, Polars or Arrow table, an Arrow stream, a list of dicts, or a path.
+        store: a file that keeps every reply, so that no row is paid for twice.
+        batch: use the provider's batch API. With `wait=False`, return a pending run at once.
+        finish_live: in a batch run, ask live once this many rows or fewer are left to ask again.
+        concurrency, rpm, tpm: limits. With none, the pace adapts to the provider's.
+        retries: attempts after a rate limit or a server's fault.
+        max_cost: dollars that this run never exceeds.
+        audit: the share of rows to ask again alone, to measure agreement.
+        diagnostics: add each row's tokens, pack and finish reason.
+        progress: show a bar. By default, in a terminal or a notebook.
+        output: write the table to this file in bounded memory, with a store beside it.
+        read, write: what a file's name and content do not settle.
+        """
+        given = locals()
+        return self._run(table, Options(**{name: given[name] for name in Options.names()}))
+
+    async def arun(self, table: Any, store: PathLike | None = None, **options: Any) -> Run:
+        """`run`, on the caller's event loop. Cancelling it saves the replies in flight first."""
+        checked = Options.of({"store": store, **options})
+        with open_table(table, checked.read) as source:
+            return await self._execute(source, checked)
+
+    def preview(
+        self, table: Any, *, batch: bool = False, read: ReadOptions | None = None
+    ) -> Preview:
+        """The first request, and the calls, tokens and dollars to expect. Sends nothing."""
+        with open_table(table, read) as source:
+            return preview(self, source, batch)
+
+    def _run(self, table: Any, options: Options) -> Run:
+        with open_table(table, options.read) as source:
+            return run_sync(self._execute(source, options))
+
+    async def _execute(self, source: Source, options: Options) -> Run:
+        return await execute(self, source, options)

@@ -1,0 +1,61 @@
+"""The files and images that a message template names."""
+
+import base64
+import binascii
+import hashlib
+import mimetypes
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from rowpack.errors import InputError
+from rowpack.exchange import Attachment
+
+MOST_BYTES = 50 << 20
+_SIGNATURES = {
+    b"\x89PNG": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"GIF8": "image/gif",
+    b"%PDF": "application/pdf",
+}
+
+
+def load(place: str) -> Attachment:
+    """A path's or data URL's bytes. A web address is left for the provider to fetch."""
+    if place.lower().startswith(("http://", "https://")):
+        kind = mimetypes.guess_type(urlsplit(place).path)[0]
+        return Attachment(kind or "image/jpeg", url=place)
+    if place.startswith("data:"):
+        return _from_data_url(place)
+    path = Path(place).expanduser()
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read the attachment {place[:200]!r}: {cause}.") from None
+    if len(data) > MOST_BYTES:
+        raise InputError(f"The attachment {place!r} is over {MOST_BYTES >> 20} MB. Shrink it.")
+    return Attachment(_media_type(data, path), data, name=path.name)
+
+
+def digest(place: str) -> bytes:
+    """What tells an edited file from the one that was answered before."""
+    return hashlib.sha256(load(place).data or b"").digest() if place else b""
+
+
+def _from_data_url(url: str) -> Attachment:
+    head, _, body = url.partition(";base64,")
+    try:
+        data = base64.b64decode(body)
+    except (binascii.Error, ValueError):
+        data = b""
+    if not data:
+        raise InputError("A data URL must look like data:image/png;base64,... and hold some data.")
+    return Attachment(head.removeprefix("data:"), data)
+
+
+def _media_type(data: bytes, path: Path) -> str:
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+        return "image/webp"
+    by_content = next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
+    return by_content or mimetypes.guess_type(path.name)[0] or "text/plain"

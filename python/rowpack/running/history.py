@@ -1,0 +1,191 @@
+"""Reading a store: its status, its answers and its calls. It works while a run is writing."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowpack.errors import ArgumentTypeError, StoreError
+from rowpack.packing import formats
+from rowpack.packing.formats.base import AnswerFormat
+from rowpack.packing.formats.plain import FreeText
+from rowpack.running import batch
+from rowpack.running.answers import PENDING, UNFINISHED, Answers, Count
+from rowpack.running.assembly import gather, new_columns
+from rowpack.running.layout import Columns, Layout
+from rowpack.running.options import STORE_SUFFIX, PathLike
+from rowpack.running.store import requests
+from rowpack.running.store.opened import OpenStore, open_store
+from rowpack.running.store.records import Chunk, RunRecord
+from rowpack.running.usage import Usage
+
+_CALLS = pa.schema(
+    dict.fromkeys(["id", "run", "size"], pa.int64())
+    | dict.fromkeys(["pack", "purpose", "finish", "response_id", "failure", "error"], pa.string())
+    | dict.fromkeys(["status", "batch", "input_tokens", "output_tokens"], pa.int64())
+    | dict.fromkeys(["cached_tokens", "reasoning_tokens"], pa.int64())
+    | dict.fromkeys(["cost", "seconds", "time"], pa.float64())
+    | dict.fromkeys(["reply", "raw", "request"], pa.large_string())
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Status:
+    """A store's latest run. Print it to read it."""
+
+    #: `running`, `pending` (a batch is out), `stopped` or `finished`.
+    state: str
+    model: str
+    rows: int
+    answered: int
+    #: Failed rows by reason.
+    failures: dict[str, int]
+    #: What all the store's runs spent.
+    usage: Usage
+    _lines: list[str] = field(compare=False)
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines)
+
+    __repr__ = __str__
+
+
+class Store:
+    """A store, opened to read. `path` is the store, or the output that it lies beside."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = locate_store(path)
+        with self._open():
+            pass
+
+    def status(self) -> Status:
+        with self._open() as store:
+            run, count = self._latest(store), Count()
+            deque(_gather(store, run, count), maxlen=0)
+            count.reused = 0
+            state = "stopped" if run.state == "running" else run.state
+            state = "running" if store.database.is_in_use() else state
+            usage, latest = store.runs.usage(), store.runs.usage(run.id)
+            lines = [f"{self.path}: {state}, with {run.model}.", *count.lines()]
+            lines += batch.describe(store)
+            lines.append(f"Latest run: {latest}.")
+            if usage != latest:
+                lines.append(f"All runs: {usage}.")
+        failures = dict(count.failures.most_common())
+        return Status(state, run.model, count.rows, count.answered, failures, usage, lines)
+
+    def answers(self) -> pa.Table:
+        """The latest run's rows, with the answers so far."""
+        return self._answers().read_all()
+
+    def reparse(self, *, tags: Any = None, schema: Any = None, coerce: bool = False) -> pa.Table:
+        """The latest run's rows, with new columns from their stored answers. No call is made."""
+        return reparse_store(self.path, tags=tags, schema=schema, coerce=coerce).read_all()
+
+    def calls(self) -> pa.Table:
+        """Every call: its request (as JSON), reply, raw body, tokens and cost."""
+        return self._calls().read_all()
+
+    def _answers(self) -> pa.RecordBatchReader:
+        return self._rows(lambda own, layout: (own, layout))
+
+    def _rows(
+        self, choose: Callable[[AnswerFormat, Layout], tuple[AnswerFormat, Layout]]
+    ) -> pa.RecordBatchReader:
+        def tables() -> Iterator[pa.Table]:
+            with self._open() as store:
+                run = self._latest(store)
+                own = formats.restore(run.settings)
+                answer_format, layout = choose(own, Layout(**run.layout))
+                gathered = _gather(store, run, Count(), layout.diagnostics)
+                if own.family != "tags":
+                    gathered = ((chunk, answers.as_decoded()) for chunk, answers in gathered)
+                first = next(gathered)
+                names = first[0].rows.column_names
+                # A run from Python keeps only the columns that it reads.
+                kept = {
+                    side: name
+                    for side in ("before", "after")
+                    if (name := run.layout[side]) in names
+                }
+                layout = replace(replace(layout, before=None, after=None), **kept)
+                columns = Columns(layout, answer_format, names)
+                for rows, new in new_columns(columns, chain([first], gathered)):
+                    yield columns.beside(rows, new)
+
+        return _reader(tables())
+
+    def _calls(self) -> pa.RecordBatchReader:
+        def tables() -> Iterator[pa.Table]:
+            with self._open() as store:
+                texts = dict(store.database.rows("SELECT id, text FROM texts"))
+                query = f"SELECT {', '.join(_CALLS.names)} FROM calls ORDER BY id"
+                rows = store.database.stream(query)
+                yield _calls_table([], texts)
+                while some := list(islice(rows, 2000)):
+                    yield _calls_table(some, texts)
+
+        return _reader(tables())
+
+    def _open(self) -> AbstractContextManager[OpenStore]:
+        return open_store(self.path, write=False)
+
+    def _latest(self, store: OpenStore) -> RunRecord:
+        if run := store.runs.latest(purpose="run"):
+            return run
+        raise StoreError(f"The store {self.path} holds no run yet. Start one with `rowpack run`.")
+
+
+def locate_store(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"A store is named by its path, not by a {type(path).__name__}.")
+    given = Path(path).expanduser()
+    beside = Path(f"{given}{STORE_SUFFIX}")
+    return beside if beside.is_file() else given
+
+
+def reparse_store(
+    path: PathLike, *, tags: Any = None, schema: Any = None, coerce: bool = False
+) -> pa.RecordBatchReader:
+    wanted = formats.choose(tags=tags, schema=schema)
+
+    def choose(own: AnswerFormat, layout: Layout) -> tuple[AnswerFormat, Layout]:
+        if wanted.family is None:
+            return FreeText() if own.family else own, Layout(
+                layout.into, overwrite=layout.overwrite
+            )
+        return wanted, Layout(layout.into, coerce=coerce, overwrite=layout.overwrite)
+
+    return Store(path)._rows(choose)
+
+
+def _gather(
+    store: OpenStore, run: RunRecord, count: Count, with_spend: bool = False
+) -> Iterator[tuple[Chunk, Answers]]:
+    absent = PENDING if run.state == "pending" else UNFINISHED
+    return gather(store, run.id, store.runs.chunks(run.id), count, absent, with_spend)
+
+
+def _calls_table(rows: list[Any], texts: dict[int, str]) -> pa.Table:
+    columns = [[row[index] for row in rows] for index in range(len(_CALLS))]
+    columns[-1] = [requests.restore(request, texts) for request in columns[-1]]
+    table = pa.table(columns, schema=_CALLS)
+    milliseconds = pc.floor(pc.multiply(table["time"], 1000)).cast(pa.int64())
+    retyped = {
+        "time": milliseconds.cast(pa.timestamp("ms", "UTC")),
+        "batch": table["batch"].cast(pa.bool_()),
+    }
+    return pa.table({name: retyped.get(name, table[name]) for name in table.column_names})
+
+
+def _reader(tables: Iterator[pa.Table]) -> pa.RecordBatchReader:
+    first = next(tables)
+    batches = (batch for table in chain([first], tables) for batch in table.to_batches())
+    return pa.RecordBatchReader.from_batches(first.schema, batches)

@@ -1,0 +1,110 @@
+"""What packing saved or added, against asking the same rows one at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rowpack.exchange import Reply, Request, Tokens, estimate_tokens
+from rowpack.packing.composer import Composer
+from rowpack.packing.packs import Pack, Sheet, Verdict
+from rowpack.providers.backend import Backend
+from rowpack.running.usage import Usage, dollars
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    packed: Usage
+    #: Always an estimate: those calls are never made.
+    unpacked: Usage
+
+    @property
+    def is_a_loss(self) -> bool:
+        packed, unpacked = self.packed, self.unpacked
+        if packed.cost is not None and unpacked.cost:
+            return packed.cost > unpacked.cost
+        spent = packed.input_tokens + packed.output_tokens
+        return spent > unpacked.input_tokens + unpacked.output_tokens
+
+    def lines(self) -> list[str]:
+        packed, unpacked = self.packed, self.unpacked
+        parts = [
+            _change(packed.input_tokens, unpacked.input_tokens, "input tokens"),
+            _change(packed.output_tokens, unpacked.output_tokens, "output tokens"),
+        ]
+        price = f", {dollars(unpacked.cost)}" if unpacked.cost else ""
+        lines = [
+            f"Against one row per call ({unpacked.calls:,} calls{price}), packing "
+            f"{parts[0]} and {parts[1]}."
+        ]
+        if self.is_a_loss:
+            lines.append(
+                "Packing costs more than it saves here: each row's tags outweigh the shared "
+                "instruction. Unless requests are your limit, use rows_per_prompt=1."
+            )
+        return lines
+
+
+def _change(packed: int, unpacked: int, what: str) -> str:
+    saved = unpacked - packed
+    share = f" ({abs(saved) / unpacked:.0%})" if unpacked else ""
+    return f"{'saves' if saved >= 0 else 'adds'} about {abs(saved):,} {what}{share}"
+
+
+def estimated_usage(
+    backend: Backend, calls: int, read: float, written: float, *, batch: bool, thought: int = 0
+) -> Usage:
+    """Priced by the average call, since some tariffs rise with a request's length."""
+    per_call = max(calls, 1)
+    # Priced at both whole numbers around the average, so that short answers do not round away.
+    low = Tokens(int(read / per_call), int(written / per_call))
+    steps = [low, low + Tokens(input=1), low + Tokens(output=1)]
+    base, more_in, more_out = (backend.cost(tokens, batch=batch) for tokens in steps)
+    cost = None
+    if base is not None and more_in is not None and more_out is not None:
+        cost = base * calls + (more_in - base) * (read - low.input * calls)
+        cost += (more_out - base) * (written - low.output * calls)
+    return Usage(calls, round(read), round(written), 0, thought, cost)
+
+
+class Savings:
+    """Estimates both ways of asking, then scales them by what the provider really counted."""
+
+    def __init__(self, composer: Composer) -> None:
+        self._composer = composer
+        self._real = Usage()
+        self._rows = 0
+        self._has_packed = False
+        self._sent = self._sent_alone = self._replied = self._replied_alone = 0
+
+    def add(
+        self,
+        sheet: Sheet,
+        pack: Pack,
+        request: Request,
+        reply: Reply,
+        verdicts: Sequence[Verdict | None],
+        usage: Usage,
+    ) -> None:
+        if reply.failure:
+            return
+        self._real += usage
+        self._has_packed |= len(pack.rows) > 1
+        decided = [row for row, v in zip(pack.rows, verdicts, strict=True) if v is not None]
+        self._rows += len(decided)
+        self._sent += self._composer.sent_tokens(request, len(pack.rows))
+        self._sent_alone += sum(map(sheet.tokens.__getitem__, decided))
+        answers = estimate_tokens("".join([v for v in verdicts if type(v) is str])) + len(decided)
+        self._replied_alone += answers
+        self._replied += self._composer.replied_tokens(reply.text, len(pack.rows))
+
+    def comparison(self, backend: Backend, batch: bool) -> Comparison | None:
+        real = self._real
+        if not (self._has_packed and self._rows and real.input_tokens):
+            return None
+        alone = self._sent_alone + self._rows * self._composer.single_overhead
+        read = alone * real.input_tokens / self._sent
+        visible = real.output_tokens - real.reasoning_tokens
+        written = self._replied_alone * visible / self._replied + real.reasoning_tokens
+        unpacked = estimated_usage(
+            backend, self._rows, read, written, batch=batch, thought=real.reasoning_tokens
+        )
+        return Comparison(real, unpacked)

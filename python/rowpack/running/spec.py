@@ -1,0 +1,122 @@
+"""What a job asks, checked once, before any table is seen."""
+
+import copy
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from functools import cached_property
+from numbers import Real
+from typing import Any, Literal, get_args
+
+from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.packing import formats
+from rowpack.packing.formats.base import AnswerFormat, Fields
+from rowpack.packing.recovery import POLICIES, Policy
+from rowpack.packing.template import Template
+from rowpack.providers.backend import Backend
+from rowpack.providers.checks import whole_number
+from rowpack.providers.resolve import ModelLike, resolve
+from rowpack.running.layout import Layout
+
+Missing = Literal["skip", "send", "error"]
+Payload = Literal["user", "system"]
+
+_SWITCHES = ("coerce", "renumber_guard", "hoist", "dedupe", "echo", "shuffle", "overwrite")
+_MODES = {"missing": get_args(Missing), "payload": get_args(Payload), "recovery": POLICIES}
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The arguments of `rowpack.Job`, which documents them."""
+
+    prompt: str | None = None
+    model: ModelLike = "local"
+    _: KW_ONLY
+    messages: Sequence[Mapping[str, Any]] | None = field(default=None, hash=False)
+    system: str | None = None
+    choices: Sequence[str] | Sequence[int] | None = field(default=None, hash=False)
+    tags: Sequence[str] | Mapping[str, Any] | None = field(default=None, hash=False)
+    schema: Any = field(default=None, hash=False)
+    into: str = "answer"
+    fields: Fields = field(default=None, hash=False)
+    coerce: bool = False
+    missing: Missing = "skip"
+    rows_per_prompt: float | Literal["auto"] = "auto"
+    payload: Payload = "user"
+    recovery: Policy = "halve_recursive"
+    renumber_guard: bool = True
+    hoist: bool = True
+    dedupe: bool = True
+    echo: bool = False
+    shuffle: bool = False
+    seed: int = 0
+    group_by: str | Sequence[str] | None = field(default=None, hash=False)
+    before: str | None = None
+    after: str | None = None
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("messages", "choices", "tags", "schema", "fields", "group_by"):
+            object.__setattr__(self, name, _own_copy(getattr(self, name)))
+        for name in _SWITCHES:
+            check_switch(getattr(self, name), name)
+        for name, modes in _MODES.items():
+            if (mode := getattr(self, name)) not in modes:
+                raise ArgumentError(f"{name} is one of {', '.join(modes)}; not {mode!r}.")
+        object.__setattr__(self, "seed", whole_number(self.seed, "seed", 0))
+        _check_pack_size(self.rows_per_prompt)
+        if not all(isinstance(name, str) for name in self._group_columns):
+            raise ArgumentTypeError("group_by is a column's name, or a list of names.")
+        self._layout().value_schema(self._format)
+        _ = self._template, self._backend
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @cached_property
+    def _template(self) -> Template:
+        return Template.of(self.prompt, self.messages, self.system)
+
+    @cached_property
+    def _format(self) -> AnswerFormat:
+        return formats.choose(choices=self.choices, tags=self.tags, schema=self.schema)
+
+    @property
+    def _backend(self) -> Backend:
+        """A new one each time, since a backend holds one run's connections."""
+        return resolve(self.model)
+
+    @property
+    def _series(self) -> str:
+        """Jobs of different series share a store without counting as changes to each other."""
+        return ""
+
+    @property
+    def _group_columns(self) -> list[str]:
+        if isinstance(self.group_by, list | tuple):
+            return list(self.group_by)
+        return [] if self.group_by is None else [self.group_by]  # type: ignore[list-item]
+
+    def _layout(self, diagnostics: bool = False) -> Layout:
+        placement = (self.before, self.after, self.overwrite)
+        return Layout(self.into, self.fields, self.coerce, diagnostics, *placement)
+
+
+def check_switch(value: object, name: str) -> None:
+    if not isinstance(value, bool) and type(value).__name__ not in ("bool", "bool_"):  # numpy's
+        raise ArgumentTypeError(f"{name} is True or False, not {value!r}.")
+
+
+def _own_copy(value: Any) -> Any:
+    """A copy, so that a caller who edits their list or dict later does not change the job."""
+    if isinstance(value, Iterator):
+        return list(value)
+    return copy.deepcopy(value) if isinstance(value, list | tuple | dict | set) else value
+
+
+def _check_pack_size(size: object) -> None:
+    message = f'rows_per_prompt is a number from 1 up, math.inf or "auto"; not {size!r}.'
+    if isinstance(size, bool) or not isinstance(size, Real | str):
+        raise ArgumentTypeError(message)
+    if size != "auto" and (isinstance(size, str) or math.isnan(size) or size < 1):
+        raise ArgumentError(message)

@@ -1,0 +1,106 @@
+"""One-line forms of `Job(...).run(...)`. Each takes a job's arguments and a run's together."""
+
+import difflib
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from typing import Any
+
+import pyarrow as pa
+
+from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.job import Job
+from rowpack.providers.resolve import ModelLike
+from rowpack.running.options import Options
+from rowpack.running.preview import Preview
+from rowpack.running.result import Run
+from rowpack.running.usage import counted
+
+
+def mutate(
+    table: Any, prompt: str | None = None, model: ModelLike = "local", **options: Any
+) -> Any:
+    """The table with new columns; or the `Run`, if that is pending or has an `output`."""
+    job, rest = _split(prompt, model, options)
+    return _table_of(job.run(table, **rest))
+
+
+async def amutate(
+    table: Any, prompt: str | None = None, model: ModelLike = "local", **options: Any
+) -> Any:
+    """`mutate`, on the caller's event loop."""
+    job, rest = _split(prompt, model, options)
+    return _table_of(await job.arun(table, **rest))
+
+
+def map(
+    values: Iterable[Any], prompt: str | None = None, model: ModelLike = "local", **options: Any
+) -> Any:
+    """A list of answers, one for each value. The prompt's field is `{x}`.
+
+    With tags or a schema an answer is a dict. A row that failed is None, and a warning says why.
+    A batch that is still pending gives its `Run`.
+    """
+    job, rest = _split(prompt, model, options)
+    return _values_of(job, job.run(_column(values, rest), **rest))
+
+
+async def amap(
+    values: Iterable[Any], prompt: str | None = None, model: ModelLike = "local", **options: Any
+) -> Any:
+    """`map`, on the caller's event loop."""
+    job, rest = _split(prompt, model, options)
+    return _values_of(job, await job.arun(_column(values, rest), **rest))
+
+
+def preview(
+    table: Any, prompt: str | None = None, model: ModelLike = "local", **options: Any
+) -> Preview:
+    """What `mutate` would send and spend with the same arguments. Sends nothing."""
+    job, rest = _split(prompt, model, options)
+    checked = Options.of(rest)
+    return job.preview(table, batch=checked.batch, read=checked.read)
+
+
+def _split(
+    prompt: str | None, model: ModelLike, options: dict[str, Any]
+) -> tuple[Job, dict[str, Any]]:
+    of_job = [each.name for each in fields(Job)]
+    for name in options.keys() - {*of_job, *Options.names()}:
+        close = difflib.get_close_matches(name, [*of_job, *Options.names()], n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else "See rowpack.Job and Job.run."
+        raise ArgumentTypeError(f"There is no option {name!r}. {hint}")
+    job = Job(prompt, model, **{name: options[name] for name in of_job if name in options})
+    return job, {name: value for name, value in options.items() if name not in of_job}
+
+
+def _table_of(run: Run) -> Any:
+    return run if run.pending or run.table is None else run.table
+
+
+def _column(values: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    if options.get("output") is not None or options.get("diagnostics"):
+        raise ArgumentError("map gives just the answers. For output or diagnostics, use mutate.")
+    is_table = isinstance(values, Mapping) or hasattr(values, "columns")
+    if is_table or isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise ArgumentTypeError(
+            f"map takes a list of values, not a {type(values).__name__}. For a table, use mutate."
+        )
+    return {"x": values if isinstance(values, pa.Array | pa.ChunkedArray) else list(values)}
+
+
+def _values_of(job: Job, run: Run) -> Any:
+    if run.pending:
+        return run
+    columns = dict(run.table)
+    flags = columns.pop(f"{job.into}_ok")
+    errors = columns.pop(f"{job.into}_err")
+    if run.failed:
+        first = next(error for error in errors if error)
+        warnings.warn(f"{counted(run.failed, 'row')} failed. The first: {first}", stacklevel=3)
+    names = job._layout().value_schema(job._format).names
+    new = list(columns.values())[-len(names) :]
+    if not job._format.has_fields or job.fields is False:
+        return new[0]
+    rows = zip(flags, zip(*new, strict=True), strict=True)
+    return [dict(zip(names, row, strict=True)) if ok else None for ok, row in rows]
