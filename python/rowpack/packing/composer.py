@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import lru_cache
 
 from rowpack.exchange import Message, Request, estimate_tokens
+from rowpack.outline import Cue, OutlinedRequest
 from rowpack.packing import echo
 from rowpack.packing.formats.base import AnswerFormat, Style
 from rowpack.packing.packs import Sheet
 from rowpack.packing.template import ConversationRows, TextRows
+from rowpack.parsing import escape
 
 #: What a row's pair of tags, or its JSON wrapping, takes. Tokenizers split them finely.
 WRAPPING_TOKENS = 10
@@ -18,6 +20,10 @@ _FINE_SPLIT_TOKENS = 5
 _FRAMING_TOKENS = 8
 # A bare row that is cut off fails, so its limit leaves room for an answer far above the guess.
 _BARE_HEADROOM = 8
+# How much of a row a small model reads again before it answers.
+_QUOTED_CHARACTERS = 400
+# What a small model's cues add to a row, beyond the quote.
+_CUE_TOKENS = 6
 
 _ITEMS = (
     "The items arrive in numbered row tags, with &, < and > escaped. They are independent: "
@@ -61,12 +67,23 @@ class Composer:
         else:
             messages = self._packed(sheet, rows)
             answer_tokens += m * (2 * WRAPPING_TOKENS + self._style.echo * echo.MOST_TOKENS)
-        return Request(messages, constraint.schema, constraint.grammar, answer_tokens)
+        if not self._style.small:
+            return Request(messages, constraint.schema, answer_tokens=answer_tokens)
+        if m == 1:
+            outline = self._format.bare_outline()
+        else:
+            quotes = [_quote(sheet.text(row)) for row in rows]
+            outline = self._format.pack_outline(quotes, self._style)
+        return OutlinedRequest(
+            messages, constraint.schema, answer_tokens=answer_tokens, outline=outline
+        )
 
     def input_tokens(self, m: int, row_tokens: int) -> int:
         """An estimate for a request of `m` rows that hold `row_tokens` in all."""
         if m == 1:
             return self.single_overhead + row_tokens
+        if self._style.small:
+            row_tokens += min(row_tokens, m * _QUOTED_CHARACTERS // 4) + m * _CUE_TOKENS
         return self.pack_overhead + row_tokens + m * WRAPPING_TOKENS
 
     def output_tokens(self, m: int) -> int:
@@ -79,6 +96,8 @@ class Composer:
     def sent_tokens(self, request: Request, m: int) -> int:
         """An estimate for a request that is already written, on the scale of the two above."""
         texts = sum(estimate_tokens(message.text) for message in request.messages)
+        if isinstance(request, OutlinedRequest):
+            texts += sum(estimate_tokens(p.text) for p in request.outline if isinstance(p, Cue))
         return texts + _FRAMING_TOKENS + (m > 1) * m * _FINE_SPLIT_TOKENS
 
     def replied_tokens(self, text: str, m: int) -> int:
@@ -118,6 +137,12 @@ class Composer:
             lines = ["For each item:", head, "[the item]" if tail.strip() else "", tail]
             task = "\n".join(filter(None, lines))
         return _paragraphs(rows.system, task, f"{_ITEMS} {instruction}\n{_DISCIPLINE}")
+
+
+def _quote(prompt: str) -> Cue:
+    """A small model cannot look a row up by its number, so it must have just read it."""
+    cut = "..." if len(prompt) > _QUOTED_CHARACTERS else ""
+    return Cue(f"\n{escape(prompt[:_QUOTED_CHARACTERS])}{cut}\n")
 
 
 def _paragraphs(*texts: str) -> str:

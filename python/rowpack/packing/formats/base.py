@@ -8,6 +8,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.outline import Cue, Outline
 from rowpack.parsing import Scan
 
 #: Which fields become columns: all (None), none (False), some, or some under new names.
@@ -22,7 +23,7 @@ class Misfit(Exception):
 class Style:
     """How a job words its requests."""
 
-    #: A small model: few words, and a grammar.
+    #: A small model: few words, and an outline of the reply.
     small: bool = False
     #: Packed answers start with a piece of their row.
     echo: bool = False
@@ -33,7 +34,6 @@ class Constraint:
     """The form of a whole reply, for providers that can enforce one."""
 
     schema: Mapping[str, Any] | None = None
-    grammar: str | None = None
 
 
 class AnswerFormat(ABC):
@@ -65,6 +65,14 @@ class AnswerFormat(ABC):
     @abstractmethod
     def constraint(self, m: int, style: Style) -> Constraint:
         """The form of a reply to `m` rows; one row is bare."""
+
+    @abstractmethod
+    def bare_outline(self) -> Outline:
+        """A small model's reply to one row. Empty leaves it free."""
+
+    @abstractmethod
+    def pack_outline(self, quotes: Sequence[Cue], style: Style) -> Outline:
+        """A small model's reply to a pack, with each row's quote just before its answer."""
 
     def most_tokens(self, row_tokens: int) -> int:
         """A generous guess at one answer's length."""

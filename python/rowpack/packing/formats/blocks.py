@@ -3,13 +3,16 @@
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
+from rowpack.outline import Blank, Cue, Outline
 from rowpack.packing.formats.base import AnswerFormat, Constraint, Style
 from rowpack.parsing import Scan, scan_rows, unescape
 
 #: GBNF for text that holds no tag.
-FREE_TEXT = r"[^<> \t\r\n] [^<>]*"
+FREE_TEXT = r'" "? [^<> \t\r\n] [^<>]*'
+_ECHO = r"[^<>\n]{1,120}"
 
 
 class BlockFormat(AnswerFormat):
@@ -23,11 +26,11 @@ class BlockFormat(AnswerFormat):
 
     @abstractmethod
     def brief_rules(self) -> str:
-        """The whole instruction for a small model, whose grammar does the rest."""
+        """The whole instruction for a small model, whose outline does the rest."""
 
     @abstractmethod
-    def answer_grammar(self, packed: bool) -> str | None:
-        """GBNF for one answer. None leaves a bare answer free."""
+    def answer_outline(self, packed: bool) -> Outline:
+        """One answer of a small model."""
 
     def pack_instruction(self, style: Style) -> str:
         if style.small:
@@ -39,15 +42,18 @@ class BlockFormat(AnswerFormat):
         )
 
     def constraint(self, m: int, style: Style) -> Constraint:
-        answer = self.answer_grammar(m > 1) if style.small else None
-        if answer is None:
-            return Constraint()
-        if m == 1:
-            return Constraint(grammar=f"root ::= {answer}\n")
+        return Constraint()
+
+    def bare_outline(self) -> Outline:
+        return self.answer_outline(packed=False)
+
+    def pack_outline(self, quotes: Sequence[Cue], style: Style) -> Outline:
+        answer = self.answer_outline(packed=True)
         if style.echo:
-            answer = f'"<{self.echo_name}>" [^<>\\n]{{1,120}} "</{self.echo_name}>" ({answer})'
-        blocks = ' "\\n" '.join(f'"<row_{n}>" answer "</row_{n}>"' for n in range(1, m + 1))
-        return Constraint(grammar=f"root ::= {blocks}\nanswer ::= {answer}\n")
+            answer = (f"<{self.echo_name}>", Blank(_ECHO), f"</{self.echo_name}>", *answer)
+        rows = enumerate(quotes, 1)
+        blocks = [(f"<row_{n}>", quote, *answer, f"</row_{n}>\n") for n, quote in rows]
+        return tuple(chain.from_iterable(blocks))
 
     def scan(self, text: str, m: int) -> Scan:
         return scan_rows(text, m)

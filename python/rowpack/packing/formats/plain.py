@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.exchange import estimate_tokens
+from rowpack.outline import Blank, Cue, Outline
 from rowpack.packing.formats.base import Fields, Misfit, Style
 from rowpack.packing.formats.blocks import FREE_TEXT, BlockFormat, one_of
 from rowpack.parsing import escape, unescape
@@ -37,8 +39,8 @@ class FreeText(BlockFormat):
     def single_instruction(self, style: Style) -> str:
         return ""
 
-    def answer_grammar(self, packed: bool) -> str | None:
-        return FREE_TEXT if packed else None
+    def answer_outline(self, packed: bool) -> Outline:
+        return (Cue("Answer:"), Blank(FREE_TEXT)) if packed else ()
 
     def read(self, text: str, packed: bool) -> str:
         answer = text.strip(_BLANK)
@@ -92,8 +94,15 @@ class Choices(FreeText):
             return f"Answer with {self._listed(' or ')}."
         return f"Reply with exactly one of these, and nothing else: {self._listed()}."
 
-    def answer_grammar(self, packed: bool) -> str:
-        return one_of(map(escape, self._labels) if packed else self._labels)
+    def answer_outline(self, packed: bool) -> Outline:
+        # A small model wants to answer in a sentence, and guesses when made to start with a label.
+        capitals = [label[0].upper() + label[1:] for label in self._labels]
+        known = [label for label in capitals if label.casefold() in self._by_spelling]
+        spellings = dict.fromkeys(self._labels + known)
+        label = one_of(map(escape, spellings) if packed else spellings)
+        # With no natural way to end, the choice "1" would run on into "10".
+        ending = r" [.\n]?" if any(map(_starts, pairwise(sorted(spellings)))) else ""
+        return Cue("The answer is:"), Blank(f'" " {label}{ending}')
 
     def most_tokens(self, row_tokens: int) -> int:
         return 2 * self.expected_tokens + 8
@@ -114,6 +123,10 @@ class Choices(FreeText):
         if any("," in label for label in labels):
             labels = [f'"{label}"' for label in labels]
         return last.join(filter(None, [", ".join(labels[:-1]), labels[-1]]))
+
+
+def _starts(pair: tuple[str, str]) -> bool:
+    return pair[1].startswith(pair[0])
 
 
 def _undecorated(answer: str) -> str:

@@ -1,10 +1,12 @@
 """Answers that are JSON, valid under a schema."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 
+from rowpack.outline import Blank, Cue, Outline
 from rowpack.packing.formats import schemas
 from rowpack.packing.formats.base import (
     AnswerFormat,
@@ -62,6 +64,18 @@ class Structured(AnswerFormat):
         # Only a small model has its rows spelled out: providers compile each new schema slowly.
         echo = self.echo_name if style.echo else None
         return Constraint(schema=schemas.results(self._item, echo, m if style.small else None))
+
+    def bare_outline(self) -> Outline:
+        return (Blank(self._document),)
+
+    def pack_outline(self, quotes: Sequence[Cue], style: Style) -> Outline:
+        whole = dict(self.constraint(len(quotes), style).schema or {})
+        items = whole.pop("properties")["results"]["prefixItems"]
+        definitions = {key: whole[key] for key in ("$defs", "definitions") if key in whole}
+        parts: list[str | Cue | Blank] = []
+        for quote, item in zip(quotes, items, strict=True):
+            parts += ["," if parts else '{"results":[', quote, Blank(item | definitions)]
+        return (*parts, "]}")
 
     def scan(self, text: str, m: int) -> Scan:
         return scan_results(text, m)

@@ -1,11 +1,13 @@
 """Answers made of named tags, such as `<label>spam</label><score>3</score>`."""
 
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentError
+from rowpack.outline import Blank, Outline
 from rowpack.packing.formats.base import Fields, Misfit, Style, free_name, named_fields
 from rowpack.packing.formats.blocks import FREE_TEXT, BlockFormat, one_of
 from rowpack.parsing import TagSet, escape
@@ -69,11 +71,12 @@ class Tags(BlockFormat):
             return f"Answer with {self.sample()}"
         return f"Reply with just these tags:\n{self.sample()}\n{_RULES}"
 
-    def answer_grammar(self, packed: bool) -> str:
-        def value(kind: Any) -> str:
-            return _GRAMMARS.get(kind) or one_of(map(escape, kind) if packed else kind)
+    def answer_outline(self, packed: bool) -> Outline:
+        def blank(kind: Any) -> Blank:
+            return Blank(_GRAMMARS.get(kind) or one_of(map(escape, kind) if packed else kind))
 
-        return " ".join(f'"<{n}>" {value(kind)} "</{n}>"' for n, kind in self._kinds.items())
+        tags = [(f"<{name}>", blank(kind), f"</{name}>") for name, kind in self._kinds.items()]
+        return tuple(chain.from_iterable(tags))
 
     def most_tokens(self, row_tokens: int) -> int:
         return super().most_tokens(row_tokens if str in self._kinds.values() else 0)

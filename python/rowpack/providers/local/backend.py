@@ -11,12 +11,15 @@ from typing import Any, TypeVar
 
 from rowpack.errors import ConfigurationError
 from rowpack.exchange import Failure, Message, Reply, Request, Tokens
+from rowpack.outline import Blank, OutlinedRequest
 from rowpack.providers.backend import Backend, Traits
-from rowpack.providers.dialects import Settings, openai, read_reply
+from rowpack.providers.dialects import Settings, openai
 from rowpack.providers.dialects.common import attached_text, take_limit, with_extra
-from rowpack.providers.http import Session, TransportError
+from rowpack.providers.http import TransportError
 from rowpack.providers.local import cache, engine, source
+from rowpack.providers.local.filling import fill
 from rowpack.providers.local.progress import Watcher
+from rowpack.providers.local.wire import Rejected, Wire
 from rowpack.providers.model import Model
 
 T = TypeVar("T")
@@ -25,11 +28,12 @@ T = TypeVar("T")
 _CONTEXT_TOKENS = 4096
 # Small models lose accuracy in larger packs.
 _MOST_ROWS = 4
+_ANY_OBJECT = {"type": "object"}
 _EXTRA = ("xllamacpp", "gguf", "huggingface_hub", "safetensors", "ml_dtypes", "numpy")
 
 
 class LocalBackend(Backend):
-    _session: Session
+    _wire: Wire
 
     def __init__(self, model: Model) -> None:
         self.label = model.name
@@ -60,13 +64,13 @@ class LocalBackend(Backend):
     def body(self, request: Request) -> dict[str, Any]:
         limit = self._max_tokens or request.answer_tokens
         settings = Settings(self.label, self._model.temperature or 0.0, limit, structured="off")
-        body = openai.build(replace(request, messages=_as_text(request.messages)), settings)
+        body = openai.build(replace(request, messages=_joined(request.messages)), settings)
         if request.grammar is not None:
             body["grammar"] = request.grammar
         elif request.schema is not None and self._model.structured_output != "off":
             # llama.cpp takes a schema as it is, where OpenAI's strict mode would loosen it.
             loose = self._model.structured_output == "json"
-            body["json_schema"] = {"type": "object"} if loose else request.schema
+            body["json_schema"] = _ANY_OBJECT if loose else request.schema
         return with_extra(body, self._extra)
 
     def check(self) -> None:
@@ -106,13 +110,12 @@ class LocalBackend(Backend):
             await asyncio.to_thread(engine.release, found)
             return
         self._engine = found
-        headers = openai.auth_headers(found.key)
-        self._session = Session(found.origin, headers, timeout=self._model.timeout)
+        self._wire = Wire(found.origin, found.key, self._model.timeout)
 
     async def _disconnect(self) -> None:
         held, self._engine = self._engine, None
         if held:
-            await self._session.close()
+            await self._wire.close()
             await asyncio.to_thread(engine.release, held)
 
     def _load(self, watcher: Watcher) -> engine.Engine:
@@ -125,54 +128,37 @@ class LocalBackend(Backend):
             return _failed(Failure("bad_request", "the local model reads only text", 400))
         try:
             await self._connect()
-            body = self.body(request)
-            for message in body["messages"]:
-                message["content"] = await self._without_control_tokens(message["content"])
-            reply = await self._ask(body)
-            if (
-                "json_schema" in body
-                and reply.failure
-                and "schema" in reply.failure.message.lower()
-            ):
-                # llama.cpp has no grammar for some schemas. The answer is validated all the same.
-                reply = await self._ask(body | {"json_schema": {"type": "object"}})
+            reply = await self._ask(request)
+        except Rejected as rejected:
+            return _failed(rejected.failure)
         except ConfigurationError as error:
             return _failed(Failure("not_found", str(error)))
         except TransportError as error:
             return _failed(Failure("server", f"llama.cpp: {error}", code=error.kind))
-        return reply
+        return replace(reply, cost=0.0, raw=reply.text)
 
-    async def _ask(self, body: dict[str, Any]) -> Reply:
-        response = await self._session.request("POST", "/v1/chat/completions", json=body)
-        reply = read_reply(openai, response.status, response.headers, response.json())
-        if reply.failure and reply.failure.kind == "server":
-            # Our own server is never overloaded: it would refuse this request every time.
-            reply = replace(reply, failure=replace(reply.failure, kind="bad_request"))
-        return replace(reply, cost=0.0, raw=response.text)
-
-    async def _without_control_tokens(self, text: str) -> str:
-        """llama.cpp would obey a row that spells `<|im_end|>`. A zero-width space keeps it text."""
-        if "<" not in text and "[" not in text:
-            return text
-        obeyed = await self._pieces(text, True) - await self._pieces(text, False)
-        for piece in obeyed:
-            if len(piece) > 2 and piece[0] in "<[" and piece[-1] in ">]":
-                text = text.replace(piece, f"{piece[0]}\u200b{piece[1:]}")
-        return text
-
-    async def _pieces(self, text: str, special: bool) -> set[str]:
-        body = {"content": text, "with_pieces": True, "parse_special": special}
-        response = await self._session.request("POST", "/tokenize", json=body)
-        tokens = (response.json() or {}).get("tokens", ())
-        return {token["piece"] for token in tokens if isinstance(token["piece"], str)}
+    async def _ask(self, request: Request) -> Reply:
+        body = self.body(request)
+        for message in body["messages"]:
+            message["content"] = await self._wire.as_text(message["content"])
+        outline = request.outline if isinstance(request, OutlinedRequest) else ()
+        is_loose = request.schema is not None and self._model.structured_output in ("json", "off")
+        try:
+            if outline and not is_loose:
+                return await fill(self._wire, body, outline)
+            return await self._wire.chat(body)
+        except Rejected as rejected:
+            if "json_schema" not in body or "schema" not in rejected.failure.message.lower():
+                raise
+        # llama.cpp has no grammar for some schemas. The answer is validated all the same.
+        return await fill(self._wire, body | {"json_schema": _ANY_OBJECT}, (Blank(_ANY_OBJECT),))
 
 
-def _as_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    """Attached text joins its message, and lone surrogates, which llama.cpp refuses, become `?`."""
+def _joined(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """Attached text joins its message."""
 
     def whole(message: Message) -> str:
-        parts = filter(None, [message.text, *map(attached_text, message.attachments)])
-        return "\n\n".join(parts).encode("utf-8", "replace").decode()
+        return "\n\n".join(filter(None, [message.text, *map(attached_text, message.attachments)]))
 
     return tuple(Message(message.role, whole(message)) for message in messages)
 
