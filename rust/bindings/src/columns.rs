@@ -8,7 +8,7 @@ use rowpack_columns::{
 
 use crate::arrow::{Table, import};
 use crate::errors::refused;
-use crate::objects::string;
+use crate::strings::string;
 use crate::typed::{TypedTags, plain_kind};
 
 type Path = Vec<(Option<String>, Option<usize>)>;

@@ -5,6 +5,7 @@ mod arrow;
 mod columns;
 mod errors;
 mod objects;
+mod strings;
 mod texts;
 mod typed;
 mod workspace;

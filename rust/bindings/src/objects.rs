@@ -3,35 +3,21 @@
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList};
-use rowpack_core::json::{Surrogates, Type, Value};
-use rowpack_core::{Field, Span, scalars};
+use rowpack_core::json::{Items, Surrogates, Type, Value};
+use rowpack_core::{Field, scalars};
 
 use crate::arguments::Text;
+use crate::strings::{RecentStrings, string};
 
-type Object<'py> = PyResult<Bound<'py, PyAny>>;
+pub type Object<'py> = PyResult<Bound<'py, PyAny>>;
 
-/// A string from UTF-8 that may hold lone surrogates.
-#[inline]
-pub fn string<'py>(py: Python<'py>, bytes: &[u8]) -> Object<'py> {
-    let (start, length) = (bytes.as_ptr().cast(), bytes.len() as isize);
-    // SAFETY: the pointer and length are a live slice's, and the call returns a new reference.
-    unsafe {
-        let made = ffi::PyUnicode_DecodeUTF8(start, length, c"surrogatepass".as_ptr());
-        Bound::from_owned_ptr_or_err(py, made)
-    }
-}
-
-/// The string for `part`, which must be a slice of `text`.
-#[inline]
-pub fn substring<'py>(py: Python<'py>, text: &Text, part: &[u8]) -> Object<'py> {
-    let Some(ascii) = text.ascii else {
-        return string(py, part);
-    };
-    let start = (part.as_ptr().addr() - text.bytes.as_ptr().addr()) as isize;
-    // SAFETY: `ascii` is a live string, the call checks the range, and it returns a new reference.
-    unsafe {
-        let made = ffi::PyUnicode_Substring(ascii.as_ptr(), start, start + part.len() as isize);
-        Bound::from_owned_ptr_or_err(py, made)
+/// `dict[key] = value`, without the conversions of `set_item`.
+#[inline(always)]
+fn set(dict: &Bound<PyAny>, key: &Bound<PyAny>, value: &Bound<PyAny>) -> PyResult<()> {
+    // SAFETY: all three are live objects, and the call checks that the first is a dictionary.
+    match unsafe { ffi::PyDict_SetItem(dict.as_ptr(), key.as_ptr(), value.as_ptr()) } {
+        0 => Ok(()),
+        _ => Err(PyErr::fetch(dict.py())),
     }
 }
 
@@ -42,59 +28,27 @@ pub fn slot_list<'py, T>(
     slots: impl ExactSizeIterator<Item = Option<T>>,
     mut make: impl FnMut(T) -> Object<'py>,
 ) -> PyResult<Bound<'py, PyList>> {
+    // The list is made last: a collection may start at any step, and must not meet it half filled.
     let mut made = Vec::with_capacity(slots.len());
     for slot in slots {
-        made.push(slot.map_or_else(|| Ok(py.None().into_bound(py)), &mut make)?);
+        made.push(match slot {
+            Some(slot) => make(slot)?,
+            None => py.None().into_bound(py),
+        });
     }
     PyList::new(py, made)
 }
 
-/// Short strings seen lately, by their bytes. Keys and labels recur, and need be made only once.
-struct RecentStrings([Option<(u128, Py<PyAny>)>; 256]);
-
 /// Makes the dictionaries and values of parsed replies.
+#[derive(Default)]
 pub struct Maker {
     recent: RecentStrings,
     scratch: Vec<u8>,
 }
 
-impl Default for Maker {
-    fn default() -> Self {
-        Maker {
-            recent: RecentStrings([const { None }; 256]),
-            scratch: Vec::new(),
-        }
-    }
-}
-
-impl RecentStrings {
-    /// The string at `span` of `source`, which must be a slice of `text`.
-    #[inline(always)]
-    fn get<'py>(&mut self, py: Python<'py>, text: &Text, source: &[u8], span: Span) -> Object<'py> {
-        let part = span.of(source);
-        let (Some(window), ..16) = (source[span.start()..].first_chunk(), part.len()) else {
-            return substring(py, text, part);
-        };
-        // The string's bytes, then a 1 that tells its length.
-        let end = 1u128 << (8 * part.len());
-        let key = u128::from_le_bytes(*window) & (end - 1) | end;
-        let hash = (key as u64 ^ (key >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        match &mut self.0[(hash >> 56) as usize] {
-            Some((known, made)) if *known == key => Ok(made.bind(py).clone()),
-            place => {
-                let made = substring(py, text, part)?;
-                if let Some((_, old)) = place.replace((key, made.clone().unbind())) {
-                    old.drop_ref(py);
-                }
-                Ok(made)
-            }
-        }
-    }
-}
-
 impl Maker {
     /// The fields that were found, by name; or `None` if none was.
-    #[inline]
+    #[inline(always)]
     pub fn fields<'py, K>(
         &mut self,
         py: Python<'py>,
@@ -114,26 +68,34 @@ impl Maker {
             } else {
                 continue;
             };
-            dict.set_item(key.as_any(), value)?;
+            set(&dict, key.bind(py).as_any(), &value)?;
         }
         Ok(dict.into_any())
     }
 
-    /// A JSON object as a dictionary, less its `row` if it is an item of a packed reply.
-    pub fn object<'py>(
+    /// Each item as a dictionary without its `row`, and `None` for each that is missing.
+    pub fn items<'py>(
         &mut self,
         py: Python<'py>,
         text: &Text,
-        object: Value,
-        is_item: bool,
-    ) -> Object<'py> {
-        let dict = PyDict::new(py);
-        for (key, value) in object.members() {
-            if !(is_item && key.is(b"row")) {
-                dict.set_item(self.value(py, text, key)?, self.value(py, text, value)?)?;
+        items: Items,
+    ) -> PyResult<Bound<'py, PyList>> {
+        let mut slots = Vec::with_capacity(items.iter().len());
+        for run in items.runs() {
+            let before = slots.len();
+            let Some(first) = run.first() else {
+                slots.resize(before + run.count(), py.None().into_bound(py));
+                continue;
+            };
+            slots.extend((0..run.count()).map(|_| PyDict::new(py).into_any()));
+            for (key, part) in first.members().filter(|(key, _)| !key.is(b"row")) {
+                let key = self.value(py, text, key)?;
+                for (dict, value) in slots[before..].iter().zip(run.counterparts(part)) {
+                    set(dict, &key, &self.value(py, text, value)?)?;
+                }
             }
         }
-        Ok(dict.into_any())
+        PyList::new(py, slots)
     }
 
     #[inline(always)]
@@ -165,7 +127,13 @@ impl Maker {
                 }
                 list.into_any()
             }
-            Type::Object => self.object(py, text, value, false)?,
+            Type::Object => {
+                let dict = PyDict::new(py);
+                for (key, member) in value.members() {
+                    dict.set_item(self.value(py, text, key)?, self.value(py, text, member)?)?;
+                }
+                dict.into_any()
+            }
         })
     }
 }

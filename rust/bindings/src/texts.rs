@@ -6,7 +6,8 @@ use rowpack_core::json::{Style, Tape, Value};
 use rowpack_core::{Faults, Payload, entities};
 
 use crate::arguments::{Text, items, row_count};
-use crate::objects::{slot_list, string, substring};
+use crate::objects::slot_list;
+use crate::strings::{string, substring};
 use crate::workspace::Workspace;
 
 type Any<'py> = Bound<'py, PyAny>;
@@ -53,32 +54,21 @@ pub fn split_rows<'py>(text: &Any<'py>, m: &Any<'py>) -> PyResult<Bound<'py, PyL
 #[pyfunction]
 pub fn split_results<'py>(text: &Any<'py>, m: &Any<'py>) -> PyResult<Bound<'py, PyList>> {
     let (py, text, m) = (text.py(), Text::reply(text)?, row_count(m)?);
-    Workspace::with(
-        text.bytes.len().max(m),
-        |Workspace { results, maker, .. }| {
-            let (_, items) = results.scan(&text.bytes, m);
-            slot_list(py, items, |item| maker.object(py, &text, item, true))
-        },
-    )
+    Workspace::with(text.bytes.len().max(m), |room| {
+        let (_, items) = room.results.scan(&text.bytes, m);
+        room.maker.items(py, &text, items)
+    })
 }
 
 /// The trimmed and decoded value of each of `tags` that the text has, or None if it has none.
 #[pyfunction]
 pub fn parse_tags<'py>(text: &Any<'py>, tags: &Any<'py>) -> PyResult<Any<'py>> {
     let (py, text) = (text.py(), Text::reply(text)?);
-    Workspace::with(
-        text.bytes.len(),
-        |Workspace {
-             fields,
-             tag_lists,
-             maker,
-             ..
-         }| {
-            let list = tag_lists.get(tags)?;
-            list.tags.read(&text.bytes, fields);
-            maker.fields(py, &text, &list.keys, fields)
-        },
-    )
+    Workspace::with(text.bytes.len(), |room| {
+        let list = room.tag_lists.get(tags)?;
+        let fields = room.rows.scan_single(&text.bytes, &list.tags);
+        room.maker.fields(py, &text, &list.keys, fields)
+    })
 }
 
 /// `parse_tags` for each of rows 1 to `m` of a packed reply.
@@ -89,21 +79,13 @@ pub fn parse_rowpack_tags<'py>(
     m: &Any<'py>,
 ) -> PyResult<Bound<'py, PyList>> {
     let (py, text, m) = (text.py(), Text::reply(text)?, row_count(m)?);
-    Workspace::with(
-        text.bytes.len().max(m),
-        |Workspace {
-             rows,
-             tag_lists,
-             maker,
-             ..
-         }| {
-            let list = tag_lists.get(tags)?;
-            rows.scan(&text.bytes, m, Some(&list.tags));
-            slot_list(py, rows.fields(), |fields| {
-                maker.fields(py, &text, &list.keys, fields)
-            })
-        },
-    )
+    Workspace::with(text.bytes.len().max(m), |room| {
+        let list = room.tag_lists.get(tags)?;
+        room.rows.scan(&text.bytes, m, Some(&list.tags));
+        slot_list(py, room.rows.fields(), |fields| {
+            room.maker.fields(py, &text, &list.keys, fields)
+        })
+    })
 }
 
 /// The slots of a packed reply, and what was wrong with it.
@@ -144,7 +126,7 @@ pub fn scan_rows(text: &Any, m: &Any) -> PyResult<Scan> {
     Workspace::with(text.bytes.len().max(m), |Workspace { rows, .. }| {
         let faults = rows.scan(&text.bytes, m, None);
         let slots = slot_list(py, rows.blocks(), |block| {
-            substring(py, &text, block.of(&text.bytes))
+            substring(py, &text, &text.bytes, block)
         });
         Ok(Scan::new(slots?, faults))
     })
@@ -161,7 +143,7 @@ pub fn scan_results(text: &Any, m: &Any) -> PyResult<Scan> {
     Workspace::with(text.bytes.len().max(m), |Workspace { results, .. }| {
         let (faults, items) = results.scan(&text.bytes, m);
         Ok(Scan::new(
-            slot_list(py, items, |item| json_text(py, item, style))?,
+            slot_list(py, items.iter(), |item| json_text(py, item, style))?,
             faults,
         ))
     })

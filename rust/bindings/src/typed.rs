@@ -2,11 +2,12 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyString};
+use rowpack_core::RowScanner;
 use rowpack_core::scalars::{Choices, Kind};
 
 use crate::arguments::{TagList, Text};
 use crate::errors::ArgumentError;
-use crate::objects::string;
+use crate::strings::string;
 
 /// Reads `str`, `int`, `float` or `bool`.
 pub fn plain_kind(given: &Bound<PyAny>) -> Option<Kind> {
@@ -63,8 +64,8 @@ impl TypedTags {
         text: &Bound<PyAny>,
     ) -> PyResult<Option<(&Py<PyString>, Option<Py<PyAny>>)>> {
         let (py, text) = (text.py(), Text::reply(text)?);
-        let (mut fields, mut scratch) = (Vec::new(), Vec::new());
-        self.list.tags.read(&text.bytes, &mut fields);
+        let (mut scanner, mut scratch) = (RowScanner::default(), Vec::new());
+        let fields = scanner.scan_single(&text.bytes, &self.list.tags);
         for ((name, kind), field) in self.list.keys.iter().zip(&self.kinds).zip(fields) {
             match field.value(&text.bytes, &mut scratch) {
                 Some(value) if kind.fits(value) => {}

@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 
 use pyo3::prelude::*;
+use rowpack_core::RowScanner;
 use rowpack_core::json::ResultScanner;
-use rowpack_core::{Field, RowScanner};
 
 use crate::arguments::TagList;
 use crate::objects::Maker;
@@ -16,7 +16,6 @@ const LARGEST_KEPT: usize = 1 << 16;
 pub struct Workspace {
     pub rows: RowScanner,
     pub results: ResultScanner,
-    pub fields: Vec<Field>,
     pub tag_lists: RecentTagLists,
     pub maker: Maker,
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow_array::builder::{BooleanBuilder, Float64Builder, Int64Builder};
+use arrow_array::builder::BooleanBuilder;
+use arrow_array::types::{Float64Type, Int64Type};
 use arrow_array::{ArrayRef, ListArray, StructArray};
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use arrow_schema::Field;
@@ -11,6 +12,8 @@ use rowpack_core::json::{Style, Surrogates, Type, Value};
 use rowpack_core::scalars::{self, Choices, Kind};
 
 use crate::keys::Keys;
+use crate::numbers::Numbers;
+use crate::pages::Pages;
 use crate::strings::Strings;
 
 /// The type of an output column.
@@ -30,8 +33,8 @@ pub enum Builder {
     Text(Strings),
     Json(Strings),
     Choice(Strings, Choices),
-    Integer(Int64Builder),
-    Float(Float64Builder),
+    Integer(Numbers<Int64Type>),
+    Float(Numbers<Float64Type>),
     Boolean(BooleanBuilder),
     List {
         lengths: Vec<usize>,
@@ -61,8 +64,8 @@ impl Builder {
             Shape::Scalar(Kind::Choice(choices)) => {
                 Builder::Choice(Strings::new(), choices.clone())
             }
-            Shape::Scalar(Kind::Integer) => Builder::Integer(Int64Builder::with_capacity(0)),
-            Shape::Scalar(Kind::Float) => Builder::Float(Float64Builder::with_capacity(0)),
+            Shape::Scalar(Kind::Integer) => Builder::Integer(Numbers::new()),
+            Shape::Scalar(Kind::Float) => Builder::Float(Numbers::new()),
             Shape::Scalar(Kind::Boolean) => Builder::Boolean(BooleanBuilder::with_capacity(0)),
             Shape::Json => Builder::Json(Strings::new()),
             Shape::List(element) => Builder::List {
@@ -86,18 +89,6 @@ impl Builder {
         }
     }
 
-    /// Makes room in an empty builder.
-    pub fn reserve(&mut self, values: usize) {
-        match self {
-            Builder::Text(strings) | Builder::Json(strings) | Builder::Choice(strings, _) => {
-                strings.reserve(values)
-            }
-            Builder::Integer(numbers) => *numbers = Int64Builder::with_capacity(values),
-            Builder::Float(numbers) => *numbers = Float64Builder::with_capacity(values),
-            Builder::Boolean(_) | Builder::List { .. } | Builder::Struct { .. } => {}
-        }
-    }
-
     /// Adds a value that is written as text, or a null.
     #[inline]
     pub fn push_text(&mut self, text: Option<&[u8]>) {
@@ -106,8 +97,8 @@ impl Builder {
             Builder::Choice(strings, choices) => {
                 strings.push(text.and_then(|text| choices.find(text)).map(str::as_bytes));
             }
-            Builder::Integer(numbers) => numbers.append_option(text.and_then(scalars::integer)),
-            Builder::Float(numbers) => numbers.append_option(text.and_then(scalars::float)),
+            Builder::Integer(numbers) => numbers.push(text.and_then(scalars::integer)),
+            Builder::Float(numbers) => numbers.push(text.and_then(scalars::float)),
             Builder::Boolean(flags) => flags.append_option(text.and_then(scalars::boolean)),
             Builder::List { lengths, nulls, .. } => {
                 lengths.push(0);
@@ -123,31 +114,40 @@ impl Builder {
     }
 
     /// Adds a JSON value, or a null.
-    #[inline(always)]
+    #[inline]
     pub fn push_json(&mut self, value: Option<Value>, decoding: &mut Decoding) {
-        match (self, value) {
-            (Builder::Text(strings), Some(value))
-                if value.kind() == Type::String && !decoding.unescape =>
-            {
-                strings.push_span(value.source(), value.span());
-            }
-            (builder, Some(value)) if value.kind() != Type::Null => {
-                builder.push_other_json(value, decoding)
-            }
-            (builder, _) => builder.push_text(None),
+        match value {
+            Some(value) => self.extend_json(value.source(), [value].into_iter(), decoding),
+            None => self.push_text(None),
         }
     }
 
-    fn push_other_json(&mut self, value: Value, decoding: &mut Decoding) {
-        let style = Style {
-            without_row: false,
-            unescape: decoding.unescape,
+    /// Adds JSON values that were parsed from `text`.
+    #[inline(always)]
+    pub fn extend_json<'a>(
+        &mut self,
+        text: &[u8],
+        values: impl ExactSizeIterator<Item = Value<'a>>,
+        decoding: &mut Decoding,
+    ) {
+        let Builder::Text(strings) = self else {
+            return values.for_each(|value| self.push_typed_json(value, decoding));
         };
+        let verbatim = !decoding.unescape;
+        let plain = |value: Value| (verbatim && value.kind() == Type::String).then(|| value.span());
+        strings.extend(text, values, plain, |strings, value| {
+            push_as_text(strings, value, decoding)
+        });
+    }
+
+    fn push_typed_json(&mut self, value: Value, decoding: &mut Decoding) {
         match (self, value.kind()) {
-            (Builder::Json(strings), _) | (Builder::Text(strings), Type::Array | Type::Object) => {
-                value.write(style, &mut strings.bytes);
-                strings.end_value();
+            (builder, Type::Null) => builder.push_text(None),
+            (Builder::Float(numbers), Type::Integer | Type::Float) => {
+                let number = scalars::nearest_double(value.raw());
+                numbers.push(number.is_finite().then_some(number));
             }
+            (Builder::Json(strings), _) => push_as_json(strings, value, decoding),
             (
                 Builder::List {
                     lengths,
@@ -156,12 +156,8 @@ impl Builder {
                 },
                 Type::Array,
             ) => {
-                lengths.push(
-                    value
-                        .children()
-                        .map(|element| elements.push_json(Some(element), decoding))
-                        .count(),
-                );
+                let push = |element| elements.push_json(Some(element), decoding);
+                lengths.push(value.children().map(push).count());
                 nulls.append_non_null();
             }
             (
@@ -177,13 +173,6 @@ impl Builder {
                 }
                 nulls.append_non_null();
             }
-            (Builder::Text(strings), _) if decoding.unescape => {
-                entities::unescape(
-                    value.content(Surrogates::Replace, &mut decoding.scratch),
-                    &mut strings.bytes,
-                );
-                strings.end_value();
-            }
             (builder, _) => builder.push_text(Some(
                 value.content(Surrogates::Replace, &mut decoding.scratch),
             )),
@@ -191,16 +180,16 @@ impl Builder {
     }
 
     /// The array built so far. The builder starts afresh.
-    pub fn finish(&mut self) -> ArrayRef {
+    pub fn finish(&mut self, pages: &mut Pages) -> ArrayRef {
         let field = |name: &str, array: &ArrayRef| {
             Arc::new(Field::new(name, array.data_type().clone(), true))
         };
         match self {
             Builder::Text(strings) | Builder::Json(strings) | Builder::Choice(strings, _) => {
-                strings.finish()
+                strings.finish(pages)
             }
-            Builder::Integer(numbers) => Arc::new(numbers.finish()),
-            Builder::Float(numbers) => Arc::new(numbers.finish()),
+            Builder::Integer(numbers) => numbers.finish(pages),
+            Builder::Float(numbers) => numbers.finish(pages),
             Builder::Boolean(flags) => Arc::new(flags.finish()),
             Builder::List {
                 lengths,
@@ -209,7 +198,7 @@ impl Builder {
             } => {
                 let (offsets, elements) = (
                     OffsetBuffer::from_lengths(lengths.drain(..)),
-                    elements.finish(),
+                    elements.finish(pages),
                 );
                 Arc::new(ListArray::new(
                     field("item", &elements),
@@ -220,12 +209,37 @@ impl Builder {
             }
             Builder::Struct { nulls, members, .. } => {
                 let finish = |(name, member): &mut (String, Builder)| {
-                    let array = member.finish();
+                    let array = member.finish(pages);
                     (field(name, &array), array)
                 };
                 let (fields, arrays): (Vec<_>, Vec<_>) = members.iter_mut().map(finish).unzip();
                 Arc::new(StructArray::new(fields.into(), arrays, nulls.finish()))
             }
         }
+    }
+}
+
+fn push_as_json(strings: &mut Strings, value: Value, decoding: &Decoding) {
+    let style = Style {
+        without_row: false,
+        unescape: decoding.unescape,
+    };
+    value.write(style, &mut strings.bytes);
+    strings.end_value();
+}
+
+#[inline(never)]
+fn push_as_text(strings: &mut Strings, value: Value, decoding: &mut Decoding) {
+    match value.kind() {
+        Type::Null => strings.push_null(),
+        Type::Array | Type::Object => push_as_json(strings, value, decoding),
+        _ if decoding.unescape => {
+            let content = value.content(Surrogates::Replace, &mut decoding.scratch);
+            entities::unescape(content, &mut strings.bytes);
+            strings.end_value();
+        }
+        _ => strings.push(Some(
+            value.content(Surrogates::Replace, &mut decoding.scratch),
+        )),
     }
 }

@@ -9,6 +9,7 @@ use rowpack_core::json::{Surrogates, Tape, Type, Value};
 use rowpack_core::scalars::{self, Decimal, Kind};
 
 use crate::builder::{Builder, Decoding, Shape};
+use crate::pages::Pages;
 use crate::parallel;
 
 /// Values that nest deeper than this, or have more keys in all, stay JSON text.
@@ -95,10 +96,10 @@ fn rebuild(
 ) -> Vec<ArrayRef> {
     parallel::map(chunks, threads, || {
         let (mut builder, mut room, push) = (Builder::new(shape), Default::default(), &push);
+        let mut pages = Pages::new(chunks.len());
         move |chunk: &ArrayRef| {
-            builder.reserve(chunk.len());
             values(chunk).for_each(|value| push(&mut builder, &mut room, value));
-            builder.finish()
+            builder.finish(&mut pages)
         }
     })
 }

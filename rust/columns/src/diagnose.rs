@@ -8,6 +8,7 @@ use rowpack_core::json::ResultScanner;
 use rowpack_core::{Faults, RowScanner};
 
 use crate::input::{Input, Reply};
+use crate::pages::Pages;
 use crate::strings::Strings;
 use crate::{Chunks, each_part};
 
@@ -31,12 +32,11 @@ pub const DIAGNOSIS: [&str; 12] = [
 pub fn diagnose(input: &Input, json: Option<bool>, threads: usize) -> Chunks {
     each_part(input, threads, || {
         let mut scanners = Scanners::default();
-        move |replies: &mut dyn Iterator<Item = Reply>, _| {
-            columns(
-                &replies
-                    .map(|reply| scanners.examine(&reply, json))
-                    .collect::<Vec<_>>(),
-            )
+        move |replies: &mut dyn Iterator<Item = Reply>, _: &mut Pages| {
+            let findings: Vec<_> = replies
+                .map(|reply| scanners.examine(&reply, json))
+                .collect();
+            columns(&findings)
         }
     })
 }
@@ -52,7 +52,7 @@ impl Scanners {
         let text = reply.text.unwrap_or_default();
         let mut as_json = || {
             let (faults, items) = self.results.scan(text, reply.m);
-            Finding::new(reply, faults, items)
+            Finding::new(reply, faults, items.iter())
         };
         if json == Some(true) {
             return as_json();
@@ -194,6 +194,6 @@ fn columns(findings: &[Finding]) -> Vec<ArrayRef> {
         flags(|finding| finding.faults.stray),
         flags(|finding| finding.faults.conflict),
         flags(Finding::looks_renumbered),
-        problems.finish(),
+        problems.finish(&mut Pages::new(1)),
     ]
 }

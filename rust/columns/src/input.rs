@@ -31,7 +31,7 @@ pub(crate) struct Part {
     chunk: usize,
     range: Range<usize>,
     /// The sum of their `m`.
-    pub lines: usize,
+    lines: usize,
 }
 
 pub(crate) struct Reply<'a> {

@@ -8,7 +8,9 @@ mod coerce;
 mod diagnose;
 mod input;
 mod keys;
+mod numbers;
 mod packer;
+mod pages;
 mod parallel;
 mod parse;
 mod readers;
@@ -25,6 +27,7 @@ pub use diagnose::{DIAGNOSIS, diagnose};
 pub use input::Input;
 use input::{Part, Reply};
 pub use packer::Packer;
+use pages::Pages;
 pub use parse::{Format, Options, POSITION, parse};
 pub use readers::json::{JsonColumns, Step};
 pub use readers::tags::TagColumns;
@@ -32,17 +35,17 @@ pub use readers::tags::TagColumns;
 /// A table as a list of chunks, each a list of columns. There is always at least one chunk.
 pub type Chunks = Vec<Vec<ArrayRef>>;
 
-/// Calls a worker with the replies of each part and their number of lines.
+/// Calls a worker with the replies of each part, and the memory for its columns.
 fn each_part<W>(input: &Input, threads: usize, new_worker: impl Fn() -> W + Sync) -> Chunks
 where
-    W: FnMut(&mut dyn Iterator<Item = Reply>, usize) -> Vec<ArrayRef>,
+    W: FnMut(&mut dyn Iterator<Item = Reply>, &mut Pages) -> Vec<ArrayRef>,
 {
     if input.parts.is_empty() {
-        return vec![new_worker()(&mut std::iter::empty(), 0)];
+        return vec![new_worker()(&mut std::iter::empty(), &mut Pages::new(1))];
     }
     parallel::map(&input.parts, threads, || {
-        let mut worker = new_worker();
-        move |part: &Part| worker(&mut input.replies(part), part.lines)
+        let (mut worker, mut pages) = (new_worker(), Pages::new(input.parts.len()));
+        move |part: &Part| worker(&mut input.replies(part), &mut pages)
     })
 }
 

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BooleanArray, Int32Array, Int64Array};
+use arrow_buffer::BooleanBuffer;
 use rowpack_core::scalars::Kind;
 
 use crate::builder::Shape;
 use crate::input::{Input, Reply};
+use crate::pages::Pages;
 use crate::readers::Reader;
 use crate::readers::json::{JsonColumns, JsonReader};
 use crate::readers::plain::PlainReader;
@@ -79,35 +81,42 @@ pub fn parse(input: &Input, format: &Format, options: Options) -> Chunks {
 
 fn read<R: Reader>(input: &Input, options: Options, new_reader: impl Fn() -> R + Sync) -> Chunks {
     each_part(input, options.threads, || {
-        let mut reader = new_reader();
-        move |replies: &mut dyn Iterator<Item = Reply>, lines| {
-            reader.reserve(lines);
-            if options.packed {
-                return read_packed(&mut reader, replies, lines);
+        let (mut reader, mut positions) = (new_reader(), Positions::default());
+        move |replies: &mut dyn Iterator<Item = Reply>, pages: &mut Pages| {
+            if !options.packed {
+                replies.for_each(|reply| reader.read_single(reply.text.unwrap_or_default()));
+                return reader.finish(pages);
             }
-            replies.for_each(|reply| reader.read_single(reply.text.unwrap_or_default()));
-            reader.finish()
+            for Reply { index, text, m } in replies {
+                positions.add(index, m);
+                reader.read_packed(text.unwrap_or_default(), m, &mut positions.found);
+            }
+            [positions.finish(pages), reader.finish(pages)].concat()
         }
     })
 }
 
-fn read_packed(
-    reader: &mut impl Reader,
-    replies: &mut dyn Iterator<Item = Reply>,
-    lines: usize,
-) -> Vec<ArrayRef> {
-    let (mut indexes, mut rows) = (Vec::with_capacity(lines), Vec::with_capacity(lines));
-    let mut found = Vec::with_capacity(lines);
-    for Reply { index, text, m } in replies {
-        indexes.resize(indexes.len() + m, index as i64);
-        rows.extend(1..m as i32 + 1);
-        reader.read_packed(text.unwrap_or_default(), m, &mut found);
+/// Builds the columns of [`POSITION`].
+#[derive(Default)]
+struct Positions {
+    replies: Vec<i64>,
+    rows: Vec<i32>,
+    found: Vec<bool>,
+}
+
+impl Positions {
+    fn add(&mut self, reply: usize, m: usize) {
+        self.replies.resize(self.replies.len() + m, reply as i64);
+        self.rows.extend(1..m as i32 + 1);
     }
-    let mut columns: Vec<ArrayRef> = vec![
-        Arc::new(Int64Array::from(indexes)),
-        Arc::new(Int32Array::from(rows)),
-        Arc::new(BooleanArray::from(found)),
-    ];
-    columns.extend(reader.finish());
-    columns
+
+    fn finish(&mut self, pages: &mut Pages) -> Vec<ArrayRef> {
+        let found = BooleanBuffer::collect_bool(self.found.len(), |line| self.found[line]);
+        self.found.clear();
+        vec![
+            Arc::new(Int64Array::new(pages.keep(&mut self.replies), None)),
+            Arc::new(Int32Array::new(pages.keep(&mut self.rows), None)),
+            Arc::new(BooleanArray::new(found, None)),
+        ]
+    }
 }

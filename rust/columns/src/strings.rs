@@ -1,11 +1,13 @@
 //! Building an Arrow string array from slices of replies.
 
-use std::mem;
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, StringArray};
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use rowpack_core::Span;
+
+use crate::pages::Pages;
 
 pub struct Strings {
     /// The text of the next value goes here, and `end_value` ends it.
@@ -21,10 +23,6 @@ impl Strings {
             offsets: vec![0],
             nulls: Vec::new(),
         }
-    }
-
-    pub fn reserve(&mut self, values: usize) {
-        self.offsets.reserve_exact(values);
     }
 
     #[inline(always)]
@@ -47,24 +45,56 @@ impl Strings {
         self.end_value();
     }
 
+    /// Adds `values`. Those that stand in `text` as they are have a `plain` span, and are copied
+    /// in a tight loop. `other` adds each of the rest.
     #[inline(always)]
-    pub fn push_span(&mut self, text: &[u8], span: Span) {
-        span.append(text, &mut self.bytes);
-        self.end_value();
+    pub fn extend<T: Copy>(
+        &mut self,
+        text: &[u8],
+        mut values: impl ExactSizeIterator<Item = T>,
+        plain: impl Fn(T) -> Option<Span>,
+        mut other: impl FnMut(&mut Self, T),
+    ) {
+        while values.len() > 0 {
+            self.offsets.reserve(values.len());
+            let (base, mut copied, mut count, mut odd) = (self.bytes.len(), 0, 0, None);
+            let room = self.bytes.spare_capacity_mut();
+            for (offset, value) in self
+                .offsets
+                .spare_capacity_mut()
+                .iter_mut()
+                .zip(&mut values)
+            {
+                let Some(length) = plain(value).and_then(|span| copy(text, span, room, copied))
+                else {
+                    odd = Some(value);
+                    break;
+                };
+                copied += length;
+                offset.write((base + copied) as i32);
+                count += 1;
+            }
+            // SAFETY: the loop wrote the first `copied` spare bytes and `count` spare offsets.
+            unsafe {
+                self.bytes.set_len(base + copied);
+                self.offsets.set_len(self.offsets.len() + count);
+            }
+            match odd.map(|value| (value, plain(value))) {
+                Some((_, Some(span))) => self.push(Some(span.of(text))),
+                Some((value, None)) => other(self, value),
+                None => {}
+            }
+        }
     }
 
-    pub fn finish(&mut self) -> ArrayRef {
-        // The next part will be much like this one.
-        let expected = (self.bytes.len() + self.bytes.len() / 16).min(4 << 20) + 64;
-        let mut bytes = mem::replace(&mut self.bytes, Vec::with_capacity(expected));
-        if bytes.capacity() / 2 > bytes.len() {
-            bytes.shrink_to_fit();
-        }
+    pub fn finish(&mut self, pages: &mut Pages) -> ArrayRef {
+        let bytes = pages.keep(&mut self.bytes).into_inner();
         assert!(
             i32::try_from(bytes.len()).is_ok(),
             "the size of a part is limited"
         );
-        let offsets = mem::replace(&mut self.offsets, vec![0]);
+        let offsets = pages.keep(&mut self.offsets);
+        self.offsets.push(0);
         let mut nulls = NullBufferBuilder::new(offsets.len() - 1);
         nulls.append_n_non_nulls(offsets.len() - 1);
         for index in self.nulls.drain(..) {
@@ -73,8 +103,24 @@ impl Strings {
         // SAFETY: the offsets are lengths that `bytes` had as it grew. Each value is made of
         // UTF-8 that was cut at ASCII bytes, and of whole characters that were decoded.
         Arc::new(unsafe {
-            let offsets = OffsetBuffer::new_unchecked(offsets.into());
-            StringArray::new_unchecked(offsets, bytes.into(), nulls.finish())
+            let offsets = OffsetBuffer::new_unchecked(offsets);
+            StringArray::new_unchecked(offsets, bytes, nulls.finish())
         })
     }
+}
+
+/// Copies `span` of `text` to `at` in `room`, if it fits, and returns its length.
+#[inline(always)]
+fn copy(text: &[u8], span: Span, room: &mut [MaybeUninit<u8>], at: usize) -> Option<usize> {
+    // Copying a fixed window and dropping the excess avoids `memcpy`'s branches on length.
+    const WINDOW: usize = 64;
+    match text.get(span.start()..span.start() + WINDOW) {
+        Some(window) if span.len() <= WINDOW => {
+            room.get_mut(at..at + WINDOW)?.write_copy_of_slice(window)
+        }
+        _ => room
+            .get_mut(at..at + span.len())?
+            .write_copy_of_slice(span.of(text)),
+    };
+    Some(span.len())
 }

@@ -1,6 +1,7 @@
 //! Escaping text so that it cannot pass for a tag, and undoing that.
 
-use crate::{Span, search};
+use crate::Span;
+use crate::marks::window;
 
 /// Appends `text` to `out` with `&`, `<` and `>` written as entities.
 pub fn escape(text: &[u8], out: &mut Vec<u8>) {
@@ -25,8 +26,7 @@ pub fn unescape(text: &[u8], out: &mut Vec<u8>) {
 /// [`unescape`] for a part of `text`. The bytes after it let whole windows be searched and copied.
 pub fn unescape_span(text: &[u8], span: Span, out: &mut Vec<u8>) {
     let (mut done, end) = (span.start(), span.end());
-    let reach = &text[..text.len().min(end + search::WINDOW)];
-    while let Some(at) = search::either(reach, done, b'&', b'&').filter(|&at| at < end) {
+    while let Some(at) = ampersand(text, done, end) {
         let (byte, length) = match text[at + 1..end] {
             [b'a', b'm', b'p', b';', ..] => (b'&', 5),
             [b'l', b't', b';', ..] => (b'<', 4),
@@ -40,4 +40,18 @@ pub fn unescape_span(text: &[u8], span: Span, out: &mut Vec<u8>) {
         done = at + length;
     }
     Span::new(done, end).append(text, out);
+}
+
+/// The first `&` from `at` up to `end`. Entities come in crowds, so it first looks close by.
+#[inline(always)]
+fn ampersand(text: &[u8], at: usize, end: usize) -> Option<usize> {
+    const ONES: u128 = u128::MAX / 255;
+    let near = window(text, at).map_or(0, |bytes| {
+        let others = u128::from_le_bytes(*bytes) ^ (ONES * u128::from(b'&'));
+        others.wrapping_sub(ONES) & !others & (ONES << 7)
+    });
+    match near {
+        0 => memchr::memchr(b'&', &text[at..end]).map(|hop| at + hop),
+        _ => Some(at + near.trailing_zeros() as usize / 8).filter(|&found| found < end),
+    }
 }

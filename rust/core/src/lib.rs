@@ -9,10 +9,10 @@ pub mod entities;
 pub mod json;
 mod literal;
 mod marker;
+mod marks;
 mod payload;
 mod rows;
 pub mod scalars;
-mod search;
 mod span;
 mod tags;
 

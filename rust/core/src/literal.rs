@@ -1,56 +1,133 @@
 //! Testing for a short, known run of bytes without a call to `memcmp`.
 
 use crate::Span;
+use crate::marks::window;
+
+const LANE: usize = 16;
+
+/// The length of a run of bytes, and two lanes that start with it.
+#[derive(Clone, Copy)]
+pub(crate) struct Head {
+    lanes: [u8; 2 * LANE],
+    length: usize,
+}
+
+impl Head {
+    /// The head of `span` in `text`.
+    #[inline]
+    pub fn new(text: &[u8], span: Span) -> Self {
+        let lanes = window(text, span.start()).copied().unwrap_or_else(|| {
+            let (rest, mut padded) = (&text[span.start()..], [0; 2 * LANE]);
+            padded[..rest.len()].copy_from_slice(rest);
+            padded
+        });
+        let length = span.len();
+        Head { lanes, length }
+    }
+
+    /// Where the run ends, if it stands at `at`. `whole` gives all of it, which is seldom needed.
+    #[inline(always)]
+    pub fn skip<'a>(
+        &self,
+        text: &[u8],
+        at: usize,
+        whole: impl FnOnce() -> &'a [u8],
+    ) -> Option<usize> {
+        for (index, lane) in self.lanes.as_chunks().0.iter().enumerate() {
+            let Some(seen) = window(text, at + index * LANE) else {
+                break;
+            };
+            let shared = shared_start(seen, lane);
+            if index * LANE + shared >= self.length {
+                return Some(at + self.length);
+            } else if shared < LANE {
+                return None;
+            }
+        }
+        stands_at(text, at, whole()).then_some(at + self.length)
+    }
+}
+
+/// The number of bytes before the first that differs.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn shared_start(one: &[u8; LANE], other: &[u8; LANE]) -> usize {
+    use std::arch::x86_64::*;
+    // SAFETY: every x86-64 processor has SSE2, and each lane is 16 readable bytes.
+    let equal = unsafe {
+        let load = |lane: &[u8; LANE]| _mm_loadu_si128(lane.as_ptr().cast());
+        _mm_movemask_epi8(_mm_cmpeq_epi8(load(one), load(other)))
+    };
+    equal.trailing_ones() as usize
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+use portable_shared_start as shared_start;
+
+#[cfg(any(test, not(target_arch = "x86_64")))]
+#[inline(always)]
+fn portable_shared_start(one: &[u8; LANE], other: &[u8; LANE]) -> usize {
+    (u128::from_le_bytes(*one) ^ u128::from_le_bytes(*other)).trailing_zeros() as usize / 8
+}
+
+#[cold]
+#[inline(never)]
+fn stands_at(text: &[u8], at: usize, bytes: &[u8]) -> bool {
+    text.get(at..).is_some_and(|rest| rest.starts_with(bytes))
+}
 
 /// Bytes that are looked for again and again, such as a tag or a key.
 #[derive(Clone)]
 pub struct Literal {
-    head: u128,
-    mask: u128,
+    head: Head,
     bytes: Box<[u8]>,
 }
 
 impl Literal {
     /// Prepares `bytes`.
     pub fn new(bytes: &[u8]) -> Self {
-        let (mut head, mut mask) = ([0; 16], [0; 16]);
-        let length = bytes.len().min(16);
-        head[..length].copy_from_slice(&bytes[..length]);
-        mask[..length].fill(0xFF);
         Literal {
-            head: u128::from_le_bytes(head),
-            mask: u128::from_le_bytes(mask),
+            head: Head::new(bytes, Span::new(0, bytes.len())),
             bytes: bytes.into(),
         }
     }
 
-    /// The bytes looked for.
-    #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
     /// Where the literal ends, if it stands at `at`.
     #[inline(always)]
-    pub fn skip(&self, text: &[u8], at: usize) -> Option<usize> {
-        let rest = text.get(at..)?;
-        let found = match rest.first_chunk() {
-            Some(head) if self.bytes.len() <= 16 => {
-                u128::from_le_bytes(*head) & self.mask == self.head
-            }
-            _ => self.starts(rest),
-        };
-        found.then_some(at + self.bytes.len())
+    pub(crate) fn skip(&self, text: &[u8], at: usize) -> Option<usize> {
+        self.head.skip(text, at, || &self.bytes)
     }
 
     /// Whether `span` of `text` is just the literal.
     #[inline(always)]
     pub fn fills(&self, text: &[u8], span: Span) -> bool {
-        span.end() - span.start() == self.bytes.len() && self.skip(text, span.start()).is_some()
+        span.len() == self.bytes.len() && self.skip(text, span.start()).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_twins_find_the_first_difference() {
+        for place in 0..=LANE {
+            let other = std::array::from_fn(|at| u8::from(at >= place) << 7);
+            assert_eq!(shared_start(&[0; LANE], &other), place);
+            assert_eq!(portable_shared_start(&[0; LANE], &other), place);
+        }
     }
 
-    #[cold]
-    fn starts(&self, text: &[u8]) -> bool {
-        text.starts_with(&self.bytes)
+    #[test]
+    fn a_literal_of_any_length_must_match_in_every_byte() {
+        for length in 1..50 {
+            let literal = Literal::new(&vec![b'a'; length]);
+            for size in 0..55 {
+                for wrong in 0..=size {
+                    let text: Vec<_> = (0..size).map(|at| b'a' + u8::from(at == wrong)).collect();
+                    assert_eq!(literal.skip(&text, 0), (wrong >= length).then_some(length));
+                }
+            }
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Recognising `<row_1>` and `</row_1>`, however loosely they are written.
 
 use crate::chars::{is_space, skip, skip_caseless, strip_wide_spaces};
+use crate::marks::window;
 
 /// A marker with a larger id than this neither opens nor closes a row.
 pub const LARGEST_ID: u64 = i32::MAX as u64;
@@ -17,46 +18,66 @@ pub enum Reading {
     Other,
 }
 
-/// Reads what follows the `<` at `at`.
-#[inline(always)]
-pub fn read(text: &[u8], at: usize) -> Reading {
-    let digit = |byte: u8| u64::from(byte - b'0');
-    let marker = |id, closes, length: usize| Reading::Marker {
-        id,
-        closes,
-        end: at + length,
-    };
-    match text[at + 1..] {
-        [b'r', b'o', b'w', b'_', ones @ b'0'..=b'9', b'>', ..] => marker(digit(ones), false, 7),
-        [
-            b'r',
-            b'o',
-            b'w',
-            b'_',
-            tens @ b'0'..=b'9',
-            ones @ b'0'..=b'9',
-            b'>',
-            ..,
-        ] => marker(digit(tens) * 10 + digit(ones), false, 8),
-        [b'/', b'r', b'o', b'w', b'_', ones @ b'0'..=b'9', b'>', ..] => {
-            marker(digit(ones), true, 8)
+/// An opener spelled just as the prompt spells it, with up to three digits.
+#[derive(Clone, Copy)]
+pub struct Exact {
+    pub id: usize,
+    /// The position after it.
+    pub end: usize,
+    /// The bytes after its `<`, and how many of them its closer must repeat.
+    name: u64,
+    length: usize,
+}
+
+impl Exact {
+    /// Reads what follows the `<` at `at`.
+    #[inline(always)]
+    pub fn read(text: &[u8], at: usize) -> Option<Self> {
+        let bytes = window(text, at + 1)?;
+        let opener = |id: usize, length: usize| {
+            let (end, name) = (at + 1 + length, u64::from_le_bytes(*bytes));
+            Some(Exact {
+                id,
+                end,
+                name,
+                length,
+            })
+        };
+        let digit = |at: usize| Some(usize::from(bytes[at] ^ b'0')).filter(|&digit| digit < 10);
+        if !bytes.starts_with(b"row_") {
+            None
+        } else if bytes[5] == b'>' {
+            opener(digit(4)?, 6)
+        } else if bytes[6] == b'>' {
+            opener(digit(4)? * 10 + digit(5)?, 7)
+        } else if bytes[7] == b'>' {
+            opener(digit(4)? * 100 + digit(5)? * 10 + digit(6)?, 8)
+        } else {
+            None
         }
-        [
-            b'/',
-            b'r',
-            b'o',
-            b'w',
-            b'_',
-            tens @ b'0'..=b'9',
-            ones @ b'0'..=b'9',
-            b'>',
-            ..,
-        ] => marker(digit(tens) * 10 + digit(ones), true, 9),
-        _ => read_loose(text, at),
+    }
+
+    /// Where its closer ends, if that stands at the `<` at `at` and is spelled alike.
+    #[inline(always)]
+    pub fn skip_closer(self, text: &[u8], at: usize) -> Option<usize> {
+        let found = match window::<10>(text, at) {
+            Some([_, b'/', name @ ..]) => {
+                (u64::from_le_bytes(*name) ^ self.name) << (64 - 8 * self.length) == 0
+            }
+            Some(_) => false,
+            None => {
+                std::hint::cold_path();
+                let name = text[at..].strip_prefix(b"</")?;
+                name.starts_with(&self.name.to_le_bytes()[..self.length])
+            }
+        };
+        found.then_some(at + 2 + self.length)
     }
 }
 
-fn read_loose(text: &[u8], at: usize) -> Reading {
+/// Reads what follows the `<` at `at`.
+#[inline]
+pub fn read(text: &[u8], at: usize) -> Reading {
     let at = skip(text, at + 1, is_space);
     let slash = text.get(at) == Some(&b'/');
     let at = skip(text, at + usize::from(slash), is_space);

@@ -4,9 +4,10 @@
 //! always lies outside the markers.
 
 use crate::chars::is_blank;
-use crate::marker::{self, LARGEST_ID, Reading};
+use crate::marker::{self, Exact, LARGEST_ID, Reading};
+use crate::marks::{Class, Marked, Marks};
 use crate::tags::{Field, Tags};
-use crate::{Faults, Span, search};
+use crate::{Faults, Span};
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
@@ -24,7 +25,6 @@ struct Slot {
 struct OpenRow {
     id: u64,
     start: usize,
-    fields: Option<u32>,
 }
 
 /// Splits replies into rows. Reuse one, and it stops allocating.
@@ -38,6 +38,7 @@ struct OpenRow {
 /// ```
 #[derive(Default)]
 pub struct RowScanner {
+    marks: Marks,
     slots: Vec<Slot>,
     fields: Vec<Field>,
     width: usize,
@@ -50,16 +51,31 @@ impl RowScanner {
         self.slots.resize(m, Slot::default());
         self.fields.clear();
         self.width = tags.map_or(0, Tags::count);
-        let faults = self.find_blocks(text, tags);
-        if let Some(tags) = tags {
-            for slot in self.slots.iter_mut().filter(|slot| slot.filled) {
-                if slot.fields.is_none() {
-                    slot.fields = Some(self.fields.len() as u32);
-                    tags.read_loose(text, slot.block, &mut self.fields);
-                }
-            }
-        }
+        let mut pass = Pass {
+            marked: self.marks.mark(text, Class::Markup),
+            slots: &mut self.slots,
+            fields: &mut self.fields,
+            tags,
+        };
+        let faults = pass.find_blocks();
+        pass.read_remaining_fields();
         faults
+    }
+
+    /// Reads `tags` in the answer to a single row, which has no markers.
+    ///
+    /// ```
+    /// use rowpack_core::{RowScanner, Tags};
+    /// let (text, mut scanner) = (b"<City> Lima </city>", RowScanner::default());
+    /// let fields = scanner.scan_single(text, &Tags::new(&["city"]));
+    /// assert_eq!(fields[0].value(text, &mut Vec::new()), Some(&b"Lima"[..]));
+    /// ```
+    pub fn scan_single(&mut self, text: &[u8], tags: &Tags) -> &[Field] {
+        self.slots.clear();
+        self.fields.clear();
+        let marked = self.marks.mark(text, Class::Markup);
+        tags.read(marked, Span::new(0, text.len()), &mut self.fields);
+        &self.fields
     }
 
     /// Each row's block in the text last scanned, verbatim.
@@ -78,58 +94,38 @@ impl RowScanner {
             Some(&self.fields[first..first + self.width])
         })
     }
+}
 
-    fn find_blocks(&mut self, text: &[u8], tags: Option<&Tags>) -> Faults {
+/// One walk over a reply.
+struct Pass<'a> {
+    marked: Marked<'a>,
+    slots: &'a mut [Slot],
+    fields: &'a mut Vec<Field>,
+    tags: Option<&'a Tags>,
+}
+
+impl Pass<'_> {
+    fn find_blocks(&mut self) -> Faults {
         let mut faults = Faults::default();
         let mut open: Option<OpenRow> = None;
         let mut at = 0;
-        while let Some(start) = search::angle(text, at) {
-            let (id, closes) = match marker::read(text, start) {
+        loop {
+            if open.is_none() {
+                at = regular_rows(self.marked, at, self.tags, self.slots, self.fields);
+            }
+            let Some(start) = self.marked.angle(at) else {
+                break;
+            };
+            at = start + 1;
+            match marker::read(self.marked.text, start) {
                 Reading::Marker { id, closes, end } => {
+                    open = self.meet(id, closes, Span::new(start, end), open, &mut faults);
                     at = end;
-                    (id, closes)
                 }
-                Reading::Other => {
-                    at = start + 1;
-                    continue;
-                }
+                Reading::Other => {}
                 Reading::Unfinished => {
                     faults.cut = true;
                     break;
-                }
-            };
-            if self.slot(id).is_none() {
-                faults.stray = true;
-                if id > LARGEST_ID {
-                    continue;
-                }
-            }
-            match open {
-                Some(row) if row.id == id => {
-                    if closes {
-                        faults.conflict |= self.fill(text, row, start);
-                        open = None;
-                    }
-                }
-                _ if closes => {}
-                _ => {
-                    if let Some(row) = open {
-                        faults.nesting = true;
-                        self.empty(row.id);
-                    }
-                    let mut row = OpenRow {
-                        id,
-                        start: at,
-                        fields: None,
-                    };
-                    let first = self.fields.len() as u32;
-                    if let Some(tags) = tags
-                        && let Some(end) = tags.read_regular(text, at, &mut self.fields)
-                    {
-                        row.fields = Some(first);
-                        at = end;
-                    }
-                    open = Some(row);
                 }
             }
         }
@@ -140,7 +136,45 @@ impl RowScanner {
         faults
     }
 
-    #[inline]
+    /// The whole rule for one marker. Returns the row that is open after it.
+    fn meet(
+        &mut self,
+        id: u64,
+        closes: bool,
+        marker: Span,
+        open: Option<OpenRow>,
+        faults: &mut Faults,
+    ) -> Option<OpenRow> {
+        faults.stray |= self.slot(id).is_none();
+        match open {
+            Some(row) if row.id == id && closes => {
+                let (text, block) = (self.marked.text, Span::new(row.start, marker.start()));
+                faults.conflict |= self.slot(id).is_some_and(|slot| slot.offer(text, block));
+                None
+            }
+            Some(row) if row.id == id => open,
+            _ if closes || id > LARGEST_ID => open,
+            _ => {
+                if let Some(row) = open {
+                    faults.nesting = true;
+                    self.empty(row.id);
+                }
+                let start = marker.end();
+                Some(OpenRow { id, start })
+            }
+        }
+    }
+
+    fn read_remaining_fields(&mut self) {
+        let Some(tags) = self.tags else { return };
+        for slot in self.slots.iter_mut() {
+            if slot.fields.is_none() && slot.filled {
+                slot.fields = Some(self.fields.len() as u32);
+                tags.read(self.marked, slot.block, self.fields);
+            }
+        }
+    }
+
     fn slot(&mut self, id: u64) -> Option<&mut Slot> {
         self.slots.get_mut((id as usize).wrapping_sub(1))
     }
@@ -150,31 +184,66 @@ impl RowScanner {
             slot.filled = false;
         }
     }
+}
 
-    /// Offers a closed block to its slot. True if it contradicts an earlier answer.
-    #[inline]
-    fn fill(&mut self, text: &[u8], row: OpenRow, end: usize) -> bool {
-        let Some(slot) = self.slot(row.id) else {
-            return false;
-        };
-        let block = Span::new(row.start, end);
-        if !slot.filled && slot.answer.is_empty() {
-            *slot = Slot {
-                filled: true,
-                block,
-                blank: false,
-                answer: block,
-                fields: row.fields,
+/// The usual case: new rows, written just as the prompt asked. Takes as many as follow `at`,
+/// fields and all, and returns the place from which the whole rule must go on.
+#[inline(never)]
+fn regular_rows(
+    marked: Marked,
+    mut at: usize,
+    tags: Option<&Tags>,
+    slots: &mut [Slot],
+    fields: &mut Vec<Field>,
+) -> usize {
+    loop {
+        let first = fields.len();
+        let mut row = || {
+            let opener = Exact::read(marked.text, marked.angle(at)?)?;
+            let slot = slots.get_mut(opener.id.wrapping_sub(1));
+            let slot = slot.filter(|slot| slot.is_unanswered())?;
+            let rest = match tags {
+                Some(tags) => tags.read_regular(marked, opener.end, fields)?,
+                None => opener.end,
             };
-            return false;
+            let stop = marked.angle(rest)?;
+            let end = opener.skip_closer(marked.text, stop)?;
+            *slot = Slot::first(Span::new(opener.end, stop), Some(first as u32));
+            Some(end)
+        };
+        match row() {
+            Some(end) => at = end,
+            None => {
+                fields.truncate(first);
+                return at;
+            }
         }
-        slot.refill(text, block, row.fields)
     }
 }
 
 impl Slot {
-    #[cold]
-    fn refill(&mut self, text: &[u8], block: Span, fields: Option<u32>) -> bool {
+    #[inline]
+    fn first(block: Span, fields: Option<u32>) -> Self {
+        Slot {
+            filled: true,
+            block,
+            blank: false,
+            answer: block,
+            fields,
+        }
+    }
+
+    #[inline]
+    fn is_unanswered(&self) -> bool {
+        !self.filled && self.answer.is_empty()
+    }
+
+    /// Offers a closed block. True if it contradicts an earlier answer.
+    fn offer(&mut self, text: &[u8], block: Span) -> bool {
+        if self.is_unanswered() {
+            *self = Slot::first(block, None);
+            return false;
+        }
         // The trimmed span is kept, so that many repeats do not walk the same blanks again.
         self.answer = self.answer.trim(text, is_blank);
         let answer = block.trim(text, is_blank);
@@ -182,7 +251,7 @@ impl Slot {
             *self = Slot {
                 filled: true,
                 block,
-                fields,
+                fields: None,
                 blank: answer.is_empty(),
                 ..*self
             };

@@ -1,5 +1,7 @@
 //! Ranges of bytes, which the parsers return in place of copies.
 
+use crate::marks::window;
+
 /// A range of bytes in a text.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Span {
@@ -27,6 +29,12 @@ impl Span {
     #[inline]
     pub fn end(self) -> usize {
         self.end as usize
+    }
+
+    /// The number of its bytes.
+    #[inline]
+    pub fn len(self) -> usize {
+        (self.end - self.start) as usize
     }
 
     /// Whether it holds no byte.
@@ -58,10 +66,9 @@ impl Span {
     #[inline(always)]
     pub fn append(self, text: &[u8], out: &mut Vec<u8>) {
         // Copying a fixed window and dropping the excess avoids `memcpy`'s branches on length.
-        let length = self.end() - self.start();
-        match text[self.start()..].first_chunk::<64>() {
-            Some(window) if length <= window.len() => {
-                let end = out.len() + length;
+        match window::<64>(text, self.start()) {
+            Some(window) if self.len() <= window.len() => {
+                let end = out.len() + self.len();
                 out.extend_from_slice(window);
                 out.truncate(end);
             }

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
+use crate::Span;
 use crate::chars::{is_space, skip, skip_caseless};
 use crate::entities::unescape_span;
 use crate::literal::Literal;
 use crate::marker::{self, Reading};
-use crate::{Span, search};
+use crate::marks::Marked;
 
 /// One tag's value.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,13 +51,6 @@ struct Tag {
 }
 
 /// A list of tag names, prepared for repeated use.
-///
-/// ```
-/// use rowpack_core::Tags;
-/// let (text, mut fields) = (b"<City> Lima </city>", Vec::new());
-/// Tags::new(&["city"]).read(text, &mut fields);
-/// assert_eq!(fields[0].value(text, &mut Vec::new()), Some(&b"Lima"[..]));
-/// ```
 pub struct Tags {
     tags: Vec<Tag>,
     /// No tag can be taken for another or for a row marker, so `read_regular` may be used.
@@ -74,7 +68,8 @@ impl Tags {
         let tags: Vec<_> = names.iter().map(|name| tag(name.as_ref())).collect();
         let mut seen = HashSet::new();
         let distinct = tags.iter().all(|tag| {
-            seen.insert(&tag.lower) && matches!(marker::read(tag.opener.bytes(), 0), Reading::Other)
+            let opener = [b"<", &tag.lower[..], b">"].concat();
+            seen.insert(&tag.lower) && matches!(marker::read(&opener, 0), Reading::Other)
         });
         Tags { tags, distinct }
     }
@@ -85,80 +80,61 @@ impl Tags {
         self.tags.len()
     }
 
-    /// Replaces `fields` with one field for each tag, read from a single answer.
-    pub fn read(&self, text: &[u8], fields: &mut Vec<Field>) {
-        fields.clear();
-        if self.read_regular(text, 0, fields).is_none() {
-            self.read_loose(text, Span::new(0, text.len()), fields);
+    /// Appends, for each tag, what lies between its leftmost opener in `block` and the first
+    /// closer after that.
+    pub(crate) fn read(&self, marked: Marked, block: Span, fields: &mut Vec<Field>) {
+        let first = fields.len();
+        let marked = marked.until(block.end());
+        if self.read_regular(marked, block.start(), fields).is_none() {
+            fields.truncate(first);
+            let find = |tag: &Tag| tag.find(marked, block.start()).unwrap_or(Field::Missing);
+            fields.extend(self.tags.iter().map(find));
         }
     }
 
     /// The usual case: from `at`, the tags come in order, spelled as asked, with no other `<`
-    /// among them. Then nothing later can change their values. Appends them and returns their end.
+    /// among them. Then nothing later can change their values. Returns their end.
     #[inline(always)]
     pub(crate) fn read_regular(
         &self,
-        text: &[u8],
-        at: usize,
+        marked: Marked,
+        mut at: usize,
         fields: &mut Vec<Field>,
     ) -> Option<usize> {
         if !self.distinct {
             return None;
         }
-        let before = fields.len();
-        let mut at = at;
         for tag in &self.tags {
-            let Some((field, end)) = tag.read_exact(text, at) else {
-                fields.truncate(before);
-                return None;
-            };
+            let field;
+            (field, at) = tag.read_exact(marked, at)?;
             fields.push(field);
-            at = end;
         }
         Some(at)
-    }
-
-    /// The whole rule: appends, for each tag, what lies between its leftmost opener in `block`
-    /// and the first closer after that.
-    pub(crate) fn read_loose(&self, text: &[u8], block: Span, fields: &mut Vec<Field>) {
-        let text = &text[..block.end()];
-        fields.extend(
-            self.tags
-                .iter()
-                .map(|tag| tag.find(text, block.start()).unwrap_or(Field::Missing)),
-        );
     }
 }
 
 impl Tag {
     #[inline(always)]
-    fn read_exact(&self, text: &[u8], at: usize) -> Option<(Field, usize)> {
-        let start = match self.opener.skip(text, at) {
-            Some(start) => start,
-            None => self.opener.skip(text, search::angle(text, at)?)?,
-        };
-        let stop = search::either(text, start, b'<', b'&')?;
+    fn read_exact(&self, marked: Marked, at: usize) -> Option<(Field, usize)> {
+        let text = marked.text;
+        let start = self.opener.skip(text, marked.angle(at)?)?;
+        let stop = marked.next(start);
         if let Some(end) = self.closer.skip(text, stop) {
-            return Some((
-                Field::Plain(Span::new(start, stop).trim(text, is_space)),
-                end,
-            ));
+            return Some((Field::Plain(trimmed(text, start, stop)), end));
         }
-        let stop = search::either(text, stop, b'<', b'<')?;
+        let stop = marked.angle(stop)?;
         let end = self.closer.skip(text, stop)?;
-        Some((
-            Field::Encoded(Span::new(start, stop).trim(text, is_space)),
-            end,
-        ))
+        Some((Field::Encoded(trimmed(text, start, stop)), end))
     }
 
-    fn find(&self, text: &[u8], mut at: usize) -> Option<Field> {
+    fn find(&self, marked: Marked, mut at: usize) -> Option<Field> {
+        let text = marked.text;
         let start = loop {
-            at = skip(text, search::angle(text, at)? + 1, is_space);
+            at = skip(text, marked.angle(at)? + 1, is_space);
             if let Some(end) = skip_caseless(text, at, &self.lower) {
                 match *text.get(end)? {
                     b'>' => break end + 1,
-                    byte if is_space(byte) => break search::either(text, end, b'>', b'>')? + 1,
+                    byte if is_space(byte) => break end + memchr::memchr(b'>', &text[end..])? + 1,
                     _ => {}
                 }
             }
@@ -166,15 +142,15 @@ impl Tag {
         let mut encoded = false;
         at = start;
         loop {
-            let stop = search::either(text, at, b'<', if encoded { b'<' } else { b'&' })?;
+            let stop = marked.next(at);
             at = stop + 1;
-            if text[stop] == b'&' {
+            if *text.get(stop)? == b'&' {
                 encoded = true;
             } else if text.get(at) == Some(&b'/')
                 && let Some(end) = skip_caseless(text, skip(text, at + 1, is_space), &self.lower)
                 && text.get(skip(text, end, is_space)) == Some(&b'>')
             {
-                let span = Span::new(start, stop).trim(text, is_space);
+                let span = trimmed(text, start, stop);
                 return Some(if encoded {
                     Field::Encoded(span)
                 } else {
@@ -183,4 +159,15 @@ impl Tag {
             }
         }
     }
+}
+
+/// The value between a tag's `>` and its closer's `<`, neither of which is a space.
+#[inline(always)]
+fn trimmed(text: &[u8], start: usize, stop: usize) -> Span {
+    let span = Span::new(start, stop);
+    if text[start] > b' ' && text[stop - 1] > b' ' {
+        return span;
+    }
+    std::hint::cold_path();
+    span.trim(text, is_space)
 }

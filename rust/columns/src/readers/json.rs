@@ -1,11 +1,12 @@
 //! Reading answers that are JSON.
 
 use arrow_array::ArrayRef;
-use rowpack_core::json::{ResultScanner, Style, Tape, Type, Value};
+use rowpack_core::json::{Place, ResultScanner, Run, Style, Tape, Type, Value};
 
 use super::Reader;
 use crate::builder::{Builder, Decoding, Shape};
 use crate::keys::Keys;
+use crate::pages::Pages;
 
 /// One step down into a JSON value. A step of a JSON Pointer can be either a key or an index.
 pub struct Step {
@@ -47,39 +48,60 @@ struct JsonLines<'a> {
     decoding: Decoding,
 }
 
+impl JsonColumn<'_> {
+    /// Its value in `root`, whose keys were found at `places`.
+    #[inline]
+    fn locate<'a>(&self, root: Value<'a>, places: &[Option<Place>]) -> Option<Value<'a>> {
+        let start = match self.key {
+            Some(key) => root.at(places[key]?),
+            None => root,
+        };
+        self.steps
+            .iter()
+            .try_fold(start, |value, step| step.follow(value))
+    }
+
+    fn push_nulls(&mut self, count: usize) {
+        (0..count).for_each(|_| self.builder.push_text(None));
+    }
+}
+
 impl JsonLines<'_> {
-    #[inline(always)]
-    fn push(&mut self, root: Option<Value>, is_item: bool) {
-        let Some(root) = root else {
+    fn push_single(&mut self, root: Option<Value>) {
+        let places = root.map_or(&[][..], |root| self.keys.find(root));
+        for column in &mut self.columns {
+            let value = root.and_then(|root| column.locate(root, places));
+            column.builder.push_json(value, &mut self.decoding);
+        }
+    }
+
+    #[inline]
+    fn push_run(&mut self, run: Run) {
+        let Some(first) = run.first() else {
             return self
                 .columns
                 .iter_mut()
-                .for_each(|column| column.builder.push_text(None));
+                .for_each(|column| column.push_nulls(run.count()));
         };
-        let places = self.keys.find(root);
-        for JsonColumn {
-            key,
-            steps,
-            builder,
-        } in &mut self.columns
-        {
-            let start = match (*key, &mut *builder) {
-                (Some(key), _) => places[key].map(|place| root.at(place)),
-                (None, Builder::Json(strings)) if is_item && steps.is_empty() => {
+        let places = self.keys.find(first);
+        for column in &mut self.columns {
+            let is_whole = column.key.is_none() && column.steps.is_empty();
+            match (column.locate(first, places), &mut column.builder) {
+                (None, _) => column.push_nulls(run.count()),
+                (Some(_), Builder::Json(strings)) if is_whole => {
                     let style = Style {
                         without_row: true,
                         unescape: self.decoding.unescape,
                     };
-                    root.write(style, &mut strings.bytes);
-                    strings.end_value();
-                    continue;
+                    for item in run.counterparts(first) {
+                        item.write(style, &mut strings.bytes);
+                        strings.end_value();
+                    }
                 }
-                (None, _) => Some(root),
-            };
-            let value = steps.iter().fold(start, |value, step| {
-                value.and_then(|value| step.follow(value))
-            });
-            builder.push_json(value, &mut self.decoding);
+                (Some(part), builder) => {
+                    builder.extend_json(first.source(), run.counterparts(part), &mut self.decoding)
+                }
+            }
         }
     }
 }
@@ -130,30 +152,23 @@ impl<'a> JsonReader<'a> {
 }
 
 impl Reader for JsonReader<'_> {
-    fn reserve(&mut self, lines: usize) {
-        self.lines
-            .columns
-            .iter_mut()
-            .for_each(|column| column.builder.reserve(lines));
-    }
-
     fn read_packed(&mut self, text: &[u8], m: usize, found: &mut Vec<bool>) {
-        for item in self.scanner.scan(text, m).1 {
-            found.push(item.is_some());
-            self.lines.push(item, true);
+        for run in self.scanner.scan(text, m).1.runs() {
+            found.resize(found.len() + run.count(), run.first().is_some());
+            self.lines.push_run(run);
         }
     }
 
     fn read_single(&mut self, text: &[u8]) {
         self.lines
-            .push(self.tape.extract(text, self.scalars), false);
+            .push_single(self.tape.extract(text, self.scalars));
     }
 
-    fn finish(&mut self) -> Vec<ArrayRef> {
+    fn finish(&mut self, pages: &mut Pages) -> Vec<ArrayRef> {
         self.lines
             .columns
             .iter_mut()
-            .map(|column| column.builder.finish())
+            .map(|column| column.builder.finish(pages))
             .collect()
     }
 }

@@ -5,6 +5,7 @@ use rowpack_core::chars::is_blank;
 use rowpack_core::{RowScanner, entities};
 
 use super::Reader;
+use crate::pages::Pages;
 use crate::strings::Strings;
 
 /// Free text, trimmed and decoded.
@@ -23,10 +24,6 @@ impl PlainReader {
 }
 
 impl Reader for PlainReader {
-    fn reserve(&mut self, lines: usize) {
-        self.column.reserve(lines);
-    }
-
     fn read_packed(&mut self, text: &[u8], m: usize, found: &mut Vec<bool>) {
         self.scanner.scan(text, m, None);
         for block in self.scanner.blocks() {
@@ -44,7 +41,7 @@ impl Reader for PlainReader {
         self.column.push(Some(rowpack_core::chars::trim(text)));
     }
 
-    fn finish(&mut self) -> Vec<ArrayRef> {
-        vec![self.column.finish()]
+    fn finish(&mut self, pages: &mut Pages) -> Vec<ArrayRef> {
+        vec![self.column.finish(pages)]
     }
 }

@@ -6,6 +6,7 @@ use rowpack_core::{Field, RowScanner, Tags, entities};
 
 use super::Reader;
 use crate::builder::{Builder, Shape};
+use crate::pages::Pages;
 
 /// Which tags to read, and how.
 pub struct TagColumns<'a> {
@@ -20,7 +21,6 @@ pub struct TagColumns<'a> {
 pub struct TagReader<'a> {
     wanted: &'a TagColumns<'a>,
     scanner: RowScanner,
-    fields: Vec<Field>,
     columns: Vec<Builder>,
     scratch: Vec<u8>,
 }
@@ -35,7 +35,6 @@ impl<'a> TagReader<'a> {
         TagReader {
             wanted,
             scanner: RowScanner::default(),
-            fields: Vec::new(),
             columns,
             scratch: Vec::new(),
         }
@@ -46,34 +45,27 @@ impl<'a> TagReader<'a> {
 fn push_fields(
     column: &mut Builder,
     text: &[u8],
-    fields: impl Iterator<Item = Field>,
+    fields: impl ExactSizeIterator<Item = Field>,
     empty_as_null: bool,
     scratch: &mut Vec<u8>,
 ) {
     let Builder::Text(strings) = column else {
         return fields.for_each(|field| column.push_text(field.value(text, scratch)));
     };
-    for field in fields {
-        match field {
-            Field::Plain(span) if !(empty_as_null && span.is_empty()) => {
-                strings.push_span(text, span)
-            }
-            Field::Encoded(span) if !span.is_empty() => {
-                entities::unescape_span(text, span, &mut strings.bytes);
-                strings.end_value();
-            }
-            _ => strings.push_null(),
+    let plain = |field| match field {
+        Field::Plain(span) if !(empty_as_null && span.is_empty()) => Some(span),
+        _ => None,
+    };
+    strings.extend(text, fields, plain, |strings, field| match field {
+        Field::Encoded(span) if !span.is_empty() => {
+            entities::unescape_span(text, span, &mut strings.bytes);
+            strings.end_value();
         }
-    }
+        _ => strings.push_null(),
+    });
 }
 
 impl Reader for TagReader<'_> {
-    fn reserve(&mut self, lines: usize) {
-        self.columns
-            .iter_mut()
-            .for_each(|column| column.reserve(lines));
-    }
-
     fn read_packed(&mut self, text: &[u8], m: usize, found: &mut Vec<bool>) {
         self.scanner.scan(text, m, Some(self.wanted.tags));
         found.extend(self.scanner.blocks().map(|block| block.is_some()));
@@ -93,8 +85,8 @@ impl Reader for TagReader<'_> {
     }
 
     fn read_single(&mut self, text: &[u8]) {
-        self.wanted.tags.read(text, &mut self.fields);
-        for (column, &field) in self.columns.iter_mut().zip(&self.fields) {
+        let fields = self.scanner.scan_single(text, self.wanted.tags);
+        for (column, &field) in self.columns.iter_mut().zip(fields) {
             push_fields(
                 column,
                 text,
@@ -105,7 +97,10 @@ impl Reader for TagReader<'_> {
         }
     }
 
-    fn finish(&mut self) -> Vec<ArrayRef> {
-        self.columns.iter_mut().map(Builder::finish).collect()
+    fn finish(&mut self, pages: &mut Pages) -> Vec<ArrayRef> {
+        self.columns
+            .iter_mut()
+            .map(|column| column.finish(pages))
+            .collect()
     }
 }

@@ -2,14 +2,14 @@
 
 use super::fence;
 use super::tape::{Tape, Type, Value};
-use crate::{chars, search};
+use crate::chars;
 
 impl Tape {
     /// The object or array that `text` is, or else its longest bracketed span, if that parses.
     /// With `scalars`, a text that is one string, number or boolean counts too.
     pub fn extract<'a>(&'a mut self, text: &'a [u8], scalars: bool) -> Option<Value<'a>> {
         let text = fence::strip(text);
-        if self.parse_document(text)
+        if self.parser(text).document()
             && (scalars || matches!(self.tokens[0].kind, Type::Array | Type::Object))
         {
             return Some(self.value(text, 0));
@@ -23,7 +23,7 @@ impl Tape {
 fn balanced_spans(text: &[u8], opener: u8, closer: u8) -> impl Iterator<Item = &[u8]> {
     let mut end = 0;
     std::iter::from_fn(move || {
-        let start = search::either(text, end, opener, opener)?;
+        let start = end + memchr::memchr(opener, &text[end..])?;
         end = balanced_end(text, start, &[opener], &[closer])?;
         Some(&text[start..end])
     })
@@ -37,7 +37,7 @@ pub fn balanced_end(text: &[u8], mut at: usize, openers: &[u8], closers: &[u8]) 
         at += 1;
         if byte == b'"' {
             loop {
-                at = search::either(text, at, b'"', b'\\')? + 1;
+                at += memchr::memchr2(b'"', b'\\', text.get(at..)?)? + 1;
                 if text[at - 1] == b'"' {
                     break;
                 }

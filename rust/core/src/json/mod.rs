@@ -5,12 +5,16 @@
 mod compact;
 mod extract;
 mod fence;
+mod items;
+mod lexer;
 mod parser;
 mod results;
 mod strings;
 mod tape;
+mod twins;
 
 pub use compact::Style;
+pub use items::{Items, Run};
 pub use results::ResultScanner;
 pub use strings::Surrogates;
 pub use tape::{Place, Tape, Type, Value};

@@ -5,16 +5,18 @@ use std::ops::Range;
 use super::compact::Style;
 use super::extract::balanced_end;
 use super::fence;
-use super::parser::Stop;
+use super::items::{Items, Slot};
+use super::lexer::Stop;
+use super::parser::Parser;
 use super::strings::Surrogates;
-use super::tape::{Tape, Type, Value};
+use super::tape::{Place, Tape, Type, Value};
+use crate::Faults;
 use crate::scalars::Decimal;
-use crate::{Faults, search};
 
 /// A complete object that has a `row` member.
 #[derive(Clone, Copy)]
 struct Item {
-    token: u32,
+    slot: Slot,
     /// 0 if the row is a number but no id, and `None` if it is not a number.
     id: Option<u32>,
     /// It has several `row` members, so it may be two items run together.
@@ -26,7 +28,7 @@ struct Item {
 /// ```
 /// let mut scanner = rowpack_core::json::ResultScanner::default();
 /// let (faults, items) = scanner.scan(br#"Sure: [{"row": 1, "v": 7}, {"row": 2, "v"#, 2);
-/// let values: Vec<_> = items.map(|item| Some(item?.get(b"v")?.raw())).collect();
+/// let values: Vec<_> = items.iter().map(|item| Some(item?.get(b"v")?.raw())).collect();
 /// assert_eq!(values, [Some(&b"7"[..]), None]);
 /// assert!(faults.cut);
 /// ```
@@ -34,121 +36,124 @@ struct Item {
 pub struct ResultScanner {
     tape: Tape,
     items: Vec<Item>,
-    slots: Vec<Option<u32>>,
+    slots: Vec<Slot>,
 }
 
 impl ResultScanner {
-    /// Scans a reply that should hold rows 1 to `m`. Each item still has its `row` member.
-    pub fn scan<'a>(
-        &'a mut self,
-        text: &'a [u8],
-        m: usize,
-    ) -> (Faults, impl ExactSizeIterator<Item = Option<Value<'a>>>) {
+    /// Scans a reply that should hold rows 1 to `m`.
+    pub fn scan<'a>(&'a mut self, text: &'a [u8], m: usize) -> (Faults, Items<'a>) {
         let text = fence::strip(text);
-        let faults = self.fill(text, m);
-        let tape = &self.tape;
-        (
-            faults,
-            self.slots
-                .iter()
-                .map(move |slot| Some(tape.value(text, (*slot)? as usize))),
-        )
-    }
-
-    fn fill(&mut self, text: &[u8], m: usize) -> Faults {
-        self.items.clear();
-        self.slots.clear();
-        self.slots.resize(m, None);
         let mut faults = Faults::default();
-        let chosen = if self.tape.parse_document(text) {
-            self.collect_items(text, 0)
+        let mut parser = self.tape.parser(text);
+        self.items.clear();
+        let chosen = if parser.document() {
+            collect_items(Value::new(text, parser.tokens, 0), &mut self.items)
         } else {
-            self.salvage(text, &mut faults)
+            salvage(parser, &mut self.items, &mut faults)
         };
-        let differ = |first: u32, second: u32| {
-            contradicts(
-                self.tape.value(text, first as usize),
-                self.tape.value(text, second as usize),
-            )
-        };
-        for item in &self.items[chosen.clone()] {
-            faults.conflict |= item.merged;
-            let Some(id) = item.id else { continue };
-            match self.slots.get_mut((id as usize).wrapping_sub(1)) {
-                None => faults.stray = true,
-                Some(slot @ None) => *slot = Some(item.token),
-                Some(Some(first)) => {
-                    faults.conflict = faults.conflict || differ(*first, item.token)
-                }
-            }
+        self.slots.clear();
+        self.slots.resize(m, Slot::default());
+        let tape = self.tape.value(text, 0);
+        fill(&mut self.slots, &self.items, chosen, tape, &mut faults);
+        let slots = &self.slots;
+        (faults, Items { tape, slots })
+    }
+}
+
+fn fill(
+    slots: &mut [Slot],
+    items: &[Item],
+    chosen: Range<usize>,
+    tape: Value,
+    faults: &mut Faults,
+) {
+    let differs = |slot: Slot, item: &Item| {
+        let places = slot.place().zip(item.slot.place());
+        places.is_some_and(|(first, second)| contradicts(tape.at(first), tape.at(second)))
+    };
+    for item in &items[chosen.clone()] {
+        faults.conflict |= item.merged;
+        let Some(id) = item.id else { continue };
+        match slots.get_mut((id as usize).wrapping_sub(1)) {
+            None => faults.stray = true,
+            Some(slot) if slot.place().is_none() => *slot = item.slot,
+            Some(slot) => faults.conflict = faults.conflict || differs(*slot, item),
         }
-        // Drafts and samples beside the chosen document fill no slot, but they can cast doubt.
-        for item in self.items[..chosen.start]
-            .iter()
-            .chain(&self.items[chosen.end..])
+    }
+    // Drafts and samples beside the chosen document fill no slot, but they can cast doubt.
+    for item in items[..chosen.start].iter().chain(&items[chosen.end..]) {
+        if let Some(slot) = item
+            .id
+            .and_then(|id| slots.get((id as usize).wrapping_sub(1)))
         {
-            if let Some(id) = item.id
-                && let Some(Some(first)) = self.slots.get((id as usize).wrapping_sub(1))
-            {
-                faults.conflict = faults.conflict || differ(*first, item.token);
-            }
+            faults.conflict = faults.conflict || differs(*slot, item);
         }
-        faults
     }
+}
 
-    /// Parses from each bracket that is inside no other, and picks the one with the most items.
-    #[cold]
-    fn salvage(&mut self, text: &[u8], faults: &mut Faults) -> Range<usize> {
-        self.tape.tokens.clear();
-        let mut best = 0..0;
-        let mut at = 0;
-        while let Some(start) = search::either(text, at, b'{', b'[') {
-            let root = self.tape.tokens.len();
-            let step = self.tape.append(text, start);
-            let items = self.collect_items(text, root);
-            if items.len() > best.len() || best.is_empty() {
-                faults.cut = step == Err(Stop::Cut);
-                faults.damaged = step == Err(Stop::BadByte);
-                best = items.clone();
-            }
-            if items.is_empty() {
-                self.tape.tokens.truncate(root);
-            }
-            // What follows a bad byte is passed over: an array in there is not at the top level.
-            at = match step {
-                Ok(end) => end,
-                Err(Stop::Cut) => break,
-                Err(Stop::BadByte) => balanced_end(text, start, b"{[", b"}]").unwrap_or(text.len()),
-            };
+/// Parses from each bracket that is inside no other, and picks the one with the most items.
+#[cold]
+fn salvage(mut parser: Parser, found: &mut Vec<Item>, faults: &mut Faults) -> Range<usize> {
+    let text = parser.marked.text;
+    parser.tokens.clear();
+    let mut best = 0..0;
+    let mut at = 0;
+    while let Some(hop) = memchr::memchr2(b'{', b'[', &text[at..]) {
+        let (start, root) = (at + hop, parser.tokens.len());
+        let step = parser.append(start);
+        let items = collect_items(Value::new(text, parser.tokens, root), found);
+        if items.len() > best.len() || best.is_empty() {
+            faults.cut = step == Err(Stop::Cut);
+            faults.damaged = step == Err(Stop::BadByte);
+            best = items.clone();
         }
-        best
-    }
-
-    fn collect_items(&mut self, text: &[u8], root: usize) -> Range<usize> {
-        let first = self.items.len();
-        let root = self.tape.value(text, root);
-        let list = if root.kind() == Type::Array {
-            Some(root)
-        } else {
-            root.get(b"results")
+        if items.is_empty() {
+            parser.tokens.truncate(root);
+        }
+        // What follows a bad byte is passed over: an array in there is not at the top level.
+        at = match step {
+            Ok(end) => end,
+            Err(Stop::Cut) => break,
+            Err(Stop::BadByte) => balanced_end(text, start, b"{[", b"}]").unwrap_or(text.len()),
         };
-        // If the list is an object, its keys come by as well; they have no members.
-        for child in list.into_iter().flat_map(Value::children) {
-            let mut rows = child.members().filter(|(key, _)| key.is(b"row"));
-            if let Some(row) = rows.next()
-                && !child.span().is_empty()
-            {
-                let repeat = rows.last();
-                let id = row_id(repeat.unwrap_or(row).1);
-                self.items.push(Item {
-                    token: child.index as u32,
-                    id,
-                    merged: repeat.is_some(),
-                });
-            }
-        }
-        first..self.items.len()
     }
+    best
+}
+
+/// Adds the items of the document `root`, and returns their range in `found`.
+fn collect_items(root: Value, found: &mut Vec<Item>) -> Range<usize> {
+    let first = found.len();
+    let list = match root.kind() {
+        Type::Array => Some(root),
+        _ => root.get(b"results"),
+    };
+    let Some(list) = list else {
+        return first..first;
+    };
+    let (mut known, mut row) = (0, None);
+    // If the list is an object, its keys come by as well; they have no members.
+    for child in list.children() {
+        let (token, layout) = (child.index as u32, child.layout());
+        if layout != known {
+            (known, row) = (layout, row_member(child));
+        }
+        if let Some((offset, merged)) = row {
+            let id = row_id(child.at(Place(token + offset)));
+            let slot = Slot { token, layout };
+            found.push(Item { slot, id, merged });
+        }
+    }
+    first..found.len()
+}
+
+/// How far into a complete object its last `row` stands, and whether it has several.
+#[inline(never)]
+fn row_member(object: Value) -> Option<(u32, bool)> {
+    let mut rows = object.members().filter(|(key, _)| key.is(b"row"));
+    let first = rows.next().filter(|_| !object.span().is_empty())?;
+    let repeat = rows.last();
+    let (_, row) = repeat.unwrap_or(first);
+    Some(((row.index - object.index) as u32, repeat.is_some()))
 }
 
 #[inline]
@@ -158,16 +163,21 @@ fn row_id(row: Value) -> Option<u32> {
         (Type::Integer, [tens @ b'1'..=b'9', ones]) => {
             Some(u32::from((tens - b'0') * 10 + (ones - b'0')))
         }
-        (Type::Array | Type::Object, _) => None,
-        _ => {
-            let number = Decimal::read(row.content(Surrogates::Keep, &mut Vec::new()))?.nearest();
-            Some(if number.fract() == 0.0 {
-                number as u32
-            } else {
-                0
-            })
-        }
+        _ => unusual_row_id(row),
     }
+}
+
+#[inline(never)]
+fn unusual_row_id(row: Value) -> Option<u32> {
+    if matches!(row.kind(), Type::Array | Type::Object) {
+        return None;
+    }
+    let number = Decimal::read(row.content(Surrogates::Keep, &mut Vec::new()))?.nearest();
+    Some(if number.fract() == 0.0 {
+        number as u32
+    } else {
+        0
+    })
 }
 
 /// Whether two items for one row differ. An empty repeat says nothing, so it does not count.

@@ -2,8 +2,6 @@
 
 use std::io::Write;
 
-use crate::search;
-
 /// What to do with an escape for half of a surrogate pair, which UTF-8 cannot hold.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Surrogates {
@@ -16,7 +14,8 @@ pub enum Surrogates {
 /// Appends the content of a string that the parser has accepted.
 pub fn decode(raw: &[u8], surrogates: Surrogates, out: &mut Vec<u8>) {
     let mut done = 0;
-    while let Some(at) = search::string_stop(raw, done) {
+    while let Some(hop) = memchr::memchr(b'\\', &raw[done..]) {
+        let at = done + hop;
         out.extend_from_slice(&raw[done..at]);
         done = at + 2;
         match raw[at + 1] {

@@ -1,7 +1,9 @@
 //! Parsed JSON as a flat list of tokens that point into the text.
 
 use super::strings::{self, Surrogates};
+use super::twins::Pattern;
 use crate::Span;
+use crate::marks::Marks;
 
 /// The type of a JSON value.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,26 +38,36 @@ pub(super) struct Token {
     pub size: u32,
 }
 
+impl Token {
+    #[inline(always)]
+    pub fn new(kind: Type, start: usize, end: usize) -> Self {
+        let span = Span::new(start, end);
+        Token {
+            kind,
+            span,
+            size: 1,
+        }
+    }
+}
+
 /// Room for parsed JSON. Reuse one, and it stops allocating.
 #[derive(Default)]
 pub struct Tape {
     pub(super) tokens: Vec<Token>,
+    pub(super) marks: Marks,
+    pub(super) pattern: Pattern,
 }
 
 impl Tape {
     #[inline]
     pub(super) fn value<'a>(&'a self, text: &'a [u8], index: usize) -> Value<'a> {
-        Value {
-            text,
-            tokens: &self.tokens,
-            index,
-        }
+        Value::new(text, &self.tokens, index)
     }
 }
 
 /// Where a value is on its tape: a [`Value`] that borrows nothing.
 #[derive(Clone, Copy)]
-pub struct Place(u32);
+pub struct Place(pub(super) u32);
 
 /// A value on a [`Tape`].
 #[derive(Clone, Copy)]
@@ -66,6 +78,32 @@ pub struct Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    #[inline]
+    pub(super) fn new(text: &'a [u8], tokens: &'a [Token], index: usize) -> Self {
+        Value {
+            text,
+            tokens,
+            index,
+        }
+    }
+
+    /// For an object with members, a number that it shares only with its twins. Otherwise 0.
+    #[inline]
+    pub(super) fn layout(self) -> u32 {
+        match self.tokens[self.index..] {
+            [
+                Token {
+                    kind: Type::Object,
+                    size: 2..,
+                    ..
+                },
+                key,
+                ..,
+            ] => key.span.start() as u32,
+            _ => 0,
+        }
+    }
+
     /// Its type.
     #[inline]
     pub fn kind(self) -> Type {

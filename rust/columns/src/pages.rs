@@ -1,0 +1,92 @@
+//! The memory that holds finished columns.
+//!
+//! Faulting in a result from `malloc`, 4 kB at a time, costs as much as the parsing. So builders
+//! keep their buffers, and copy each finished one into huge pages. (Using mimalloc would do too,
+//! but a second copy of it beside pyarrow's is known to crash.)
+
+use std::mem;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use arrow_buffer::{ArrowNativeType, Buffer, ScalarBuffer};
+use memmap2::{MmapMut, MmapRaw};
+
+/// A slab goes back to the system when the last buffer in it is dropped.
+const SLAB_BYTES: usize = 8 << 20;
+
+/// What Arrow recommends.
+const ALIGNMENT: usize = 64;
+
+pub struct Pages {
+    /// Small results stay where they were built, since a huge page is 2 MB however little it holds.
+    enabled: bool,
+    slab: Option<Arc<MmapRaw>>,
+    used: usize,
+}
+
+impl Pages {
+    /// Memory for one thread's share of a result that has this many chunks.
+    pub fn new(chunks: usize) -> Self {
+        Pages {
+            enabled: cfg!(target_os = "linux") && chunks > 1,
+            slab: None,
+            used: 0,
+        }
+    }
+
+    /// Empties `values` into an Arrow buffer.
+    pub fn keep<T: ArrowNativeType>(&mut self, values: &mut Vec<T>) -> ScalarBuffer<T> {
+        let size = size_of_val(&values[..]);
+        let Some((slab, start)) = self.claim(size) else {
+            values.shrink_to_fit();
+            return mem::take(values).into();
+        };
+        // SAFETY: `claim` gives out `size` aligned bytes of the slab, once, and the buffer keeps
+        // the slab alive.
+        let buffer = unsafe {
+            let target = slab.as_mut_ptr().add(start);
+            target.copy_from_nonoverlapping(values.as_ptr().cast(), size);
+            Buffer::from_custom_allocation(NonNull::new_unchecked(target), size, slab)
+        };
+        values.clear();
+        buffer.into()
+    }
+
+    fn claim(&mut self, size: usize) -> Option<(Arc<MmapRaw>, usize)> {
+        if !self.enabled || !(1..=SLAB_BYTES / 2).contains(&size) {
+            return None;
+        }
+        if self.slab.is_none() || self.used + size > SLAB_BYTES {
+            let slab = MmapMut::map_anon(SLAB_BYTES).ok()?;
+            // A system that refuses the advice gives ordinary pages.
+            #[cfg(target_os = "linux")]
+            let _ = slab.advise(memmap2::Advice::HugePage);
+            (self.slab, self.used) = (Some(Arc::new(slab.into())), 0);
+        }
+        let start = self.used;
+        self.used = (start + size).next_multiple_of(ALIGNMENT);
+        Some((self.slab.clone()?, start))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_of_any_size_keep_their_values_after_the_pages_are_dropped() {
+        let sizes = [0, 1, 9, 400_001, 3, 500_000, 300_000, 600_000, 7];
+        let values = |size: i64| (size..2 * size).collect::<Vec<_>>();
+        let mut pages = Pages::new(2);
+        let kept = sizes.map(|size| {
+            let mut built = values(size);
+            let buffer = pages.keep(&mut built);
+            assert!(built.is_empty());
+            buffer
+        });
+        drop(pages);
+        for (buffer, size) in kept.iter().zip(sizes) {
+            assert!(buffer[..] == values(size));
+        }
+    }
+}

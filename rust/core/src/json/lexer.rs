@@ -1,0 +1,152 @@
+//! JSON's scalars, and the gaps between its tokens.
+
+use super::MAX_NUMBER_LENGTH;
+use super::tape::{Token, Type};
+use crate::chars::{is_space, skip};
+use crate::marks::{Marked, window};
+
+/// Why parsing stopped early.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stop {
+    /// The text ended.
+    Cut,
+    /// A byte cannot stand where it does.
+    BadByte,
+}
+
+/// The position after what was read.
+pub type Step = Result<usize, Stop>;
+
+/// A token, and the position after it.
+type Read = Result<(Token, usize), Stop>;
+
+/// The string, number, boolean or null whose first byte, `byte`, is at `at`.
+#[inline(always)]
+pub fn scalar(marked: Marked, byte: u8, at: usize) -> Read {
+    if byte == b'"' {
+        return string(marked, at + 1);
+    }
+    // Row numbers are most of the rest.
+    let (kind, end) = match window(marked.text, at) {
+        Some([b'0'..=b'9', b',', _]) => (Type::Integer, at + 1),
+        Some([b'1'..=b'9', b'0'..=b'9', b',']) => (Type::Integer, at + 2),
+        _ => unquoted(marked.text, at)?,
+    };
+    Ok((Token::new(kind, at, end), end))
+}
+
+/// The string whose content starts at `start`.
+#[inline(always)]
+pub fn string(marked: Marked, start: usize) -> Read {
+    let stop = marked.next(start);
+    let (kind, end) = match marked.text.get(stop) {
+        Some(b'"') => (Type::String, stop),
+        _ => (Type::EscapedString, closing_quote(marked, stop)?),
+    };
+    Ok((Token::new(kind, start, end), end + 1))
+}
+
+#[inline(never)]
+fn unquoted(text: &[u8], at: usize) -> Result<(Type, usize), Stop> {
+    let word = |word: &[u8], kind| match &text[at..] {
+        rest if rest.starts_with(word) => Ok((kind, at + word.len())),
+        rest if word.starts_with(rest) => Err(Stop::Cut),
+        _ => Err(Stop::BadByte),
+    };
+    match text[at] {
+        b't' => word(b"true", Type::True),
+        b'f' => word(b"false", Type::False),
+        b'n' => word(b"null", Type::Null),
+        _ => number(text, at),
+    }
+}
+
+fn number(text: &[u8], start: usize) -> Result<(Type, usize), Stop> {
+    let digits = |at: usize| match text.get(at) {
+        Some(b'0'..=b'9') => Ok(skip(text, at + 1, |byte| byte.is_ascii_digit())),
+        Some(_) => Err(Stop::BadByte),
+        None => Err(Stop::Cut),
+    };
+    let mut kind = Type::Integer;
+    let mut at = start + usize::from(text[start] == b'-');
+    at = if text.get(at) == Some(&b'0') {
+        at + 1
+    } else {
+        digits(at)?
+    };
+    if text.get(at) == Some(&b'.') {
+        kind = Type::Float;
+        at = digits(at + 1)?;
+    }
+    if matches!(text.get(at), Some(b'e' | b'E')) {
+        kind = Type::Float;
+        at = digits(at + 1 + usize::from(matches!(text.get(at + 1), Some(b'+' | b'-'))))?;
+    }
+    if at - start > MAX_NUMBER_LENGTH {
+        return Err(Stop::BadByte);
+    }
+    Ok((kind, at))
+}
+
+/// The next byte that is neither white space nor in a comment, and its position.
+#[inline(always)]
+pub fn next(text: &[u8], mut at: usize) -> Result<(u8, usize), Stop> {
+    loop {
+        match *text.get(at).ok_or(Stop::Cut)? {
+            b'/' => at = skip_comment(text, at)?,
+            byte if byte <= b' ' && is_space(byte) => at += 1,
+            byte => return Ok((byte, at)),
+        }
+    }
+}
+
+#[inline(always)]
+pub fn expect(text: &[u8], at: usize, wanted: u8) -> Step {
+    if text.get(at) == Some(&wanted) {
+        return Ok(at + 1);
+    }
+    let (byte, at) = next(text, at)?;
+    if byte == wanted {
+        Ok(at + 1)
+    } else {
+        Err(Stop::BadByte)
+    }
+}
+
+#[cold]
+fn skip_comment(text: &[u8], at: usize) -> Step {
+    let end: &[u8] = match text.get(at + 1).ok_or(Stop::Cut)? {
+        b'/' => b"\n",
+        b'*' => b"*/",
+        _ => return Err(Stop::BadByte),
+    };
+    let length = memchr::memmem::find(&text[at + 2..], end).ok_or(Stop::Cut)?;
+    Ok(at + 2 + length + end.len())
+}
+
+/// The position of the quote that ends a string, checking its escapes from `at` on.
+#[inline(never)]
+fn closing_quote(marked: Marked, mut at: usize) -> Step {
+    loop {
+        at = marked.next(at.min(marked.text.len()));
+        at += match &marked.text[at..] {
+            [b'"', ..] => return Ok(at),
+            [] | [b'\\'] => return Err(Stop::Cut),
+            [
+                b'\\',
+                b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't',
+                ..,
+            ] => 2,
+            [b'\\', b'u', rest @ ..] if rest.iter().take(4).all(u8::is_ascii_hexdigit) => 6,
+            _ => return Err(Stop::BadByte),
+        };
+    }
+}
+
+/// White space and comments may follow a document, and so may an unfinished comment or string.
+pub fn is_ignorable_tail(marked: Marked, at: usize) -> bool {
+    match next(marked.text, at) {
+        Ok((b'"', quote)) => closing_quote(marked, quote + 1) == Err(Stop::Cut),
+        other => other == Err(Stop::Cut),
+    }
+}

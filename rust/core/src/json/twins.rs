@@ -1,0 +1,99 @@
+//! Reading the objects of an array by the pattern of the one before.
+//!
+//! A model writes every item alike: the same keys and punctuation around different values. So
+//! once an object of scalars is parsed, the text between its values is only compared with what
+//! follows. The first object that differs goes back to the parser.
+
+use super::lexer::{self, next};
+use super::tape::{Token, Type};
+use crate::Span;
+use crate::literal::Head;
+use crate::marks::Marked;
+
+/// Text that is the same in every twin, and where it stands in the first.
+#[derive(Clone, Copy)]
+struct Glue(Head, Span);
+
+impl Glue {
+    #[inline]
+    fn new(text: &[u8], start: usize, end: usize) -> Self {
+        let span = Span::new(start, end);
+        Glue(Head::new(text, span), span)
+    }
+
+    #[inline(always)]
+    fn skip(&self, text: &[u8], at: usize) -> Option<usize> {
+        self.0.skip(text, at, || self.1.of(text))
+    }
+}
+
+/// Room for the pattern of one object: each key, and the glue before its value.
+#[derive(Default)]
+pub struct Pattern(Vec<(Glue, Token)>);
+
+impl Pattern {
+    /// Adds the twins that follow the object at `index`, which is the last value on the tape.
+    /// Returns the position after them. Their keys point at the text of the first object's.
+    #[inline(never)]
+    pub fn repeat(&mut self, marked: Marked, tokens: &mut Vec<Token>, index: usize) -> usize {
+        let (text, first) = (marked.text, tokens[index]);
+        let mut end = first.span.end();
+        let Some((separator, closer)) = self.learn(text, &tokens[index..]) else {
+            return end;
+        };
+        let size = tokens.len() - index;
+        loop {
+            let before = tokens.len();
+            tokens.reserve(size);
+            let (object, members) = tokens.spare_capacity_mut()[..size].split_at_mut(1);
+            let mut twin = || {
+                let start = separator.skip(text, end)?;
+                let mut at = start;
+                for ((glue, key), member) in self.0.iter().zip(members.as_chunks_mut::<2>().0) {
+                    at = glue.skip(text, at)?;
+                    member[0].write(*key);
+                    let value;
+                    (value, at) = lexer::scalar(marked, *text.get(at)?, at).ok()?;
+                    member[1].write(value);
+                }
+                Some(Span::new(start, closer.skip(text, at)?))
+            };
+            let Some(span) = twin() else { return end };
+            object[0].write(Token { span, ..first });
+            // SAFETY: `learn` keeps one entry for each two of the object's `size - 1` inner
+            // tokens, so all `size` tokens have just been written.
+            unsafe { tokens.set_len(before + size) };
+            end = span.end();
+        }
+    }
+
+    /// Takes the pattern of an object of scalars, if a comma and another object follow it.
+    /// Returns the glue between the two, and the glue after the last value.
+    fn learn(&mut self, text: &[u8], object: &[Token]) -> Option<(Glue, Glue)> {
+        let (span, (members, [])) = (object[0].span, object[1..].as_chunks()) else {
+            return None;
+        };
+        let (b',', comma) = next(text, span.end()).ok()? else {
+            return None;
+        };
+        let (b'{', second) = next(text, comma + 1).ok()? else {
+            return None;
+        };
+        self.0.clear();
+        let mut at = span.start();
+        for &[key, value] in members {
+            let quote = match value.kind {
+                Type::Array | Type::Object => return None,
+                Type::String | Type::EscapedString => 1,
+                _ => 0,
+            };
+            self.0
+                .push((Glue::new(text, at, value.span.start() - quote), key));
+            at = value.span.end() + quote;
+        }
+        Some((
+            Glue::new(text, span.end(), second),
+            Glue::new(text, at, span.end()),
+        ))
+    }
+}

@@ -1,0 +1,160 @@
+//! What must hold for any text. The property tests and the fuzzers both run these.
+
+mod naive;
+
+use std::sync::LazyLock;
+
+use rowpack_core::json::{ResultScanner, Style, Tape, Value};
+use rowpack_core::scalars::{self, Decimal};
+use rowpack_core::{Field, Payload, RowScanner, Tags, chars, entities};
+
+const ROWS: usize = 12;
+
+static TAG_LISTS: LazyLock<[Tags; 3]> =
+    LazyLock::new(|| [1, 2, 3].map(|count| Tags::new(&naive::TAGS[..count])));
+
+fn values(text: &[u8], fields: &[Field]) -> Vec<Option<Vec<u8>>> {
+    let value = |field: &Field| field.value(text, &mut Vec::new()).map(<[u8]>::to_vec);
+    fields.iter().map(value).collect()
+}
+
+/// The row scanner agrees with the naive rules, with tags and without.
+pub fn rows(text: &[u8]) {
+    let (slots, nesting) = naive::split_rows(text, ROWS);
+    let mut scanner = RowScanner::default();
+    let faults = scanner.scan(text, ROWS, None);
+    assert_eq!(faults.nesting, nesting);
+    let blocks = |scanner: &RowScanner| -> Vec<_> {
+        scanner
+            .blocks()
+            .map(|block| Some(block?.of(text)))
+            .collect()
+    };
+    assert_eq!(blocks(&scanner), slots);
+    for tags in TAG_LISTS.iter() {
+        assert_eq!(scanner.scan(text, ROWS, Some(tags)), faults);
+        assert_eq!(blocks(&scanner), slots);
+        for (fields, slot) in scanner.fields().zip(&slots) {
+            let expected = slot.map(|block| naive::parse_tags(block, tags.count()));
+            assert_eq!(fields.map(|fields| values(text, fields)), expected);
+        }
+    }
+}
+
+/// Tags and entities agree with the naive rules, and a packed row comes back as it was.
+pub fn tags(text: &[u8]) {
+    let mut scanner = RowScanner::default();
+    for tags in TAG_LISTS.iter() {
+        let fields = scanner.scan_single(text, tags);
+        assert_eq!(values(text, fields), naive::parse_tags(text, tags.count()));
+    }
+    let unescaped = |text: &[u8]| {
+        let mut out = Vec::new();
+        entities::unescape(text, &mut out);
+        out
+    };
+    assert_eq!(unescaped(text), naive::unescape(text));
+    let mut payload = Payload::default();
+    payload.push(text);
+    assert_eq!(
+        scanner.scan(payload.as_bytes(), 1, None),
+        Default::default()
+    );
+    let block = scanner.blocks().next().flatten().unwrap();
+    assert_eq!(
+        unescaped(block.of(payload.as_bytes())),
+        [b"\n", text, b"\n"].concat()
+    );
+}
+
+fn compact(value: Value, without_row: bool) -> Vec<u8> {
+    let mut out = Vec::new();
+    value.write(
+        Style {
+            without_row,
+            unescape: false,
+        },
+        &mut out,
+    );
+    out
+}
+
+fn serde(text: &[u8]) -> Option<serde_json::Value> {
+    serde_json::from_slice(text).ok()
+}
+
+/// A cut can only take answers away, and each item is on the row that it names.
+pub fn results(text: &[u8]) {
+    let mut scanner = ResultScanner::default();
+    let mut split = |text: &[u8]| -> Vec<_> {
+        let items = scanner.scan(text, ROWS).1;
+        items
+            .iter()
+            .map(|item| Some(compact(item?, false)))
+            .collect()
+    };
+    let slots = split(text);
+    for (row, slot) in (1..).zip(&slots) {
+        let Some(item) = slot else { continue };
+        assert!(Tape::default().parse(item).is_some());
+        if let Some(named) = serde(item).and_then(|item| item["row"].as_f64()) {
+            assert_eq!(named, f64::from(row));
+        }
+    }
+    let Some(serde_json::Value::Array(items)) = serde(text) else {
+        return;
+    };
+    if items
+        .iter()
+        .all(|item| item["row"].is_u64() || item["row"].is_null())
+    {
+        for (row, slot) in (1..).zip(&slots) {
+            let first = items.iter().find(|item| item["row"].as_u64() == Some(row));
+            assert_eq!(slot.as_deref().and_then(serde).as_ref(), first);
+        }
+    }
+    for (kept, whole) in split(&text[..text.len() * 2 / 3]).iter().zip(&slots) {
+        assert!(kept.is_none() || kept == whole);
+    }
+}
+
+/// The parser agrees with serde_json on standard JSON, and numbers with the standard library.
+pub fn json(text: &[u8]) {
+    let mut tape = Tape::default();
+    let ours = tape.parse(text).map(|value| compact(value, false));
+    if let Some(theirs) = serde(text) {
+        assert_eq!(ours.as_deref().and_then(serde), Some(theirs));
+    } else if let Ok(utf8) = str::from_utf8(text)
+        && ours.is_some()
+        && !utf8.contains(['/', '\u{B}', '\u{C}', '\u{FEFF}'])
+    {
+        let mut stream =
+            serde_json::Deserializer::from_str(utf8).into_iter::<serde::de::IgnoredAny>();
+        assert!(matches!(stream.next(), Some(Ok(_))));
+    }
+    if let Some(found) = tape.extract(text, true) {
+        let mut decoded = Vec::new();
+        found.write(
+            Style {
+                without_row: true,
+                unescape: true,
+            },
+            &mut decoded,
+        );
+        assert!(Tape::default().parse(&decoded).is_some());
+    }
+    if let Ok(number) = str::from_utf8(chars::trim(text)) {
+        if let Ok(integer) = number.parse() {
+            assert_eq!(scalars::integer(text), Some(integer));
+        }
+        if let Some(decimal) = Decimal::read(text) {
+            assert_eq!(Ok(decimal.nearest()), number.trim().parse());
+            assert!(!decimal.fits_double() || decimal.nearest().is_finite());
+            assert!(
+                decimal
+                    .integer()
+                    .is_none_or(|whole| whole as f64 == decimal.nearest())
+            );
+        }
+    }
+}
