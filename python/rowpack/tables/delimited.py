@@ -6,7 +6,7 @@ quote as one long cell, which swallows the rows below without a word.
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import islice
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ import pyarrow as pa
 from rowpack.errors import InputError
 from rowpack.tables import limits
 from rowpack.tables.header import SAMPLE_ROWS, Row, find_header, name_columns, title_note
+from rowpack.tables.names import has_all
 from rowpack.tables.options import ReadOptions
 from rowpack.tables.source import Source
 from rowpack.tables.text import OnDamage, TextFile, is_decoded
@@ -31,9 +32,13 @@ class _Reading(NamedTuple):
     rows: list[Row]
     header: int
 
+    @property
+    def names(self) -> Sequence[str]:
+        return self.rows[self.header].cells
+
     def fit(self) -> tuple[float, int]:
         """The share of rows as wide as the header, and how early the header comes."""
-        width = len(self.rows[self.header].cells)
+        width = len(self.names)
         rows = [row for row in self.rows[self.header :] if row.filled]
         if width < 2 or not rows:
             return 0, 0
@@ -41,9 +46,11 @@ class _Reading(NamedTuple):
 
 
 class DelimitedSource(Source):
-    def __init__(self, file: TextFile, format: str, options: ReadOptions) -> None:
+    def __init__(
+        self, file: TextFile, format: str, options: ReadOptions, wanted: Sequence[str]
+    ) -> None:
         super().__init__([])
-        self._file, self._options = file, options
+        self._file, self._options, self._wanted = file, options, wanted
         self._padded = False
         #: If set, it is told of each row that cannot be read, and reading goes on.
         self.on_damage: OnDamage | None = None
@@ -193,8 +200,9 @@ class DelimitedSource(Source):
             return self._read_sample(lines, start, declared)
         candidates = "\t,;|" if format == "tsv" else ",;\t|"
         readings = [self._read_sample(lines, start, delimiter) for delimiter in candidates]
-        best = max(readings, key=_Reading.fit)
-        return best if best.fit()[0] else self._read_sample(lines, start, _WHOLE_LINE)
+        ranked = sorted((r for r in readings if r.fit()[0]), key=_Reading.fit, reverse=True)
+        ranked.append(self._read_sample(lines, start, _WHOLE_LINE))
+        return next((r for r in ranked if has_all(self._wanted, r.names)), ranked[0])
 
     def _sample_lines(self, start: int) -> list[str]:
         sample: list[str] = []
@@ -219,10 +227,10 @@ class DelimitedSource(Source):
                 if len(rows) == SAMPLE_ROWS:
                     break
         if self._options.header_line is None:
-            header = find_header(rows)
+            header = find_header(rows, self._wanted)
         else:
-            header = next((index for index, row in enumerate(rows) if row.filled), None)
-        return _Reading(delimiter, rows or [Row(line, [""])], header or 0)
+            header = next((index for index, row in enumerate(rows) if row.filled), 0)
+        return _Reading(delimiter, rows or [Row(line, [""])], header)
 
 
 _CELL_TOO_LONG = (

@@ -1,10 +1,10 @@
 """Turning batches into the bytes of each format."""
 
 import codecs
-import re
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import IO, Any
+from functools import reduce
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +13,7 @@ from rowpack.tables.formulas import runs_as_formula
 from rowpack.tables.limits import MIB
 from rowpack.tables.options import WriteOptions
 from rowpack.tables.source import Habits, size_of
-from rowpack.tables.values import exact_text, json_text, to_json
+from rowpack.tables.values import exact_text, found_in, join, joined_bytes, json_text, to_json
 
 
 class Encoder(ABC):
@@ -39,24 +39,11 @@ class Encoder(ABC):
     def abandon(self) -> None:  # noqa: B027
         """Let go of whatever is held, after a failure."""
 
+    def write_all(self, lines: pa.Array) -> None:
+        self.stream.write(joined_bytes(lines))
+
     def header(self) -> list[str]:
         return ["" if name in self.habits.unnamed else name for name in self.schema.names]
-
-
-def _text(value: str) -> pa.Scalar:
-    return pa.scalar(value, pa.large_string())
-
-
-def _join(*parts: Any, between: str = "") -> pa.Array:
-    columns = [_text(part) if isinstance(part, str) else part for part in parts]
-    return pc.binary_join_element_wise(*columns, _text(between))
-
-
-def _write_all(stream: IO[bytes], lines: pa.Array) -> None:
-    """Write a large_string array's values one after another, without copying them."""
-    _, offsets, characters = lines.buffers()
-    bounds = memoryview(offsets).cast("B").cast("q")
-    stream.write(memoryview(characters)[bounds[lines.offset] : bounds[lines.offset + len(lines)]])
 
 
 class CsvEncoder(Encoder):
@@ -66,7 +53,6 @@ class CsvEncoder(Encoder):
 
     def start(self) -> None:
         self.delimiter = self.options.delimiter or self.delimiter
-        self._needs_quotes = f'["\r\n{re.escape(self.delimiter)}]'
         if self.options.bom:
             self.stream.write(codecs.BOM_UTF8)
         if self.schema.names:
@@ -76,22 +62,21 @@ class CsvEncoder(Encoder):
         self._write(batch.columns)
 
     def _write(self, columns: list[pa.Array]) -> None:
-        lines = _join(*map(self._cells, columns), between=self.delimiter)
+        lines = join(*map(self._cells, columns), between=self.delimiter)
         if len(columns) == 1:  # a blank line would not be read as a row
-            lines = pc.if_else(pc.equal(lines, ""), _text('""'), lines)
-        _write_all(self.stream, _join(lines, "\n"))
+            lines = pc.if_else(pc.equal(lines, ""), pa.scalar('""', lines.type), lines)
+        self.write_all(join(lines, "\n"))
 
     def _cells(self, column: pa.Array) -> pa.Array:
         text = exact_text(column).fill_null("")
-        if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
-            return text
         if self.options.guard_formulas and (formulas := runs_as_formula(text)) is not None:
             self.guarded += formulas.true_count
-            text = pc.if_else(formulas, _join("'", text), text)
-        awkward = pc.match_substring_regex(text, self._needs_quotes)
-        if not awkward.true_count:
+            text = pc.if_else(formulas, join("'", text), text)
+        if not (special := found_in(text, f'"\r\n{self.delimiter}')):
             return text
-        return pc.if_else(awkward, _join('"', pc.replace_substring(text, '"', '""'), '"'), text)
+        awkward = reduce(pc.or_, (pc.match_substring(text, mark) for mark in special))
+        inner = pc.replace_substring(text, '"', '""') if '"' in special else text
+        return pc.if_else(awkward, join('"', inner, '"'), text)
 
 
 class TsvEncoder(CsvEncoder):
@@ -103,20 +88,20 @@ class JsonLinesEncoder(Encoder):
         self._keys = [f", {to_json(name)}: " for name in self.schema.names]
 
     def write(self, batch: pa.RecordBatch) -> None:
-        _write_all(self.stream, _join(self._objects(batch), "\n"))
+        self.write_all(join(self._objects(batch), "\n"))
 
     def _objects(self, batch: pa.RecordBatch) -> pa.Array:
-        members = []
+        members: list[pa.Array | str] = []
         for key, name, column in zip(self._keys, self.schema.names, batch.columns, strict=True):
             values = json_text(column)
             if name in self.habits.whole:
                 values = pc.replace_substring_regex(values, r"\.0$", "")
             if name in self.habits.optional:
-                members.append(_join(key, values).fill_null(""))
+                members.append(join(key, values).fill_null(""))
             else:
-                members.append(_join(key, values.fill_null("null")))
-        without_first_comma = pc.binary_replace_slice(_join(*members), 0, 2, "")
-        return _join("{", without_first_comma, "}")
+                members += [key, values.fill_null("null")]
+        without_first_comma = pc.binary_replace_slice(join(*members), 0, 2, "")
+        return join("{", without_first_comma, "}")
 
 
 class JsonEncoder(JsonLinesEncoder):
@@ -130,10 +115,10 @@ class JsonEncoder(JsonLinesEncoder):
     def write(self, batch: pa.RecordBatch) -> None:
         objects = self._objects(batch)
         if self._is_first:
-            _write_all(self.stream, _join("\n", objects[:1]))
+            self.write_all(join("\n", objects[:1]))
             objects, self._is_first = objects[1:], False
         if len(objects):
-            _write_all(self.stream, _join(",\n", objects))
+            self.write_all(join(",\n", objects))
 
     def finish(self) -> None:
         self.stream.write(b"\n]\n")

@@ -4,8 +4,9 @@ import datetime as dt
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import cache, partial
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import IO, Any
@@ -14,33 +15,36 @@ from rowpack.errors import InputError, RowpackError
 from rowpack.tables import limits
 from rowpack.tables.header import SAMPLE_ROWS, Row, find_header, name_columns, title_note
 from rowpack.tables.loose import LooseSource
-from rowpack.tables.names import find_column, listed
+from rowpack.tables.names import find_column, has_all, listed
 from rowpack.tables.options import ReadOptions
 from rowpack.tables.values import text_of
 
 _ZERO_PADDED = re.compile("0{2,}")
 _ESCAPED = re.compile("_x(00[01][0-9A-F]|FFF[EF])_")
+_UNCALCULATED = (
+    "Some formulas in {} have never been calculated, and were read as text. For their values, "
+    "open the workbook in a spreadsheet and save it."
+)
 
 #: A row's number, and the value and number format of each cell that has a value, by column.
 _SheetRow = tuple[int, dict[int, Any], dict[int, str]]
 
 
 class ExcelSource(LooseSource):
-    def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
+    def __init__(self, path: Path, label: str, options: ReadOptions, wanted: Sequence[str]) -> None:
         import openpyxl
 
         super().__init__(label)
-        self._options = options
+        self._options, self._wanted = options, wanted
         self._formats: dict[int, str] = {}
         self.leaves_out = True  # formulas and styles, if nothing else
         try:
             with path.open("rb") as file, warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # about styles and extensions that are not read
                 self._check_archive(file)
-                book = openpyxl.load_workbook(
-                    file, read_only=True, data_only=True, keep_links=False
-                )
-                with closing(book):
+                load = partial(openpyxl.load_workbook, file, read_only=True, keep_links=False)
+                self._book_of_formulas: Callable[[], Any] = cache(load)
+                with closing(load(data_only=True)) as book:
                     self._read(self._choose_sheet(book))
         except RowpackError:
             raise
@@ -66,7 +70,9 @@ class ExcelSource(LooseSource):
         titles, wanted = list(sheets), self._options.sheet
         if wanted is None:
             visible = [title for title in titles if sheets[title].sheet_state == "visible"]
-            title = next((t for t in visible if next(self._rows(sheets[t]), None)), titles[0])
+            filled = [title for title in visible if next(self._rows(sheets[title]), None)]
+            fitting = (title for title in filled if self._has_wanted(sheets[title]))
+            title = next(chain(fitting, filled, titles))
             if others := [other for other in titles if other != title]:
                 self.note(
                     f"Read the sheet {title!r} of {self._label}. For another ({listed(others)}), "
@@ -83,6 +89,10 @@ class ExcelSource(LooseSource):
                 f"{self._label} has no sheet {wanted!r}. Its sheets are {listed(titles)}."
             ) from None
 
+    def _has_wanted(self, sheet: Any) -> bool:
+        sample = _as_grid(list(islice(self._rows(sheet), SAMPLE_ROWS)))
+        return has_all(self._wanted, sample[find_header(sample, self._wanted)].cells)
+
     def _read(self, sheet: Any) -> None:
         chosen = self._options.header_line
         rows = dropwhile(lambda row: row[0] < (chosen or 0), self._rows(sheet))
@@ -90,7 +100,7 @@ class ExcelSource(LooseSource):
         if not first:
             raise InputError(f"The sheet {sheet.title!r} of {self._label} is empty.")
         sample = _as_grid(first)
-        header = sample[(find_header(sample) or 0) if chosen is None else 0]
+        header = sample[find_header(sample, self._wanted) if chosen is None else 0]
         if note := title_note(self._label, sample[: sample.index(header)], header, "row"):
             self.note(note)
         if chosen == 0:
@@ -116,6 +126,7 @@ class ExcelSource(LooseSource):
     def _rows(self, sheet: Any) -> Iterator[_SheetRow]:
         """The rows that are not empty."""
         sheet.reset_dimensions()  # some programs record a wrong size, which would hide rows
+        written = self._formulas(sheet.title)
         for number, cells in enumerate(sheet.iter_rows(), 1):
             if number > limits.EXCEL_ROWS:
                 raise InputError(f"{self._label} has more rows than a sheet can hold.")
@@ -130,8 +141,26 @@ class ExcelSource(LooseSource):
                             f"Cell {cell.coordinate} of {self._label} is longer than the limit "
                             f"of {limits.MAX_CELL:,} characters."
                         )
+            if any(map(_may_be_uncalculated, cells)):
+                formulas = next(found for row, found in written if row == number)
+                for column in formulas:
+                    if _may_be_uncalculated(cells[column]):
+                        values[column] = formulas[column]
+                        self.note(_UNCALCULATED.format(self._label))
             if any(type(value) is not str or value.strip() for value in values.values()):
                 yield number, values, formats
+
+    def _formulas(self, title: str) -> Iterator[tuple[int, dict[int, str]]]:
+        """Each row's formulas. This is a second reading, so it goes only as far as it must."""
+        sheet = self._book_of_formulas()[title]
+        sheet.reset_dimensions()
+        for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+            yield number, {i: v for i, v in enumerate(row) if type(v) is str and v.startswith("=")}
+
+
+def _may_be_uncalculated(cell: Any) -> bool:
+    """A cell that is in the file, yet has no value: a styled blank, or a script's formula."""
+    return cell.value is None and cell.data_type == "n" and hasattr(cell, "coordinate")
 
 
 def _value(cell: Any) -> Any:

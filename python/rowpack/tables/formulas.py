@@ -3,6 +3,8 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rowpack.tables.values import found_in
+
 _BLANK = r"[\s\x00-\x1f\x{a0}\x{feff}]*"
 _CALL = r"[A-Za-z_][\w.]*\("
 _REFERENCE = r"(?:(?:'[^']*'|[\w.]+)!)?\$?[A-Za-z]{1,3}\$?\d+"
@@ -18,14 +20,16 @@ _SIGNS_OF_A_FORMULA = [
     r"(?:(?:'[^']*'|[\w.]+)!)?\$?[A-Z]{1,3}\$?\d+$",  # +A1
     r"=",
 ]
-_STARTS_LIKE_ONE = rf"^{_BLANK}[-+@=＝]"
+_SIGNS = "-+@=＝"
 _FORMULA = rf"(?s)^{_BLANK}(?:[=＝]\s*[^\s=]|==+[^\s=]|[-+@](?:{'|'.join(_SIGNS_OF_A_FORMULA)}))"
 _PHONE_NUMBER = r"^\+\d{1,3}(?:[ .-]?\(?\d\)?){6,14}$"
 
 
 def runs_as_formula(text: pa.Array) -> pa.Array | None:
-    """Which cells a spreadsheet would run, or None if there are none."""
-    if not pc.any(pc.match_substring_regex(text, _STARTS_LIKE_ONE)).as_py():
+    """Which cells of a large_string array a spreadsheet would run, or None if there are none."""
+    if not found_in(text, _SIGNS):
+        return None
+    if not pc.match_substring_regex(text, f"^{_BLANK}[{_SIGNS}]").true_count:
         return None
     # "item(s)" is prose, though it has the shape of a call.
     formula = pc.match_substring_regex(pc.replace_substring(text, "(s)", "s"), _FORMULA)

@@ -40,6 +40,8 @@ def open_frame(frame: Any) -> Source:
                 "rowpack.map, or pass {'name': column}."
             ) from None
         return StreamSource(reader.schema, reader)
+    if isinstance(frame, Iterator) or _is_a(frame, "datasets", "IterableDataset"):
+        return RecordsSource(list(frame))
     raise ArgumentTypeError(
         f"A {type(frame).__name__} is not a table. Pass a pandas, Polars or Arrow table, an Arrow "
         "stream, a list of dicts, a dict of lists, or a file's path."

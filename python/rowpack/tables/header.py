@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rowpack.errors import InputError
 from rowpack.tables import limits
-from rowpack.tables.names import quoted
+from rowpack.tables.names import has_all, quoted
 
 SAMPLE_ROWS = 200
 _MOST_ROWS_ABOVE = 30
@@ -24,11 +24,25 @@ class Row(NamedTuple):
         return [index for index, cell in enumerate(self.cells) if cell.strip()]
 
 
-def find_header(sample: Sequence[Row]) -> int | None:
-    """The position of the header in `sample`, or None if every row is empty.
+def find_header(sample: Sequence[Row], wanted: Sequence[str]) -> int:
+    """The position of the header in `sample`, given the columns that the user has named."""
+    likely = _header_by_shape(sample)
+    if not sample or has_all(wanted, sample[likely].cells):
+        return likely
+    top = enumerate(sample[:_MOST_ROWS_ABOVE])
+    return next((i for i, row in top if _could_head(row, sample[:i], wanted)), likely)
 
-    It is the first row, unless there is good evidence that what stands above a later row is a
-    title. To take a row of data for the header would lose that row.
+
+def _could_head(row: Row, above: Sequence[Row], wanted: Sequence[str]) -> bool:
+    """A row of data may hold a wanted name by chance, but then the row above is as full."""
+    most_above = max((len(earlier.filled) for earlier in above), default=0)
+    return (most_above <= 1 or most_above < len(row.filled)) and has_all(wanted, row.cells)
+
+
+def _header_by_shape(sample: Sequence[Row]) -> int:
+    """The first row, unless there is good evidence that what stands above a later one is a title.
+
+    To take a row of data for the header would lose that row.
     """
     filled = [(index, row) for index, row in enumerate(sample) if row.filled]
     above: list[Row] = []
@@ -37,7 +51,7 @@ def find_header(sample: Sequence[Row]) -> int | None:
         if above and _is_header(row, above, below, after_gap=not sample[index - 1].filled):
             return index
         above.append(row)
-    return filled[0][0] if filled else None
+    return filled[0][0] if filled else 0
 
 
 def _is_header(row: Row, above: list[Row], below: list[Row], after_gap: bool) -> bool:

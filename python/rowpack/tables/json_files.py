@@ -1,9 +1,9 @@
 """Reading JSON: an object on each line, an array of objects, or objects one after another."""
 
+import io
 import json
 import re
 from collections.abc import Iterator
-from contextlib import closing
 from decimal import Decimal, InvalidOperation
 from itertools import chain, islice
 from typing import IO, Any
@@ -13,7 +13,7 @@ from rowpack.tables import limits
 from rowpack.tables.header import name_columns
 from rowpack.tables.loose import LooseSource
 from rowpack.tables.options import ReadOptions
-from rowpack.tables.text import OnDamage, TextFile, is_decoded
+from rowpack.tables.text import OnDamage, TextFile, is_decoded, too_long
 from rowpack.tables.values import escape_surrogates
 
 Record = tuple[dict[str, Any], int]  # an object, and the length of its text
@@ -68,42 +68,59 @@ class JsonReader:
     def __init__(self, file: TextFile, format: str, on_damage: OnDamage | None = None) -> None:
         self._file, self._format, self._on_damage = file, format, on_damage
         self.note: str | None = None
-        #: The line of the latest record, if the file has one to a line.
-        self.line: int | None = None
+        self._start = file.head.decode(file.encoding, "ignore").lstrip()
 
     def records(self) -> Iterator[Record]:
-        start = self._file.head.decode(self._file.encoding, "ignore").lstrip()
-        if not start and len(self._file.head) < 4096:
+        if not self._start and len(self._file.head) < 4096:
             raise InputError(f"{self._file.label} is empty.")
-        opens_alone = start.partition("\n")[0].strip() == "{"
-        if self._format == "jsonl" and not opens_alone and not re.match(r"\[\s*[{\]]", start):
-            yield from self._lines()
+        if self.has_a_row_per_line():
+            for first_line, _, block in self.blocks():
+                for _, record, size in self.lines_in(block, first_line):
+                    yield record, size
             return
         with self._file.open() as text:
             document = _Document(self._file, text)
-            if start.startswith("["):
+            if self._start.startswith("["):
                 yield from document.array()
                 return
             objects = document.objects()
             first = list(islice(objects, 2))
             yield from self._unwrap(*first[0]) if len(first) == 1 else chain(first, objects)
 
-    def _lines(self) -> Iterator[Record]:
-        with closing(self._file.lines(self._on_damage)) as lines:
-            for number, line in enumerate(lines, 1):
-                try:
-                    record = _decoder.decode(line)
-                    _check(record, line, self._file)
-                except (ValueError, RecursionError) as error:
-                    if line.isspace():
-                        continue
-                    if self._on_damage is None:
-                        cure = " Mend it, or pass --ragged skip to leave such lines out."
-                        raise self._file.error(number, _explain(error) + cure) from None
-                    self._on_damage(number, _explain(error))
-                else:
-                    self.line = number
-                    yield record, len(line)
+    def has_a_row_per_line(self) -> bool:
+        """The content decides, since either extension is used for either layout."""
+        if self._format == "jsonl":
+            return not re.match(r"\{ *[\r\n]|\[\s*[{\]]", self._start)
+        with self._file.open() as text:
+            return bool(re.match(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{", text.read(limits.MIB)))
+
+    def blocks(self) -> Iterator[tuple[int, int, bytes]]:
+        """Blocks of lines, each with the number of its first line and how many it has."""
+        first_line = 1
+        for block in self._file.blocks():
+            lines = block.count(b"\n") + (not block.endswith(b"\n"))
+            yield first_line, lines, block
+            first_line += lines
+
+    def lines_in(self, block: bytes, first_line: int) -> Iterator[tuple[int, dict[str, Any], int]]:
+        """Each sound line's number, object and length."""
+        for number, raw in enumerate(io.BytesIO(block), first_line):
+            try:
+                if len(raw) > limits.MAX_LINE:
+                    raise _NotARow(too_long())
+                # Files joined with `cat` have a byte-order mark wherever one began.
+                line = raw.decode(errors="surrogateescape").removeprefix("\ufeff")
+                if not line.strip():
+                    continue
+                record = _decoder.decode(line)
+                _check(record, line, self._file)
+            except (ValueError, RecursionError) as error:
+                if self._on_damage is None:
+                    cure = " Mend it, or pass --ragged skip to leave such lines out."
+                    raise self._file.error(number, _explain(error) + cure) from None
+                self._on_damage(number, _explain(error))
+            else:
+                yield number, record, len(raw)
 
     def _unwrap(self, whole: dict[str, Any], size: int) -> Iterator[Record]:
         """A file that is one object may hold the table, as rows under a key or as columns."""
@@ -222,7 +239,8 @@ def _check(record: Any, text: str, file: TextFile) -> None:
         raise _NotARow(file.not_decodable())
     if type(record) is not dict:
         raise _NotARow('holds a value that is not an object. A row looks like {"text": "..."}.')
-    if text.count("[") + text.count("{") > limits.MAX_DEPTH and _is_too_deep(record):
+    is_nested = text.find("{", 1) > 0 or "[" in text  # finding is far quicker than counting
+    if is_nested and text.count("[") + text.count("{") > limits.MAX_DEPTH and _is_too_deep(record):
         raise RecursionError
 
 

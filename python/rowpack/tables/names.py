@@ -31,6 +31,11 @@ def find_column(name: str, names: Sequence[str]) -> str:
     raise ArgumentError(f"There is no column {name!r}. The columns are {listed(names)}.{hint}")
 
 
+def has_all(wanted: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether each of `wanted` is among `names`, case and stray spaces aside."""
+    return not wanted or set(map(_fold, wanted)) <= set(map(_fold, names))
+
+
 def listed(names: Sequence[str]) -> str:
     """Names for a message, with a bound on its length."""
     more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""

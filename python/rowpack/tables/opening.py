@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -32,21 +33,31 @@ class Located(NamedTuple):
     text: TextFile | None
     is_copy: bool
 
+    @property
+    def is_json(self) -> bool:
+        return self.format in ("json", "jsonl")
 
-def open_table(source: Any, options: ReadOptions | None = None) -> Source:
-    """A frame, an Arrow stream, a list of dicts, a dict of lists, a path, or "-" for stdin."""
+
+def open_table(
+    source: Any, options: ReadOptions | None = None, wanted: Iterable[str] = ()
+) -> Source:
+    """A frame, an Arrow stream, a list of dicts, a dict of lists, a path, or "-" for stdin.
+
+    `wanted` are columns that the user has named. They tell the header from a title above it, and
+    the sheet of data from a sheet of notes.
+    """
     if isinstance(source, Source):
         return source
     if not isinstance(source, str | os.PathLike):
         return open_frame(source)
     options = options or ReadOptions()
     with ExitStack() as cleanup:
-        table = open_located(locate(source, options, cleanup), options)
+        table = open_located(locate(source, options, cleanup), options, list(wanted))
         table.cleanup.enter_context(cleanup.pop_all())
     return table
 
 
-def open_located(file: Located, options: ReadOptions) -> Source:
+def open_located(file: Located, options: ReadOptions, wanted: Sequence[str]) -> Source:
     from rowpack.tables.columnar import IpcSource, ParquetSource
     from rowpack.tables.delimited import DelimitedSource
     from rowpack.tables.excel import ExcelSource
@@ -54,12 +65,14 @@ def open_located(file: Located, options: ReadOptions) -> Source:
 
     source: Source
     if file.text is not None:
-        kind = JsonSource if file.format in ("json", "jsonl") else DelimitedSource
-        source = kind(file.text, file.format, options)
+        if file.is_json:
+            source = JsonSource(file.text, file.format, options)
+        else:
+            source = DelimitedSource(file.text, file.format, options, wanted)
         if note := file.text.encoding_note():
             source.note(note)
     elif file.format == "xlsx":
-        source = ExcelSource(file.path, file.label, options)
+        source = ExcelSource(file.path, file.label, options, wanted)
     else:
         source = (ParquetSource if file.format == "parquet" else IpcSource)(file.path, file.label)
     source.path, source.format = None if file.is_copy else file.path, file.format

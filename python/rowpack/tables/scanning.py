@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from rowpack.errors import ArgumentError, InputError
-from rowpack.tables import limits
+from rowpack.tables import json_blocks, limits
 from rowpack.tables.delimited import DelimitedSource
 from rowpack.tables.json_files import JsonReader
 from rowpack.tables.loose import Survey, typed_array
@@ -72,7 +72,7 @@ class Scan:
     def likely_text(self) -> str | None:
         """The path of the longest text in the first JSON row, to suggest in a message."""
         for file in self._files[:1]:
-            if file.text and file.format in ("json", "jsonl"):
+            if file.text and file.is_json:
                 for record, _ in JsonReader(file.text, file.format, _ignore).records():
                     return longest_text(record)[1] or None
         return None
@@ -85,7 +85,7 @@ class Scan:
                 raise
             self.notes[str(error)] = None  # a job often leaves an empty part
             return None
-        if file.text and file.format in ("json", "jsonl"):
+        if file.text and file.is_json:
             file.text.assume_unicode()
         return file
 
@@ -128,10 +128,10 @@ class Scan:
             self._position += 1
             report(f"Line {line} of {file.label} {reason}")
 
-        if file.format in ("json", "jsonl"):
-            yield from self._gather(file, len(paths), _json_rows(file, paths, on_damage))
+        if file.is_json:
+            yield from self._json_chunks(file, paths, on_damage)
             return
-        with open_located(file, self._options) as source:
+        with open_located(file, self._options, self._texts) as source:
             found = [_find(path, source.names, file) for path in paths]
             if isinstance(source, DelimitedSource):
                 source.on_damage = on_damage
@@ -141,7 +141,37 @@ class Scan:
                 yield from self._typed_chunks(file, source, found)
             self.notes |= dict.fromkeys(source.notes)
 
-    def _gather(self, file: Located, width: int, rows: Iterator["_Row"]) -> Iterator[Chunk]:
+    def _json_chunks(self, file: Located, names: list[str], on_damage: OnDamage) -> Iterator[Chunk]:
+        assert file.text
+        paths, example = _find_in_json(file, names)
+        reader = JsonReader(file.text, file.format, on_damage)
+
+        def values(record: dict[str, Any]) -> list[Any]:
+            return [path.follow(record.get(path.column)) for path in paths]
+
+        if not reader.has_a_row_per_line():
+            rows = ((n, values(r), size) for n, (r, size) in enumerate(reader.records(), 1))
+            yield from self._gather(file, len(paths), rows, unit="Row")
+            return
+        schema = json_blocks.schema_for(paths, example)
+        for first, count, block in reader.blocks():
+            if schema and (arrays := json_blocks.read_block(block, count, schema, paths)):
+                split = len(names) - len(self._kept)  # kept values are typed as Python sees them
+                columns = [*arrays[:split], *(array.to_pylist() for array in arrays[split:])]
+                lines, done = range(first, first + count), file.text.share_read()
+                yield Chunk(file.label, self._advance(count), lines, "Line", columns, done)
+            else:
+                rows = ((n, values(r), size) for n, r, size in reader.lines_in(block, first))
+                yield from self._gather(file, len(paths), rows)
+
+    def _advance(self, rows: int) -> pa.Array:
+        """The positions of the next rows."""
+        self._position += rows
+        return pa.array(range(self._position - rows, self._position), pa.int64())
+
+    def _gather(
+        self, file: Located, width: int, rows: Iterator["_Row"], unit: str = "Line"
+    ) -> Iterator[Chunk]:
         """Rows that come one at a time, as chunks."""
         assert file.text
         while True:
@@ -157,10 +187,8 @@ class Scan:
             if not records:
                 return
             columns = [[values[index] for values in records] for index in range(width)]
-            unit = "Line" if lines[0] > 0 else "Row"
-            places = [abs(line) for line in lines]
             numbers = pa.array(positions, pa.int64())
-            yield Chunk(file.label, numbers, places, unit, columns, file.text.share_read())
+            yield Chunk(file.label, numbers, lines, unit, columns, file.text.share_read())
 
     def _typed_chunks(
         self, file: Located, source: Source, paths: list[ValuePath]
@@ -169,14 +197,13 @@ class Scan:
         for batch in source.batches(list(dict.fromkeys(path.column for path in paths))):
             rows = batch.num_rows
             values = [_inside(batch.column(path.column), path) for path in paths]
-            positions = pa.array(range(self._position, self._position + rows), pa.int64())
             places = range(done + 1, done + rows + 1)
-            self._position, done, read = self._position + rows, done + rows, read + size_of(batch)
+            done, read = done + rows, read + size_of(batch)
             share = done / source.rows if source.rows else min(1, read / file.path.stat().st_size)
-            yield Chunk(file.label, positions, places, "Row", values, share)
+            yield Chunk(file.label, self._advance(rows), places, "Row", values, share)
 
 
-#: A row's line (or its number, negated, if it has no line), its values, and its rough size.
+#: A row's line (or its number, in a JSON array), its values, and its rough size.
 _Row = tuple[int, list[Any], int]
 
 
@@ -184,26 +211,18 @@ def _ignore(*damage: object) -> None:
     """A first look leaves the reporting to the real pass."""
 
 
-def _json_rows(file: Located, paths: list[str], on_damage: OnDamage) -> Iterator[_Row]:
-    assert file.text
-    found = _find_in_json(file, paths)
-    reader = JsonReader(file.text, file.format, on_damage)
-    for number, (record, size) in enumerate(reader.records(), 1):
-        yield reader.line or -number, [p.follow(record.get(p.column)) for p in found], size
-
-
-def _find_in_json(file: Located, paths: list[str]) -> list[ValuePath]:
-    """Lines may lack a key, so read on until each path's first key has been seen."""
+def _find_in_json(file: Located, paths: list[str]) -> tuple[list[ValuePath], dict[str, Any]]:
+    """The paths, and a row to go by. Rows may lack a key, so read on until each has been seen."""
     assert file.text
     keys: dict[str, None] = {}
     for record, _ in JsonReader(file.text, file.format, _ignore).records():
         if not keys.keys() >= record.keys():
             keys |= dict.fromkeys(record)
             with suppress(ArgumentError):
-                return [ValuePath.find(path, list(keys)) for path in paths]
+                return [ValuePath.find(path, list(keys)) for path in paths], record
             if len(keys) > 1000:
                 break
-    return [_find(path, list(keys), file) if keys else ValuePath(path) for path in paths]
+    return [_find(path, list(keys), file) if keys else ValuePath(path) for path in paths], {}
 
 
 def _csv_rows(source: DelimitedSource, paths: list[ValuePath]) -> Iterator[_Row]:

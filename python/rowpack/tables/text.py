@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import IO
+from typing import IO, AnyStr
 
 import pyarrow as pa
 
@@ -75,32 +75,38 @@ class TextFile:
         return self._latest.tell() / max(self._size, 1)
 
     @contextmanager
-    def open(self) -> Iterator[IO[str]]:
+    def open(self, newline: str | None = "") -> Iterator[IO[str]]:
         """The text, with line ends as they are, and undecodable bytes as lone surrogates."""
         encoding = self.encoding
         with self._bytes() as stream:
-            text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
+            text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=newline)
             text._CHUNK_SIZE = 1 << 16  # type: ignore[attr-defined]
             try:
                 yield text
             except UnicodeError as error:
                 raise InputError(f"{self.label} {self.not_decodable()} ({error})") from None
 
-    def lines(self, on_damage: OnDamage | None = None) -> Generator[str, None, None]:
-        """Every line, with its line end. One too long raises, or is reported and given blank."""
+    def lines(self) -> Generator[str, None, None]:
+        """Every line, with its line end."""
         longest = limits.MAX_LINE
         with self.open() as text:
-            read = partial(text.readline, longest + 1)
-            for number, line in enumerate(iter(read, ""), 1):
+            for number, line in enumerate(iter(partial(text.readline, longest + 1), ""), 1):
                 if len(line) > longest:
-                    reason = f"is longer than the limit of {longest:,} characters."
-                    if on_damage is None:
-                        raise self.error(number, reason)
-                    on_damage(number, reason)
-                    while line and line[-1] not in "\r\n":
-                        line = read()
-                    line = "\n"
+                    raise self.error(number, too_long())
                 yield line
+
+    def blocks(self) -> Iterator[bytes]:
+        """A few megabytes of whole lines at a time, as UTF-8 with LF or CRLF line ends.
+
+        A line over the limit is cut just past it. Bytes that cannot be decoded stay invalid.
+        """
+        if self.encoding == "utf-8" and (b"\n" in self.head or b"\r" not in self.head):
+            with self._bytes() as stream:
+                yield from _whole_lines(stream, b"\n")
+        else:
+            with self.open(newline=None) as text:
+                for block in _whole_lines(text, "\n"):
+                    yield block.encode(errors="surrogatepass")
 
     def error(self, line: int, reason: str) -> InputError:
         return InputError(f"Line {line} of {self.label} {reason}")
@@ -135,6 +141,18 @@ class TextFile:
                 if not block:
                     break
         return b""
+
+
+def too_long() -> str:
+    return f"is longer than the limit of {limits.MAX_LINE:,} characters."
+
+
+def _whole_lines(stream: IO[AnyStr], newline: AnyStr) -> Iterator[AnyStr]:
+    while block := stream.read(limits.BATCH_BYTES):
+        end = stream.readline(limits.MAX_LINE + 1)
+        yield block + end
+        while end and not end.endswith(newline):
+            end = stream.readline(limits.MIB)
 
 
 def _near_accent(line: bytes) -> list[bytes]:

@@ -16,18 +16,35 @@ import pyarrow.compute as pc
 JSON = pa.json_()
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_ESCAPED_IN_JSON = '\\"' + "".join(map(chr, range(32)))  # the backslash must come first
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 def as_text(column: pa.Array) -> pa.Array:
     """Values as a person would expect them in a prompt. Nulls and NaN are null."""
     text = exact_text(column)
-    characters = text.buffers()[2]
-    # Looking for the byte is many times faster than replacing nothing. A slice may share a
-    # far larger buffer, which is not worth searching.
-    if characters is not None and characters.size <= text.nbytes and b"\r" not in bytes(characters):
-        return text
-    return pc.replace_substring(text, "\r\n", "\n")
+    return pc.replace_substring(text, "\r\n", "\n") if found_in(text, "\r") else text
+
+
+def joined_bytes(text: pa.Array) -> memoryview:
+    """A large_string array's values one after another, without a copy."""
+    if not len(text):
+        return memoryview(b"")
+    _, offsets, characters = text.buffers()
+    bounds = memoryview(offsets).cast("B")[8 * text.offset :][: 8 * (len(text) + 1)].cast("q")
+    return memoryview(characters or b"")[bounds[0] : bounds[-1]]
+
+
+def found_in(text: pa.Array, characters: str) -> list[str]:
+    """Those of `characters` that occur. This is many times faster than a search of each value."""
+    whole = bytes(joined_bytes(text))
+    return [character for character in characters if character.encode() in whole]
+
+
+def join(*parts: pa.Array | str, between: str = "") -> pa.Array:
+    """Each row's parts as one text, or null if any of them is."""
+    texts = [pa.scalar(p, pa.large_string()) if type(p) is str else p for p in (*parts, between)]
+    return pc.binary_join_element_wise(*texts)
 
 
 def exact_text(column: pa.Array) -> pa.Array:
@@ -62,8 +79,12 @@ def json_text(column: pa.Array) -> pa.Array:
         column = column.cast(pa.string()).cast(pa.float64())  # 0.1, not 0.10000000149
     elif pa.types.is_temporal(kind):
         column = exact_text(column)
-    encode = json.encoder.encode_basestring if is_string(column.type) else to_json
-    return strings([None if value is None else encode(value) for value in python_values(column)])
+    if is_string(column.type):
+        text = column.cast(pa.large_string())
+        for character in found_in(text, _ESCAPED_IN_JSON):
+            text = pc.replace_substring(text, character, _encode(character)[1:-1])
+        return join('"', text, '"')
+    return strings([None if value is None else to_json(value) for value in python_values(column)])
 
 
 def plain(column: pa.Array) -> pa.Array:
