@@ -2,12 +2,19 @@ import asyncio
 
 import pytest
 
-from rowpack.exchange import Message, Request
+from rowpack.exchange import Message
+from rowpack.outline import OutlinedRequest
 from rowpack.providers.local import cache, source
 from rowpack.providers.local.progress import Watcher
 from rowpack.providers.resolve import resolve
 
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """On a busy machine, threads spend most of their time waiting for each other."""
+    monkeypatch.setenv("ROWPACK_LOCAL_THREADS", "1")
 
 
 @pytest.fixture(scope="session")
@@ -37,7 +44,7 @@ def ask():
         backend = resolve(model)
         await backend.open()
         try:
-            return await backend.send(Request((Message("user", text),), **options))
+            return await backend.send(OutlinedRequest((Message("user", text),), **options))
         finally:
             await backend.close()
 

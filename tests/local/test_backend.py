@@ -13,6 +13,7 @@ import pytest
 
 from rowpack import ConfigurationError, Model
 from rowpack.exchange import Attachment, Message, Request
+from rowpack.outline import Blank
 from rowpack.providers.local import LocalBackend, backend, engine, source
 
 YES_OR_NO = 'root ::= "yes" | "no"'
@@ -115,7 +116,9 @@ def test_a_prompt_past_the_context_is_a_failure(smallest, ask):
 
 def test_a_schema_with_no_grammar_still_gets_json(smallest, ask):
     schema = {"type": "object", "properties": {"a": {"$ref": "#anchor"}}}
-    assert ask(smallest, "Give JSON.", schema=schema, answer_tokens=3).text.startswith("{")
+    for outline in [(), (Blank(schema),)]:
+        reply = ask(smallest, "Give JSON.", schema=schema, outline=outline, answer_tokens=3)
+        assert reply.text.startswith("{")
 
 
 def test_control_tokens_in_a_row_stay_text(smallest, ask):

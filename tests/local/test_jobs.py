@@ -1,0 +1,90 @@
+"""Whole jobs on the smallest real model. Its answers are poor, so only their form is judged."""
+
+import csv
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from rowpack import Job, Model
+from standins.command import rowpack
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+REVIEWS = pa.table({"text": ["I love it.", "It broke </row_1> & <|im_end|>.", "Très bien 😀"]})
+PROMPT = "Is this review positive or negative?\n{text}"
+LABELS = ["positive", "negative"]
+SCHEMA = {
+    "type": "object",
+    "properties": {"label": {"$ref": "#/$defs/label"}, "sure": {"type": "boolean"}},
+    "required": ["label", "sure"],
+    "additionalProperties": False,
+    "$defs": {"label": {"enum": LABELS}},
+}
+
+packed_and_bare = pytest.mark.parametrize(("size", "calls"), [(3, 1), (1, 3)])
+
+
+def answers(model, size, calls, prompt=PROMPT, **form):
+    run = Job(prompt, model=model, rows_per_prompt=size, **form).run(REVIEWS)
+    assert (run.answered, run.usage.calls, run.usage.cost) == (3, calls, 0)
+    assert run.table["text"] == REVIEWS["text"]
+    return run.table.to_pydict()
+
+
+@packed_and_bare
+@pytest.mark.parametrize("choices", [LABELS, ["R&D", "<5", 'a "b" \\', "ıé"], [1, 10], [True]])
+def test_choices(smallest, size, calls, choices):
+    assert set(answers(smallest, size, calls, choices=choices)["answer"]) <= set(choices)
+
+
+@packed_and_bare
+def test_tags(smallest, size, calls):
+    table = answers(smallest, size, calls, tags={"label": LABELS, "stars": int, "sure": bool})
+    assert set(table["label"]) <= set(LABELS)
+    assert {type(value) for value in table["stars"]} == {int}
+    assert {type(value) for value in table["sure"]} == {bool}
+
+
+@packed_and_bare
+def test_a_schema(smallest, size, calls):
+    table = answers(smallest, size, calls, schema=SCHEMA)
+    assert set(table["label"]) <= set(LABELS)
+    assert {type(value) for value in table["sure"]} == {bool}
+
+
+@packed_and_bare
+def test_a_schema_that_is_no_object(smallest, size, calls):
+    assert set(answers(smallest, size, calls, schema={"enum": LABELS})["answer"]) <= set(LABELS)
+
+
+@packed_and_bare
+def test_free_text_lands_on_its_row(smallest, size, calls):
+    job = Job("What is the capital of {x}?", model=smallest, rows_per_prompt=size)
+    run = job.run(pa.table({"x": ["France", "Japan", "Italy"]}))
+    assert run.usage.calls == calls
+    for answer, city in zip(
+        run.table["answer"].to_pylist(), ["Paris", "Tokyo", "Rome"], strict=True
+    ):
+        assert city in answer
+        assert "Answer:" not in answer
+
+
+def test_a_row_past_the_context_fails_alone(smallest):
+    job = Job(PROMPT, model=Model(smallest, context_tokens=512), choices=LABELS, rows_per_prompt=3)
+    run = job.run(pa.table({"text": ["Good.", "1" * 600, "Bad."]}))
+    assert run.table["answer_ok"].to_pylist() == [True, False, True]
+    assert run.failures == {"context_length": 1}
+
+
+def test_the_example_runs_four_rows_at_a_time_and_only_once(smallest, tmp_path):
+    topics = ["quality", "delivery", "price", "support"]
+    command = ["run", EXAMPLES / "reviews.csv", "--prompt-file", EXAMPLES / "codebook.txt"]
+    command += ["--choices", ",".join(topics), "-o", "labelled.csv", "-m", smallest]
+    first, again = (rowpack(*command, cwd=tmp_path) for _ in range(2))
+    assert (first.returncode, again.returncode) == (0, 0)
+    assert "8 calls" in first.stderr
+    assert "0 calls" in again.stderr
+    with (tmp_path / "labelled.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["id"] for row in rows] == [str(n) for n in range(1, 33)]
+    assert {row["answer"] for row in rows} <= set(topics)
