@@ -1,13 +1,14 @@
 """With no limit given, the client finds the provider's. All on a simulated clock."""
 
 import asyncio
+import collections
 import random
 
 import pytest
 
 from providers.calling import request
 from providers.simulation import Limited, Scripted, drive, now, refusal, simulate
-from rowpack.exchange import Reply, Tokens
+from rowpack.exchange import Failure, Reply, Tokens
 from rowpack.providers.client import Client
 from standins.limited import AtOnce, Bucket, FixedWindow, SlidingWindow
 
@@ -35,6 +36,48 @@ def test_a_rate_limit(kind, tells, limit, period, latency, seconds):
 @pytest.mark.parametrize("concurrency", [None, 64])
 def test_a_limit_on_requests_at_once(limit, concurrency):
     assert_well_used(AtOnce(limit, "retry-after"), 2, 4000 / limit, concurrency=concurrency)
+
+
+@pytest.mark.parametrize("kind", [Bucket, FixedWindow, SlidingWindow])
+def test_a_short_run_does_well_too(kind):
+    assert_well_used(kind(50, 1, "headers"), 0.2, 8)
+
+
+def test_steady_refusals_at_a_true_limit_are_not_taken_for_noise():
+    assert_well_used(Bucket(500, 60, "nothing"), 5, 300)
+
+
+@pytest.mark.parametrize("latency", [5, 10])
+def test_a_sliding_minute_that_echoes_the_slow_start(latency):
+    assert_well_used(SlidingWindow(500, 60, "retry-after"), latency, 600)
+
+
+@pytest.mark.parametrize(("each", "most_timeouts"), [(10, 0), (100, 15)])
+def test_a_server_that_queues_is_not_buried(each, most_timeouts):
+    async def script(request, number):
+        try:
+            async with asyncio.timeout(600), slot:
+                await asyncio.sleep(each)
+        except TimeoutError:
+            return Reply(failure=Failure("server", "timed out", code="timeout"))
+        return YES
+
+    backend, slot = Scripted(script), asyncio.Lock()
+    replies = simulate(lambda: drive(Client(backend), 500))
+    assert [reply.text for reply in replies] == ["yes"] * 500
+    assert len(backend.times) <= 500 + most_timeouts
+
+
+def test_a_slow_model_still_gets_a_wide_window():
+    async def script(request, number):
+        await asyncio.sleep(chance.lognormvariate(3.5, 0.7))
+        return YES
+
+    async def main():
+        return await drive(Client(Scripted(script)), 5000), now()
+
+    chance = random.Random(0)
+    assert simulate(main)[1] < 5000 * 42 / 128, "slower than a fixed 128 in flight"
 
 
 def test_being_rate_limited_does_not_use_up_retries():
@@ -68,6 +111,34 @@ def test_refusals_that_have_nothing_to_do_with_us_do_not_stall_the_run(share):
     replies, seconds = simulate(main)
     assert not any(reply.failure for reply in replies)
     assert seconds < 2000 * 2 / 8, "slower than a fixed eight in flight"
+
+
+PATTERNS = {
+    "every other": lambda number, attempt: number % 2,
+    "every third": lambda number, attempt: number % 3 == 2,
+    "every tenth": lambda number, attempt: number % 10 == 9,
+    "every fortieth": lambda number, attempt: number % 40 == 39,
+    "first attempts": lambda number, attempt: attempt == 1,
+    "an outage": lambda number, attempt: number > 10 and now() < 2,
+}
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("headers", [{}, {"retry-after": "0"}, {"retry-after": "0.05"}])
+def test_refusals_in_a_pattern_do_not_drag_the_pace_down(pattern, headers):
+    async def script(request, number):
+        attempts[asyncio.current_task()] += 1
+        await asyncio.sleep(chance.uniform(0.005, 0.015))
+        refused = PATTERNS[pattern](number, attempts[asyncio.current_task()])
+        return refusal(429, headers) if refused else YES
+
+    async def main():
+        return await drive(Client(Scripted(script)), 600), now()
+
+    attempts, chance = collections.Counter(), random.Random(0)
+    replies, seconds = simulate(main)
+    assert [reply.text for reply in replies] == ["yes"] * 600
+    assert seconds < 30
 
 
 def test_a_request_that_is_always_refused_fails_alone_with_a_hint():

@@ -100,6 +100,14 @@ def test_bad_settings(settings):
     assert KEY not in str(caught.value)
 
 
+@pytest.mark.parametrize("key", ["gsk_" + "aB3" * 17, "a1" * 32, "Xy7z" * 8])
+def test_a_key_given_as_the_name_of_its_variable_is_not_shown(key):
+    with pytest.raises(ConfigurationError, match="not the key itself") as caught:
+        Model("groq/m", key_env=key)
+    assert key not in str(caught.value)
+    Model("groq/m", key_env="my_team_2_production_gateway_api_key")
+
+
 @pytest.mark.parametrize("model", ["gpt-4.1", "opnai/gpt-4.1", "openai/", "typesafe/jev", 7])
 def test_a_model_that_cannot_be_found(model):
     with pytest.raises(RowpackError, match=r"openai/gpt-4\.1-mini|rowpack\.ask"):

@@ -140,6 +140,13 @@ def test_anthropic_is_sent_no_recursion():
     assert enforced("openai", CASES["recursive"][0]) is not None
 
 
+def test_anthropic_is_sent_no_enum_beside_a_list_of_types():
+    schema = record(a={"type": ["string", "null"], "enum": ["x", "y", None]})
+    assert enforced("anthropic", schema)["properties"]["a"] == {
+        "anyOf": [{"type": "string", "enum": ["x", "y"]}, {"type": "null"}]
+    }
+
+
 def test_a_schema_that_cannot_be_strict_still_guides_openai():
     schema = CASES["optional"][0]
     sent = resolve("openai/m").body(request(schema=schema))["response_format"]["json_schema"]

@@ -94,4 +94,4 @@ class AtOnce:
         self.busy -= 1
 
     def capacity(self, seconds, latency):
-        return self.limit * seconds / latency
+        return self.limit * (1 + seconds / latency)

@@ -104,7 +104,7 @@ class Client:
         successes = self._throttle.successes
         while True:
             try:
-                reply = await self._attempt(request)
+                reply = await self._attempt(request, total is not None)
             except (NotSent, CapReached):
                 if total is not None and (total.tokens.input or total.tokens.output or total.cost):
                     return total
@@ -119,8 +119,8 @@ class Client:
                 return total
             if spent >= self._retries_for(reply):
                 return self._given_up(total, failure)
-            await self._rest(failure, spent)
-            is_crowded = failure.kind == "rate_limit" and self._throttle.successes > successes
+            is_crowded = await self._rest(failure, spent)
+            is_crowded |= failure.kind == "rate_limit" and self._throttle.successes > successes
             successes = self._throttle.successes
             spent += _SHARE_OF_A_RETRY if is_crowded else 1
 
@@ -144,13 +144,13 @@ class Client:
                     raise
                 self._is_open = True
 
-    async def _attempt(self, request: Request) -> Reply:
+    async def _attempt(self, request: Request, is_retry: bool) -> Reply:
         if self._cap is None:
-            return await self._send(request)
+            return await self._send(request, is_retry)
         request, worst = await self._reserve(self._cap, request)
         cost: float | None = None
         try:
-            reply = await self._send(request)
+            reply = await self._send(request, is_retry)
             cost = None if _may_hide_a_charge(reply) else reply.cost
             thought = reply.tokens.reasoning if reply.text else reply.tokens.output
             self._most_thinking = max(self._most_thinking, thought)
@@ -179,8 +179,9 @@ class Client:
                 await self._cap_changed.wait()
             raise NotSent
 
-    async def _send(self, request: Request) -> Reply:
-        ticket = await self._gate.enter(_guess_tokens(request) if self._counts_tokens else 0)
+    async def _send(self, request: Request, is_retry: bool) -> Reply:
+        guess = _guess_tokens(request) if self._counts_tokens else 0
+        ticket = await self._gate.enter(guess, is_retry)
         if ticket is None:
             raise NotSent
         self.attempts += 1
@@ -198,14 +199,18 @@ class Client:
             cost = self.backend.cost(reply.tokens)
         return replace(reply, cost=cost, seconds=time.monotonic() - ticket.sent_at)
 
-    async def _rest(self, failure: Failure, spent: float) -> None:
+    async def _rest(self, failure: Failure, spent: float) -> bool:
+        """Wait before a retry. True if the wait was left to the throttle."""
         is_limit = failure.kind == "rate_limit"
         makes_room = is_limit and self._throttle.successes + self._throttle.in_flight > 0
+        if makes_room and failure.retry_after is None and not spent:
+            return True
         self._resting += makes_room
         try:
             await _at_most(_backoff(failure, spent), self._stopping.wait())
         finally:
             self._resting -= makes_room
+        return False
 
     def _given_up(self, total: Reply, failure: Failure) -> Reply:
         if failure.kind != "rate_limit":
@@ -236,6 +241,8 @@ def _backoff(failure: Failure, spent: float) -> float:
     is_limit = failure.kind == "rate_limit"
     if failure.retry_after is not None:
         wait = failure.retry_after if is_limit else min(failure.retry_after, _LONGEST_BACKOFF)
+        # A hint of no wait that keeps proving wrong must not use the retries up in an instant.
+        wait = max(wait, 0.05 * (2.0 ** min(int(spent), 10) - 1))
         return wait + random.uniform(0, min(wait / 10, 1.0))
     wait = (1.0 if is_limit else 0.4) * 2.0 ** min(spent, 10)
     return min(wait, _LONGEST_BACKOFF) * random.uniform(1, 1.25)

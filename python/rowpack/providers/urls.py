@@ -1,6 +1,7 @@
 """The rules for an address that a caller supplies. Errors name the field and never its value."""
 
 import ipaddress
+import os
 import re
 
 from rowpack.errors import ConfigurationError
@@ -13,6 +14,7 @@ _URL = re.compile(
 )
 _OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _LOOPBACK = re.compile(rf"https?://(?:localhost|\[::1\]|127(?:\.{_OCTET}){{3}})(?::[0-9]+)?")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _LONGEST_URL = 8192
 
@@ -67,7 +69,7 @@ def check_host(value: object, field: str = "host") -> str:
 
 def check_key_env(value: object, field: str = "key_env") -> str:
     """The name of the variable that holds the key for a caller's own endpoint."""
-    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value):
+    if not isinstance(value, str) or not _VARIABLE.fullmatch(value) or _looks_like_a_key(value):
         raise ConfigurationError(
             f"{field} must be the name of an environment variable, not the key itself", field
         )
@@ -76,3 +78,9 @@ def check_key_env(value: object, field: str = "key_env") -> str:
             f"{field} must name a variable of its own: TypeSafe's key goes only to TypeSafe", field
         )
     return value
+
+
+def _looks_like_a_key(name: str) -> bool:
+    """Some keys are valid names, and the error for an unset variable would print them."""
+    is_random = re.search(r"[0-9]", name) and re.search(r"[a-z]", name)
+    return bool(is_random) and max(map(len, name.split("_"))) >= 24 and name not in os.environ

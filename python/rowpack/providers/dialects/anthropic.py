@@ -11,6 +11,7 @@ _RULES = Rules(
     frozenset({"description", "format", "minItems"}),
     closed=True,
     recursion=False,
+    mixed_enums=False,
     most_min_items=1,
     most_optional=24,
     most_unions=16,

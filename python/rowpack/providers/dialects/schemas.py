@@ -30,6 +30,8 @@ class Rules:
     recursion: bool = True
     #: The types that an enum may hold.
     enum_types: tuple[type, ...] = tuple(_JSON_TYPES)
+    #: Whether an enum may stand beside a list of types.
+    mixed_enums: bool = True
     most_min_items: float = float("inf")
     most_optional: float = float("inf")
     most_unions: float = float("inf")
@@ -83,6 +85,8 @@ class _Fitter:
                 raise _Unfit
             return self._reference(node["$ref"], trail)
         out = self._constraints(node)
+        if "enum" in out and isinstance(out["type"], list) and not self.rules.mixed_enums:
+            return _enum_by_type(out)
         branches = node.get("anyOf") or node.get("oneOf")
         if branches and "type" not in out and "properties" not in node:
             out["anyOf"] = [self.node(branch, trail) for branch in branches]
@@ -156,6 +160,17 @@ class _Fitter:
                 raise _Unfit
             target = target[step]
         return target
+
+
+def _enum_by_type(node: Schema) -> Schema:
+    groups: dict[str, list[Any]] = {}
+    for value in node["enum"]:
+        groups.setdefault(_JSON_TYPES[type(value)], []).append(value)
+    branches = [
+        {"type": kind} if kind == "null" else {"type": kind, "enum": values}
+        for kind, values in groups.items()
+    ]
+    return {"anyOf": branches} | {name: node[name] for name in node.keys() & {"description"}}
 
 
 def _is_small_enough(schema: Schema, rules: Rules) -> bool:

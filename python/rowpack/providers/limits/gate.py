@@ -1,4 +1,4 @@
-"""Where calls queue for the throttle, first come first served."""
+"""Where calls queue for the throttle, in order of arrival, with retries at the front."""
 
 import asyncio
 import time
@@ -15,7 +15,7 @@ class Gate:
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
 
-    async def enter(self, guess: int) -> Ticket | None:
+    async def enter(self, guess: int, is_retry: bool = False) -> Ticket | None:
         """Wait for leave to send about `guess` tokens. None means that the gate was closed."""
         if self._closed:
             return None
@@ -25,8 +25,8 @@ class Gate:
             if ready is not None and ready <= now:
                 return self._throttle.take(now, guess)
         turn: asyncio.Future[Ticket | None] = asyncio.get_running_loop().create_future()
-        self._queue.append((turn, guess))
-        if len(self._queue) == 1:
+        self._queue.insert(0 if is_retry else len(self._queue), (turn, guess))
+        if is_retry or len(self._queue) == 1:
             self._admit()
         try:
             ticket = await turn

@@ -3,27 +3,37 @@
 After a refusal, requests go one at a time, further and further apart, until one is accepted. At
 each such moment the provider's allowance has only just come back, so what it accepted between two
 of them is its rate. The pace starts just under that, and creeps up in case the limit does.
+
+Refusals that have nothing to do with our rate would drag that measure down for ever. So when they
+keep coming, the pace is halved for a trial: a true limit then refuses nothing.
 """
 
 import math
 from collections import deque
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from rowpack.providers.limits.per_minute import CATCH_UP
 
 _SHORTEST_PAUSE = 0.02
 _LONGEST_PAUSE = 5.0
+#: The periods that limits usually count over, and a little for the first request to arrive.
+_USUAL_PERIODS = (1.02, 2.02, 5.05, 10.05, 60.2)
 #: A rate is measured over this many accepted requests, when there have been as many.
 _SAMPLE = 50
 _LARGEST_SAMPLE = 2000
-#: The pace is 6% up after this many requests, and 24% up after twice as many.
+#: The pace is 6% up after this many requests, and doubled after twice as many.
 _SLOW_CREEP = 100.0
 _QUICK_CREEP = 30.0
-# A true limit lets a hundred or so requests through between refusals, once it is measured. If so
-# many stretches in a row average fewer, slowing down does not help.
-_FUTILE_STRETCHES = 10
-_FUTILE_LENGTH = 60
+#: The first measure may be of an outage, so after a small burst it is doubted this soon.
+_QUICKEST_CREEP = 10.0
+#: Beyond this many requests a second, or in the first burst, the creep slows in proportion.
+_BRISK_RATE = 30.0
+_LARGE_BURST = 200
+# A true limit, once measured, lets longer stretches through, and its measure does not sink so far.
+_SHORT_STRETCH = 25
+_DECAY = 0.7
 
 
 class _Mark(NamedTuple):
@@ -43,6 +53,10 @@ class _Hold:
     promised_at: float
     #: How long a refusal takes to come back. Silence for longer means that a probe was accepted.
     patience: float
+    #: There was surely no room before this time.
+    full_until: float
+    #: The next probe is timed for the end of a usual period.
+    is_timed: bool
     probe_at: float | None = None
 
 
@@ -64,34 +78,44 @@ class Pace:
         self._held_at = now
         #: Whether everything was once refused for a long time, as only a true limit does.
         self._was_shut_out = False
+        #: The count of accepted requests at which the trial is passed, or 0.
+        self._trial_ends = 0
+        self._proven_rate = math.inf
+        self._steady_rate = 0.0
 
     def sent(self, now: float) -> None:
+        if not self._accepted:
+            self._start = _Mark(now, 0)
         if self._hold and self._hold.probe_at is not None:
-            self._resume(self._hold.probe_at)
+            self._resume(self._hold, self._hold.probe_at)
         if self._hold:
             self._hold.probe_at = now
             gap = 1 / self._next_rate(_Mark(now, self._accepted))
             self.ready_at = now + max(self._hold.patience, gap)
+        elif self._accepted < self._trial_ends:
+            self.ready_at = now + 1 / self._rate
+            if self._accepted + 1 == self._trial_ends:
+                self._proven_rate, self._steady_rate = self._base, 0.0
         elif self._marks:
-            progress = (self._accepted - self._marks[-1].accepted) / max(
-                self._creep, self._base / 2
-            )
-            self._rate = self._base * (0.98 + 0.06 * progress**2)
+            stride = self._creep * max(self._base / _BRISK_RATE, self._sample / _LARGE_BURST, 1.0)
+            progress = (self._accepted - self._marks[-1].accepted) / stride
+            self._rate = self._base * (0.98 + 0.06 * progress**2 + (min(progress, 20) / 2) ** 6)
             gap = 1 / self._rate
             self.ready_at = max(self.ready_at, now - min(CATCH_UP, 2 * gap)) + gap
         self._accepted += 1
 
     def succeeded(self, sent_at: float) -> None:
         if self._hold and self._hold.probe_at == sent_at:
-            self._resume(sent_at)
+            self._resume(self._hold, sent_at)
             self.ready_at = sent_at + 1 / self._rate
 
     def uncount(self) -> None:
         """A request that was sent was not accepted after all."""
-        self._accepted -= 1
+        self._accepted = max(self._accepted - 1, 0)
 
     def refused(self, now: float, sent_at: float, hint: float | None) -> None:
         self.active = True
+        self.futile = self._accepted < self._trial_ends and sent_at > self._marks[-1].at
         hold = self._hold
         if hold and sent_at < hold.refused_at:
             return
@@ -108,26 +132,51 @@ class Pace:
                 wait = max(pause, hint - 1) if hint % 1 == 0 else hint
             if hold.promised_at > now:
                 promised_at = min(promised_at, hold.promised_at)
-        self.ready_at = min(now + wait, promised_at)
         patience = min(3 * (now - sent_at), _LONGEST_PAUSE) + _SHORTEST_PAUSE
-        self._hold = _Hold(pause, now, promised_at, patience)
+        full_until = now if hint is None else max(now, promised_at - (hint % 1 == 0))
+        self.ready_at = min(now + wait, promised_at)
+        ends = (self._start.at + period for period in _USUAL_PERIODS if not self._marks)
+        period_end = next((end for end in ends if full_until < end < self.ready_at), None)
+        self.ready_at = period_end or self.ready_at
+        self._hold = _Hold(pause, now, promised_at, patience, full_until, period_end is not None)
 
-    def _resume(self, at: float) -> None:
+    def _resume(self, hold: _Hold, at: float) -> None:
         self._hold = None
         self._was_shut_out |= at - self._held_at > 3 * _LONGEST_PAUSE
         mark = _Mark(at, self._accepted - 1)
         rate = self._next_rate(mark)
-        self._creep = _SLOW_CREEP if abs(rate - self._base) < rate / 8 else _QUICK_CREEP
-        self._base = self._rate = rate
-        if not self._marks:
+        if self._marks:
+            is_measured = mark.accepted - self._marks[0].accepted >= self._sample
+            is_steady = is_measured and abs(rate - self._base) < rate / 8
+            self._creep = _SLOW_CREEP if is_steady else _QUICK_CREEP
+            self._steady_rate = max(self._steady_rate, rate * is_steady)
+        else:
+            if not hold.is_timed:
+                # Room came back at some time between the last refusal and this probe.
+                soonest = _Mark(min(hold.full_until, at), mark.accepted)
+                rate = math.sqrt(rate * _rate_between(self._start, soonest))
+            if (at - self._held_at) * rate > 8 and at - self._start.at > 40:
+                # A limit by the minute. If it slides, our slow start will echo: measure across it.
+                self._was_shut_out = True
+                self._marks.append(self._start)
+            slowest = _SLOW_CREEP if hold.is_timed else _QUICK_CREEP
+            self._creep = min(max(2 * mark.accepted, _QUICKEST_CREEP), slowest)
             # A limit that allowed a burst this large may echo it, so measure over as many.
             self._sample = min(max(mark.accepted, _SAMPLE), _LARGEST_SAMPLE)
+        self._base = self._rate = rate
         self._marks.append(mark)
-        if len(self._marks) > _FUTILE_STRETCHES:
-            since = self._marks[-1 - _FUTILE_STRETCHES]
-            was_measured = since.accepted - self._marks[0].accepted >= _SAMPLE / 2
-            is_short = mark.accepted - since.accepted < _FUTILE_STRETCHES * _FUTILE_LENGTH
-            self.futile = was_measured and is_short and not self._was_shut_out
+        if not self._was_shut_out and rate < _DECAY * self._proven_rate:
+            self._trial_ends = self._accepted + self._trial_length(rate)
+        if self._accepted < self._trial_ends:
+            self._rate = rate / 2
+
+    def _trial_length(self, rate: float) -> int:
+        """How many requests to send at half the pace, if refusals seem to go on regardless."""
+        counts = [mark.accepted for mark in self._marks]
+        stretches = [later - earlier for earlier, later in pairwise(counts[-4:])]
+        is_choppy = len(stretches) == 3 and max(stretches) < _SHORT_STRETCH
+        is_sinking = rate < _DECAY * self._steady_rate
+        return 3 * max(stretches) + 3 if is_choppy or is_sinking else 0
 
     def _next_rate(self, mark: _Mark) -> float:
         if not self._marks:
@@ -137,11 +186,13 @@ class Pace:
         )
         measured = _rate_between(next(far_enough, self._marks[0]), mark)
         # The measure is too low if we were not asking for all there was. A pace that lasted a
-        # good while, and was hardly held up, was not far wrong.
+        # good while was not far wrong, unless it ended in a long hold.
         last = self._marks[-1]
-        lasted = mark.accepted - last.accepted >= _QUICK_CREEP
-        lasted &= mark.at - self._held_at < (mark.at - last.at) / 10
-        return max(measured, min(self._rate * (0.85 if lasted else 0.6), 2 * measured))
+        if mark.accepted - last.accepted < _QUICK_CREEP:
+            return measured
+        if mark.at - self._held_at > (mark.at - last.at) / 10:
+            return 1.06 * measured
+        return max(measured, min(0.85 * self._rate, 2 * measured))
 
 
 def _rate_between(first: _Mark, last: _Mark) -> float:

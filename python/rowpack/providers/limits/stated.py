@@ -1,5 +1,6 @@
 """The limits that a provider states in its headers."""
 
+from collections import deque
 from dataclasses import dataclass
 
 from rowpack.exchange import Tokens
@@ -7,6 +8,8 @@ from rowpack.providers.headers import Allowance
 
 # Headers can be wrong or stale, so one request goes to look at least this often.
 _LONGEST_WAIT = 60.0
+# Requests take uneven times to arrive, so a period is counted as a little longer than it is.
+_MARGIN = 1.01
 
 
 @dataclass(slots=True)
@@ -23,9 +26,21 @@ class StatedLimits:
     def __init__(self) -> None:
         self._readings: dict[str, _Reading] = {}
         self._per_request = {"requests": 1.0}
-        #: Most limits refill steadily. One that refuses us for assuming so refills all at once.
+        #: Most limits refill steadily. One that refuses us for assuming so counts by the period.
         self._refills_steadily = True
         self._refused_at: float | None = None
+        self._last_sent_at = 0.0
+        #: The longest wait stated for requests, and when we sent those that it may still count.
+        self._period = 0.0
+        self._recent: deque[float] = deque()
+        #: Whether those alone used the limit up. They then tell more than a reply, which is late.
+        self.counts_own = False
+
+    def sent(self, now: float) -> None:
+        self._last_sent_at = now
+        self._recent.append(now)
+        while self._recent[0] < now - _LONGEST_WAIT * _MARGIN:
+            self._recent.popleft()
 
     def note(
         self, now: float, number: int, allowances: tuple[Allowance, ...], tokens: Tokens
@@ -40,26 +55,39 @@ class StatedLimits:
             known = self._readings.get(allowance.unit)
             if known is None or number > known.number:
                 self._readings[allowance.unit] = _Reading(allowance, now, number)
+            if allowance.unit == "requests":
+                self._period = max(self._period, allowance.reset)
 
     def explains_refusal(
         self, now: float, sent_at: float, allowances: tuple[Allowance, ...]
     ) -> bool:
         """Whether a refusal's own headers show a limit used up."""
-        if all(each.remaining >= self._per_request.get(each.unit, 1.0) for each in allowances):
-            return False
+        if sent_at in self._recent:
+            self._recent.remove(sent_at)
+        spent = [a for a in allowances if a.remaining < self._per_request.get(a.unit, 1.0)]
         # We waited for the share that should have come back, and it had not.
-        if self._refused_at is not None and sent_at > self._refused_at:
+        if spent and self._refused_at is not None and sent_at > self._refused_at:
             self._refills_steadily = False
-        self._refused_at = now
-        return True
+        self.counts_own = [each.unit for each in spent] == ["requests"] and self._ready_by_count(
+            0.9 * spent[0].limit
+        ) > sent_at
+        if spent:
+            self._refused_at = now
+        return bool(spent)
 
-    def ready_at(self, sent: int, last_sent_at: float) -> float:
+    def ready_at(self, sent: int) -> float:
         ready = 0.0
         for unit, reading in self._readings.items():
             _, remaining, limit, reset = reading.allowance
             lacking = (sent + 1 - reading.number) * self._per_request.get(unit, 0.0) - remaining
-            if lacking > 0:
+            if unit == "requests" and self.counts_own:
+                ready = max(ready, self._ready_by_count(limit))
+            elif lacking > 0:
                 if self._refills_steadily and limit > remaining:
                     reset *= lacking / (limit - remaining)
                 ready = max(ready, reading.answered_at + reset)
-        return min(ready, last_sent_at + _LONGEST_WAIT)
+        return min(ready, self._last_sent_at + _LONGEST_WAIT * _MARGIN)
+
+    def _ready_by_count(self, limit: float) -> float:
+        count = max(int(limit), 1)
+        return self._recent[-count] + self._period * _MARGIN if len(self._recent) >= count else 0.0

@@ -2,23 +2,18 @@
 
 A 429 means too many at once, or too many of late. The first is met by the `Window`. If refusals go
 on as that shrinks, it is the second, which takes a `Pace`. If they go on even then, the provider
-is refusing some share of everyone's requests, and the refused calls just back off by themselves.
+is refusing some share of everyone's requests: that is `Noise`, and each call backs off alone.
 """
 
 from dataclasses import dataclass
 
 from rowpack.exchange import Reply
 from rowpack.providers.attempt import Attempt
+from rowpack.providers.limits.noise import Noise
 from rowpack.providers.limits.pace import Pace
 from rowpack.providers.limits.per_minute import PerMinute, Use
 from rowpack.providers.limits.stated import StatedLimits
 from rowpack.providers.limits.window import Window
-
-# Refusals that slowing down did not cure are ignored for this many requests, unless they become
-# this share of the last few dozen.
-_DEAF_FOR = 1000
-_TELLING_SHARE = 0.6
-_MEMORY = 32
 
 
 @dataclass(slots=True)
@@ -27,6 +22,8 @@ class Ticket:
 
     number: int
     sent_at: float
+    #: How many were in flight once it went.
+    company: int
     #: The caller's guess at its tokens, and what was booked for them.
     guess: int
     use: Use | None
@@ -38,21 +35,20 @@ class Throttle:
         self.in_flight = 0
         self.successes = 0
         self._sent = 0
-        self._last_sent_at = self._last_full_at = now
+        self._last_full_at = now
         self._requests = PerMinute(rpm) if rpm else None
         self._tokens = PerMinute(tpm) if tpm else None
         #: Real tokens for each one guessed.
         self._token_ratio = 1.0
         self._stated = StatedLimits()
         self._pace = Pace(now)
-        self._deaf_until = 0
-        self._share_refused = 0.0
+        self._noise = Noise()
 
     def ready_at(self, now: float, guess: int) -> float | None:
         """When the next request may go, or None if not before a reply comes."""
         if self.in_flight >= self.window.size:
             return None
-        ready = max(self._pace.ready_at, self._stated.ready_at(self._sent, self._last_sent_at))
+        ready = max(self._pace.ready_at, self._stated.ready_at(self._sent))
         if self._requests:
             ready = max(ready, self._requests.ready_at(now, 1))
         if self._tokens:
@@ -61,16 +57,16 @@ class Throttle:
 
     def take(self, now: float, guess: int) -> Ticket:
         self._sent += 1
-        self._share_refused *= 1 - 1 / _MEMORY
+        self._noise.sent()
         self.in_flight += 1
-        self._last_sent_at = now
+        self._stated.sent(now)
         if self.in_flight >= self.window.size:
             self._last_full_at = now
         self._pace.sent(now)
         if self._requests:
             self._requests.take(now, 1)
         use = self._tokens.take(now, guess * self._token_ratio) if self._tokens else None
-        return Ticket(self._sent, now, guess, use)
+        return Ticket(self._sent, now, self.in_flight, guess, use)
 
     def give_back(self, now: float, ticket: Ticket, reply: Reply | None) -> None:
         """Learn from how an attempt ended. `reply` is None if it was abandoned."""
@@ -83,27 +79,31 @@ class Throttle:
         self._count_tokens(ticket, reply)
         if reply.failure is None:
             self.successes += 1
-            self.window.succeeded(self._last_full_at >= ticket.sent_at)
+            was_full = self._last_full_at >= ticket.sent_at
+            self.window.succeeded(was_full, ticket.company, now - ticket.sent_at)
             self._pace.succeeded(ticket.sent_at)
         elif reply.failure.kind == "rate_limit":
             is_stated = self._stated.explains_refusal(now, ticket.sent_at, allowances)
             self._refused(now, ticket, reply.failure.retry_after, is_stated)
+        elif reply.failure.code == "timeout" and reply.failure.status is None:
+            self.window.timed_out(ticket.company, now - ticket.sent_at)
 
     def _refused(self, now: float, ticket: Ticket, hint: float | None, is_stated: bool) -> None:
+        if self._stated.counts_own:
+            self._pace = Pace(now)
+            return
         self._pace.uncount()
-        self._share_refused += 1 / _MEMORY
-        if self._pace.futile and not is_stated:
-            self._pace, self._deaf_until = Pace(now), self._sent + _DEAF_FOR
-        if self._sent < self._deaf_until:
-            if not is_stated and self._share_refused < _TELLING_SHARE:
-                return
-            self._deaf_until = 0
+        if self._noise.excuses() and not is_stated:
+            return
         is_rate = is_stated or self._pace.active
         if is_rate or not self.window.refused(now, ticket.sent_at, self.in_flight):
             self.window.reopen()
             # With nothing accepted yet there is no rate to find; each call backs off alone.
             if self.successes:
                 self._pace.refused(now, ticket.sent_at, hint)
+        if self._pace.futile and not is_stated:
+            self._noise.suspect()
+            self._pace = Pace(now)
 
     def _count_tokens(self, ticket: Ticket, reply: Reply) -> None:
         if self._tokens is None or ticket.use is None:
