@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     )
     from rowpack.providers.model import Model
     from rowpack.providers.prices import Price
+    from rowpack.questions.table import aask, ask
     from rowpack.running.fan_out import afan_out, fan_out
     from rowpack.running.history import Store
     from rowpack.running.result import Run
@@ -66,9 +67,11 @@ __all__ = [
     "StoreError",
     "Usage",
     "WriteOptions",
+    "aask",
     "afan_out",
     "amap",
     "amutate",
+    "ask",
     "diagnose",
     "escape",
     "fan_out",
@@ -99,6 +102,7 @@ _LAZY = {
     ],
     "providers.model": ["Model"],
     "providers.prices": ["Price"],
+    "questions.table": ["aask", "ask"],
     "running.fan_out": ["afan_out", "fan_out"],
     "running.history": ["Store"],
     "running.result": ["Run"],

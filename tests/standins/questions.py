@@ -12,6 +12,7 @@ import zlib
 from pydantic import ValidationError
 from typesafe_sdk._schemas.models import SystemOneRequest
 
+from standins.model import rows_of, write_reply
 from standins.server import Response, Server
 
 KEY = "stand-in-key-0123456789"
@@ -97,3 +98,27 @@ def stated(state, questions):
 def document_in(text):
     """The state in a chat request's user message."""
     return json.loads(re.fullmatch(r"<document>\n(.*)\n</document>", text)[1])
+
+
+def chat_answering(questions, change=None):
+    """A chat model for a table's requests. It answers those of `questions` that it is shown.
+
+    `change(state, answers)` may edit one row's answers in place.
+    """
+
+    def model(request):
+        messages = request if isinstance(request, list) else request.messages
+        system, user = messages[0]["content"], messages[-1]["content"]
+        asked = {n: q for n, q in questions.items() if f'{json.dumps(n)}:{{"description"' in system}
+
+        def row(state):
+            answers = stated(state, asked)
+            if change:
+                change(state, answers)
+            return {"answers": answers}
+
+        if rows := rows_of(user):
+            return write_reply(enumerate((row(json.loads(text)) for text in rows), 1), "json")
+        return json.dumps(row(document_in(user)))
+
+    return model

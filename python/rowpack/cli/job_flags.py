@@ -126,7 +126,11 @@ def _text(given: str | None, file: Path | None, name: str) -> str | None:
         raise ArgumentError(f"Give {name} or {name}-file, not both.")
     if file is not None:
         return read_text(file, f"{name}-file")
-    if given is None or "\n" in given:
+    return given and with_line_breaks(given)
+
+
+def with_line_breaks(given: str) -> str:
+    if "\n" in given:
         return given
     # Most shells leave \n as it is typed. \\n keeps it so.
     return re.sub(r"\\(\\?)n", lambda match: r"\n" if match[1] else "\n", given)

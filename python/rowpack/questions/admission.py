@@ -48,6 +48,12 @@ def admit_questions(questions: object) -> Admitted:
     return _plain(questions)
 
 
+def admit_state(state: object) -> Any:
+    """`admit` for a state alone."""
+    _refuse(_entry_problems("state", state, depth=1))
+    return _plain({"state": state})["state"]
+
+
 def check_size(request: Mapping[str, Any], max_input_bytes: int) -> None:
     size = len(compact(request).encode("utf-8", "replace"))
     if size > max_input_bytes:

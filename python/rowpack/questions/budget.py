@@ -92,6 +92,7 @@ class Budget:
         # Anonymous memory stays shared after a fork, so a child cannot spend the budget afresh.
         self._totals = mmap.mmap(-1, _LAYOUT.size)
         self._dearest_per_byte: Spend | None = None
+        self._dearest = Spend()
         self._process = os.getpid()
         self._claims: dict[str, Spend] = {}
         self._lock = threading.Lock()
@@ -106,6 +107,11 @@ class Budget:
     def dollar_cap(self) -> str | None:
         """The setting that caps dollars, if one does."""
         return next((cap.source for cap in (self._own[2], self._daily[2]) if cap.is_set), None)
+
+    @property
+    def any_cap(self) -> str | None:
+        """The first setting that caps anything, if one does."""
+        return next((cap.source for cap in (*self._own, *self._daily) if cap.is_set), None)
 
     @asynccontextmanager
     async def attempt(self, size: int, cancel: Signal | None = None) -> AsyncIterator[Bill]:
@@ -148,9 +154,11 @@ class Budget:
         # An answer that was paid for is worth more than its entry in the ledger.
         with self._lock, open_ledger(required=False) as ledger:
             del self._claims[bill.id]
-            self._add(Spend(0, bill.tokens.input, bill.usd))
+            spent = Spend(0, bill.tokens.input, bill.usd)
+            self._add(spent)
             if bill.ok:
-                rates = Spend(0, bill.tokens.input / bill.size, bill.usd / bill.size)
+                self._dearest = Spend(*map(max, spent, self._dearest))
+                rates = Spend(*(used / bill.size for used in spent))
                 self._dearest_per_byte = Spend(*map(max, rates, self._dearest_per_byte or rates))
             ledger.release(bill.id)
             ledger.add(
@@ -166,7 +174,9 @@ class Budget:
     def _guess(self, size: int) -> Spend:
         if self._dearest_per_byte is None:
             return _ANYTHING
-        return Spend(*(rate * size for rate in self._dearest_per_byte))
+        # Part of a request's cost is fixed, so a short one is not cheaper in proportion.
+        by_size = (rate * size for rate in self._dearest_per_byte)
+        return Spend(*map(max, by_size, self._dearest))
 
     def _add(self, spend: Spend) -> None:
         totals = zip(_LAYOUT.unpack_from(self._totals), spend, strict=True)

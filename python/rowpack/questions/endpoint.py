@@ -2,14 +2,16 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from rowpack.errors import ConfigurationError
 from rowpack.providers import auth_state as records
-from rowpack.providers.registry import CUSTOM, PROVIDERS, Provider, QuestionRoute
+from rowpack.providers.registry import CUSTOM, PROVIDERS, Provider, QuestionRoute, find_provider
 from rowpack.providers.urls import check_host, check_key_env
 from rowpack.questions.admission import is_name
 
 OWN_MODEL = "ownmodel"
+_JEV = re.compile(r"(~?typesafe/)?jev(-|$)")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,6 +50,26 @@ def locate(backend: object) -> Provider | None:
     raise ConfigurationError(
         f"backend must be {', '.join(services)} or {OWN_MODEL}, or an Endpoint.", "backend"
     )
+
+
+def route(model: object, backend: object) -> tuple[Provider | None, Any]:
+    """The service, if any, and the model that a table's `model` and `backend` stand for."""
+    if isinstance(model, Endpoint):
+        if backend is not None:
+            raise ConfigurationError("Give the Endpoint as model or as backend, not both.", "model")
+        return locate(model), None
+    if backend is not None:
+        return locate(backend), model
+    if not isinstance(model, str):
+        return None, "local" if model is None else model
+    if _JEV.match(model) and "/" not in model:
+        return locate(None), model
+    prefix, _, name = model.partition("/")
+    provider = find_provider(prefix)
+    # OpenRouter has chat models too.
+    if provider and provider.questions and not (provider.dialect and name and not _JEV.match(name)):
+        return provider, name or None
+    return None, model
 
 
 def backend_host(backend: str | Endpoint | None = None) -> str:
@@ -99,5 +121,5 @@ def _provider_of(endpoint: Endpoint) -> Provider:
     optional("default_model", is_model_name(endpoint.default_model), "be 1 to 100 characters long")
 
     given = {name: getattr(endpoint, name) for name in QuestionRoute.__match_args__}
-    route = QuestionRoute(**{name: value for name, value in given.items() if value is not None})
-    return Provider(CUSTOM, label, origin, (key_env,), questions=route)
+    paths = QuestionRoute(**{name: value for name, value in given.items() if value is not None})
+    return Provider(CUSTOM, label, origin, (key_env,), questions=paths)

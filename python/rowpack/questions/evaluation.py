@@ -6,24 +6,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rowpack.exchange import Message, Reply, Request
+from rowpack.outline import OutlinedRequest
 from rowpack.providers.attempt import Attempt
 from rowpack.questions.admission import check_size, compact
 from rowpack.questions.budget import Bill
 from rowpack.questions.errors import CallError
 from rowpack.questions.failures import call_error
 from rowpack.questions.judge import Judge, size_of
-from rowpack.questions.own_model import (
-    GUARD,
-    Form,
-    Style,
-    closed_object,
-    document,
-    literal,
-    read_output,
-)
+from rowpack.questions.own_model import Form, Style, read_output
 from rowpack.questions.replies import decode, read_result, refuse
 from rowpack.questions.service import Service, service_request
 from rowpack.questions.types import Result, Usage
+from rowpack.questions.wording import GUARD, document
 from rowpack.running.fan_out import Signal
 
 # Room for a fence, white space, and a model that writes long numbers.
@@ -50,9 +44,9 @@ class Evaluator:
             request = service_request(state, questions)
             backend.admit(request)
         else:
-            form = Form(questions, self.style)
+            form = Form(questions, self.style, backend.traits.small)
             check_size(admitted | {"model": backend.label}, self.max_input_bytes)
-            request = _chat_request(state, form, backend.traits.small)
+            request = _chat_request(state, form)
         await ready()
         async with judge.budget.attempt(size_of(request), cancel) as bill:
             began = time.perf_counter()
@@ -95,17 +89,19 @@ async def _call(judge: Judge, request: Request, bill: Bill) -> Reply:
     return reply
 
 
-def _chat_request(state: object, form: Form, small: bool) -> Request:
-    schema = closed_object({"answers": form.schema()})
-    system = (
-        f"Answer questions about the document in the next message. {GUARD}\n"
+def _chat_request(state: object, form: Form) -> Request:
+    schema = form.reply_schema()
+    how = (
         "Reply with one JSON object and nothing else. It must fit this JSON Schema, whose "
         f"descriptions are the questions:\n{compact(schema)}"
     )
-    opening = literal('{"answers": ')
-    return Request(
-        (Message("system", system, shared=len(system)), Message("user", document(state))),
-        schema,
-        f'root ::= {opening} {form.grammar()} "}}"' if small else None,
-        (1 if small else _HEADROOM) * (form.answer_tokens() + 16),
+    task = f"Answer questions about the document in the next message. {GUARD}"
+    system = f"{task}\n{form.brief() if form.small else how}"
+    messages = (
+        Message("system", system, shared=len(system)),
+        Message("user", document(compact(state))),
     )
+    tokens = _HEADROOM * (form.answer_tokens() + 16)
+    if form.small:
+        return OutlinedRequest(messages, answer_tokens=tokens, outline=("{", *form.outline(), "}"))
+    return Request(messages, schema, answer_tokens=tokens)

@@ -52,6 +52,11 @@ class Answers:
         return pa.array([v if type(v) is str else None for v in self.verdicts], pa.string())
 
     @cached_property
+    def shown(self) -> pa.Array:
+        """What the columns are made from. See `parts.answers_of` for when it is not `texts`."""
+        return self.texts
+
+    @cached_property
     def errors(self) -> pa.Array:
         problems = [str(v) if type(v) is Problem else None for v in self.verdicts]
         return pa.array([text and _whole(text) for text in problems], pa.string())

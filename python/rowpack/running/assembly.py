@@ -8,6 +8,7 @@ import pyarrow as pa
 from rowpack.packing.packs import Problem
 from rowpack.running.answers import Answers, Count
 from rowpack.running.layout import Columns
+from rowpack.running.parts import answers_of
 from rowpack.running.store.opened import OpenStore
 from rowpack.running.store.records import Chunk
 
@@ -28,7 +29,7 @@ def gather(
         while ahead and ahead[0] < chunk.start + len(chunk.keys):
             spend[ahead[0] - chunk.start] = ahead[1:]
             ahead = next(spends, None)
-        answers = Answers(chunk.keys, store.ledger.standing(chunk.keys, run), absent, spend)
+        answers = answers_of(store, run, chunk.keys, absent, spend)
         count.add(answers, run)
         yield chunk, answers
 

@@ -36,7 +36,7 @@ class Layout:
 
     def values(self, answer_format: AnswerFormat, answers: Answers) -> pa.Table:
         return answer_format.columns(
-            answers.texts, answers.packed, into=self.into, fields=self.fields, coerce=self.coerce
+            answers.shown, answers.packed, into=self.into, fields=self.fields, coerce=self.coerce
         )
 
     def value_schema(self, answer_format: AnswerFormat) -> pa.Schema:

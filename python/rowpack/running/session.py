@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from rowpack.errors import StoreError
@@ -14,6 +14,7 @@ from rowpack.providers.cap import CostCap
 from rowpack.providers.client import Client
 from rowpack.running import changes
 from rowpack.running.options import Options
+from rowpack.running.parts import part_keys
 from rowpack.running.progress import Meter
 from rowpack.running.roster import read_chunks
 from rowpack.running.savings import Savings
@@ -100,9 +101,9 @@ class Session:
             self.note(changes.describe(last.settings, self.task.settings))
 
     def chunks(self) -> Iterator[Chunk]:
-        if self._in_memory is None:
-            return self.store.runs.chunks(self.run)
-        return iter(self._in_memory)
+        """The rows, with the keys of the part that is being asked."""
+        chunks = self.store.runs.chunks(self.run) if self._in_memory is None else self._in_memory
+        return (replace(chunk, keys=part_keys(chunk.keys, self.task.part)) for chunk in chunks)
 
     def windows(self) -> Iterator[Window]:
         """The rows that have no outcome and are not being asked, a chunk at a time."""

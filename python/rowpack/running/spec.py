@@ -12,7 +12,7 @@ from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.packing import formats
 from rowpack.packing.formats.base import AnswerFormat, Fields
 from rowpack.packing.recovery import POLICIES, Policy
-from rowpack.packing.template import Template
+from rowpack.packing.template import Template, TextRows
 from rowpack.providers.backend import Backend
 from rowpack.providers.checks import whole_number
 from rowpack.providers.resolve import ModelLike, resolve
@@ -96,6 +96,10 @@ class Spec:
         if isinstance(self.group_by, list | tuple):
             return list(self.group_by)
         return [] if self.group_by is None else [self.group_by]  # type: ignore[list-item]
+
+    def _text_rows(self, template: Template) -> TextRows:
+        """How rows are written. `template` is `_template`, bound to a table."""
+        return TextRows(template, self.hoist)
 
     def _layout(self, diagnostics: bool = False) -> Layout:
         placement = (self.before, self.after, self.overwrite)

@@ -51,10 +51,10 @@ class Task:
         if self.template.obstacle:
             rows = ConversationRows(self.template, attachments.load)
         else:
-            rows = TextRows(self.template, spec.hoist)
-        style = Style(self.backend.traits.small, spec.echo)
-        self.composer = Composer(rows, self.format, style, spec.payload == "system")
-        self.recovery = Recovery(Reader(self.format, spec.renumber_guard, spec.echo), spec.recovery)
+            rows = spec._text_rows(self.template)
+        self._rows = rows
+        self.parts = self.format.parts()
+        self.turn_to(0)
         #: All that shapes an answer besides the row. Pack size and order are left out on purpose.
         self.settings: dict[str, Any] = {
             "model": self.backend.identity(),
@@ -64,8 +64,18 @@ class Task:
             "hoist": bool(spec.hoist),
             "echo": bool(spec.echo),
         }
+        if len(self.parts) > 1:
+            self.settings["parts"] = len(self.parts)
         settings = json.dumps(self.settings, sort_keys=True, default=str)
         self.fingerprint = hashlib.sha256(settings.encode()).hexdigest()[:32]
+
+    def turn_to(self, part: int) -> None:
+        """Write and read requests for this one of `parts`."""
+        spec, asked = self.spec, self.parts[part]
+        style = Style(self.backend.traits.small, spec.echo)
+        self.part = part
+        self.composer = Composer(self._rows, asked, style, spec.payload == "system")
+        self.recovery = Recovery(Reader(asked, spec.renumber_guard, spec.echo), spec.recovery)
 
     def sizer(self) -> Sizer:
         if self.obstacle:

@@ -74,6 +74,10 @@ class AnswerFormat(ABC):
     def pack_outline(self, quotes: Sequence[Cue], style: Style) -> Outline:
         """A small model's reply to a pack, with each row's quote just before its answer."""
 
+    def parts(self) -> Sequence["AnswerFormat"]:
+        """The formats that a row is asked in, one after another. See `running.parts`."""
+        return [self]
+
     def most_tokens(self, row_tokens: int) -> int:
         """A generous guess at one answer's length."""
         return 4 * self.expected_tokens + 2 * row_tokens

@@ -1,0 +1,176 @@
+"""`rowpack ask`."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rowpack.cli.files import ReadFlags, WriteFlags
+from rowpack.cli.flags import flag, read_json, read_text
+from rowpack.cli.groups import with_groups
+from rowpack.cli.job_flags import PackingFlags, split_list, with_line_breaks
+from rowpack.cli.model_flags import ModelFlags
+from rowpack.cli.run_flags import Input, LimitFlags, Output, RunFlags
+from rowpack.cli.summary import run_and_report
+from rowpack.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from rowpack.questions import Endpoint
+
+_REQUEST_KEYS = {"questions", "state", "model"}
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(with_groups(ask))
+
+
+def _asking(text: str, metavar: str | None, *names: str) -> Any:
+    return flag("What to ask", text, metavar, *names)
+
+
+def _cap(text: str, metavar: str) -> Any:
+    return flag("Budget", text, metavar)
+
+
+@dataclass(frozen=True)
+class SurveyFlags:
+    probabilities: Annotated[
+        bool, flag("New columns", "Add one for each label and level.", None, "--probabilities")
+    ] = False
+    mode: Annotated[
+        str | None, _asking("What a chat model states: probabilities or discrete.", "MODE")
+    ] = None
+    normalize: Annotated[
+        bool, _asking("Scale a chat model's probabilities to sum to 1.", None, "--normalize")
+    ] = False
+    max_questions: Annotated[int, _asking("The most in one request. Default: 32.", "N")] = 32
+    max_input_bytes: Annotated[
+        int | None, _asking("The largest request to a service. Default: 65536.", "N")
+    ] = None
+    max_requests: Annotated[int | None, _cap("Stop after this many requests.", "N")] = None
+    max_input_tokens: Annotated[int | None, _cap("Stop after this many input tokens.", "N")] = None
+    max_usd: Annotated[float | None, _cap("Stop after this many dollars.", "DOLLARS")] = None
+    max_requests_per_day: Annotated[int | None, _cap("Requests today, by all runs.", "N")] = None
+    max_input_tokens_per_day: Annotated[int | None, _cap("Tokens today, by all runs.", "N")] = None
+    max_usd_per_day: Annotated[float | None, _cap("Dollars today, by all runs.", "DOLLARS")] = None
+    usd_per_mtok: Annotated[
+        float | None, _cap("The price of a million input tokens. Services: 0.042.", "DOLLARS")
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+def ask(
+    input: Input,
+    questions: Annotated[
+        str, _asking("A JSON object that maps ids to questions.", "FILE", "--questions", "-q")
+    ],
+    state: Annotated[
+        str | None,
+        _asking("Columns, or text or JSON with {column} fields. Default: the row.", "TEXT"),
+    ] = None,
+    backend: Annotated[
+        str | None, flag("Model", "typesafe, openrouter, commandcode or ownmodel.", "NAME")
+    ] = None,
+    endpoint: Annotated[
+        str | None, flag("Model", "A question service of your own, as JSON.", "FILE")
+    ] = None,
+    output: Output = "-",
+    *,
+    model: ModelFlags,
+    survey: SurveyFlags,
+    limits: LimitFlags,
+    how: RunFlags,
+    packing: PackingFlags,
+    read: ReadFlags,
+    write: WriteFlags,
+) -> None:
+    """Answer yes/no, choice and score questions about every row, with probabilities.
+
+    The model is any chat model, or a service's, such as typesafe/jev-latest. Resuming and the exit
+    status are as for `rowpack run`.
+
+    \b
+    Example:
+      rowpack ask tickets.csv --questions questions.json --state text -o out.csv
+    with this in questions.json:
+      {"late": {"type": "noul", "instructions": "Is a parcel overdue?"},
+       "team": {"type": "choice", "criteria": ["delivery", "billing"]},
+       "mood": {"type": "score", "criteria": ["calm", "cross", "furious"]}}
+    """
+    from rowpack.questions.endpoint import route
+    from rowpack.questions.table import Asking
+
+    if how.audit:
+        raise ArgumentError("--audit is for `rowpack run`; typed questions have no audit.")
+    if backend and endpoint:
+        raise ArgumentError("Give --backend or --endpoint, not both.")
+    request = _read_request(questions)
+    model = replace(model, model=model.model or request.get("model"))
+    given = survey.arguments() | packing.arguments()
+    where = _read_endpoint(endpoint) if endpoint else backend
+    chosen: Any = model.model
+    if (model.base_url and where is None) or route(chosen, where)[0] is None:
+        chosen = model.build()
+    else:
+        given |= _service_settings(model)
+    shape = request.get("state") if state is None else _parse_state(state)
+    options = limits.options(**vars(how), output=output, read=read.options(), write=write.options())
+    asking = Asking(shape, request["questions"], chosen, where, given, options)
+    run_and_report(lambda: asking.run(input), output)
+
+
+def _read_request(given: str) -> dict[str, Any]:
+    """The questions alone, or under `questions` beside a `state` and a `model`."""
+    found = read_json(given, "--questions")
+    text = given if given.lstrip().startswith(("{", "[")) else read_text(Path(given), "--questions")
+    json.loads(text, object_pairs_hook=_refuse_repeats)
+    inner = found.get("questions") if isinstance(found, dict) else None
+    # A question whose id is "questions" has a type of its own.
+    if not isinstance(inner, dict) or isinstance(inner.get("type"), str):
+        return {"questions": found}
+    if found.keys() - _REQUEST_KEYS or not isinstance(found.get("model"), str | None):
+        raise ArgumentError('Beside "questions", the file may hold only a "state" and a "model".')
+    return dict(found)
+
+
+def _refuse_repeats(members: list[tuple[str, Any]]) -> None:
+    seen = set()
+    for key, _ in members:
+        if key in seen:
+            raise ArgumentError(f"--questions has {key!r} twice in one object. Rename or drop one.")
+        seen.add(key)
+
+
+def _parse_state(text: str) -> Any:
+    if "{" not in text:
+        names = split_list(text)
+        return names if len(names) > 1 else "".join(names)
+    is_json = text.lstrip("{[ \r\n").startswith('"') and text.lstrip()[0] in "{["
+    return read_json(text, "--state") if is_json else with_line_breaks(text)
+
+
+def _read_endpoint(given: str) -> "Endpoint":
+    from rowpack.questions import Endpoint
+
+    fields = read_json(given, "--endpoint")
+    if not isinstance(fields, dict) or fields.keys() - Endpoint.__annotations__:
+        raise ArgumentError(
+            f"--endpoint is a JSON object with these keys: {', '.join(Endpoint.__annotations__)}."
+        )
+    return Endpoint(**fields)
+
+
+def _service_settings(flags: ModelFlags) -> dict[str, Any]:
+    defaults = vars(ModelFlags(model=flags.model))
+    changed = {name: value for name, value in vars(flags).items() if value != defaults[name]}
+    for name in changed:
+        if name != "timeout":
+            raise ArgumentError(
+                f"--{name.replace('_', '-')} is for a chat model. A question service of your own "
+                "is described with --endpoint, and priced with --usd-per-mtok."
+            )
+    return changed

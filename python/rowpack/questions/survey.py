@@ -1,0 +1,89 @@
+"""Typed questions as a job of the runner."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from rowpack.errors import ArgumentError
+from rowpack.packing.formats.base import named_fields
+from rowpack.packing.template import Template, TextRows
+from rowpack.providers.backend import Backend
+from rowpack.providers.checks import whole_number
+from rowpack.providers.registry import Provider
+from rowpack.questions.admission import MAX_QUESTIONS
+from rowpack.questions.budget import Budget, Caps
+from rowpack.questions.budgeted import Budgeted
+from rowpack.questions.columns import column_names
+from rowpack.questions.formats import ChatFormat, QuestionFormat, ServiceFormat
+from rowpack.questions.judge import Judge, Settings
+from rowpack.questions.own_model import Mode, Style
+from rowpack.questions.service import Service, service_request
+from rowpack.questions.state import State, StateRows
+from rowpack.questions.types import Admitted
+from rowpack.running.spec import Spec, check_switch
+from rowpack.tables.names import listed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey(Spec):
+    state: State
+    questions: Admitted = field(hash=False)
+    #: The question service. None means that `model` is a chat model.
+    provider: Provider | None
+    settings: Settings
+    caps: Caps
+    batch: bool
+    mode: Mode | None = None
+    normalize: bool = False
+    probabilities: bool = False
+    max_questions: int = MAX_QUESTIONS
+
+    def __post_init__(self) -> None:
+        for name in ("normalize", "probabilities"):
+            check_switch(getattr(self, name), name)
+        if whole_number(self.max_questions, "max_questions") > MAX_QUESTIONS:
+            raise ArgumentError(f"max_questions is at most {MAX_QUESTIONS}.")
+        if self.fields is None:
+            object.__setattr__(self, "fields", column_names(self.questions, self.probabilities))
+        elif self.fields is not False:
+            offered = column_names(self.questions, probabilities=True)
+            for name in named_fields(self.fields).values():
+                if name not in offered:
+                    raise ArgumentError(f"fields names {name!r}. On offer are {listed(offered)}.")
+        super().__post_init__()
+        backend = self._judge().backend
+        if isinstance(backend, Service):
+            for part in self._format.parts():
+                backend.admit(service_request("", part.questions))
+        if self.echo and backend.traits.small:
+            raise ArgumentError("echo adds nothing here: the local model is shown each row again.")
+
+    @cached_property
+    def _template(self) -> Template:
+        return self.state.template
+
+    @cached_property
+    def _format(self) -> QuestionFormat:
+        small = self._judge().backend.traits.small
+        # The numbers that a small model writes are noise, but it can pick an answer.
+        style = Style(self.mode or ("discrete" if small else "probabilities"), self.normalize)
+        if self.provider:
+            return ServiceFormat(self.questions, self.max_questions)
+        return ChatFormat(self.questions, self.max_questions, style, small)
+
+    @property
+    def _backend(self) -> Backend:
+        judge = self._judge()
+        if not self.batch:
+            return Budgeted(judge)
+        if cap := judge.budget.any_cap:
+            raise ArgumentError(
+                f"{cap} cannot hold a batch, which is paid for all at once. Limit a batch with "
+                "max_cost, or ask live."
+            )
+        return judge.backend
+
+    def _text_rows(self, template: Template) -> TextRows:
+        return StateRows(self.state, template, is_chat=self.provider is None)
+
+    def _judge(self) -> Judge:
+        return Judge(self.provider, self.model, self.settings, Budget(self.caps))
