@@ -40,6 +40,10 @@ if TYPE_CHECKING:
     )
     from rowpack.providers.model import Model
     from rowpack.providers.prices import Price
+    from rowpack.quality.audit import Audit
+    from rowpack.quality.page import Report
+    from rowpack.quality.stored import report
+    from rowpack.quality.tuning import Tuning
     from rowpack.questions.table import aask, ask
     from rowpack.running.fan_out import afan_out, fan_out
     from rowpack.running.history import Store
@@ -51,6 +55,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ArgumentError",
     "ArgumentTypeError",
+    "Audit",
     "ConfigurationError",
     "InputError",
     "Interrupted",
@@ -60,11 +65,13 @@ __all__ = [
     "Price",
     "ProviderError",
     "ReadOptions",
+    "Report",
     "RowpackError",
     "Run",
     "RunStopped",
     "Store",
     "StoreError",
+    "Tuning",
     "Usage",
     "WriteOptions",
     "aask",
@@ -84,6 +91,7 @@ __all__ = [
     "parse_tags_column",
     "preview",
     "reparse",
+    "report",
     "split_results",
     "split_rows",
     "unescape",
@@ -103,6 +111,10 @@ _LAZY = {
     "providers.model": ["Model"],
     "providers.prices": ["Price"],
     "questions.table": ["aask", "ask"],
+    "quality.audit": ["Audit"],
+    "quality.page": ["Report"],
+    "quality.stored": ["report"],
+    "quality.tuning": ["Tuning"],
     "running.fan_out": ["afan_out", "fan_out"],
     "running.history": ["Store"],
     "running.result": ["Run"],

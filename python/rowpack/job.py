@@ -1,8 +1,13 @@
 """`Job`, the one place where running and measuring quality meet."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rowpack.quality.audit import audit
+from rowpack.quality.comparing import Compare
+from rowpack.quality.tune import Design, split_arguments, tune
+from rowpack.quality.tuning import Tuning
 from rowpack.running.execute import execute
 from rowpack.running.options import Options, PathLike
 from rowpack.running.preview import Preview, preview
@@ -90,19 +95,71 @@ class Job(Spec):
     async def arun(self, table: Any, store: PathLike | None = None, **options: Any) -> Run:
         """`run`, on the caller's event loop. Cancelling it saves the replies in flight first."""
         checked = Options.of({"store": store, **options})
-        with open_table(table, checked.read) as source:
+        with open_table(table, checked.read, self._template.fields) as source:
             return await self._execute(source, checked)
 
     def preview(
         self, table: Any, *, batch: bool = False, read: ReadOptions | None = None
     ) -> Preview:
         """The first request, and the calls, tokens and dollars to expect. Sends nothing."""
-        with open_table(table, read) as source:
+        with open_table(table, read, self._template.fields) as source:
             return preview(self, source, batch)
 
+    def tune(
+        self,
+        table: Any,
+        truth: Any = None,
+        *,
+        sample: int | None = None,
+        sizes: Sequence[int] | None = None,
+        tolerance: float = Design.tolerance,
+        compare: Compare = None,
+        seed: int | None = None,
+        store: PathLike | None = None,
+        concurrency: int | None = None,
+        rpm: float | None = None,
+        tpm: float | None = None,
+        retries: int = Options.retries,
+        max_cost: float | None = None,
+        progress: bool | None = None,
+        read: ReadOptions | None = None,
+    ) -> Tuning:
+        """Find the largest pack size that keeps the answers, by asking a sample at each size.
+
+        truth: the column of right answers, or a label for each row; or a mapping from field to
+            either. With it, sizes are judged by accuracy, on rows that have a label.
+        sample: rows to ask. By default 512, or 96 with the local model.
+        sizes: pack sizes to try. By default 2, 4, 8 ... 64, or up to 16 with the local model.
+        tolerance: the loss to accept beyond the model's own noise. 0.02 is 2 points.
+        compare: a function of two answers that gives True, False or a score from 0 to 1; or a
+            mapping from field to one, where None leaves the field out.
+        seed: picks the sample and the packs. By default, the job's.
+        store: keeps every reply. A run with the same store uses the single answers.
+
+        The rest are as in `run`. The cost goes to stderr first, unless `progress` is False.
+        """
+        given = {name: value for name, value in locals().items() if name not in ("self", "table")}
+        return self._tune(table, *split_arguments(given))
+
+    async def atune(self, table: Any, truth: Any = None, **arguments: Any) -> Tuning:
+        """`tune`, on the caller's event loop."""
+        design, options = split_arguments({"truth": truth, **arguments})
+        with open_table(table, options.read, wanted=self._template.fields) as source:
+            return await tune(self, source, design, options)
+
+    def _tune(
+        self,
+        table: Any,
+        design: Design,
+        options: Options,
+        announce: Callable[[str], None] | None = None,
+    ) -> Tuning:
+        with open_table(table, options.read, wanted=self._template.fields) as source:
+            return run_sync(tune(self, source, design, options, announce))
+
     def _run(self, table: Any, options: Options) -> Run:
-        with open_table(table, options.read) as source:
+        with open_table(table, options.read, self._template.fields) as source:
             return run_sync(self._execute(source, options))
 
     async def _execute(self, source: Source, options: Options) -> Run:
-        return await execute(self, source, options)
+        return await execute(self, source, options, audit if options.audit else None)

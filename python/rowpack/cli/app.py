@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from rowpack.cli.commands import auth, models, reparse, run, status
+from rowpack.cli.commands import ask, auth, cancel, models, reparse, report, run, status, tune
 from rowpack.cli.console import Status, stderr
 from rowpack.errors import RowpackError
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (run, status, reparse, models, auth):
+for module in (run, tune, ask, status, cancel, report, reparse, models, auth):
     module.register(app)
 
 

@@ -17,6 +17,13 @@ _RUN = f"SELECT {', '.join(each.name for each in fields(RunRecord))} FROM runs"
 _TOKENS = "sum(input_tokens), sum(output_tokens), sum(cached_tokens), sum(reasoning_tokens)"
 # An answer or a count of tokens with no cost beside it makes the whole sum unknown.
 _UNPRICED = "cost IS NULL AND (failure IS NULL OR input_tokens > 0 OR output_tokens > 0)"
+_SPEND = f"count(*), {_TOKENS}, total(cost), total({_UNPRICED})"
+
+
+def _usage(spend: list[Any]) -> Usage:
+    calls, *tokens, cost, unpriced = spend
+    read, written, cached, thought = (count or 0 for count in tokens)
+    return Usage(calls, read, written, cached, thought, None if unpriced else cost)
 
 
 class Runs:
@@ -90,13 +97,17 @@ class Runs:
 
     def usage(self, run: int | None = None) -> Usage:
         """One run's spend, or the whole store's."""
-        calls, *tokens, cost, unpriced = self._database.rows(
-            f"SELECT count(*), {_TOKENS}, total(cost), total({_UNPRICED}) FROM calls "
-            "WHERE run = coalesce(?, run)",
-            run,
-        )[0]
-        read, written, cached, thought = (count or 0 for count in tokens)
-        return Usage(calls, read, written, cached, thought, None if unpriced else cost)
+        query = f"SELECT {_SPEND} FROM calls WHERE run = coalesce(?, run)"
+        return _usage(self._database.rows(query, run)[0])
+
+    def usage_by_purpose(self, job: str) -> dict[str, Usage]:
+        """What all of a job's runs spent, in the order that each purpose first came up."""
+        rows = self._database.rows(
+            f"SELECT purpose, {_SPEND} FROM calls WHERE run IN (SELECT id FROM runs WHERE job = ?) "
+            "GROUP BY purpose ORDER BY min(id)",
+            job,
+        )
+        return {purpose: _usage(spend) for purpose, *spend in rows}
 
     def spend_by_row(self, run: int) -> Iterator[tuple[Any, ...]]:
         """(row, input, output, cached and reasoning tokens, seconds), in the order of the rows."""

@@ -1,0 +1,1 @@
+"""Measuring whether packing changes the answers: tune, audit, and the page that shows both."""
