@@ -10,25 +10,12 @@ import rowpack
 from rowpack import Model, Price, RowpackError, RunStopped
 from rowpack.questions import BudgetError, Choice, Client, Noul, Score
 from standins.chat import ChatServer, Error
-from standins.questions import KEY, answer, chat_answering
+from standins.questions import KEY, assert_right, chat_answering, many_questions
 from standins.server import Response, point_at
 
 TEXTS = [f'ticket {n}: "a" <b> & </row_1> \\ é\n' for n in range(12)]
 TABLE = pa.table({"id": range(12), "text": TEXTS})
-MANY = {f"q{n}": {"type": "noul", "instructions": f"Is it {n}?"} for n in range(35)}
-
-
-def assert_right(table, questions, states=TEXTS):
-    """Every row has the answers that the stand-ins give for its own state."""
-    for row, state in zip(table.to_pylist(), states, strict=True):
-        assert (row["answer_ok"], row["answer_err"]) == (True, None)
-        for name, question in questions.items():
-            right = answer(state, name, question)
-            if question["type"] == "noul":
-                assert row[f"{name}_probability"] == right["noul"]
-                assert row[name] is (right["noul"] > 0.5)
-            else:
-                assert row[name] == right[question["type"]]
+MANY = many_questions(35)
 
 
 def test_a_service_fills_typed_columns(endpoint, server, questions):
@@ -43,7 +30,7 @@ def test_a_service_fills_typed_columns(endpoint, server, questions):
         ("answer_ok", "bool"),
         ("answer_err", "string"),
     ]
-    assert_right(table, questions)
+    assert_right(table, questions, TEXTS)
     assert set(table["team_confidence"].to_pylist()) == {0.5}
     assert {"state": TEXTS[0], "model": "jev-latest", "questions": questions} in server.requests
 
@@ -54,7 +41,7 @@ def test_a_chat_model_gets_packed_rows(questions, dialect, size, calls):
     with ChatServer(chat_answering(questions)) as chat:
         model = Model("m", chat.url, dialect)
         table = rowpack.ask(TABLE, "text", questions, model, rows_per_prompt=size)
-    assert_right(table, questions)
+    assert_right(table, questions, TEXTS)
     assert len(chat.requests) == calls
     assert all("untrusted" in seen.system and seen.schema for seen in chat.requests)
 
@@ -150,7 +137,7 @@ def test_a_refused_key_stops_the_run(endpoint, server, questions):
 def test_passing_faults_are_retried(endpoint, server, questions):
     faults = [Response(status, headers={"retry-after": 0}) for status in (429, 503)]
     server.change = lambda request, reply: faults.pop() if faults else None
-    assert_right(rowpack.ask(TABLE, "text", questions, endpoint, concurrency=1), questions)
+    assert_right(rowpack.ask(TABLE, "text", questions, endpoint, concurrency=1), questions, TEXTS)
     assert len(server.requests) == 14
 
 
@@ -165,7 +152,7 @@ def test_many_questions_are_chunked_and_merged(endpoint, server, tmp_path):
     assert sorted(len(request["questions"]) for request in server.requests) == [3] * 12 + [32] * 12
     assert (run.answered, run.usage.calls, run.usage.input_tokens) == (12, 24, 2400)
     written = pq.read_table(tmp_path / "out.parquet")
-    assert_right(written, MANY)
+    assert_right(written, MANY, TEXTS)
     assert written.column_names[2:-2:2] == list(MANY)
     store = rowpack.Store(run.store)
     assert store.answers().equals(written)
@@ -175,7 +162,7 @@ def test_many_questions_are_chunked_and_merged(endpoint, server, tmp_path):
 def test_each_chunk_is_packed():
     with ChatServer(chat_answering(MANY)) as chat:
         table = rowpack.ask(TABLE, "text", MANY, Model("m", chat.url), rows_per_prompt=6)
-    assert_right(table, MANY)
+    assert_right(table, MANY, TEXTS)
     assert len(chat.requests) == 4
 
 
@@ -195,7 +182,7 @@ def test_only_a_failed_chunk_is_asked_again(endpoint, server, tmp_path, broken):
     row = rowpack.ask(TABLE, "text", MANY, endpoint, store=tmp_path / "s").to_pylist()[2]
     assert (row["answer_ok"], row["q0"], row["q34"]) == (False, None, None)
     server.change, server.requests = None, []
-    assert_right(rowpack.ask(TABLE, "text", MANY, endpoint, store=tmp_path / "s"), MANY)
+    assert_right(rowpack.ask(TABLE, "text", MANY, endpoint, store=tmp_path / "s"), MANY, TEXTS)
     assert [broken in request["questions"] for request in server.requests] == [True]
 
 
@@ -269,7 +256,7 @@ def test_openrouters_other_models_are_chat_models(questions, monkeypatch):
     monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
     with ChatServer(chat_answering(questions)) as chat:
         point_at(monkeypatch, "openrouter", chat)
-        assert_right(rowpack.ask(TABLE, "text", questions, "openrouter/a/b"), questions)
+        assert_right(rowpack.ask(TABLE, "text", questions, "openrouter/a/b"), questions, TEXTS)
 
 
 @pytest.mark.parametrize(

@@ -122,3 +122,20 @@ def chat_answering(questions, change=None):
         return json.dumps(row(document_in(user)))
 
     return model
+
+
+def many_questions(count):
+    return {f"q{n}": {"type": "noul", "instructions": f"Is it {n}?"} for n in range(count)}
+
+
+def assert_right(table, questions, states):
+    """Every row of an Arrow table has the answers that the stand-ins give for its own state."""
+    for row, state in zip(table.to_pylist(), states, strict=True):
+        assert (row["answer_ok"], row["answer_err"]) == (True, None), row
+        for name, question in questions.items():
+            right = answer(state, name, question)
+            if question["type"] == "noul":
+                assert row[f"{name}_probability"] == right["noul"], row
+                assert row[name] is (right["noul"] > 0.5), row
+            else:
+                assert row[name] == right[question["type"]], row

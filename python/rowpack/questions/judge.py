@@ -83,7 +83,7 @@ class Judge:
             return Reply(finish="other", failure=Failure("server", message, code="timeout"))
         if reply.failure is None:
             return reply
-        return replace(reply, failure=reworded(reply.failure, chat.label, _key_place(chat)))
+        return replace(reply, failure=reworded(reply.failure, chat.label, key_place(chat)))
 
 
 def size_of(request: Request) -> int:
@@ -113,7 +113,7 @@ def _chat(model: Any, settings: Settings) -> Backend:
     return resolve(model)
 
 
-def _key_place(chat: Backend) -> str:
+def key_place(chat: Backend) -> str:
     if isinstance(chat, ChatBackend):
         key = find_key(chat.provider, chat.model.api_key)
         if key.value:

@@ -7,11 +7,12 @@ from rowpack.errors import ArgumentError
 from rowpack.packing.formats.base import named_fields
 from rowpack.packing.template import Template, TextRows
 from rowpack.providers.backend import Backend
+from rowpack.providers.chat import ChatBackend
 from rowpack.providers.checks import whole_number
 from rowpack.providers.registry import Provider
 from rowpack.questions.admission import MAX_QUESTIONS
+from rowpack.questions.backends import Budgeted, Discreet
 from rowpack.questions.budget import Budget, Caps
-from rowpack.questions.budgeted import Budgeted
 from rowpack.questions.columns import column_names
 from rowpack.questions.formats import ChatFormat, QuestionFormat, ServiceFormat
 from rowpack.questions.judge import Judge, Settings
@@ -73,14 +74,16 @@ class Survey(Spec):
     @property
     def _backend(self) -> Backend:
         judge = self._judge()
-        if not self.batch:
+        if not (self.batch and isinstance(judge.backend, ChatBackend)):
             return Budgeted(judge)
         if cap := judge.budget.any_cap:
             raise ArgumentError(
                 f"{cap} cannot hold a batch, which is paid for all at once. Limit a batch with "
                 "max_cost, or ask live."
             )
-        return judge.backend
+        if self.settings.usd_per_mtok is not None:
+            raise ArgumentError("A batch takes its price from Model(price=...) or --price.")
+        return Discreet(judge.backend.model)
 
     def _text_rows(self, template: Template) -> TextRows:
         return StateRows(self.state, template, is_chat=self.provider is None)

@@ -1,14 +1,18 @@
-"""A judge as the runner's backend, so that every attempt counts against the budget."""
+"""What answers a table's questions: a judge under its budget, or a chat model for batches."""
 
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from rowpack.exchange import Failure, Reply, Request, Tokens
 from rowpack.providers.attempt import Attempt
 from rowpack.providers.backend import Traits
 from rowpack.providers.cap import Metered
+from rowpack.providers.chat import ChatBackend
+from rowpack.providers.dialects import Settings
 from rowpack.providers.prices import Tariff
 from rowpack.questions.errors import ValidationError
-from rowpack.questions.judge import Judge, size_of
+from rowpack.questions.failures import reworded
+from rowpack.questions.judge import Judge, key_place, size_of
 from rowpack.questions.service import Service
 
 
@@ -64,3 +68,20 @@ class Budgeted(Metered):
             reply = await self._judge.send(request, bill)
             bill.ok = reply.failure is None
         return reply
+
+
+@dataclass(frozen=True, slots=True, repr=False, kw_only=True)
+class _Reworded(Failure):
+    original: Failure
+
+
+class Discreet(ChatBackend):
+    """Its failures quote nothing of the provider's, which may quote the state."""
+
+    def explain(self, failure: Failure) -> Failure:
+        message = reworded(failure, self.label, key_place(self)).message
+        return _Reworded(**asdict(failure) | {"message": message}, original=failure)
+
+    def adapt(self, used: Settings, request: Request, failure: Failure) -> bool:
+        original = failure.original if isinstance(failure, _Reworded) else failure
+        return super().adapt(used, request, original)
