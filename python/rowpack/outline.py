@@ -23,6 +23,8 @@ class Blank:
     """What the model writes: text that fits a GBNF expression, or JSON that fits a schema."""
 
     form: str | Mapping[str, Any]
+    #: Texts after which nothing can follow. Knowing them saves asking the model whether it is done.
+    endings: tuple[str, ...] = ()
 
 
 #: A plain string goes into the reply as it is.

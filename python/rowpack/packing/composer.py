@@ -22,7 +22,8 @@ _FRAMING_TOKENS = 8
 _BARE_HEADROOM = 8
 # How much of a row a small model reads again before it answers.
 _QUOTED_CHARACTERS = 400
-# What a small model's cues add to a row, beyond the quote.
+_QUESTION_CHARACTERS = 120
+# What a small model's cues add to a row, beyond the quote and the question.
 _CUE_TOKENS = 6
 
 _ITEMS = (
@@ -52,6 +53,7 @@ class Composer:
         self._constraint = lru_cache(maxsize=256)(lambda m: answer_format.constraint(m, style))
         self._single_instruction = answer_format.single_instruction(style)
         self._shared = self._shared_text(rows) if isinstance(rows, TextRows) else ""
+        self._question = _question_lines(rows) if isinstance(rows, TextRows) else ("", "")
         #: Estimated tokens of a request beyond its rows' own.
         self.pack_overhead = estimate_tokens(self._shared) + 8 + _FRAMING_TOKENS
         constant = _paragraphs(rows.constant_text, self._single_instruction)
@@ -72,7 +74,7 @@ class Composer:
         if m == 1:
             outline = self._format.bare_outline()
         else:
-            quotes = [_quote(sheet.text(row)) for row in rows]
+            quotes = [self._quote(sheet.text(row)) for row in rows]
             outline = self._format.pack_outline(quotes, self._style)
         return OutlinedRequest(
             messages, constraint.schema, answer_tokens=answer_tokens, outline=outline
@@ -83,7 +85,8 @@ class Composer:
         if m == 1:
             return self.single_overhead + row_tokens
         if self._style.small:
-            row_tokens += min(row_tokens, m * _QUOTED_CHARACTERS // 4) + m * _CUE_TOKENS
+            cue = _CUE_TOKENS + estimate_tokens("".join(self._question))
+            row_tokens += min(row_tokens, m * _QUOTED_CHARACTERS // 4) + m * cue
         return self.pack_overhead + row_tokens + m * WRAPPING_TOKENS
 
     def output_tokens(self, m: int) -> int:
@@ -127,6 +130,13 @@ class Composer:
             system, payload = _paragraphs(system, payload), _POINTER
         return Message("system", system, shared=len(self._shared)), Message("user", payload)
 
+    def _quote(self, prompt: str) -> Cue:
+        """A small model cannot look a row up by its number, so it must have just read it."""
+        cut = "..." if len(prompt) > _QUOTED_CHARACTERS else ""
+        before, after = self._question
+        lines = filter(None, [before, escape(prompt[:_QUOTED_CHARACTERS]) + cut, after])
+        return Cue("\n".join(["", *lines, ""]))
+
     def _shared_text(self, rows: TextRows) -> str:
         head, tail = rows.head.strip("\r\n"), rows.tail.strip("\r\n")
         instruction = self._format.pack_instruction(self._style)
@@ -139,10 +149,14 @@ class Composer:
         return _paragraphs(rows.system, task, f"{_ITEMS} {instruction}\n{_DISCIPLINE}")
 
 
-def _quote(prompt: str) -> Cue:
-    """A small model cannot look a row up by its number, so it must have just read it."""
-    cut = "..." if len(prompt) > _QUOTED_CHARACTERS else ""
-    return Cue(f"\n{escape(prompt[:_QUOTED_CHARACTERS])}{cut}\n")
+def _question_lines(rows: TextRows) -> tuple[str, str]:
+    """The last hoisted lines before and after a row, if short: they tend to ask the question."""
+    before = rows.head.strip().rpartition("\n")[2].strip()
+    after = rows.tail.strip().rpartition("\n")[2].strip()
+    return (
+        before if len(before) <= _QUESTION_CHARACTERS else "",
+        after if len(after) <= _QUESTION_CHARACTERS else "",
+    )
 
 
 def _paragraphs(*texts: str) -> str:

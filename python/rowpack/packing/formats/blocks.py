@@ -4,15 +4,15 @@ import json
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, permutations
 
 from rowpack.outline import Blank, Cue, Outline
 from rowpack.packing.formats.base import AnswerFormat, Constraint, Style
 from rowpack.parsing import Scan, scan_rows, unescape
 
-#: GBNF for text that holds no tag.
-FREE_TEXT = r'" "? [^<> \t\r\n] [^<>]*'
-_ECHO = r"[^<>\n]{1,120}"
+#: Text that holds no tag.
+FREE_TEXT = Blank(r'" "? [^<> \t\r\n] [^<>]*')
+_ECHO = Blank(r"[^<>\n]{1,120}")
 
 
 class BlockFormat(AnswerFormat):
@@ -50,7 +50,7 @@ class BlockFormat(AnswerFormat):
     def pack_outline(self, quotes: Sequence[Cue], style: Style) -> Outline:
         answer = self.answer_outline(packed=True)
         if style.echo:
-            answer = (f"<{self.echo_name}>", Blank(_ECHO), f"</{self.echo_name}>", *answer)
+            answer = (f"<{self.echo_name}>", _ECHO, f"</{self.echo_name}>", *answer)
         rows = enumerate(quotes, 1)
         blocks = [(f"<row_{n}>", quote, *answer, f"</row_{n}>\n") for n, quote in rows]
         return tuple(chain.from_iterable(blocks))
@@ -68,7 +68,11 @@ class BlockFormat(AnswerFormat):
         return echo, slot[: opener.start()] + slot[closer.end() :]
 
 
-def one_of(texts: Iterable[str]) -> str:
-    """GBNF for any one of `texts`."""
-    quoted = (json.dumps(text, ensure_ascii=False) for text in texts)
-    return f"({' | '.join(quoted)})"
+def one_of(texts: Iterable[str]) -> Blank:
+    """A blank for any one of `texts`."""
+    texts = tuple(dict.fromkeys(texts))
+    form = " | ".join(json.dumps(text, ensure_ascii=False) for text in texts)
+    if any(short in long for short, long in permutations(texts, 2)):
+        # With no natural way to end, the choice "1" would run on into "10".
+        return Blank(f'({form}) "\\n"?')
+    return Blank(form, endings=texts)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.exchange import estimate_tokens
-from rowpack.outline import Blank, Cue, Outline
+from rowpack.outline import Cue, Outline
 from rowpack.packing.formats.base import Fields, Misfit, Style
 from rowpack.packing.formats.blocks import FREE_TEXT, BlockFormat, one_of
 from rowpack.parsing import escape, unescape
@@ -40,7 +39,7 @@ class FreeText(BlockFormat):
         return ""
 
     def answer_outline(self, packed: bool) -> Outline:
-        return (Cue("Answer:"), Blank(FREE_TEXT)) if packed else ()
+        return (Cue("Answer:"), FREE_TEXT) if packed else ()
 
     def read(self, text: str, packed: bool) -> str:
         answer = text.strip(_BLANK)
@@ -98,11 +97,8 @@ class Choices(FreeText):
         # A small model wants to answer in a sentence, and guesses when made to start with a label.
         capitals = [label[0].upper() + label[1:] for label in self._labels]
         known = [label for label in capitals if label.casefold() in self._by_spelling]
-        spellings = dict.fromkeys(self._labels + known)
-        label = one_of(map(escape, spellings) if packed else spellings)
-        # With no natural way to end, the choice "1" would run on into "10".
-        ending = r" [.\n]?" if any(map(_starts, pairwise(sorted(spellings)))) else ""
-        return Cue("The answer is:"), Blank(f'" " {label}{ending}')
+        spellings = [f" {escape(label) if packed else label}" for label in self._labels + known]
+        return Cue("The answer is:"), one_of(spellings)
 
     def most_tokens(self, row_tokens: int) -> int:
         return 2 * self.expected_tokens + 8
@@ -123,10 +119,6 @@ class Choices(FreeText):
         if any("," in label for label in labels):
             labels = [f'"{label}"' for label in labels]
         return last.join(filter(None, [", ".join(labels[:-1]), labels[-1]]))
-
-
-def _starts(pair: tuple[str, str]) -> bool:
-    return pair[1].startswith(pair[0])
 
 
 def _undecorated(answer: str) -> str:

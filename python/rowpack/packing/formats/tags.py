@@ -20,10 +20,10 @@ _HINTS: dict[object, str] = {
     float: "a number",
     bool: "true or false",
 }
-_GRAMMARS: dict[object, str] = {
+_BLANKS: dict[object, Blank] = {
     str: FREE_TEXT,
-    int: '"-"? [0-9]{1,18}',
-    float: '"-"? [0-9]{1,15} ("." [0-9]{1,15})?',
+    int: Blank('"-"? [0-9]{1,18}'),
+    float: Blank('"-"? [0-9]{1,15} ("." [0-9]{1,15})?'),
     bool: one_of(["true", "false"]),
 }
 _RULES = (
@@ -73,7 +73,7 @@ class Tags(BlockFormat):
 
     def answer_outline(self, packed: bool) -> Outline:
         def blank(kind: Any) -> Blank:
-            return Blank(_GRAMMARS.get(kind) or one_of(map(escape, kind) if packed else kind))
+            return _BLANKS.get(kind) or one_of(map(escape, kind) if packed else kind)
 
         tags = [(f"<{name}>", blank(kind), f"</{name}>") for name, kind in self._kinds.items()]
         return tuple(chain.from_iterable(tags))

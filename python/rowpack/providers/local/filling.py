@@ -41,7 +41,8 @@ async def fill(wire: Wire, chat: dict[str, Any], outline: Outline) -> Reply:
             break
         if cached is None:
             cached = done["timings"]["cache_n"]
-        reply, seen = reply + done["content"], seen + done["content"]
+        ending = done["stopping_word"] if part.endings else ""
+        reply, seen = reply + done["content"] + ending, seen + done["content"] + ending
         if done["stop_type"] == "limit":
             finish = "length"
             break
@@ -52,6 +53,8 @@ async def fill(wire: Wire, chat: dict[str, Any], outline: Outline) -> Reply:
 def _form(blank: Blank, following: object) -> dict[str, Any]:
     if not isinstance(blank.form, str):
         return {"json_schema": blank.form}
+    if blank.endings:
+        return {"grammar": f"root ::= {blank.form}", "stop": blank.endings}
     if isinstance(following, str) and following.startswith(_CLOSING_TAG):
         # Inside a tag, a model ends its answer by closing the tag, and not by ending its turn.
         grammar = f'root ::= ({blank.form}) ("{_CLOSING_TAG}" .*)?'
