@@ -1,7 +1,12 @@
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+
+import rowpack
+from standins.chat import ChatServer
+from standins.model import answering
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -22,3 +27,26 @@ def private_home(tmp_path_factory, monkeypatch):
     for name in [name for name in os.environ if name.endswith("_API_KEY")]:
         monkeypatch.delenv(name)
     return home
+
+
+@pytest.fixture
+def serve():
+    """Start a chat server that answers as told, or in capitals. Its `.model` reaches it."""
+    with ExitStack() as servers:
+
+        def start(answer=None, latency=0.0, **settings):
+            server = servers.enter_context(ChatServer(answer or answering(str.upper), latency))
+            server.model = rowpack.Model("m", base_url=server.url, **settings)
+            return server
+
+        yield start
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -198,14 +198,15 @@ class PolarsSource(_ConvertedSource):
 class RecordsSource(_ConvertedSource):
     """A list of dicts."""
 
-    def __init__(self, records: Sequence[Any]) -> None:
+    def __init__(self, records: Sequence[Any], labels: Iterable[str] = ()) -> None:
         for index, record in enumerate(records):
             if not isinstance(record, Mapping):
                 raise ArgumentTypeError(
                     f"A table given as a list holds dicts, but item {index} is a "
                     f"{type(record).__name__}. For a list of values, use rowpack.map."
                 )
-        super().__init__(dict.fromkeys(key for record in records for key in record), len(records))
+        keys = (key for record in records for key in record)
+        super().__init__(dict.fromkeys([*labels, *keys]), len(records))
         self._records = records
 
     def _convert(self, index: int) -> pa.Array:

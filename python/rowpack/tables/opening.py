@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 
 from rowpack.errors import InputError
 from rowpack.tables import formats
-from rowpack.tables.frames import open_frame
+from rowpack.tables.frames import RecordsSource, open_frame
 from rowpack.tables.options import ReadOptions
 from rowpack.tables.source import Source
 from rowpack.tables.spool import temporary_space
@@ -48,6 +48,8 @@ def open_table(
     """
     if isinstance(source, Source):
         return source
+    if isinstance(source, list | tuple) and not source:  # no row to say which columns it has
+        return RecordsSource([], labels=wanted)
     if not isinstance(source, str | os.PathLike):
         return open_frame(source)
     options = options or ReadOptions()
@@ -66,7 +68,7 @@ def open_located(file: Located, options: ReadOptions, wanted: Sequence[str]) -> 
     source: Source
     if file.text is not None:
         if file.is_json:
-            source = JsonSource(file.text, file.format, options)
+            source = JsonSource(file.text, file.format, options, wanted)
         else:
             source = DelimitedSource(file.text, file.format, options, wanted)
         if note := file.text.encoding_note():
@@ -75,7 +77,8 @@ def open_located(file: Located, options: ReadOptions, wanted: Sequence[str]) -> 
         source = ExcelSource(file.path, file.label, options, wanted)
     else:
         source = (ParquetSource if file.format == "parquet" else IpcSource)(file.path, file.label)
-    source.path, source.format = None if file.is_copy else file.path, file.format
+    source.path = None if file.is_copy else file.path
+    source.format = source.format or file.format
     return source
 
 
@@ -130,7 +133,7 @@ def _text_format(text: TextFile, named: str | None, options: ReadOptions) -> str
     if named in ("json", "jsonl") or (named and options.format):
         return named
     if re.match(r'\s*(\[\s*(\{|\]\s*$)|\{\s*"[^\n]*?"\s*:)', start):
-        return "jsonl"
+        return "json"
     return "tsv" if named == "tsv" else "csv"
 
 

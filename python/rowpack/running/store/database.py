@@ -137,6 +137,9 @@ class Database:
         lock = FileLock(self.beside("-lock"), timeout=_LOCK_SECONDS, thread_local=False)
         try:
             cleanup.enter_context(lock)
+            while not self.beside("-lock").exists():  # its last holder has just removed it
+                lock.release()
+                lock.acquire()
         except Timeout:
             raise StoreError(
                 f"The store {self.path} is in use by another run. Wait for it, or name another "
@@ -149,7 +152,6 @@ class Database:
         cleanup.callback(self._tidy)
 
     def _tidy(self) -> None:
-        # The lock goes while it is still held: a waiter that gets the removed file starts again.
         for suffix in ("", "-lock") if self.is_unwanted else ("-lock",):
             with suppress(OSError):
                 self.beside(suffix).unlink()

@@ -1,0 +1,85 @@
+"""A store that is busy, damaged, foreign or too new."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import rowpack
+from rowpack.running.store import schema
+from standins.model import answering
+
+ROWS = [f"r{row}" for row in range(200)]
+SHOUT = answering(str.upper)
+
+
+@pytest.fixture
+def store(tmp_path):
+    rowpack.map(ROWS, "{x}", SHOUT, store=tmp_path / "job.rowpack")
+    return tmp_path / "job.rowpack"
+
+
+def change(store, script):
+    with closing(sqlite3.connect(store)) as db:
+        db.executescript(script)
+
+
+def refused(store, words):
+    before = store.read_bytes()
+    with pytest.raises(rowpack.StoreError, match=words):
+        rowpack.map(ROWS, "{x}", SHOUT, store=store)
+    return store.read_bytes() == before
+
+
+def test_a_newer_store_is_left_alone(store):
+    change(store, "PRAGMA user_version = 99")
+    assert refused(store, "newer rowpack.*Upgrade")
+
+
+def test_an_older_store_is_migrated_whole(store, monkeypatch):
+    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "CREATE TABLE later (x)"])
+    run = rowpack.Job("{x}", SHOUT).run({"x": ROWS}, store=store)
+    assert (run.answered, run.usage.calls) == (200, 0)
+    with closing(sqlite3.connect(store)) as db:
+        assert db.execute("PRAGMA user_version").fetchone()[0] == len(schema.MIGRATIONS)
+        assert db.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
+
+
+def test_another_file_is_never_written_to(tmp_path):
+    (tmp_path / "data.csv").write_text("a,b\n1,2\n")
+    change(tmp_path / "other.db", "CREATE TABLE precious (x)")
+    assert refused(tmp_path / "data.csv", "not a rowpack store")
+    assert refused(tmp_path / "other.db", "not a rowpack store")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: data[: len(data) // 2], lambda data: data[:4096] + b"\xff" * (len(data) - 4096)],
+    ids=["cut", "overwritten"],
+)
+def test_a_damaged_store_is_left_alone(store, damage):
+    store.write_bytes(damage(store.read_bytes()))
+    assert refused(store, "damaged")
+    with pytest.raises(rowpack.StoreError, match="damaged"):
+        rowpack.Store(store).status()
+
+
+def test_an_answer_that_was_altered_on_disk_is_not_used(store):
+    store.write_bytes(store.read_bytes().replace(b'"R11","R12"', b'"R12","R11"'))
+    with pytest.raises(rowpack.StoreError, match="checksum"):
+        rowpack.map(ROWS, "{x}", SHOUT, store=store)
+
+
+def test_a_second_run_is_refused_while_status_works(tmp_path):
+    store, seen = tmp_path / "job.rowpack", []
+
+    def model(messages):
+        if "r40" in messages[-1]["content"]:
+            with pytest.raises(rowpack.StoreError, match="in use by another run"):
+                rowpack.map(ROWS, "{x}", SHOUT, store=store)
+            seen.append(rowpack.Store(store).status())
+        return SHOUT(messages)
+
+    answers = rowpack.map(ROWS, "{x}", model, store=store, rows_per_prompt=20, concurrency=1)
+    assert (seen[0].state, seen[0].answered) == ("running", 40)
+    assert answers == [row.upper() for row in ROWS]
