@@ -17,6 +17,7 @@ from rowpack.packing.formats.base import (
     free_name,
     named_fields,
 )
+from rowpack.packing.formats.enum_case import EnumCase
 from rowpack.parsing import Scan, Schema, extract_json, scan_results
 from rowpack.parsing.columns import parse_json_column
 
@@ -33,6 +34,7 @@ class Structured(AnswerFormat):
         self._is_bare = not schemas.is_object(self._given)
         self._document = schemas.inside(_VALUE, self._given) if self._is_bare else self._given
         self._schema = Schema(self._document)
+        self._enum_case = EnumCase(self._schema)
         self.has_fields = not self._is_bare and bool(schemas.properties(self._given))
         self._nests = not schemas.takes_row(self._document)
         self._item = schemas.inside(_ANSWER, self._document) if self._nests else self._document
@@ -96,7 +98,9 @@ class Structured(AnswerFormat):
         if self._is_bare and answer.lstrip().startswith("["):
             answer = f'{{"{_VALUE}":{answer}}}'
         if problem := self._schema.misfit(answer):
-            raise Misfit(problem)
+            answer = self._enum_case.restored(answer)
+            if answer is None:
+                raise Misfit(problem)
         return answer
 
     def columns(
