@@ -7,6 +7,7 @@ from rowpack.providers.client import Client
 from rowpack.providers.resolve import resolve
 
 KEY = "sk-test-0123456789abcdef"
+OTHER_KEY = "sk-other-0123456789abcdef"
 DIALECTS = ["openai", "anthropic", "gemini"]
 AT_ONCE = {"retry-after": "0"}
 LABEL = {

@@ -1,32 +1,11 @@
 """`rowpack auth` and `rowpack models`, through the command's real entry point."""
 
-import io
-import sys
-
 import pytest
 
-from providers.calling import KEY, call
-from rowpack.cli.app import main
+from providers.calling import KEY, OTHER_KEY, call
 from rowpack.providers.registry import PROVIDERS
 from standins.chat import ChatServer
 from standins.server import Response, point_at
-
-OTHER_KEY = "sk-other-0123456789abcdef"
-
-
-@pytest.fixture
-def rowpack(monkeypatch, capsys):
-    def run(*arguments, typed=""):
-        monkeypatch.setattr(sys, "argv", ["rowpack", *arguments])
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
-        with pytest.raises(SystemExit) as ended:
-            main()
-        out, err = capsys.readouterr()
-        assert KEY not in out + err
-        assert OTHER_KEY not in out + err
-        return ended.value.code or 0, out, err
-
-    return run
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ class CostCap:
         if backend.cost(Tokens(1, 1)) is None:
             raise ConfigurationError(
                 f"max_cost needs a price, and none is known for {backend.label}; give one with "
-                "Model(..., price=Price(input, output)), in dollars per million tokens",
+                "Model(..., price=Price(input, output)) or --price, in dollars per million tokens",
                 "price",
             )
         if isinstance(backend, Metered) and (name := backend.unbounded_charge()):
@@ -77,7 +77,8 @@ class CostCap:
     ) -> tuple[Request, float]:
         """The request with an output limit, and the most that it can then cost.
 
-        `room` is the allowance for thinking, in place of the backend's own.
+        `room` is the allowance for thinking, in place of the backend's own. Below 0, it takes
+        from the answer's.
         """
         limit = _output_limit(backend, request, room)
         most = _most_input_tokens(backend, request)

@@ -22,6 +22,7 @@ _LARGEST_WINDOW = 256
 _FATAL = ("auth", "quota", "not_found")
 _LONGEST_BACKOFF = 60.0
 _FIRST_CONTACT_RETRIES = 2
+_LEAST_OUTPUT = 256
 # While others succeed, a refusal costs this share of a retry. It is not free, because some
 # providers answer a request that is too large with a 429 for ever.
 _SHARE_OF_A_RETRY = 1 / 8
@@ -68,7 +69,7 @@ class Client:
         self._cap_queue = asyncio.Lock()
         self._cap_changed = asyncio.Event()
         self._reservations = 0
-        self._most_thinking = 0
+        self._most_thinking = self._most_output = 0
 
     async def __aenter__(self) -> Self:
         return self
@@ -154,6 +155,7 @@ class Client:
             cost = None if _may_hide_a_charge(reply) else reply.cost
             thought = reply.tokens.reasoning if reply.text else reply.tokens.output
             self._most_thinking = max(self._most_thinking, thought)
+            self._most_output = max(self._most_output, reply.tokens.output)
             return reply
         except NotSent:
             cost = 0.0
@@ -168,8 +170,7 @@ class Client:
             bounded, worst = cap.bound(self.backend, request)
             while not self.stopped:
                 if worst > cap.left:
-                    # The end of the budget: leave only the room that thinking has needed so far.
-                    bounded, worst = cap.bound(self.backend, request, room=2 * self._most_thinking)
+                    bounded, worst = self._squeezed(cap, request)
                 if cap.reserve(worst):
                     self._reservations += 1
                     return bounded, worst
@@ -178,6 +179,15 @@ class Client:
                 self._cap_changed.clear()
                 await self._cap_changed.wait()
             raise NotSent
+
+    def _squeezed(self, cap: CostCap, request: Request) -> tuple[Request, float]:
+        """At the end of the budget, leave only the room that replies have needed so far."""
+        bounded, worst = cap.bound(self.backend, request, room=2 * self._most_thinking)
+        if worst <= cap.left:
+            return bounded, worst
+        needed = max(2 * self._most_output, request.answer_tokens // 8, _LEAST_OUTPUT)
+        room = min(needed - request.answer_tokens, 2 * self._most_thinking)
+        return cap.bound(self.backend, request, room=room)
 
     async def _send(self, request: Request, is_retry: bool) -> Reply:
         guess = _guess_tokens(request) if self._counts_tokens else 0

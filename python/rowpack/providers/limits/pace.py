@@ -70,14 +70,16 @@ class Pace:
         #: Requests per second: at the last mark, and now.
         self._base = self._rate = 0.0
         self._creep = _QUICK_CREEP
+        #: A rate at which only a few more requests go before a refusal comes back.
+        self._boldest_leap = 0.0
         self._accepted = 0
         self._start = _Mark(now, 0)
         self._marks: deque[_Mark] = deque(maxlen=_SAMPLE)
         self._sample = _SAMPLE
         self._hold: _Hold | None = None
         self._held_at = now
-        #: Whether everything was once refused for a long time, as only a true limit does.
-        self._was_shut_out = False
+        #: Until then, refusals are known to come from a true limit.
+        self._no_trial_before = now
         #: The count of accepted requests at which the trial is passed, or 0.
         self._trial_ends = 0
         self._proven_rate = math.inf
@@ -99,7 +101,8 @@ class Pace:
         elif self._marks:
             stride = self._creep * max(self._base / _BRISK_RATE, self._sample / _LARGE_BURST, 1.0)
             progress = (self._accepted - self._marks[-1].accepted) / stride
-            self._rate = self._base * (0.98 + 0.06 * progress**2 + (min(progress, 20) / 2) ** 6)
+            leap = min(self._base * (progress / 2) ** 6, self._boldest_leap)
+            self._rate = self._base * (0.98 + 0.06 * progress**2) + leap
             gap = 1 / self._rate
             self.ready_at = max(self.ready_at, now - min(CATCH_UP, 2 * gap)) + gap
         self._accepted += 1
@@ -142,8 +145,9 @@ class Pace:
 
     def _resume(self, hold: _Hold, at: float) -> None:
         self._hold = None
-        self._was_shut_out |= at - self._held_at > 3 * _LONGEST_PAUSE
+        self._boldest_leap = 4 / hold.patience
         mark = _Mark(at, self._accepted - 1)
+        self._note_signs_of_a_limit(mark)
         rate = self._next_rate(mark)
         if self._marks:
             is_measured = mark.accepted - self._marks[0].accepted >= self._sample
@@ -157,7 +161,7 @@ class Pace:
                 rate = math.sqrt(rate * _rate_between(self._start, soonest))
             if (at - self._held_at) * rate > 8 and at - self._start.at > 40:
                 # A limit by the minute. If it slides, our slow start will echo: measure across it.
-                self._was_shut_out = True
+                self._no_trial_before = math.inf
                 self._marks.append(self._start)
             slowest = _SLOW_CREEP if hold.is_timed else _QUICK_CREEP
             self._creep = min(max(2 * mark.accepted, _QUICKEST_CREEP), slowest)
@@ -165,10 +169,18 @@ class Pace:
             self._sample = min(max(mark.accepted, _SAMPLE), _LARGEST_SAMPLE)
         self._base = self._rate = rate
         self._marks.append(mark)
-        if not self._was_shut_out and rate < _DECAY * self._proven_rate:
+        if at >= self._no_trial_before and rate < _DECAY * self._proven_rate:
             self._trial_ends = self._accepted + self._trial_length(rate)
         if self._accepted < self._trial_ends:
             self._rate = rate / 2
+
+    def _note_signs_of_a_limit(self, mark: _Mark) -> None:
+        last = self._marks[-1] if self._marks else self._start
+        if mark.at - self._held_at > 3 * _LONGEST_PAUSE:
+            self._no_trial_before = math.inf
+        elif mark.accepted - last.accepted > _SAMPLE and mark.at - last.at > 20:
+            # A sliding minute that has filled up can refuse even a trickle, until it has passed.
+            self._no_trial_before = max(self._no_trial_before, mark.at + 60)
 
     def _trial_length(self, rate: float) -> int:
         """How many requests to send at half the pace, if refusals seem to go on regardless."""
