@@ -1,0 +1,10 @@
+"""Running a job, and reparsing replies, on a Spark DataFrame. Needs the extra `spark`.
+
+`driver` checks and plans. Each task runs a `worker`, and tasks meet only in a shared folder:
+`journal` keeps their replies there, and `cap` their one budget.
+"""
+
+from rowpack.spark.driver import run, usage
+from rowpack.spark.reparsing import reparse
+
+__all__ = ["reparse", "run", "usage"]

@@ -1,0 +1,207 @@
+"""Planning a run on the driver, where whatever cannot work is refused before a task starts."""
+
+import warnings
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rowpack.errors import ArgumentError, ArgumentTypeError, ConfigurationError
+from rowpack.providers.cap import CostCap
+from rowpack.providers.checks import whole_number
+from rowpack.providers.model import Model, secret_headers
+from rowpack.running.answers import Answers
+from rowpack.running.layout import Columns
+from rowpack.running.options import Options, PathLike
+from rowpack.running.spec import Spec
+from rowpack.running.task import Task
+from rowpack.running.usage import Usage
+from rowpack.spark import folder
+from rowpack.spark.frames import (
+    check_frame,
+    context_of,
+    map_batches,
+    new_fields,
+    numbered,
+    refuse_coerce,
+)
+from rowpack.spark.limits import share_out
+from rowpack.spark.shelf import new_run, usage_in
+from rowpack.spark.worker import Plan
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+    from pyspark.sql.types import StructField
+
+_USAGE: "weakref.WeakKeyDictionary[DataFrame, Callable[[], Usage]]" = weakref.WeakKeyDictionary()
+
+
+def run(
+    frame: "DataFrame",
+    job: Spec,
+    store: PathLike | None = None,
+    *,
+    concurrency: int | None = None,
+    rpm: float | None = None,
+    tpm: float | None = None,
+    tasks: int | None = None,
+    retries: int = Options.retries,
+    max_cost: float | None = None,
+    diagnostics: bool = False,
+    **unsupported: Any,
+) -> "DataFrame":
+    """The frame with the job's new columns. Nothing is sent until an action needs them.
+
+    store: a folder that the driver and all executors see. With it, no retried task, second action
+        or later run pays for a row again. Without it, each does.
+    concurrency, rpm, tpm: limits for the whole cluster, shared out among `tasks`.
+    tasks: the most partitions to run in. With a limit, it defaults to the cluster's cores.
+    retries: attempts after a rate limit or a server's fault.
+    max_cost: dollars that all actions on the result together never exceed. Rows beyond it fail
+        with the reason `max_cost`. On a cluster it needs `store`.
+    diagnostics: add each row's tokens, pack and finish reason.
+    """
+    check_frame(frame, "job.run(table)")
+    for name in unsupported:
+        raise ArgumentTypeError(
+            f"rowpack.spark.run has no option {name!r}. Its options are store, concurrency, rpm, "
+            "tpm, tasks, retries, max_cost and diagnostics."
+        )
+    _check_job(job)
+    place = None if store is None else folder.folder_path(store)
+    options = Options(
+        store=place,
+        concurrency=concurrency,
+        rpm=rpm,
+        tpm=tpm,
+        retries=retries,
+        max_cost=max_cost,
+        diagnostics=diagnostics,
+        progress=False,
+    )
+    plan = Plan(job, frame.columns, options, new_run(), place)
+    task, columns = plan.bind()
+    _check_task(task, frame, options)
+    fields = _fields(frame, columns)
+    if tasks is not None:
+        tasks = whole_number(tasks, "tasks")
+    rows, options = share_out(_input(frame, job, options), options, tasks)
+    if place is None and max_cost is not None:
+        place = _place_for_cap(frame)
+    if place is not None:
+        folder.prepare(place, plan.run)
+    plan = replace(plan, options=options, folder=place, tally=_tally(frame, options))
+    answered = map_batches(rows, plan.answer, fields)
+    _USAGE[answered] = partial(_usage_so_far, plan)
+    for note in _notes(task, columns):
+        warnings.warn(note, stacklevel=2)
+    return answered
+
+
+def usage(of: "DataFrame | PathLike") -> Usage:
+    """What the actions on a frame from `run` have spent so far, or all runs in a store folder.
+
+    With a store this includes tasks that were killed. Without one, Spark counts only the tasks
+    that finished.
+    """
+    if isinstance(of, str) or hasattr(type(of), "__fspath__"):
+        place = folder.folder_path(of)
+        if not (place / "runs").is_dir():
+            raise ArgumentError(f"{place} is not the store folder of a Spark run.")
+        return usage_in(place)
+    check_frame(of, "the run's .usage")
+    if (count := _USAGE.get(of)) is None:  # type: ignore[arg-type]
+        raise ArgumentError(
+            "usage takes the very frame that rowpack.spark.run returned, not one made from it; "
+            "or the store folder."
+        )
+    return count()
+
+
+def _check_job(job: Spec) -> None:
+    from pyspark import cloudpickle
+
+    if not isinstance(job, Spec):
+        raise ArgumentTypeError(f"job must be a rowpack.Job, not {type(job).__name__}.")
+    refuse_coerce(job.coerce)
+    model = job.model
+    if isinstance(model, Model) and (model.api_key or secret_headers(model)):
+        field = "api_key" if model.api_key else "headers"
+        raise ConfigurationError(
+            f"The model has a key in {field}, which Spark would copy into every task. Put it in "
+            "an environment variable on the executors, and name that with key_env.",
+            field,
+        )
+    try:
+        cloudpickle.dumps(job)  # type: ignore[no-untyped-call]
+    except Exception as error:
+        raise ArgumentTypeError(
+            f"The job cannot be sent to the executors ({error}). A function used as a model must "
+            "create its client inside itself, and not refer to one made outside."
+        ) from None
+
+
+def _check_task(task: Task, frame: "DataFrame", options: Options) -> None:
+    for field in frame.schema:
+        if field.name in task.columns and field.dataType.typeName() == "variant":
+            raise ArgumentTypeError(
+                f"The column {field.name!r} holds variants, which only Spark can read. "
+                "Make it text first, with to_json."
+            )
+    if options.max_cost is not None:
+        CostCap(options.max_cost).check(task.backend)
+
+
+def _input(frame: "DataFrame", job: Spec, options: Options) -> "DataFrame":
+    """Without dedupe, a store tells rows with equal prompts apart by their other columns."""
+    from pyspark.sql.functions import struct, xxhash64
+
+    rows = numbered(frame)
+    if job.dedupe or options.store is None:
+        return rows
+    return rows.withColumn("hash", xxhash64(struct(*rows.columns).cast("string")))
+
+
+def _place_for_cap(frame: "DataFrame") -> Path:
+    if (context := context_of(frame)) is None or not str(context.master).startswith("local"):
+        raise ArgumentError(
+            "On a cluster, max_cost needs store: a shared folder is how tasks, their retries and "
+            "later actions learn what has been spent."
+        )
+    return folder.temporary_folder()
+
+
+def _tally(frame: "DataFrame", options: Options) -> Any:
+    from pyspark.accumulators import AddingAccumulatorParam
+
+    if options.store is not None or (context := context_of(frame)) is None:
+        return None
+    return context.accumulator(Usage(), AddingAccumulatorParam(Usage()))
+
+
+def _usage_so_far(plan: Plan) -> Usage:
+    if plan.options.store is not None:
+        return usage_in(Path(plan.options.store), plan.run)
+    if plan.tally is None:
+        raise ArgumentError("Spark Connect has no accumulators, so usage needs a run with a store.")
+    total: Usage = plan.tally.value
+    return total
+
+
+def _fields(frame: "DataFrame", columns: Columns) -> "list[StructField]":
+    """The frame's own fields as they are, with the new ones in their place."""
+    own = frame.schema.fields
+    before, after = (
+        [field for field in part if field.name not in columns.drop]
+        for part in (own[: columns.position], own[columns.position :])
+    )
+    cure = "Rename it, or choose other names with into or fields."
+    new = new_fields(columns.build(Answers.none()).schema, before + after, cure)
+    return before + new + after
+
+
+def _notes(task: Task, columns: Columns) -> list[str]:
+    is_unpacked = task.obstacle and task.spec.rows_per_prompt == "auto"
+    return [*columns.notes, *([f"Rows go one to a request: {task.obstacle}."] * bool(is_unpacked))]

@@ -1,0 +1,116 @@
+"""`rowpack.reparse` over a Spark column."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowpack.errors import ArgumentTypeError
+from rowpack.parsing import columns
+from rowpack.parsing.fields import Fields
+from rowpack.spark.frames import (
+    Batches,
+    check_frame,
+    current_task,
+    map_batches,
+    new_fields,
+    numbered,
+    numbers,
+    refuse_coerce,
+)
+from rowpack.tables import find_column
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+# Each reply's kept columns are repeated for each of its rows, so a batch can grow a thousandfold.
+_MOST_ROWS = 1 << 16
+
+
+def reparse(
+    frame: "DataFrame",
+    column: str,
+    *,
+    m: int | str,
+    tags: Any = None,
+    schema: Any = None,
+    fields: Fields | None = None,
+    keep: str | Sequence[str] | None = None,
+    prefix: str = "",
+    unescape: bool = False,
+    coerce: bool = False,
+) -> "DataFrame":
+    """Turn a column of packed replies into a frame with one line for each expected row.
+
+    `m` is the number of rows in each reply, or the name of a column that holds it. The result has
+    the columns in `keep` (by default all but `column`), then `row`, `found` and the answer's, as
+    `rowpack.reparse` gives them. `coerce` is refused, since Spark needs the types beforehand.
+    """
+    check_frame(frame, "rowpack.reparse")
+    refuse_coerce(coerce)
+    options = {"tags": tags, "schema": schema, "fields": fields, "prefix": prefix}
+    options = {name: _reusable(value) for name, value in options.items()} | {"unescape": unescape}
+    fixed = None if isinstance(m, str) else m
+    if not isinstance(m, str) and not hasattr(type(m), "__index__"):
+        raise ArgumentTypeError(f"m is a number or a column's name, not {type(m).__name__}.")
+    new = columns.reparse([], m=1 if fixed is None else fixed, **options).schema.remove(0)
+
+    inputs = [_position(frame, column, "column", ("string", "varchar", "char", "binary", "void"))]
+    if fixed is None:
+        inputs.append(_position(frame, m, "m", ("byte", "short", "integer", "long")))
+    if keep is None:
+        kept = [index for index in range(len(frame.columns)) if index != inputs[0]]
+    else:
+        names = keep if isinstance(keep, list | tuple) else [keep]
+        kept = [_position(frame, name, "keep") for name in names]
+    own = [frame.schema[index] for index in kept]
+    cure = "Rename it, leave it out of keep, or give the answer's columns a prefix."
+    result = own + new_fields(new, own, cure)
+    rows = numbered(numbered(frame).select(*(f"_{index}" for index in kept + inputs)))
+    return map_batches(rows, _Parser(len(kept), fixed, options).parse, result)
+
+
+@dataclass(frozen=True)
+class _Parser:
+    """A batch has the kept columns, then the replies, then `m` unless that is fixed."""
+
+    kept: int
+    m: int | None
+    options: dict[str, Any]
+
+    def parse(self, batches: Batches) -> Batches:
+        threads = max(current_task().cpus(), 1)
+        for batch in batches:
+            for part in self._parts(batch):
+                m = part.column(self.kept + 1) if self.m is None else self.m
+                table = columns.reparse(
+                    part.column(self.kept), m=m, threads=threads, **self.options
+                )
+                for new in table.to_batches():
+                    own = [part.column(index).take(new["reply"]) for index in range(self.kept)]
+                    arrays = own + new.columns[1:]
+                    yield pa.record_batch(arrays, numbers(len(arrays)))
+
+    def _parts(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        largest = self.m or pc.max(batch.column(self.kept + 1)).as_py()
+        step = max(_MOST_ROWS // max(largest or 1, 1), 1)
+        return (batch.slice(start, step) for start in range(0, batch.num_rows, step))
+
+
+def _position(frame: "DataFrame", name: object, argument: str, kinds: Sequence[str] = ()) -> int:
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"{argument} takes a column's name, not {type(name).__name__}.")
+    index = frame.columns.index(find_column(name, frame.columns))
+    kind = frame.schema[index].dataType
+    if kinds and kind.typeName() not in kinds:
+        wanted = "strings" if "string" in kinds else "whole numbers"
+        raise ArgumentTypeError(
+            f"{argument} must name a column of {wanted}, and {name!r} is {kind.simpleString()}."
+        )
+    return index
+
+
+def _reusable(value: Any) -> Any:
+    return list(value) if isinstance(value, Iterator) else value
