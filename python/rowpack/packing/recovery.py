@@ -41,6 +41,8 @@ class Recovery:
 
     reader: Reader
     policy: Policy = "halve_recursive"
+    #: A larger pack is halved where the rules say each row alone: `auto` may just have overshot.
+    halves_above: float = math.inf
 
     def settle(
         self, sheet: Sheet, pack: Pack, reply: Reply, elsewhere: Collection[int] = ()
@@ -79,7 +81,8 @@ class Recovery:
             return _runs(pack, misfits, 1, pack.depth + 1)
         if self.policy == "retry_same":
             return [_again(pack, rows)]
-        if self.policy == "singletons" or head_only or (failure and _is_overflow(failure)):
+        is_too_many = head_only or (failure and is_overflow(failure))
+        if self.policy == "singletons" or (is_too_many and len(pack.rows) <= self.halves_above):
             return _runs(pack, rows, 1, pack.depth + 1)
         depth = pack.depth_limit if self.policy == "halve_once" else pack.depth + 1
         return _runs(pack, rows, math.ceil(len(pack.rows) / 2), depth)
@@ -96,6 +99,6 @@ def _runs(pack: Pack, rows: Sequence[int], size: int, depth: int) -> list[Pack]:
     ]
 
 
-def _is_overflow(failure: Failure) -> bool:
+def is_overflow(failure: Failure) -> bool:
     words = f"{failure.kind} {failure.code} {failure.message}".lower()
     return any(sign in words for sign in _OVERFLOW_SIGNS)

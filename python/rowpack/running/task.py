@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentError
-from rowpack.packing.auto import AutoSize
+from rowpack.packing.auto import HALVES_ABOVE, AutoSize
 from rowpack.packing.composer import Composer
 from rowpack.packing.formats.base import Style
 from rowpack.packing.pattern import Pattern
@@ -75,7 +76,9 @@ class Task:
         style = Style(self.backend.traits.small, spec.echo)
         self.part = part
         self.composer = Composer(self._rows, asked, style, spec.payload == "system")
-        self.recovery = Recovery(Reader(asked, spec.renumber_guard, spec.echo), spec.recovery)
+        reader = Reader(asked, spec.renumber_guard, spec.echo)
+        is_auto = spec.rows_per_prompt == "auto" and spec.recovery == "halve_recursive"
+        self.recovery = Recovery(reader, spec.recovery, HALVES_ABOVE if is_auto else math.inf)
 
     def sizer(self) -> Sizer:
         if self.obstacle:
@@ -84,7 +87,7 @@ class Task:
             return FixedSize(self.spec.rows_per_prompt)
         traits = self.backend.traits
         room = Room(traits.context_tokens, traits.output_tokens, traits.most_rows)
-        return AutoSize(self.composer, room)
+        return AutoSize(self.composer, self.parts[self.part], room)
 
     def prompts(self, rows: pa.Table) -> pa.Array:
         return self.composer.rows.prompts(_texts(rows, self.template.fields))
