@@ -18,6 +18,8 @@ MAX_INPUT_BYTES = 65_536
 _OTHER_NAMES_FOR_CRITERIA = ("options", "levels", "choices")
 _PROBLEMS_SHOWN = 3
 
+compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=dict).encode
+
 
 def is_name(value: object, longest: int = 100) -> TypeGuard[str]:
     """Whether this is text of 1 to `longest` UTF-16 units, which is how the protocol counts."""
@@ -26,10 +28,6 @@ def is_name(value: object, longest: int = 100) -> TypeGuard[str]:
         and 0 < len(value) <= longest
         and len(value.encode("utf-16-le", "surrogatepass")) <= 2 * longest
     )
-
-
-def compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=dict)
 
 
 def admit(request: object) -> dict[str, Any]:

@@ -55,6 +55,7 @@ class Budgeted(Metered):
         await self._backend.open()
 
     async def close(self) -> None:
+        self._judge.budget.flush()
         await self._backend.close()
 
     async def send(self, request: Request) -> Reply:

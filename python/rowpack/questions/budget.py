@@ -13,7 +13,7 @@ import struct
 import threading
 import uuid
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -21,7 +21,7 @@ from weakref import WeakKeyDictionary
 from rowpack.exchange import Tokens
 from rowpack.providers.checks import amount
 from rowpack.questions.errors import BudgetError, check_setting
-from rowpack.questions.ledger import open_ledger
+from rowpack.questions.ledger import Ledger, Tally, open_ledger
 from rowpack.running.fan_out import Aborted, Signal
 
 _USD_PLACES = 6
@@ -85,10 +85,13 @@ class Bill:
 class Budget:
     """Safe to share among threads, and among processes forked after it was made."""
 
-    def __init__(self, caps: Caps) -> None:
+    def __init__(self, caps: Caps, *, is_busy: bool = False) -> None:
+        """A busy one tells the day's ledger late, unless it has a daily cap. It needs a `flush`."""
         names = [f"max_{unit}" for unit in Spend._fields]
         self._own = [_given(caps, name) for name in names]
         self._daily = [_lowered(_given(caps, f"{name}_per_day")) for name in names]
+        self._has_daily_cap = any(cap.is_set for cap in self._daily)
+        self._tally = Tally() if is_busy and not self._has_daily_cap else None
         # Anonymous memory stays shared after a fork, so a child cannot spend the budget afresh.
         self._totals = mmap.mmap(-1, _LAYOUT.size)
         self._dearest_per_byte: Spend | None = None
@@ -131,9 +134,17 @@ class Budget:
         finally:
             self._settle(bill)
 
+    def flush(self) -> None:
+        if self._tally:
+            with self._lock:
+                self._tally.flush()
+
+    def _ledger(self, required: bool) -> AbstractContextManager[Ledger]:
+        return nullcontext(self._tally) if self._tally else open_ledger(required)
+
     def _start(self, size: int) -> Bill | None:
         """None means that the attempts in flight must end first."""
-        with self._lock, open_ledger(required=any(cap.is_set for cap in self._daily)) as ledger:
+        with self._lock, self._ledger(required=self._has_daily_cap) as ledger:
             today = Spend(*ledger.spent())
             _refuse_if_reached(self._own, self.spent, "Raise it to go on")
             _refuse_if_reached(self._daily, today, "Raise it, or go on tomorrow")
@@ -152,7 +163,7 @@ class Budget:
 
     def _settle(self, bill: Bill) -> None:
         # An answer that was paid for is worth more than its entry in the ledger.
-        with self._lock, open_ledger(required=False) as ledger:
+        with self._lock, self._ledger(required=False) as ledger:
             del self._claims[bill.id]
             spent = Spend(0, bill.tokens.input, bill.usd)
             self._add(spent)

@@ -16,7 +16,7 @@ from rowpack.providers.model import Model
 from rowpack.providers.resolve import ModelLike
 from rowpack.questions.admission import MAX_INPUT_BYTES, admit, chunk_request
 from rowpack.questions.budget import Budget, Caps, Spend
-from rowpack.questions.endpoint import OWN_MODEL, Endpoint, auth_state, locate
+from rowpack.questions.endpoint import OWN_MODEL, Endpoint, auth_state, names_its_provider, route
 from rowpack.questions.errors import check_setting
 from rowpack.questions.evaluation import Evaluator
 from rowpack.questions.judge import Judge, Settings
@@ -31,7 +31,8 @@ class Client:
     """Asks typed questions about one state at a time. Threads and tasks may share it.
 
     `backend` is `typesafe` (the default), `openrouter`, `commandcode`, an `Endpoint`, or
-    `ownmodel`, for which `model` is any chat model. Building a client sends nothing, and a
+    `ownmodel`, for which `model` is any chat model. A `model` that says where it lives, such as
+    `openai/gpt-4.1-mini` or `local`, needs no `backend`. Building a client sends nothing, and a
     request that fails is not retried. Each method has an async twin, such as `aevaluate`.
     """
 
@@ -56,9 +57,9 @@ class Client:
         normalize: bool = False,
         malformed_retries: int = 0,
     ) -> None:
-        if backend is None and (isinstance(model, Model) or callable(model)):
-            backend = OWN_MODEL
-        provider = locate(backend)
+        if backend is None and not names_its_provider(model):
+            backend = "typesafe"
+        provider, model = route(model, backend)
         caps = Caps(
             max_requests=max_requests,
             max_input_tokens=max_input_tokens,

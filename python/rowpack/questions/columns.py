@@ -1,6 +1,7 @@
 """The columns that answers make."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from rowpack.questions.errors import ValidationError
@@ -28,12 +29,9 @@ def record_schema(questions: Admitted) -> dict[str, Any]:
     return {"type": "object", "properties": members}
 
 
-def record(questions: Admitted, answers: Mapping[str, Answer]) -> dict[str, Any]:
-    return {
-        column: value
-        for name, question in questions.items()
-        for column, value in zip(_names(name, question), _values(answers[name]), strict=True)
-    }
+def record(columns: list[str], answers: Mapping[str, Answer]) -> dict[str, Any]:
+    """`columns` are all those on offer, and `answers` are in the order of their questions."""
+    return dict(zip(columns, chain.from_iterable(map(_values, answers.values())), strict=True))
 
 
 def _names(name: str, question: Mapping[str, Any]) -> list[str]:

@@ -53,7 +53,7 @@ def locate(backend: object) -> Provider | None:
 
 
 def route(model: object, backend: object) -> tuple[Provider | None, Any]:
-    """The service, if any, and the model that a table's `model` and `backend` stand for."""
+    """The service, if any, and the model that `model` and `backend` stand for."""
     if isinstance(model, Endpoint):
         if backend is not None:
             raise ConfigurationError("Give the Endpoint as model or as backend, not both.", "model")
@@ -70,6 +70,13 @@ def route(model: object, backend: object) -> tuple[Provider | None, Any]:
     if provider and provider.questions and not (provider.dialect and name and not _JEV.match(name)):
         return provider, name or None
     return None, model
+
+
+def names_its_provider(model: object) -> bool:
+    if not isinstance(model, str):
+        return model is not None
+    prefix = model.partition("/")[0]
+    return prefix == "local" or find_provider(prefix) is not None
 
 
 def backend_host(backend: str | Endpoint | None = None) -> str:

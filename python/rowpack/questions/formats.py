@@ -18,7 +18,7 @@ from rowpack.packing.formats.base import Constraint, Misfit
 from rowpack.packing.formats.structured import Structured
 from rowpack.parsing import extract_json
 from rowpack.questions.admission import MAX_INPUT_BYTES, compact
-from rowpack.questions.columns import record, record_schema
+from rowpack.questions.columns import column_names, record, record_schema
 from rowpack.questions.errors import CallError
 from rowpack.questions.own_model import Form, Style, read_output
 from rowpack.questions.replies import decode, read_result
@@ -41,6 +41,7 @@ class QuestionFormat(Structured):
         super().__init__(record_schema(questions))
         self.questions = questions
         self._most = most
+        self._columns = column_names(questions, probabilities=True)
 
     def identity(self) -> dict[str, Any]:
         # As text, since the order of questions and of labels matters.
@@ -51,7 +52,7 @@ class QuestionFormat(Structured):
 
     def read(self, text: str, packed: bool) -> str:
         try:
-            return compact(record(self.questions, self._answers(text, packed)))
+            return compact(record(self._columns, self._answers(text, packed)))
         except CallError as error:
             raise Misfit(str(error)) from None
 

@@ -14,6 +14,7 @@ from rowpack.providers.home import home, read_json, write_json
 _DAYS_KEPT = 31
 _COUNTS = ("requestsStarted", "requestsSucceeded", "requestsFailed", "inputTokens", "outputTokens")
 _LOCK_SECONDS = 10.0
+_TALLY_SECONDS = 1.0
 # A process that is killed never withdraws its claims, so they lapse.
 _CLAIM_SECONDS = 30.0
 
@@ -58,6 +59,26 @@ class Ledger:
         self._write(
             {"version": 1, "days": days} | ({"claims": self._claims} if self._claims else {})
         )
+
+
+class Tally(Ledger):
+    """Counts that reach the file about once a second, since that takes milliseconds each time."""
+
+    def __init__(self) -> None:
+        super().__init__({}, lambda _: None)
+        self._due = 0.0
+
+    def save(self) -> None:
+        if time.monotonic() >= self._due:
+            self.flush()
+
+    def flush(self) -> None:
+        days, self._days = self._days, {}
+        with open_ledger(required=False) as ledger:
+            for day, amounts in days.items():
+                ledger.add(day, **amounts)
+            ledger.save()
+        self.today, self._due = ledger.today, time.monotonic() + _TALLY_SECONDS
 
 
 @contextmanager

@@ -18,13 +18,14 @@ from rowpack.questions.types import (
 )
 
 _MOST_TOKENS = 2**53
+_NUMBER = (int, float)
 
 
 def decode(text: str) -> Any:
     value = None
     # Refused outside the block, so that the decoder's error, which holds the body, is not chained.
     with suppress(ValueError, RecursionError):
-        value = json.loads(text, object_pairs_hook=_unambiguous)
+        value = _DECODER.decode(text)
     if value is None:
         refuse("it is not JSON")
     return value
@@ -35,6 +36,9 @@ def _unambiguous(members: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found) < len(members):
         refuse("it gives one key two values")
     return found
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_unambiguous)
 
 
 def read_result(reply: object, questions: Admitted) -> Result:
@@ -73,7 +77,7 @@ def answers_to(questions: Admitted, answers: object) -> dict[str, Any]:
 
 
 def number(value: object, what: str, highest: int = 1) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= highest:
+    if isinstance(value, bool) or not isinstance(value, _NUMBER) or not 0 <= value <= highest:
         refuse(f"{what} is not a number from 0 to {highest}")
     return float(value)
 
@@ -81,7 +85,8 @@ def number(value: object, what: str, highest: int = 1) -> float:
 def distribution(value: object, keys: Collection[str], name: str) -> dict[str, float]:
     if not isinstance(value, dict) or value.keys() != set(keys):
         refuse(f"the probabilities of {name!r} are not for exactly its criteria")
-    return {key: number(value[key], f"a probability of {name!r}") for key in keys}
+    what = f"a probability of {name!r}"
+    return {key: number(value[key], what) for key in keys}
 
 
 def refuse(why: str) -> NoReturn:

@@ -51,8 +51,9 @@ def _word(question: Mapping[str, Any]) -> Outline:
     *others, last = words
     asked = f"\nQuestion: {describe(question)} Answer {', '.join(others)} or {last}."
     # The model writes the closing quote, so that a word may be the start of another.
-    rule = " | ".join(json.dumps(compact(word)[1:], ensure_ascii=False) for word in words)
-    return '"', Cue(f'{asked}\nThe answer is: "'), Blank(rule)
+    endings = tuple(compact(word)[1:] for word in words)
+    rule = " | ".join(json.dumps(ending, ensure_ascii=False) for ending in endings)
+    return '"', Cue(f'{asked}\nThe answer is: "'), Blank(rule, endings)
 
 
 def _probabilities(question: Mapping[str, Any]) -> Iterator[str | Cue | Blank]:

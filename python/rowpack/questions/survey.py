@@ -89,4 +89,4 @@ class Survey(Spec):
         return StateRows(self.state, template, is_chat=self.provider is None)
 
     def _judge(self) -> Judge:
-        return Judge(self.provider, self.model, self.settings, Budget(self.caps))
+        return Judge(self.provider, self.model, self.settings, Budget(self.caps, is_busy=True))
