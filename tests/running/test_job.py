@@ -170,7 +170,8 @@ def test_chunks_leave_no_mark_on_the_packs_or_on_coerced_types(monkeypatch):
 def test_preview_sends_nothing_and_matches_the_run(serve):
     server = serve(answering(lambda row: "yes"), price=rowpack.Price(1, 4))
     table = {"text": [f"review {row % 60}" for row in range(100)]}
-    job = rowpack.Job("Codebook. " * 100 + "\n{text}", server.model, choices=["yes", "no"])
+    prompt = "Codebook. " * 100 + "\n{text}"
+    job = rowpack.Job(prompt, server.model, choices=["yes", "no"], rows_per_prompt=20)
     preview = job.preview(table)
     assert not server.requests
     run = job.run(table, concurrency=1)
