@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal, InvalidOperation
 from itertools import chain, islice
 from typing import IO, Any
@@ -12,12 +12,15 @@ from rowpack.errors import InputError
 from rowpack.tables import limits
 from rowpack.tables.header import name_columns
 from rowpack.tables.loose import LooseSource
+from rowpack.tables.names import has_all
 from rowpack.tables.options import ReadOptions
 from rowpack.tables.text import OnDamage, TextFile, is_decoded, too_long
 from rowpack.tables.values import escape_surrogates
 
 Record = tuple[dict[str, Any], int]  # an object, and the length of its text
 _BLANKS = re.compile(r"[ \t\r\n]*")
+_SPREAD_OUT = re.compile(r"\{ *[\r\n]|\[\s*[{\]]")  # an indented object, or an array of rows
+_TWO_LINES = re.compile(r"\}[ \t]*[\r\n]\s*\{")  # one object below another, with no comma
 
 
 def _exact_number(text: str) -> float | Decimal:
@@ -35,11 +38,14 @@ _decoder = json.JSONDecoder(parse_float=_exact_number)
 
 
 class JsonSource(LooseSource):
-    def __init__(self, file: TextFile, format: str, options: ReadOptions) -> None:
+    def __init__(
+        self, file: TextFile, format: str, options: ReadOptions, wanted: Sequence[str]
+    ) -> None:
         super().__init__(file.label)
         self._skipped, self._first_skipped = 0, 0
-        reader = JsonReader(file, format, self._skip if options.ragged == "skip" else None)
+        reader = JsonReader(file, format, wanted, self._skip if options.ragged == "skip" else None)
         self._load(reader.records())
+        self.format = "json" if reader.is_array or reader.note else "jsonl"
         if note := reader.note:
             self.note(note)
         if self._skipped:
@@ -65,10 +71,14 @@ class JsonSource(LooseSource):
 class JsonReader:
     """The objects in a file, whichever way it is laid out."""
 
-    def __init__(self, file: TextFile, format: str, on_damage: OnDamage | None = None) -> None:
+    def __init__(
+        self, file: TextFile, format: str, wanted: Sequence[str], on_damage: OnDamage | None
+    ) -> None:
         self._file, self._format, self._on_damage = file, format, on_damage
+        self._wanted = wanted
         self.note: str | None = None
         self._start = file.head.decode(file.encoding, "ignore").lstrip()
+        self.is_array = self._start.startswith("[")
 
     def records(self) -> Iterator[Record]:
         if not self._start and len(self._file.head) < 4096:
@@ -80,7 +90,7 @@ class JsonReader:
             return
         with self._file.open() as text:
             document = _Document(self._file, text)
-            if self._start.startswith("["):
+            if self.is_array:
                 yield from document.array()
                 return
             objects = document.objects()
@@ -89,10 +99,10 @@ class JsonReader:
 
     def has_a_row_per_line(self) -> bool:
         """The content decides, since either extension is used for either layout."""
-        if self._format == "jsonl":
-            return not re.match(r"\{ *[\r\n]|\[\s*[{\]]", self._start)
+        if _SPREAD_OUT.match(self._start):
+            return False
         with self._file.open() as text:
-            return bool(re.match(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{", text.read(limits.MIB)))
+            return self._format == "jsonl" or bool(_TWO_LINES.search(text.read(limits.MIB)))
 
     def blocks(self) -> Iterator[tuple[int, int, bytes]]:
         """Blocks of lines, each with the number of its first line and how many it has."""
@@ -126,13 +136,15 @@ class JsonReader:
         """A file that is one object may hold the table, as rows under a key or as columns."""
         members = list(whole.values())
         tables = [key for key, value in whole.items() if _is_rows(value)]
-        if len(tables) > 1 and not _is_columns(members):
+        if self._wanted and has_all(self._wanted, list(whole)):
+            tables = []
+        if len(tables) > 1:
             raise InputError(
                 f"{self._file.label} holds more than one list of objects "
                 f"({', '.join(map(repr, tables[:5]))}). Save the one you want as a file of its own."
             )
         rows: list[dict[str, Any]]
-        if _is_columns(members) and (len(members) > 1 or not tables):
+        if _is_columns(members) and not all(map(_is_rows, members)):
             columns = [list(m.values()) if isinstance(m, dict) else m for m in members]
             rows = [dict(zip(whole, row, strict=True)) for row in zip(*columns, strict=True)]
             self.note = f"Read each key of {self._file.label} as a column."

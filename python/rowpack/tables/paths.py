@@ -21,13 +21,17 @@ class ValuePath(NamedTuple):
         """A column whose own name has dots in it wins over a path."""
         with suppress(ArgumentError):
             return cls(find_column(path, names))
-        first, *rest = re.sub(r"\[(-?\d+|\*)\]", r".\1", path.removeprefix("$.")).split(".")
+        first, *rest = split_path(path)
         steps = (int(step) if re.fullmatch(r"-?\d{1,9}", step) else step for step in rest)
         return cls(find_column(first if rest else path, names), tuple(steps))
 
     def follow(self, value: Any) -> Any:
         """What the steps lead to from the column's value, or None."""
         return _follow(value, self.steps)
+
+
+def split_path(path: str) -> list[str]:
+    return re.sub(r"\[(-?\d+|\*)\]", r".\1", path.removeprefix("$.")).split(".")
 
 
 def _follow(value: Any, steps: Sequence[str | int]) -> Any:

@@ -13,6 +13,7 @@ from rowpack.parsing import columns as parse
 from rowpack.tables import limits
 from rowpack.tables.names import quoted
 from rowpack.tables.options import ReadOptions
+from rowpack.tables.paths import ValuePath, longest_text
 from rowpack.tables.scanning import Chunk, Scan
 from rowpack.tables.values import is_string
 
@@ -82,6 +83,7 @@ class Reparsing:
 
     def settle_schema(self) -> pa.Schema:
         """The columns of the output. Coercing takes a pass, as the last value can decide."""
+        self._check_replies_are_text()
         if self._request.coerce:
             self._answers = self._coerced_schema()
         file = [(name, pa.string())] if (name := self._request.file_column) else []
@@ -218,9 +220,21 @@ class Reparsing:
             raise InputError(f"No line could be read. {tally.damage[0]}")
         is_path = any(mark in self._request.column for mark in ".[")
         if tally.replies and tally.without_text == tally.replies and is_path:
-            likely = self.scan.likely_text()
-            hint = f" The longest text in the first row is at {likely}." if likely else ""
-            raise InputError(f"No row has any text at {self._request.column}.{hint}")
+            raise InputError(f"No row has any text at {self._request.column}.{self._hint()}")
+
+    def _check_replies_are_text(self) -> None:
+        """A JSON answer may be stored as an object. For other replies, the path stops short."""
+        row, column = self.scan.first_object(), self._request.column
+        try:
+            path = ValuePath.find(column, list(row))
+        except ArgumentError:  # a later row may have it
+            return
+        if isinstance(path.follow(row[path.column]), dict | list) and not self._is_json:
+            raise InputError(f"{column} holds an object or a list, not text.{self._hint()}")
+
+    def _hint(self) -> str:
+        _, likely = longest_text(self.scan.first_object())
+        return f" The longest text in the first row is at {likely}." if likely else ""
 
 
 def _sum(column: pa.ChunkedArray) -> int:

@@ -18,7 +18,7 @@ from rowpack.tables.json_files import JsonReader
 from rowpack.tables.loose import Survey, typed_array
 from rowpack.tables.opening import EmptyFile, Located, locate, open_located
 from rowpack.tables.options import ReadOptions
-from rowpack.tables.paths import ValuePath, longest_text
+from rowpack.tables.paths import ValuePath, split_path
 from rowpack.tables.source import Source, size_of
 from rowpack.tables.text import OnDamage
 from rowpack.tables.values import (
@@ -69,13 +69,17 @@ class Scan:
     def close(self) -> None:
         self._cleanup.close()
 
-    def likely_text(self) -> str | None:
-        """The path of the longest text in the first JSON row, to suggest in a message."""
+    def first_object(self) -> dict[str, Any]:
+        """The first row, if the first file is JSON."""
         for file in self._files[:1]:
-            if file.text and file.is_json:
-                for record, _ in JsonReader(file.text, file.format, _ignore).records():
-                    return longest_text(record)[1] or None
-        return None
+            if file.is_json:
+                for record, _ in self._json_reader(file, _ignore).records():
+                    return record
+        return {}
+
+    def _json_reader(self, file: Located, on_damage: OnDamage) -> JsonReader:
+        assert file.text
+        return JsonReader(file.text, file.format, split_path(self._texts[0])[:1], on_damage)
 
     def _locate(self, name: str, names: Sequence[str], cleanup: ExitStack) -> Located | None:
         try:
@@ -143,8 +147,8 @@ class Scan:
 
     def _json_chunks(self, file: Located, names: list[str], on_damage: OnDamage) -> Iterator[Chunk]:
         assert file.text
-        paths, example = _find_in_json(file, names)
-        reader = JsonReader(file.text, file.format, on_damage)
+        paths, example = _find_in_json(self._json_reader(file, _ignore), names, file)
+        reader = self._json_reader(file, on_damage)
 
         def values(record: dict[str, Any]) -> list[Any]:
             return [path.follow(record.get(path.column)) for path in paths]
@@ -211,11 +215,12 @@ def _ignore(*damage: object) -> None:
     """A first look leaves the reporting to the real pass."""
 
 
-def _find_in_json(file: Located, paths: list[str]) -> tuple[list[ValuePath], dict[str, Any]]:
+def _find_in_json(
+    reader: JsonReader, paths: list[str], file: Located
+) -> tuple[list[ValuePath], dict[str, Any]]:
     """The paths, and a row to go by. Rows may lack a key, so read on until each has been seen."""
-    assert file.text
     keys: dict[str, None] = {}
-    for record, _ in JsonReader(file.text, file.format, _ignore).records():
+    for record, _ in reader.records():
         if not keys.keys() >= record.keys():
             keys |= dict.fromkeys(record)
             with suppress(ArgumentError):

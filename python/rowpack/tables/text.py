@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import IO, AnyStr
 
@@ -124,7 +125,7 @@ class TextFile:
                     yield file
                 else:
                     with pa.CompressedInputStream(file, self._compression) as stream:
-                        yield io.BufferedReader(stream, 1 << 16)
+                        yield io.BufferedReader(stream, limits.MIB)
         except OSError as error:
             cause = error.strerror or f"it is damaged or cut short ({error})"
             raise InputError(f"Cannot read {self.label}: {cause}.") from None
@@ -133,12 +134,11 @@ class TextFile:
         """What tells encodings apart. The first accent may be a million lines down."""
         with self._bytes() as stream:
             # The ceiling keeps a huge file, or a tiny one that unpacks to one, quick to open.
-            for _ in range(1024):
-                block = stream.read(limits.MIB) + stream.readline(limits.MIB)
+            for block in islice(_whole_lines(stream, b"\n"), 128):
                 if not block.isascii():
-                    lines = [line for line in block.splitlines(True) if not line.isascii()]
-                    return b" ".join(word for line in lines[:200] for word in _near_accent(line))
-                if not block:
+                    lines = islice(filterfalse(bytes.isascii, block.splitlines(True)), 200)
+                    return b" ".join(word for line in lines for word in _near_accent(line))
+                if len(block) > limits.MAX_LINE:
                     break
         return b""
 

@@ -1,0 +1,197 @@
+"""CSV as people save it."""
+
+import csv
+import gzip
+import io
+import random
+
+import pyarrow as pa
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from rowpack import ArgumentError, InputError
+from rowpack.tables import ReadOptions, as_text, find_column, limits, open_table
+
+ROWS = [
+    {"id": "007", "text": "Café was “great”, naïve staff", "when": "01/02/2024"},
+    {"id": "12345678901234567890", "text": 'He said "no";\nthen left', "when": "NA"},
+    {"id": "1.50", "text": "Fine", "when": ""},
+]
+
+
+def spelled(**dialect):
+    text = io.StringIO()
+    csv.writer(text, **{"lineterminator": "\n", **dialect}).writerows(
+        [ROWS[0], *(row.values() for row in ROWS)]
+    )
+    return text.getvalue()
+
+
+CLEAN = spelled()
+SAVED = {
+    "clean": CLEAN,
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": spelled(delimiter="\t").encode("utf-16"),
+    "utf-16 with no mark": CLEAN.encode("utf-16-le"),
+    "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "semicolons": spelled(delimiter=";"),
+    "tabs": spelled(delimiter="\t"),
+    "bars": spelled(delimiter="|"),
+    "sep line": "sep=^\r\n" + spelled(delimiter="^"),
+    "crlf": spelled(lineterminator="\r\n"),
+    "all quoted": spelled(quoting=csv.QUOTE_ALL),
+    "no last line end": CLEAN.rstrip("\n"),
+    "title": "Customer reviews\n" + CLEAN,
+    "title and gap": "Reviews, March\n\n" + CLEAN,
+    "padded title": "Reviews;;\n;;\n" + spelled(delimiter=";"),
+    "empty rows": "\n" + CLEAN.replace("1.50", ",,\n\n  \n1.50") + ",,\n\n",
+    "separator at each end": spelled(lineterminator=",\n"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode("utf-16"), "zstd", asbytes=True),
+    "everything": ("\ufeffsep=;\r\nTitle\r\n\r\n" + spelled(delimiter=";")).encode(),
+}
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.tsv", "in.txt"])
+@pytest.mark.parametrize("way", SAVED)
+def test_reads_the_same_however_it_was_saved(way, name, save, read):
+    assert read(save(SAVED[way], name)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *((word, "cp1252") for word in ["é", "£5", "it’s", "Größe", "São João", "5€", "¿Qué?"]),
+        ("Доставка была очень быстрой, спасибо большое за помощь", "cp1251"),
+        ("配送がとても早くて助かりました。ありがとうございます。", "cp932"),
+    ],
+)
+def test_legacy_encodings(text, encoding, save, read):
+    assert read(save(f"id;text\n1;{text}\n".encode(encoding))) == [{"id": "1", "text": text}]
+
+
+def test_the_first_accent_may_be_far_down(save, read):
+    name = save(("text\n" + ("x" * 999 + "\n") * 3000 + "café\n").encode("cp1252"))
+    assert read(name)[-1] == {"text": "café"}
+    assert "--encoding" in open_table(name).notes[0]
+
+
+def test_a_wrong_encoding_names_the_line(save, read):
+    with pytest.raises(InputError, match=r"Line 3 .* --encoding"):
+        read(save(b"text\nplain\ncaf\xe9\n"), encoding="utf-8")
+
+
+def test_line_ends_in_cells_are_kept_but_do_not_change_the_prompt(save, read):
+    (row,) = read(save('id,text\r\n1,"a\r\nb"\r\n'))
+    assert row["text"] == "a\r\nb"
+    assert as_text(pa.array(["", row["text"]])[1:]).to_pylist() == ["a\nb"]
+
+
+def test_one_column_may_hold_unquoted_separators(save, read):
+    texts = ["Bad, very bad", "Good; cheap", "Slow, late, rude"]
+    assert read(save("\n".join(["text", *texts]))) == [{"text": text} for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("Reviews\n\nText\ngood\nbad\n", [{"Text": "good"}, {"Text": "bad"}]),
+        ("Reviews, March\ntext\ngood\n", [{"text": "good"}]),
+        ("Exported,2024-01-02\nid,text,stars\n1,ok,5\n", [{"id": "1", "text": "ok", "stars": "5"}]),
+        ("Who,,What\nid,age,text\n1,9,ok\n", [{"id": "1", "age": "9", "text": "ok"}]),
+        ("text\ngood\n\nslow,late\n", [{"text": "good"}, {"text": "slow,late"}]),
+        # A value that is spelled like the wanted column does not make its row the header.
+        ("id,kind\n1,text\n", [{"id": "1", "kind": "text"}]),
+    ],
+)
+def test_the_wanted_columns_settle_the_header(content, rows, save, read):
+    assert read(save(content), wanted=["text"]) == rows
+
+
+def test_a_skipped_title_is_mentioned_and_can_be_overruled(save, read):
+    name = save("Reviews\nid,text\n1,good\n")
+    assert "Took line 2" in open_table(name).notes[0]
+    assert read(name, header_line=3) == []
+    assert read(save("1,good\n"), header_line=0) == [{"column_1": "1", "column_2": "good"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('id,text\n1,"a\nb"\n2,c,d\n', r"Line 4 of in.csv has 3 cells.* --ragged keep"),
+        ("id,text\n1,a\n2\n", r"Line 3 of in.csv has 1 cell,.* --ragged skip"),
+        ("text,id,text\na,1,b\n", r"Line 1 .* two columns 'text'.* --rename-duplicates"),
+        ('id,text\n1,"open\n2,b\n', r"Line 2 .* never closed.* --no-quotes"),
+        ('id,text\n1,"Big" deal\n', r"Line 2 .* after a closing quote.* --no-quotes"),
+        ("", "in.csv is empty"),
+        ("\n,,\n", "in.csv is empty"),
+        (gzip.compress(CLEAN.encode())[:-20], "damaged or cut short"),
+        (b"\xd0\xcf\x11\xe0" + bytes(99), r"old \(.xls\)"),
+        (random.Random(0).randbytes(5000), "not a table"),
+        ("<!DOCTYPE html><p>Sign in", "web page"),
+        (b"PAR1" + bytes(99), "damaged or cut short"),
+    ],
+)
+def test_what_is_ambiguous_or_broken_names_its_cause(content, message, save, read):
+    with pytest.raises(InputError, match=message):
+        read(save(content))
+
+
+def test_the_flags_that_messages_name_settle_it(save, read):
+    ragged = save("id,text\n1,a\n2,b,c\n3\n4,d\n")
+    assert [row["text"] for row in read(ragged, ragged="keep")] == ["a", "b,c", "", "d"]
+    assert [row["text"] for row in read(ragged, ragged="skip")] == ["a", "d"]
+    assert read(save("a,a\n1,2\n"), rename_duplicates=True) == [{"a": "1", "a_2": "2"}]
+    assert read(save('a,b\n1,"Big" deal\n'), quotes=False) == [{"a": "1", "b": '"Big" deal'}]
+
+
+@pytest.mark.parametrize(
+    "options", [{"delimiter": "ab"}, {"encoding": "nope"}, {"ragged": "x"}, {"header_line": -1}]
+)
+def test_bad_options(options):
+    with pytest.raises(ArgumentError):
+        ReadOptions(**options)
+
+
+def test_a_missing_file_and_a_folder():
+    with pytest.raises(InputError, match="There is no file gone"):
+        open_table("gone.csv")
+    with pytest.raises(InputError, match="is a folder"):
+        open_table(".")
+
+
+def test_limits(save, read, monkeypatch):
+    assert len(read(save("id,text\n1," + "x" * 2_000_000))[0]["text"]) == 2_000_000
+    monkeypatch.setattr(limits, "MAX_CELL", 100_000)
+    monkeypatch.setattr(limits, "MAX_LINE", 200_000)
+    with pytest.raises(InputError, match=r"Line 2 .* cell longer than the limit"):
+        read(save("id,text\n1," + "x" * (limits.MAX_CELL + 1)))
+    with pytest.raises(InputError, match=r"Line 1 .* longer than the limit of 200,000"):
+        read(save(gzip.compress(b"x" * limits.MIB) * 1000))  # 1 GB once unpacked
+    with pytest.raises(InputError, match="limit of 16,384 columns"):
+        read(save(",".join(f"c{n}" for n in range(20_000))))
+
+
+def test_finding_a_column():
+    assert find_column("review text", ["id", " Review\xa0 TEXT "]) == " Review\xa0 TEXT "
+    assert find_column("text", ["Text", "text"]) == "text"
+    with pytest.raises(ArgumentError, match="could mean any of the columns 'Text', 'TEXT'"):
+        find_column("text", ["Text", "TEXT"])
+    with pytest.raises(ArgumentError, match=r"are 'id', 'text'\. Did you mean 'text'"):
+        find_column("txt", ["id", "text"])
+
+
+CELL = st.text("ab,;\t|\"'\r\n é\\\x00\x85=")
+
+
+@settings(derandomize=True, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck))
+@given(cells=st.lists(st.tuples(CELL, CELL), max_size=5), name=st.sampled_from(["o.csv", "o.tsv"]))
+def test_what_is_written_is_read_back(cells, name, convert, read):
+    rows = [{"id": "first", "a": "", "b": ""}]
+    rows += [{"id": str(number), "a": a, "b": b} for number, (a, b) in enumerate(cells)]
+    convert(rows, name, guard_formulas=False)
+    assert read(name) == rows
+    with open(name, newline="", encoding="utf-8") as file:
+        assert list(csv.DictReader(file, delimiter="," if name == "o.csv" else "\t")) == rows

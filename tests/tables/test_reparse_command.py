@@ -1,0 +1,225 @@
+import json
+import random
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import rowpack
+from rowpack.tables import json_blocks, limits
+
+REPLIES = [
+    "<row_1><label>café &amp; tea</label><n>1</n></row_1>\n<row_2><label>b</label></row_2>",
+    "<row_2><label>c</label><n>3</n></row_2>",
+    "No rows here.",
+]
+TABLE = {"id": ["007", "008", "009"], "text": REPLIES, "m": [2, 3, 1]}
+SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+PATH = "response.body.choices.0.message.content"
+
+
+def one(label):
+    return f"<row_1>{label}</row_1>"
+
+
+def batch_line(id, text):
+    body = {"choices": [{"message": {"content": text}}]}
+    return json.dumps({"custom_id": id, "response": {"body": body}})
+
+
+@pytest.fixture
+def reparse(command):
+    """Returns the output's columns, and how the command ended."""
+
+    def reparse(flags, **options):
+        done = command("reparse", *flags.split(), "-o", "out.parquet", **options)
+        assert done.status in (0, 3), done.stderr
+        return pq.read_table("out.parquet").to_pydict(), done
+
+    return reparse
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_BYTES", 200)
+    monkeypatch.setattr(limits, "BATCH_ROWS", 2)
+
+
+@pytest.mark.parametrize(
+    "ending", ["parquet", "arrow", "arrows", "jsonl", "jsonl.zst", "json", "csv", "tsv.gz", "xlsx"]
+)
+def test_every_format_gives_what_the_function_gives(ending, convert, reparse, small_batches):
+    convert(TABLE, f"in.{ending}")
+    columns, done = reparse(f"in.{ending} --column TEXT --m-column m --tags label,n:int --keep id")
+    assert columns.pop("id") == ["007", "007", "008", "008", "008", "009"]
+    expected = rowpack.reparse(REPLIES, m=TABLE["m"], tags={"label": str, "n": int})
+    assert columns == expected.to_pydict()
+    assert done.status == 3 and "Found 3 of 6 rows in 3 replies" in done.stderr
+
+
+def test_stdin_to_stdout(command):
+    piped = json.dumps({"text": one("a &lt; b")}).encode()
+    done = command("reparse", "-", "--column", "text", "--m", 1, stdin=piped)
+    assert (done.status, done.stdout) == (0, b"reply,row,found,text\n0,1,true,a < b\n")
+
+
+def test_folders_and_patterns_in_natural_order(convert, save, reparse):
+    save("", "parts/_SUCCESS")
+    save("", "parts/part-3.jsonl")
+    convert({"id": [1], "text": [one("ten")]}, "parts/part-10.parquet")
+    convert({"id": ["x"], "text": [one("two")]}, "parts/part-2.csv")
+    for given in ("parts", "parts/part-*", ". parts"):
+        columns, _ = reparse(f"{given} --column text --m 1 --keep id --file-column file")
+        assert (columns["text"], columns["id"]) == (["two", "ten"], ["x", "1"])
+        assert columns["reply"] == [0, 1] and columns["file"][1].endswith("part-10.parquet")
+
+
+@pytest.mark.parametrize("name", ["in.jsonl", "in.json"])
+def test_damaged_lines_are_reported_and_the_rest_go_on(name, save, reparse):
+    lines = [batch_line(id, one(id)).encode() for id in "abcde"]
+    lines[2] = lines[2][:50]
+    lines[3] = lines[3].replace(b"d<", b"\xff<")
+    lines += [b"", b'{"custom_id": "f", "response": null, "error": {}}', b"null"]
+    save(b"\n".join(lines), name)
+    columns, done = reparse(f"{name} --column {PATH} --m 1 --keep custom_id")
+    assert columns["custom_id"] == ["a", "b", "e", "f"]
+    assert (columns["text"], columns["reply"]) == (["a", "b", "e", None], [0, 1, 4, 5])
+    assert [line.split()[1] for line in done.stderr.splitlines()[:3]] == ["3", "4", "8"]
+    assert done.status == 3 and "Skipped 3 damaged lines" in done.stderr
+
+
+def test_damaged_csv_rows_and_bad_counts(save, reparse):
+    save(f"text,m\n{one('a')},1\n{one('b')}\n{one('c')},many\n{one('d')},1.0\n")
+    columns, done = reparse("in.csv --column text --m-column m")
+    assert (columns["text"], columns["reply"]) == (["a", "d"], [0, 3])
+    assert "Line 3 of in.csv has 1 cell" in done.stderr
+    assert "Line 4 of in.csv has 'many' for m" in done.stderr
+
+
+ODD_LINES = [
+    *("", "null", "{}", "[]", "{", '{"custom_id": 5}', '{"custom_id": 1e999}', '{"x": NaN}'),
+    *(batch_line(None, None), batch_line("2024-01-02", 7), batch_line("s", one("\ud800"))),
+    *(batch_line("a", "b") * 2, '{"custom_id": "x", "custom_id": "y"}', '{"x": "\t"}'),
+    *('{"response": {"body": {"choices": []}}}', '{"response": {"body": "text"}}'),
+    '{"x":\n{"y": 1}}',
+    json.dumps({"response": {"body": json.dumps({"choices": [{"message": {"content": "j"}}]})}}),
+]
+
+
+def test_the_short_cut_for_sound_blocks_changes_nothing(save, reparse, monkeypatch):
+    rng = random.Random(0)
+    lines = [batch_line(f"r{number}", one(f"é{number}")) for number in range(400)]
+    for line in ODD_LINES * 2:
+        lines.insert(rng.randrange(1, len(lines)), line)
+    save("\n".join(lines), "in.jsonl")
+    monkeypatch.setattr(limits, "BATCH_BYTES", 400)
+    flags = f"in.jsonl --column {PATH} --m 1 --keep custom_id"
+    real, results = json_blocks.read_block, []
+    monkeypatch.setattr(
+        json_blocks, "read_block", lambda *block: results.append(real(*block)) or results[-1]
+    )
+    quick, quick_done = reparse(flags)
+    assert any(results) and not all(results)
+    monkeypatch.setattr(json_blocks, "read_block", lambda *block: None)
+    slow, slow_done = reparse(flags)
+    assert quick == slow
+    assert quick_done.stderr.splitlines()[:-1] == slow_done.stderr.splitlines()[:-1]
+
+
+@pytest.mark.parametrize("path", ["reply.parts.*.text", "$.reply.parts[-1].text"])
+@pytest.mark.parametrize("name", ["in.parquet", "in.jsonl", "in.csv"])
+def test_paths_go_into_structs_and_json_text(name, path, convert, reparse):
+    convert({"reply": [{"parts": [{"text": None}, {"text": one("a")}]}]}, name)
+    assert reparse(f"{name} --column {path} --m 1")[0]["text"] == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [("openai-lines.jsonl", PATH), ("anthropic-lines.jsonl", "result.message.content.*.text")],
+)
+def test_recorded_batch_files(name, path, shared, save, reparse):
+    content = (shared / "data/provider-replies" / name).read_bytes()
+    columns, done = reparse(f"{save(content, name)} --column {path} --m 1 --keep custom_id")
+    assert columns["custom_id"] == [json.loads(line)["custom_id"] for line in content.splitlines()]
+    assert "damaged" not in done.stderr
+
+
+def test_a_small_models_replies(shared, save, reparse):
+    content = (shared / "data/replies/local-model.jsonl").read_bytes()
+    columns, _ = reparse(f"{save(content, 'in.jsonl')} --column text --m-column m --tags label")
+    assert columns["label"] == [
+        row and row.get("label")
+        for reply in map(json.loads, content.splitlines())
+        for row in rowpack.parse_rowpack_tags(reply["text"], ["label"], reply["m"])
+    ]
+
+
+def test_a_file_that_is_one_response(save, reparse):
+    save(json.dumps({"choices": [{"text": one("a")}]}, indent=2), "in.json")
+    assert reparse("in.json --column choices.0.text --m 1")[0]["text"] == ["a"]
+
+
+def test_json_replies(convert, save, reparse):
+    save(json.dumps(SCHEMA), "schema.json")
+    convert({"text": ['{"results": [{"row": 2, "n": 5, "a": {"b": "x"}}]}']}, "in.csv")
+    assert reparse("in.csv --column text --m 2 --schema schema.json")[0]["n"] == [None, 5]
+    columns, _ = reparse("in.csv --column text --m 2 --fields a.b --coerce --prefix p_")
+    assert columns["p_a.b"] == [None, "x"]
+
+
+def test_single_answers(convert, save, reparse):
+    save(json.dumps(SCHEMA), "schema.json")
+    convert({"text": ['Sure: {"n": 1}', '{"n": "x"}', "<n>3</n>"]}, "in.csv")
+    columns, done = reparse("in.csv --column text --unpacked --schema schema.json")
+    assert (columns["n"], columns["valid"]) == ([1, None, None], [True, False, False])
+    assert "2 did not fit the schema" in done.stderr
+    assert reparse("in.csv --column text --unpacked --tags n:int")[0]["n"] == [None, None, 3]
+
+
+def test_diagnosing(convert, reparse):
+    convert(TABLE, "in.csv")
+    columns, done = reparse("in.csv --column text --m-column m --diagnose --keep id")
+    assert columns.pop("id") == TABLE["id"]
+    assert columns == rowpack.diagnose(REPLIES, m=TABLE["m"]).to_pydict()
+    assert "2 had a problem" in done.stderr
+
+
+@pytest.mark.parametrize("last", ["3", "2.5", "many", "007", "true"])
+def test_coercion_waits_for_the_last_value(last, convert, reparse, small_batches):
+    replies = [one(f"<n>{n}</n>") for n in ["1", "2", "", "", "+4", "5", last]]
+    convert({"text": replies}, "in.parquet")
+    reparse("in.parquet --column text --m 1 --tags n --coerce")
+    whole = rowpack.reparse(replies, m=1, tags=["n"], coerce=True)
+    assert pq.read_table("out.parquet")["n"].equals(whole["n"])
+
+
+def test_no_replies(convert, reparse):
+    convert({"text": pa.array([], pa.string())}, "in.parquet")
+    columns, done = reparse("in.parquet --column text --m 2 --tags a")
+    assert (columns, done.status) == ({"reply": [], "row": [], "found": [], "a": []}, 0)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("in.jsonl --m 1", "--column NAME"),
+        ("in.jsonl --column custom_id", "--m N"),
+        ("in.jsonl --column txt --m 1", "The columns are 'custom_id', 'response'"),
+        ("in.jsonl --column response.text --m 1", f"first row is at {PATH}"),
+        ("in.jsonl --column response --m 1", f"first row is at {PATH}"),
+        (f"in.jsonl --column {PATH} --m 1 --tags a:date", "A type is str"),
+        (f"in.jsonl --column {PATH} --m 1 --tags a --schema s", "not both"),
+        (f"in.jsonl --column {PATH} --m 1 --schema gone", "Cannot read the schema"),
+        (f"in.jsonl --column {PATH} --m 1 --tags custom_id --keep custom_id", "--prefix"),
+        (f"in.jsonl --column {PATH} --m 99999999999", "m "),
+        (f"in.jsonl --column {PATH} --m-column custom_id", "No line could be read"),
+        ("gone/*.jsonl --column text --m 1", "No table was found"),
+        ("out.csv --column text --m 1", "both an input and the output"),
+    ],
+)
+def test_bad_usage_leaves_the_earlier_output(flags, message, command, save, folder):
+    save(batch_line("a", one("a")), "in.jsonl")
+    save("earlier", "out.csv")
+    done = command("reparse", *flags.split(), "-o", "out.csv")
+    assert (done.status, (folder / "out.csv").read_text()) == (2, "earlier")
+    assert message in done.stderr
