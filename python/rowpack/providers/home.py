@@ -15,6 +15,15 @@ def home() -> Path:
     return platformdirs.user_config_path("rowpack", appauthor=False)
 
 
+def data_home() -> Path:
+    """For files that are too large to lie among settings."""
+    if os.environ.get("ROWPACK_HOME"):
+        return home()
+    import platformdirs
+
+    return platformdirs.user_data_path("rowpack", appauthor=False)
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """The object in a file. An absent or damaged file reads as empty."""
     try:

@@ -17,6 +17,7 @@ from rowpack.running.layout import Columns
 from rowpack.running.live import ask_live
 from rowpack.running.options import Options, PathLike
 from rowpack.running.result import Run
+from rowpack.running.savings import Savings
 from rowpack.running.session import Session, open_session
 from rowpack.running.spec import Spec
 from rowpack.running.store.records import Chunk
@@ -36,32 +37,55 @@ async def execute(
     if options.output is not None:
         empty = columns.beside(source.schema().empty_table(), columns.build(Answers.none()))
         open_writer(options.output, empty.schema, options.write, source)
-    with batch.store_path(task, options, source) as path:
-        async with open_session(task, options, path) as session:
-            await session.enrol(source)
-            for note in columns.notes:
-                session.note(note)
-            if task.obstacle and spec.rows_per_prompt == "auto":
-                session.notes.append(f"Rows go one to a request: {task.obstacle}.")
-            ending = _Ending(session, source, columns)
-            try:
-                if not await _ask(session):
-                    return ending.so_far(PENDING)
-                audit = await auditor(session) if auditor else None
-                session.meter.close()
-                return await ending.finish(audit)
-            except (Exception, asyncio.CancelledError) as error:
-                with suppress(RowpackError):
-                    error.partial = ending.so_far(UNFINISHED)  # type: ignore[union-attr]
-                raise
+    path = batch.store_path(task, options, source)
+    async with open_session(task, options, path) as session:
+        if not options.batch:
+            batch.refuse_if_pending(session)
+        await session.enrol(source)
+        for note in columns.notes:
+            session.note(note)
+        if task.obstacle and spec.rows_per_prompt == "auto":
+            session.notes.append(f"Rows go one to a request: {task.obstacle}.")
+        ending = _Ending(session, source, columns)
+        try:
+            if not await _ask_every_part(session):
+                return ending.so_far(PENDING)
+            audit = await auditor(session) if auditor else None
+            session.meter.close()
+            return await ending.finish(audit)
+        except (Exception, asyncio.CancelledError) as error:
+            with suppress(RowpackError):
+                error.partial = ending.so_far(UNFINISHED)  # type: ignore[union-attr]
+            raise
+
+
+async def _ask_every_part(session: Session) -> bool:
+    task, runs = session.task, session.store.runs
+    count = len(task.parts)
+    if count == 1:
+        return await _ask(session)
+    # Go on with the part that was last asked, since a pending batch holds rows of that one.
+    first = (runs.report(task.fingerprint, "part") or {}).get("part", 0)
+    try:
+        for part in (*range(first, count), *range(first)):
+            task.turn_to(part)
+            runs.save_report(session.run, "part", {"part": part})
+            if not await _ask(session):
+                return False
+        runs.save_report(session.run, "part", {"part": 0})
+        return True
+    finally:
+        task.turn_to(0)
+        session.savings = Savings(task.composer)  # it can compare the calls of one part only
 
 
 async def _ask(session: Session) -> bool:
     """Whether every row has its outcome. If not, a batch is pending."""
     if session.options.batch:
         return await batch.ask_in_batches(session)
-    batch.refuse_if_pending(session)
-    session.meter.start("Asking", session.rows)
+    parts = len(session.task.parts)
+    title = "Asking" if parts == 1 else f"Asking, part {session.task.part + 1} of {parts}"
+    session.meter.start(title, session.rows)
     await ask_live(session, session.windows(), session.task.sizer())
     return True
 
@@ -81,6 +105,7 @@ class _Ending:
             await self._write(gathered, session.options.output)
         with suppress(StoreError):  # the answers are delivered, whatever the disk says now
             session.store.runs.end(session.run, "finished")
+            batch.discard_if_unnamed(session)
         return self._run(table, count, audit=audit)
 
     def so_far(self, absent: Problem) -> Run:
@@ -120,5 +145,5 @@ class _Ending:
         if unsaved := session.store.ledger.unsaved:
             session.note(f"The store had no room for the last {counted(unsaved, 'call')}.")
         comparison = session.savings.comparison(session.task.backend, session.options.batch)
-        path = session.store.database.path
+        path = None if session.store.database.is_unwanted else session.store.database.path
         return Run(table, session.usage, pending, path, audit, session.notes, count, comparison)

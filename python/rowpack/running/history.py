@@ -16,6 +16,7 @@ from rowpack.errors import ArgumentTypeError, StoreError
 from rowpack.packing import formats
 from rowpack.packing.formats.base import AnswerFormat
 from rowpack.packing.formats.plain import FreeText
+from rowpack.providers.model import Model
 from rowpack.running import batch
 from rowpack.running.answers import PENDING, UNFINISHED, Answers, Count
 from rowpack.running.assembly import gather, new_columns
@@ -24,6 +25,7 @@ from rowpack.running.options import STORE_SUFFIX, PathLike
 from rowpack.running.store import requests
 from rowpack.running.store.opened import OpenStore, open_store
 from rowpack.running.store.records import Chunk, RunRecord
+from rowpack.running.sync import run_sync
 from rowpack.running.usage import Usage
 
 _CALLS = pa.schema(
@@ -92,6 +94,23 @@ class Store:
     def calls(self) -> pa.Table:
         """Every call: its request (as JSON), reply, raw body, tokens and cost."""
         return self._calls().read_all()
+
+    def cancel(
+        self,
+        *,
+        model: Model | None = None,
+        key_env: str | None = None,
+        wait: bool = False,
+        forget: bool = False,
+    ) -> int:
+        """Cancel the pending batches, save what they have finished, and return their number.
+
+        model: the job's `Model`, if it had an `api_key` or `headers`. A store holds neither.
+        key_env: the variable that holds the key, if not the run's.
+        wait: wait until the provider has stopped, and not just for a few seconds.
+        forget: give up batches whose results cannot be had. Their rows are then paid for anew.
+        """
+        return run_sync(batch.cancel(self.path, batch.Cancellation(model, key_env, wait, forget)))
 
     def _answers(self) -> pa.RecordBatchReader:
         return self._rows(lambda own, layout: (own, layout))

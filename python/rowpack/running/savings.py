@@ -70,6 +70,8 @@ class Savings:
 
     def __init__(self, composer: Composer) -> None:
         self._composer = composer
+        #: Set when some of the run's calls were recorded by another process.
+        self.is_partial = False
         self._real = Usage()
         self._rows = 0
         self._has_packed = False
@@ -98,7 +100,7 @@ class Savings:
 
     def comparison(self, backend: Backend, batch: bool) -> Comparison | None:
         real = self._real
-        if not (self._has_packed and self._rows and real.input_tokens):
+        if self.is_partial or not (self._has_packed and self._rows and real.input_tokens):
             return None
         alone = self._sent_alone + self._rows * self._composer.single_overhead
         read = alone * real.input_tokens / self._sent

@@ -77,6 +77,7 @@ class Session:
         self.run = self.store.runs.begin(about)
         if self.options.batch and (earlier := self.store.runs.usage(self.run)).calls:
             self.usage += earlier
+            self.savings.is_partial = True
 
     async def enrol(self, source: Source) -> None:
         """Begin a run over a table: read it all, check it, and give each row its key."""

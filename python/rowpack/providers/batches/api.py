@@ -83,7 +83,9 @@ class BatchApi(ABC):
             id, reply = self._result(entry)
             failure = reply.failure and self.backend.explain(reply.failure)
             raw = self.backend.session.mask(raw) if failure else raw
-            cost = self.backend.cost(reply.tokens, batch=True)
+            # Text that came with no count of tokens has an unknown cost, not none.
+            is_counted = reply.tokens.input or reply.tokens.output or not reply.text
+            cost = self.backend.cost(reply.tokens, batch=True) if is_counted else None
             yield string(id) or None, replace(reply, failure=failure, cost=cost, raw=raw.strip())
 
     async def clean_up(self, order: Order) -> None:
@@ -120,8 +122,7 @@ class BatchApi(ABC):
                 return id
             raise self.calls.garbled("no id for the new batch")
 
-        id: str = await retried(attempt, repeatable=False)
-        return id
+        return await retried(attempt, repeatable=False)
 
 
 def segment(name: str) -> str:

@@ -3,13 +3,15 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Callable
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from rowpack.errors import ProviderError
 from rowpack.exchange import Failure
 from rowpack.providers.chat import ChatBackend
 from rowpack.providers.dialects.failures import classify
 from rowpack.providers.http import Response, TransportError
+
+T = TypeVar("T")
 
 ATTEMPTS = 4
 FIRST_PAUSE = 0.5
@@ -82,7 +84,7 @@ class Calls:
         file.write(b"\n")
 
 
-async def retried(attempt: Callable[[], Awaitable[Any]], *, repeatable: bool = True) -> Any:
+async def retried(attempt: Callable[[], Awaitable[T]], *, repeatable: bool = True) -> T:
     """Try a few times. What is not `repeatable` is tried again only if it surely had no effect."""
     for number in range(1, ATTEMPTS):
         try:

@@ -1,29 +1,23 @@
-"""Asking through a provider's batch API, in waves."""
+"""Asking through a provider's batch API, in waves that the store drives.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+    table -> planning -> packs that wait -> sending -> batches that are out -> settling -> calls
+                               ^                                                  |
+                               +---------------- packs to ask again --------------+
 
-from rowpack.errors import ConfigurationError
-from rowpack.running.options import Options
-from rowpack.running.session import Session
-from rowpack.running.store.opened import OpenStore
-from rowpack.running.task import Task
-from rowpack.tables import Source
+The book holds all that is unfinished, so any process can go on from where another stopped.
+"""
 
+from rowpack.running.batch.cancelling import Cancellation, cancel
+from rowpack.running.batch.notices import describe, refuse_if_pending
+from rowpack.running.batch.place import discard_if_unnamed, store_path
+from rowpack.running.batch.waves import ask_in_batches
 
-@contextmanager
-def store_path(task: Task, options: Options, source: Source) -> Iterator[Path | None]:
-    yield options.store_path(source.path)
-
-
-async def ask_in_batches(session: Session) -> bool:
-    raise ConfigurationError("Batches are not available.", "batch")
-
-
-def refuse_if_pending(session: Session) -> None:
-    return
-
-
-def describe(store: OpenStore) -> list[str]:
-    return []
+__all__ = [
+    "Cancellation",
+    "ask_in_batches",
+    "cancel",
+    "describe",
+    "discard_if_unnamed",
+    "refuse_if_pending",
+    "store_path",
+]

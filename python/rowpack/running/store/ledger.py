@@ -10,6 +10,7 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from rowpack.errors import StoreError
@@ -25,8 +26,8 @@ _PER_QUERY = 900
 _FINE = (None, None, None, None)
 _CALL = f"SELECT {', '.join(Call._fields)}, keys, verdicts, checksum FROM calls"
 _INSERTS = {
-    "calls": f"INSERT OR IGNORE INTO calls VALUES ({', '.join('?' * 27)})",
-    "texts": "INSERT OR IGNORE INTO texts VALUES (?, ?)",
+    "calls": f"INSERT INTO calls VALUES ({', '.join('?' * 27)})",
+    "texts": "INSERT INTO texts VALUES (?, ?)",
 }
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -45,7 +46,7 @@ class Ledger:
             self._rescue = Rescue(database.beside("-rescue"))
             with database.transaction() as db:
                 for table, row in self._rescue.saved():
-                    db.execute(_INSERTS[table], row)
+                    db.execute(_INSERTS[table].replace("INSERT", "REPLACE"), row)
             self._rescue.reserve()
         self._texts = {text: id for id, text in database.rows("SELECT id, text FROM texts")}
         self._last_call = self._indexed = database.rows("SELECT call FROM indexed")[0][0]
@@ -65,7 +66,7 @@ class Ledger:
         keys, verdicts = b"".join(exchange.keys), _encode(exchange.verdicts)
         texts: tuple[str | None, ...] = (None, None, None)
         if self._database.path:
-            texts = (requests.shorten(exchange.request, self._intern), reply.text, reply.raw)
+            texts = (requests.shorten(exchange.request, self.intern), reply.text, reply.raw)
         row = (
             *(*call, keys, verdicts, _checksum(keys, verdicts)),
             *(exchange.purpose, exchange.batch, exchange.row, time.time(), reply.seconds),
@@ -80,6 +81,27 @@ class Ledger:
             or self._recent_characters > _MOST_RECENT_CHARACTERS
         ):
             self._index()
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Save what is recorded inside, and the caller's own writes, all or not at all.
+
+        It is for replies that can be fetched again. After a failure the ledger saves no index.
+        """
+        rescue, self._rescue = self._rescue, None
+        try:
+            with self._database.transaction():
+                yield
+                self.check()
+        except BaseException as error:
+            self.fault = self.fault or StoreError(f"Saving was cut short: {error}")
+            raise
+        finally:
+            self._rescue = rescue
+
+    def check(self) -> None:
+        if self.fault:
+            raise self.fault
 
     def find(self, keys: Sequence[bytes]) -> list[Outcome | None]:
         """Each key's latest outcome, from any run."""
@@ -123,7 +145,8 @@ class Ledger:
             if not (self._rescue and self._rescue.save((table, tuple(map(_storable, row))))):
                 self.unsaved += table == "calls"
 
-    def _intern(self, text: str) -> int:
+    def intern(self, text: str) -> int:
+        """The id of a text that many requests repeat."""
         if (id := self._texts.get(text)) is None:
             id = self._texts[text] = max(self._texts.values(), default=0) + 1
             self._write(("texts", (id, text)))

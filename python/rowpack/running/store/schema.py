@@ -42,6 +42,26 @@ INSERT INTO indexed VALUES (0);
 CREATE TABLE reports (
     run INTEGER NOT NULL, kind TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (run, kind)
 );
+-- Providers' batch jobs, until they are collected. running/batch/book.py explains the columns.
+CREATE TABLE batches (
+    id INTEGER PRIMARY KEY, run INTEGER NOT NULL, job TEXT NOT NULL, label TEXT NOT NULL,
+    about TEXT NOT NULL, ahead INTEGER NOT NULL, bytes INTEGER NOT NULL, requests INTEGER NOT NULL,
+    sent_at REAL, file TEXT, remote TEXT, word TEXT NOT NULL, done INTEGER NOT NULL,
+    stalled_at REAL, is_cancelled INTEGER NOT NULL
+);
+-- A batch run's packs, until their replies are in `calls`. One with no `batch` waits for a wave.
+CREATE TABLE packs (
+    id INTEGER PRIMARY KEY, job TEXT NOT NULL, batch INTEGER, line INTEGER, worst REAL,
+    name TEXT NOT NULL, depth INTEGER NOT NULL, depth_limit INTEGER NOT NULL,
+    is_fresh INTEGER NOT NULL, tries INTEGER NOT NULL, wanted INTEGER NOT NULL,
+    keys BLOB NOT NULL, positions TEXT NOT NULL, prompts TEXT NOT NULL, request TEXT
+);
+CREATE INDEX packs_out ON packs (batch, line) WHERE batch IS NOT NULL;
+CREATE INDEX packs_waiting ON packs (job) WHERE batch IS NULL;
+-- What a batch run's waves have shown of the provider.
+CREATE TABLE lessons (
+    run INTEGER PRIMARY KEY, room INTEGER, settings TEXT NOT NULL, unsure REAL NOT NULL
+);
 """
 
 MIGRATIONS = [_FIRST]

@@ -1,0 +1,186 @@
+"""Cancelling a store's batches, from the store alone. What they have finished is saved."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rowpack.errors import ArgumentError, ArgumentTypeError, ProviderError, RunStopped, StoreError
+from rowpack.exchange import Reply
+from rowpack.packing.packs import Verdict
+from rowpack.packing.reader import Reader
+from rowpack.providers.batches import batch_api
+from rowpack.providers.batches.api import BatchApi
+from rowpack.providers.batches.calls import BatchFault
+from rowpack.providers.batches.jobs import Phase, Status
+from rowpack.providers.chat import ChatBackend
+from rowpack.providers.model import Model
+from rowpack.running.batch import results, sent, watching
+from rowpack.running.batch.book import Batch, Book, Slip, window_of
+from rowpack.running.batch.sending import find
+from rowpack.running.spec import check_switch
+from rowpack.running.store.opened import OpenStore, open_store
+from rowpack.running.store.records import Exchange
+
+#: How long to wait for cancelled batches to end, unless asked to wait for good.
+PATIENCE_SECONDS = 10.0
+_HANDOVER_SECONDS = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Cancellation:
+    #: The job's own model, for a key or headers that no environment variable holds.
+    model: Model | None = None
+    key_env: str | None = None
+    wait: bool = False
+    #: Give up the batches that cannot be collected now.
+    forget: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, Model | None):
+            raise ArgumentTypeError("model is the job's own rowpack.Model, or is left out.")
+        check_switch(self.wait, "wait")
+        check_switch(self.forget, "forget")
+
+
+async def cancel(path: Path, how: Cancellation) -> int:
+    """The number of batches that are cancelled."""
+    if not await _take_over(path):
+        return 0
+    with open_store(path, write=True) as store:
+        book = Book(store.database)
+        out = book.out()
+        async with _opened(out, how) as apis:
+            await _Canceller(store, apis, how).run(out)
+        return len(out) - sum(not batch.is_cancelled for batch in book.out())
+
+
+async def _take_over(path: Path) -> bool:
+    """Whether there is anything to cancel. If so, a run that waits for it is made to stop."""
+    with open_store(path, write=False) as store:
+        database = store.database
+        if not (Book(database).batches() or store.runs.all(state="pending")):
+            return False
+    sign, deadline = watching.stop_sign(database), time.monotonic() + _HANDOVER_SECONDS
+    try:
+        while database.is_in_use() and time.monotonic() < deadline:
+            sign.touch()
+            await asyncio.sleep(0.1)
+    except OSError as error:
+        raise StoreError(f"Cannot write beside the store {path}: {error.strerror}.") from None
+    finally:
+        watching.remove(sign)
+    return True
+
+
+@asynccontextmanager
+async def _opened(out: list[Batch], how: Cancellation) -> AsyncIterator[dict[int, BatchApi]]:
+    async with AsyncExitStack() as cleanup:
+        apis: dict[int, BatchApi] = {}
+        models = {batch.id: _model(batch, how) for batch in out}
+        if how.model and out and how.model not in models.values():
+            raise ArgumentError(
+                f"The store's batches were not sent to {how.model!r}. Give the job's own model."
+            )
+        for id, model in models.items():
+            backend = ChatBackend(model)
+            await backend.open()
+            cleanup.push_async_callback(backend.close)
+            apis[id] = batch_api(backend)
+        yield apis
+
+
+def _model(batch: Batch, how: Cancellation) -> Model:
+    stored, given = sent.model_of(batch.about, how.key_env), how.model
+    is_same = given and (given.name, given.base_url) == (stored.name, stored.base_url)
+    return given if given and is_same else stored
+
+
+class _Canceller:
+    def __init__(self, store: OpenStore, apis: dict[int, BatchApi], how: Cancellation) -> None:
+        self._store, self._apis, self._how = store, apis, how
+        self._book = Book(store.database)
+        self._requests = sent.Requests(store)
+        self._fault: Exception | None = None
+
+    async def run(self, out: list[Batch]) -> None:
+        deadline, pauses = time.monotonic() + PATIENCE_SECONDS, watching.pauses()
+        while out := [batch for batch in out if await self._is_winding_down(batch)]:
+            if not self._how.wait and time.monotonic() >= deadline:
+                break
+            await asyncio.sleep(next(pauses))
+        self._end_runs()
+        if self._fault:
+            raise ProviderError(str(self._fault))
+
+    async def _is_winding_down(self, batch: Batch) -> bool:
+        """A fault with one batch must not leave the others running."""
+        try:
+            return await self._step(self._apis[batch.id], batch)
+        except (BatchFault, RunStopped) as fault:
+            if self._how.forget and not (isinstance(fault, BatchFault) and fault.is_passing):
+                self._book.close(batch)
+            else:
+                self._fault = self._fault or fault
+            return False
+
+    async def _step(self, api: BatchApi, batch: Batch) -> bool:
+        book = self._book
+        if batch.remote is None and not await find(api, book, batch):
+            return False
+        if batch.remote is None:  # it may be someone else's
+            return self._leave(batch)
+        status = await watching.look(api, book, batch)
+        if status.phase is Phase.RUNNING and not batch.is_cancelled:
+            status = await self._ask_to_cancel(api, batch)
+        batch.is_cancelled = True
+        book.save(batch)
+        if status.phase is Phase.RUNNING:
+            return True
+        if status.phase is Phase.ENDED and (reader := sent.reader_of(batch.about)):
+            with suppress(results.NoResults):
+                await results.collect(
+                    api, self._store, batch, status, lambda *line: self._save(batch, reader, *line)
+                )
+                book.close(batch)
+                return False
+        return self._leave(batch) and status.phase is Phase.WRAPPING_UP
+
+    async def _ask_to_cancel(self, api: BatchApi, batch: Batch) -> Status:
+        try:
+            await api.cancel(batch.name)
+        except BatchFault:
+            # It may have ended, or have been cancelled by other means, since the last look.
+            status = await watching.look(api, self._book, batch)
+            if status.phase is Phase.RUNNING and not status.word.startswith("cancel"):
+                raise
+            return status
+        return await watching.look(api, self._book, batch)
+
+    def _leave(self, batch: Batch) -> bool:
+        """Whether a batch that cannot be collected now stays in the book."""
+        if self._how.forget:
+            self._book.close(batch)
+        return not self._how.forget
+
+    def _save(self, batch: Batch, reader: Reader, slip: Slip, reply: Reply | None) -> None:
+        """Only answers are verdicts here. Every other row is left for a later run to ask."""
+        if reply is None or (reply.failure and not (reply.tokens.input or reply.tokens.output)):
+            return
+        window = window_of([slip])
+        read = reader.read(window.sheet, slip.pack, reply).verdicts
+        verdicts: list[Verdict | None] = [each if type(each) is str else None for each in read]
+        request, keys = self._requests.read(slip.request), list(window.keys)
+        row = window.positions[0]
+        exchange = Exchange("run", slip.name, row, keys, verdicts, request, reply, batch=True)
+        self._store.ledger.record(batch.run, exchange)
+
+    def _end_runs(self) -> None:
+        """A run goes on being pending only if a batch of it could not be cancelled."""
+        going = {batch.run for batch in self._book.out() if not batch.is_cancelled}
+        self._book.drop_waiting()
+        for run in self._store.runs.all(state="pending"):
+            if run.id not in going:
+                self._store.runs.end(run.id, "stopped")

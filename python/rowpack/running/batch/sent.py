@@ -1,0 +1,78 @@
+"""What is kept of a batch's requests and its model, so that it can be collected from the store."""
+
+import json
+from dataclasses import asdict, replace
+from functools import lru_cache
+from typing import Any
+
+from rowpack.exchange import Attachment, Message, Request
+from rowpack.packing import formats
+from rowpack.packing.reader import Reader
+from rowpack.providers.chat import ChatBackend
+from rowpack.providers.model import Model
+from rowpack.providers.prices import Price
+from rowpack.running.store import requests
+from rowpack.running.store.opened import OpenStore
+from rowpack.running.task import Task
+
+# Neither `api_key` nor `headers` may ever be here.
+_ADDRESS = ("name", "base_url", "dialect", "key_env", "allow_http", "timeout")
+_ADAPTABLE = ("limit_field", "structured", "thinking_room", "most_output")
+
+
+class Requests:
+    """Requests to text and back. Of an attachment only the name is kept."""
+
+    def __init__(self, store: OpenStore) -> None:
+        self._store = store
+        self._text = lru_cache(maxsize=64)(self._fetch)
+        self._schema = lru_cache(maxsize=64)(lambda id: json.loads(self._text(id)))
+
+    def write(self, request: Request) -> str:
+        return f"[{request.max_tokens or 0},{requests.shorten(request, self._store.ledger.intern)}]"
+
+    def read(self, text: str) -> Request:
+        limit, whole = json.loads(text)
+        schema = self._schema(whole["schema"]) if "schema" in whole else None
+        messages = tuple(map(self._message, whole["messages"]))
+        return Request(messages, schema, max_tokens=limit or None)
+
+    def _message(self, entry: dict[str, Any]) -> Message:
+        start = self._text(entry["start"]) if "start" in entry else ""
+        files = tuple(Attachment("text/plain", b"", name=name) for name in entry.get("files", ()))
+        return Message(entry["role"], start + entry["content"], files, len(start))
+
+    def _fetch(self, id: int) -> str:
+        if found := self._store.database.rows("SELECT text FROM texts WHERE id = ?", id):
+            return str(found[0][0])
+        raise self._store.database.damaged("a request's text is gone")
+
+
+def about(task: Task, backend: ChatBackend) -> dict[str, Any]:
+    model, identity = backend.model, task.format.identity()
+    is_restorable = type(formats.restore(identity)) is type(task.format)
+    return {
+        "address": {name: getattr(model, name) for name in _ADDRESS},
+        "price": asdict(model.price) if isinstance(model.price, Price) else model.price,
+        "settings": adaptable_settings(backend),
+        "format": identity if is_restorable else None,
+        "renumber_guard": bool(task.spec.renumber_guard),
+        "echo": bool(task.spec.echo),
+    }
+
+
+def adaptable_settings(backend: ChatBackend) -> dict[str, Any]:
+    return {name: getattr(backend.settings, name) for name in _ADAPTABLE}
+
+
+def model_of(about: dict[str, Any], key_env: str | None) -> Model:
+    price = about["price"]
+    model = Model(**about["address"], price=Price(**price) if isinstance(price, dict) else price)
+    return replace(model, key_env=key_env) if key_env else model
+
+
+def reader_of(about: dict[str, Any]) -> Reader | None:
+    """None if only the job itself can judge its replies."""
+    if about["format"] is None:
+        return None
+    return Reader(formats.restore(about["format"]), about["renumber_guard"], about["echo"])

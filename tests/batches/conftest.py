@@ -1,0 +1,25 @@
+import pytest
+
+from batches.runs import KEY, MODELS, Provider, shout
+from rowpack.providers.batches import calls
+from rowpack.running.batch import sending, watching
+from standins.batch import BatchServer
+from standins.model import answering
+from standins.server import point_at
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(calls, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(watching, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(sending, "LISTING_SECONDS", 0.05)
+
+
+@pytest.fixture(params=MODELS)
+def provider(request, monkeypatch, tmp_path):
+    """Each provider, by its own name, on a stand-in that answers in capitals."""
+    with BatchServer(answering(shout)) as server:
+        server.key = KEY
+        point_at(monkeypatch, request.param, server)
+        monkeypatch.setenv(f"{request.param.upper()}_API_KEY", KEY)
+        yield Provider(request.param, server, tmp_path / "run.rowpack")
