@@ -166,8 +166,8 @@ def compare(latency, requests, rounds):
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def import_seconds(modules, rounds=15):
-    code = "import time; t = time.perf_counter(); import {}; print(time.perf_counter() - t)"
+def import_seconds(modules, rounds=9):
+    code = "import time; t = time.process_time(); import {}; print(time.process_time() - t)"
     times = [
         [float(subprocess.check_output([sys.executable, "-c", code.format(m)])) for m in modules]
         for _ in range(rounds)

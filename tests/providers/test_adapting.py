@@ -47,6 +47,24 @@ def test_steady_refusals_at_a_true_limit_are_not_taken_for_noise():
     assert_well_used(Bucket(500, 60, "nothing"), 5, 300)
 
 
+def test_a_limit_on_tokens():
+    class TokenBucket(Bucket):
+        """States its limit in tokens, at the 110 that each request uses."""
+
+        def admit(self, now):
+            accepted, headers = super().admit(now)
+            for part in ("limit", "remaining", "reset"):
+                value = headers.pop(f"x-ratelimit-{part}-requests")
+                scaled = value if part == "reset" else str(110 * int(value))
+                headers[f"x-ratelimit-{part}-tokens"] = scaled
+            return accepted, headers
+
+    backend = Limited(TokenBucket(100, 60, "headers"), 5)
+    simulate(lambda: drive(Client(backend), seconds=300))
+    assert len(backend.accepted) > 0.95 * backend.limit.capacity(300, 5)
+    assert len(backend.refused) < 5
+
+
 @pytest.mark.parametrize("latency", [5, 10])
 def test_a_sliding_minute_that_echoes_the_slow_start(latency):
     assert_well_used(SlidingWindow(500, 60, "retry-after"), latency, 600)

@@ -1,6 +1,7 @@
 """What a whole run does about each kind of error."""
 
 import threading
+import time
 
 import pytest
 
@@ -52,6 +53,14 @@ def test_a_fault_that_does_not_pass_fails_its_pack_whole(name):
     assert answers(run) == [None] * 10 + expected(30)[10:]
     assert name in run.table["answer_err"][0].as_py()
     assert {len(asked(seen)) for seen in server.requests} == {10}
+
+
+@pytest.mark.parametrize("limit", [{"rpm": 300}, {"tpm": 60_000}])
+def test_the_users_limits_hold_a_run_back(limit):
+    started = time.monotonic()
+    with ChatServer(lambda seen: Text(good(seen), reasoning=200)) as server:
+        assert answers(job(server).run(table(50), concurrency=1, **limit)) == expected(50)
+    assert time.monotonic() - started > 4 * 0.2 - 0.05
 
 
 def test_a_request_that_hangs_times_out():

@@ -156,6 +156,8 @@ class Session:
                 return response
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             why = self.mask(str(error)) or "timed out"
+            if "CERTIFICATE_VERIFY_FAILED" in why:
+                why += "; to trust a private authority, put its certificate in SSL_CERT_FILE"
             raise TransportError(f"cannot connect to {self.origin}: {why}", sent=False) from None
         except (TimeoutError, httpx.TimeoutException):
             message = f"{self.origin} did not answer within {seconds:g} s"
