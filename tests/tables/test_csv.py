@@ -48,6 +48,7 @@ SAVED = {
     "padded title": "Reviews;;\n;;\n" + spelled(delimiter=";"),
     "empty rows": "\n" + CLEAN.replace("1.50", ",,\n\n  \n1.50") + ",,\n\n",
     "separator at each end": spelled(lineterminator=",\n"),
+    "copied from a chat": f"```csv\n{CLEAN}```\n",
     "gzip": gzip.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode("utf-16"), "zstd", asbytes=True),
     "everything": ("\ufeffsep=;\r\nTitle\r\n\r\n" + spelled(delimiter=";")).encode(),

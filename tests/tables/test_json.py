@@ -67,6 +67,7 @@ def test_an_array_longer_than_the_read_buffer(save, read):
         ("in.json", '[{"a": 1},\n{"a": 2}', r"Line 2 .* ends before the array is closed"),
         ("in.json", '[{"a": 1}\n{"a": 2}]', r"Line 2 .* lacks a comma"),
         ("in.json", '{"x": [{"a": 1}], "y": [{"a": 1}, {"a": 2}]}', "more than one list"),
+        ("in.json", '```json\n[{"a": 1}]\n```', r"Line 1 .* Markdown fence"),
         ("in.json", " \n", "is empty"),
     ],
     ids=lambda value: value[:30],

@@ -89,9 +89,12 @@ def test_damaged_lines_are_reported_and_the_rest_go_on(name, save, reparse):
 
 
 def test_damaged_csv_rows_and_bad_counts(save, reparse):
-    save(f"text,m\n{one('a')},1\n{one('b')}\n{one('c')},many\n{one('d')},1.0\n")
+    save(
+        f"text,m\n{one('a')},1\n{one('b')}\n{one('c')},many\n{one('d')},1.0E+00\nx,0\nx,1.5\nx,1e99\n"
+    )
     columns, done = reparse("in.csv --column text --m-column m")
     assert (columns["text"], columns["reply"]) == (["a", "d"], [0, 3])
+    assert "Skipped 5 damaged lines" in done.stderr
     assert "Line 3 of in.csv has 1 cell" in done.stderr
     assert "Line 4 of in.csv has 'many' for m" in done.stderr
 

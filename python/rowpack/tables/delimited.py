@@ -22,6 +22,7 @@ from rowpack.tables.source import Source
 from rowpack.tables.text import OnDamage, TextFile, is_decoded
 
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
+_FENCE = "```"  # around a table that was copied out of a chat
 _WHOLE_LINE = "\x1f"  # the delimiter of a file with one column
 
 
@@ -61,6 +62,7 @@ class DelimitedSource(Source):
         self._delimiter = reading.delimiter
         header, body = reading.rows[reading.header], reading.rows[reading.header :]
         self._first_line = header.line
+        self._is_fenced = reading.header > 0 and "".join(reading.rows[0].cells).startswith(_FENCE)
         self._padded = len(header.filled) > 1 and all(
             cell.startswith(" ") for cell in header.cells[1:]
         )
@@ -119,7 +121,7 @@ class DelimitedSource(Source):
                     self._damaged(line, _explain(error, line, above + reader.line_num))
                     continue
                 joined = "".join(cells)
-                if not joined or joined.isspace():
+                if not joined or joined.isspace() or (self._is_fenced and joined == _FENCE):
                     continue
                 if not is_decoded(joined):
                     self._damaged(line, self._file.not_decodable())

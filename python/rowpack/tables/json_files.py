@@ -276,5 +276,7 @@ def _explain(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return f"is nested more deeply than the limit of {limits.MAX_DEPTH}."
     if isinstance(error, json.JSONDecodeError):
+        if error.doc.startswith(("```", "//", "/*", "#"), error.pos):
+            return "has a comment or a Markdown fence, which JSON does not allow."
         return f"is not valid JSON ({error.msg.removesuffix(' at')}, column {error.colno})."
     return "holds a number too large to read."

@@ -19,6 +19,7 @@ from rowpack.tables.values import is_string
 
 _DAMAGE_KEPT = 20
 _ROWS_OUT = 400_000  # in one batch, however few replies that is
+_NUMBER = r"^\s*(?P<m>\d{1,20}(?:\.\d{0,20})?(?:[eE][-+]?\d\d?)?)\s*$"  # 20, 20.0, 2E+01
 _NO_TEXT = pa.array([None], pa.string())
 
 
@@ -185,9 +186,9 @@ class Reparsing:
     def _read_m(self, chunk: Chunk, tally: Tally) -> tuple[Chunk, pa.Array]:
         """Each reply's `m`. A row without a usable one is damaged."""
         text = chunk.values[1]
-        digits = pc.extract_regex(text, r"^\s*0*(?P<m>[1-9]\d{0,8})(?:\.0*)?\s*$")
-        m = pc.struct_field(digits, "m").cast(pa.int64())
-        usable = pc.less_equal(m, MAX_ROWS).fill_null(False)
+        number = pc.struct_field(pc.extract_regex(text, _NUMBER), "m").cast(pa.float64())
+        m = pc.min_element_wise(pc.max_element_wise(pc.floor(number), 1), MAX_ROWS).cast(pa.int64())
+        usable = pc.equal(m, number).fill_null(False)
         for index in pc.indices_nonzero(pc.invert(usable)).to_pylist():
             value = text[index].as_py()
             tally.add_damage(
