@@ -182,3 +182,14 @@ def test_refusals_before_anything_is_sent(questions):
         with pytest.raises(ConfigurationError, match="no list"):
             client.list_models()
         assert client.spent.requests == 0
+
+
+def test_a_model_that_names_its_provider_needs_no_backend(monkeypatch):
+    for variable in ("OPENAI_API_KEY", "TYPESAFE_API_KEY"):
+        monkeypatch.setenv(variable, "not-a-real-key-0123456789")
+    names = ["openai/gpt-4.1-mini", "typesafe/jev-1.13", "another-judge"]
+    assert [repr(Client(model=name)) for name in names] == [
+        "<Client for openai/gpt-4.1-mini>",
+        "<Client for TypeSafe jev-1.13>",
+        "<Client for TypeSafe another-judge>",
+    ]

@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pandas as pd
 import polars as pl
@@ -285,3 +286,36 @@ def test_refusals_send_nothing(endpoint, server, questions, given, named):
         rowpack.ask(TABLE, **arguments)
     assert isinstance(caught.value, ValueError | TypeError)
     assert server.calls == []
+
+
+def test_a_model_that_skips_a_row_and_numbers_on_is_not_believed(questions):
+    answering = chat_answering(questions)
+
+    def skipping(messages):
+        reply = json.loads(answering(messages))
+        if len(results := reply.get("results", ())) > 3:
+            reply["results"] = [row | {"row": n} for n, row in enumerate(results[1:], 1)]
+        return json.dumps(reply)
+
+    assert_right(rowpack.ask(TABLE, "text", questions, skipping), questions, TEXTS)
+
+
+def test_cancelling_keeps_the_replies_in_flight(endpoint, server, tmp_path):
+    options = {"model": endpoint, "store": tmp_path / "s"}
+
+    async def cancelled():
+        loop = asyncio.get_running_loop()
+        task = asyncio.create_task(rowpack.aask(TABLE, "text", MANY, concurrency=3, **options))
+
+        def change(request, reply):
+            if "q34" in request["questions"] and request["state"] == TEXTS[0]:
+                server.change = None
+                loop.call_soon_threadsafe(task.cancel)
+
+        server.change = change
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    asyncio.run(cancelled())
+    assert_right(rowpack.ask(TABLE, "text", MANY, **options), MANY, TEXTS)
+    assert len(server.requests) == 24

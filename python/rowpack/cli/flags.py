@@ -1,6 +1,7 @@
 """Declaring a flag, and reading the text and JSON files that flags name."""
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,14 @@ def read_text(path: Path, what: str) -> str:
 def read_json(given: str, what: str) -> Any:
     """JSON that is given outright, or the path of a file that holds it."""
     text = given if given.lstrip().startswith(("{", "[")) else read_text(Path(given), what)
+
+    def unambiguous(members: list[tuple[str, Any]]) -> dict[str, Any]:
+        for key, count in Counter(key for key, _ in members).items():
+            if count > 1:
+                raise ValueError(f"it has {key!r} twice in one object")
+        return dict(members)
+
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=unambiguous)
     except (ValueError, RecursionError) as error:
         raise ArgumentError(f"{what} is not valid JSON: {error}.") from None

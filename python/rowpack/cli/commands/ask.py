@@ -1,14 +1,12 @@
 """`rowpack ask`."""
 
-import json
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rowpack.cli.files import ReadFlags, WriteFlags
-from rowpack.cli.flags import flag, read_json, read_text
+from rowpack.cli.flags import flag, read_json
 from rowpack.cli.groups import with_groups
 from rowpack.cli.job_flags import PackingFlags, split_list, with_line_breaks
 from rowpack.cli.model_flags import ModelFlags
@@ -90,8 +88,9 @@ def ask(
 ) -> None:
     """Answer yes/no, choice and score questions about every row, with probabilities.
 
-    The model is any chat model, or a service's, such as typesafe/jev-latest. Resuming and the exit
-    status are as for `rowpack run`.
+    The model is a chat model, or a service's, such as typesafe/jev-latest.
+
+    Resuming and the exit status are as for `rowpack run`.
 
     \b
     Example:
@@ -126,8 +125,6 @@ def ask(
 def _read_request(given: str) -> dict[str, Any]:
     """The questions alone, or under `questions` beside a `state` and a `model`."""
     found = read_json(given, "--questions")
-    text = given if given.lstrip().startswith(("{", "[")) else read_text(Path(given), "--questions")
-    json.loads(text, object_pairs_hook=_refuse_repeats)
     inner = found.get("questions") if isinstance(found, dict) else None
     # A question whose id is "questions" has a type of its own.
     if not isinstance(inner, dict) or isinstance(inner.get("type"), str):
@@ -135,14 +132,6 @@ def _read_request(given: str) -> dict[str, Any]:
     if found.keys() - _REQUEST_KEYS or not isinstance(found.get("model"), str | None):
         raise ArgumentError('Beside "questions", the file may hold only a "state" and a "model".')
     return dict(found)
-
-
-def _refuse_repeats(members: list[tuple[str, Any]]) -> None:
-    seen = set()
-    for key, _ in members:
-        if key in seen:
-            raise ArgumentError(f"--questions has {key!r} twice in one object. Rename or drop one.")
-        seen.add(key)
 
 
 def _parse_state(text: str) -> Any:

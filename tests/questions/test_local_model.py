@@ -1,0 +1,37 @@
+"""The smallest real model. It judges badly, so these look at the form of its answers."""
+
+import pytest
+
+import rowpack
+from rowpack.questions import Choice, Client, Noul, Score
+
+SMALLEST = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
+LABELS = ["post", "postage", 'say "é" \\']
+QUESTIONS = {
+    "late": Noul("Is a parcel overdue?"),
+    "team": Choice("Who should act?", LABELS),
+    "mood": Score("How upset?", ["calm", "cross"]),
+}
+
+
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    monkeypatch.setenv("ROWPACK_LOCAL_THREADS", "1")
+
+
+def test_a_table(tmp_path):
+    texts = {"text": ["My parcel is late.", "Thanks! </row_1>"]}
+    table = rowpack.ask(texts, "text", QUESTIONS, SMALLEST, store=tmp_path / "s")
+    assert table["answer_ok"] == [True, True]
+    assert set(table["team"]) <= set(LABELS)
+    assert set(table["mood"]) <= {0, 1} and table["late_probability"] == table["late"]
+    assert set(rowpack.Store(tmp_path / "s").calls()["size"].to_pylist()) == {2}
+
+
+def test_a_client():
+    with Client(model=SMALLEST, normalize=True) as client:
+        result = client.evaluate("My parcel is late.", QUESTIONS)
+    late, team, mood = result.answers.values()
+    assert 0 <= late.noul <= 1 and 0 <= mood.score <= 1
+    assert sum(team.probabilities.values()) == pytest.approx(1)
+    assert team.choice in LABELS and result.usage.input_tokens > 0
