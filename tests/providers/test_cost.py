@@ -56,9 +56,25 @@ def test_our_quick_sums_agree_with_the_library(batch):
                 theirs = genai_prices.calc_price(
                     usage, model.id, provider_id=provider.id, price_context=context
                 )
+                if batch and float(theirs.total_price) == pytest.approx(listed.cost(tokens)):
+                    continue
                 assert cost == pytest.approx(float(theirs.total_price)), model.id
                 compared += 1
-    assert compared > 300
+    assert compared > (50 if batch else 300)
+
+
+@pytest.mark.parametrize(
+    ("name", "share"),
+    [
+        ("openai/gpt-4.1-mini", 0.5),
+        ("groq/llama-3.3-70b-versatile", 0.5),
+        ("gemini/gemini-2.0-flash", 0.5),
+        ("deepseek/deepseek-chat", 1),
+    ],
+)
+def test_a_batch_is_half_price_once_whether_or_not_the_list_says_so(name, share):
+    backend, tokens = resolve(name), Tokens(1000, 1000)
+    assert backend.cost(tokens, batch=True) == pytest.approx(share * backend.cost(tokens))
 
 
 def test_whose_price_is_known():

@@ -11,6 +11,8 @@ from rowpack.providers.checks import amount
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
+_HALF_PRICE_BATCHES = ("openai", "groq", "anthropic", "google")
+
 
 class Tariff(Protocol):
     def cost(self, tokens: Tokens, *, batch: bool = False, ahead: float = 0.0) -> float | None:
@@ -68,7 +70,8 @@ class ListedPrice:
     are turned into floats once for each minute: they change by date and by time of day.
     """
 
-    def __init__(self, info: "ModelInfo", service_tier: str | None) -> None:
+    def __init__(self, prices_id: str, info: "ModelInfo", service_tier: str | None) -> None:
+        self._prices_id = prices_id
         self.context_tokens = info.context_window
         self._info = info
         self._context = {"service_tier": service_tier} if service_tier else {}
@@ -93,7 +96,15 @@ class ListedPrice:
 
     def _read_tiers(self, minute: int, batch: bool) -> list[_Tier]:
         """Dearest first. Empty if the entry does not price both input and output."""
-        context = {"processing": "batch"} if batch else self._context
+        if not batch:
+            return self._listed_tiers(minute, self._context)
+        tiers = self._listed_tiers(minute, {"processing": "batch"})
+        # Where the list has no batch rates it gives the full ones, though the provider takes half.
+        if self._prices_id in _HALF_PRICE_BATCHES and tiers == self._listed_tiers(minute, {}):
+            return [_halved(tier, self._prices_id) for tier in tiers]
+        return tiers
+
+    def _listed_tiers(self, minute: int, context: dict[str, str]) -> list[_Tier]:
         rates = vars(self._info.get_prices(datetime.fromtimestamp(minute * 60, UTC), context))
         if rates.get("input_mtok") is None or rates.get("output_mtok") is None:
             return []
@@ -114,6 +125,15 @@ def _tier(rates: dict[str, Any], above: int) -> _Tier:
     return _Tier(above, price, surcharge, at.get("requests_kcount", 0.0) / 1000)
 
 
+def _halved(tier: _Tier, prices_id: str) -> _Tier:
+    full = tier.price
+    # Groq gives no cache discount on top, and Gemini keeps its usual cache rate.
+    cached = {"groq": None, "google": full.cached}.get(prices_id, full.cached and full.cached / 2)
+    written = full.cache_write and full.cache_write / 2
+    price = Price(full.input / 2, full.output / 2, cached, written)
+    return _Tier(tier.above, price, tier.reasoning_surcharge / 2, tier.per_request)
+
+
 def listed_price(prices_id: str, model: str, service_tier: str | None = None) -> ListedPrice | None:
     from genai_prices import Usage, calc_price
 
@@ -121,4 +141,4 @@ def listed_price(prices_id: str, model: str, service_tier: str | None = None) ->
         found = calc_price(Usage(input_tokens=1, output_tokens=1), model, provider_id=prices_id)
     except LookupError:
         return None
-    return ListedPrice(found.model, service_tier)
+    return ListedPrice(prices_id, found.model, service_tier)
