@@ -62,6 +62,7 @@ def split_rows(text: str | None, m: int) -> list[str | None]:
     # A code fence holds no marker, so it need not be stripped.
     text, m = _checked_text(text), _checked_count(m)
     slots: dict[int | None, str] = {}
+    blank: dict[int, bool] = {}
     open_row, start = None, 0
     for marker in _MARKER.finditer(text, 0, text.rfind(">") + 1):
         slash, digits, tail = marker.groups()
@@ -70,8 +71,9 @@ def split_rows(text: str | None, m: int) -> list[str | None]:
             continue
         if slash or (tail and _SWALLOWED_CLOSER.search(tail)):
             if row == open_row:
-                if not slots.get(row, "").strip(_BLANKS):
-                    slots[row] = text[start : marker.start()]
+                if row not in slots or blank[row]:
+                    slots[row] = block = text[start : marker.start()]
+                    blank[row] = not block.strip(_BLANKS)
                 open_row = None
         elif row != open_row:
             slots.pop(open_row, None)
@@ -170,7 +172,7 @@ class _Broken(ValueError):
     """The JSON is cut off or has a bad byte."""
 
 
-class _Unfinished(dict[str, Any]):
+class _Unfinished(dict[int | str, Any]):
     """An object that has not been closed."""
 
 
@@ -192,10 +194,12 @@ def _strip_fence(text: str) -> str:
 def _parse_document(text: str) -> Any:
     # The json module is quicker, and agrees wherever no limit can have been passed.
     if text.count("[") + text.count("{") <= _MAX_DEPTH and (
-        len(text) <= _MAX_NUMBER_LENGTH or not re.search(r"[0-9]{1000}", text)
+        len(text) <= _MAX_NUMBER_LENGTH or not re.search(r"(?<![0-9])[0-9]{1000}", text)
     ):
         try:
-            return _STANDARD.decode(text)
+            document = _STANDARD.decode(text)
+            if not (isinstance(document, dict) and isinstance(document.get("results"), dict)):
+                return document
         except ValueError:
             pass
     parser = _Parser(text, int(text.startswith("\ufeff")))
@@ -225,11 +229,13 @@ def _salvage(text: str) -> Iterator[list[dict[str, Any]]]:
 
 def _end_of_broken(parser: "_Parser", start: int) -> int:
     """Passes over what follows a fault: an array in there is not at the top level."""
+    if _IGNORED_TAIL.fullmatch(parser.text, parser.token_start):
+        return len(parser.text)
     depth = 0
     for token in _BRACKET_OR_STRING.finditer(parser.text, start):
         depth += bool(token[1]) - bool(token[2])
         if depth == 0:
-            return max(token.end(), parser.at)
+            return max(token.end(), parser.token_start)
     return len(parser.text)
 
 
@@ -237,7 +243,7 @@ class _Parser:
     """Reads JSON with comments, and keeps in `document` all that it read before any fault."""
 
     def __init__(self, text: str, at: int) -> None:
-        self.text, self.at = text, at
+        self.text, self.at, self.token_start = text, at, at
         self._root: dict[int, Any] = {}
 
     @property
@@ -255,7 +261,7 @@ class _Parser:
         """The next token, or "" if there is none."""
         token = _TOKEN.match(self.text, self.at)
         assert token is not None
-        self.at = token.end()
+        self.token_start, self.at = token.span(1)
         return token[1]
 
     def _value(self, token: str, parent: Any, key: int | str, depth: int) -> None:
@@ -266,10 +272,13 @@ class _Parser:
                 self._value(first, elements, index, depth + 1)
         elif token == "{" and depth < _MAX_DEPTH:
             members = parent[key] = _Unfinished()
-            for name in self._entries("}"):
+            # Every value of a `results` object is an item, even if its key repeats.
+            holds_items = (key, depth) == ("results", 1)
+            for index, name in enumerate(self._entries("}")):
                 if not name.startswith('"') or self._next() != ":":
                     raise _Broken
-                self._value(self._next(), members, _STANDARD.decode(name), depth + 1)
+                place = index if holds_items else _STANDARD.decode(name)
+                self._value(self._next(), members, place, depth + 1)
             parent[key] = dict(members)
         elif token in "[]{},:" or (len(token) > _MAX_NUMBER_LENGTH and token[0] != '"'):
             raise _Broken

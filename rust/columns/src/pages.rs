@@ -4,23 +4,61 @@
 //! keep their buffers, and copy each finished one into huge pages. (Using mimalloc would do too,
 //! but a second copy of it beside pyarrow's is known to crash.)
 
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow_buffer::{ArrowNativeType, Buffer, ScalarBuffer};
 use memmap2::{MmapMut, MmapRaw};
 
-/// A slab goes back to the system when the last buffer in it is dropped.
 const SLAB_BYTES: usize = 8 << 20;
+
+/// Up to this many unused slabs are kept for the next call, as when a file is read in batches.
+const MAX_SPARE_SLABS: usize = 16;
 
 /// What Arrow recommends.
 const ALIGNMENT: usize = 64;
 
+/// Nobody waits for this lock, so that a forked child cannot hang on it.
+static SPARE_SLABS: Mutex<Vec<MmapRaw>> = Mutex::new(Vec::new());
+
+/// A run of huge pages, which lives as long as any buffer in it.
+struct Slab(ManuallyDrop<MmapRaw>);
+
+impl Slab {
+    fn new() -> Option<Self> {
+        let spare = SPARE_SLABS
+            .try_lock()
+            .ok()
+            .and_then(|mut spare| spare.pop());
+        let map = spare.or_else(|| MmapMut::map_anon(SLAB_BYTES).ok().map(MmapRaw::from))?;
+        // A system that refuses the advice gives ordinary pages.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        Some(Slab(ManuallyDrop::new(map)))
+    }
+}
+
+impl Drop for Slab {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let map = unsafe { ManuallyDrop::take(&mut self.0) };
+        if let Ok(mut spare) = SPARE_SLABS.try_lock()
+            && spare.len() < MAX_SPARE_SLABS
+        {
+            #[cfg(target_os = "linux")]
+            // SAFETY: this lets the system take the pages back if it runs short, and so zero them.
+            // No buffer points into them, and the next user writes before it reads.
+            let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::Free) };
+            spare.push(map);
+        }
+    }
+}
+
 pub struct Pages {
     /// Small results stay where they were built, since a huge page is 2 MB however little it holds.
     enabled: bool,
-    slab: Option<Arc<MmapRaw>>,
+    slab: Option<Arc<Slab>>,
     used: usize,
 }
 
@@ -44,7 +82,7 @@ impl Pages {
         // SAFETY: `claim` gives out `size` aligned bytes of the slab, once, and the buffer keeps
         // the slab alive.
         let buffer = unsafe {
-            let target = slab.as_mut_ptr().add(start);
+            let target = slab.0.as_mut_ptr().add(start);
             target.copy_from_nonoverlapping(values.as_ptr().cast(), size);
             Buffer::from_custom_allocation(NonNull::new_unchecked(target), size, slab)
         };
@@ -52,16 +90,12 @@ impl Pages {
         buffer.into()
     }
 
-    fn claim(&mut self, size: usize) -> Option<(Arc<MmapRaw>, usize)> {
+    fn claim(&mut self, size: usize) -> Option<(Arc<Slab>, usize)> {
         if !self.enabled || !(1..=SLAB_BYTES / 2).contains(&size) {
             return None;
         }
         if self.slab.is_none() || self.used + size > SLAB_BYTES {
-            let slab = MmapMut::map_anon(SLAB_BYTES).ok()?;
-            // A system that refuses the advice gives ordinary pages.
-            #[cfg(target_os = "linux")]
-            let _ = slab.advise(memmap2::Advice::HugePage);
-            (self.slab, self.used) = (Some(Arc::new(slab.into())), 0);
+            (self.slab, self.used) = (Some(Arc::new(Slab::new()?)), 0);
         }
         let start = self.used;
         self.used = (start + size).next_multiple_of(ALIGNMENT);

@@ -10,8 +10,13 @@ use crate::marks::{Marked, window};
 pub enum Stop {
     /// The text ended.
     Cut,
-    /// A byte cannot stand where it does.
-    BadByte,
+    /// A byte cannot stand where it does, in the token that starts at this position.
+    BadByte(u32),
+}
+
+#[cold]
+pub fn bad_byte<T>(token: usize) -> Result<T, Stop> {
+    Err(Stop::BadByte(token as u32))
 }
 
 /// The position after what was read.
@@ -41,7 +46,7 @@ pub fn string(marked: Marked, start: usize) -> Read {
     let stop = marked.next(start);
     let (kind, end) = match marked.text.get(stop) {
         Some(b'"') => (Type::String, stop),
-        _ => (Type::EscapedString, closing_quote(marked, stop)?),
+        _ => (Type::EscapedString, closing_quote(marked, start)?),
     };
     Ok((Token::new(kind, start, end), end + 1))
 }
@@ -51,7 +56,7 @@ fn unquoted(text: &[u8], at: usize) -> Result<(Type, usize), Stop> {
     let word = |word: &[u8], kind| match &text[at..] {
         rest if rest.starts_with(word) => Ok((kind, at + word.len())),
         rest if word.starts_with(rest) => Err(Stop::Cut),
-        _ => Err(Stop::BadByte),
+        _ => bad_byte(at),
     };
     match text[at] {
         b't' => word(b"true", Type::True),
@@ -64,7 +69,7 @@ fn unquoted(text: &[u8], at: usize) -> Result<(Type, usize), Stop> {
 fn number(text: &[u8], start: usize) -> Result<(Type, usize), Stop> {
     let digits = |at: usize| match text.get(at) {
         Some(b'0'..=b'9') => Ok(skip(text, at + 1, |byte| byte.is_ascii_digit())),
-        Some(_) => Err(Stop::BadByte),
+        Some(_) => bad_byte(start),
         None => Err(Stop::Cut),
     };
     let mut kind = Type::Integer;
@@ -83,7 +88,7 @@ fn number(text: &[u8], start: usize) -> Result<(Type, usize), Stop> {
         at = digits(at + 1 + usize::from(matches!(text.get(at + 1), Some(b'+' | b'-'))))?;
     }
     if at - start > MAX_NUMBER_LENGTH {
-        return Err(Stop::BadByte);
+        return bad_byte(start);
     }
     Ok((kind, at))
 }
@@ -109,7 +114,7 @@ pub fn expect(text: &[u8], at: usize, wanted: u8) -> Step {
     if byte == wanted {
         Ok(at + 1)
     } else {
-        Err(Stop::BadByte)
+        bad_byte(at)
     }
 }
 
@@ -118,15 +123,16 @@ fn skip_comment(text: &[u8], at: usize) -> Step {
     let end: &[u8] = match text.get(at + 1).ok_or(Stop::Cut)? {
         b'/' => b"\n",
         b'*' => b"*/",
-        _ => return Err(Stop::BadByte),
+        _ => return bad_byte(at),
     };
     let length = memchr::memmem::find(&text[at + 2..], end).ok_or(Stop::Cut)?;
     Ok(at + 2 + length + end.len())
 }
 
-/// The position of the quote that ends a string, checking its escapes from `at` on.
+/// The position of the quote that ends the string whose content is from `start`. Checks its escapes.
 #[inline(never)]
-fn closing_quote(marked: Marked, mut at: usize) -> Step {
+fn closing_quote(marked: Marked, start: usize) -> Step {
+    let mut at = start;
     loop {
         at = marked.next(at.min(marked.text.len()));
         at += match &marked.text[at..] {
@@ -138,7 +144,7 @@ fn closing_quote(marked: Marked, mut at: usize) -> Step {
                 ..,
             ] => 2,
             [b'\\', b'u', rest @ ..] if rest.iter().take(4).all(u8::is_ascii_hexdigit) => 6,
-            _ => return Err(Stop::BadByte),
+            _ => return bad_byte(start - 1),
         };
     }
 }

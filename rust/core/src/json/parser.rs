@@ -1,7 +1,7 @@
 //! The JSON parser. When it fails, the tape keeps all that it had read.
 
 use super::MAX_DEPTH;
-use super::lexer::{self, Step, Stop, expect, next};
+use super::lexer::{self, Step, bad_byte, expect, next};
 use super::tape::{Tape, Token, Type, Value};
 use super::twins::Pattern;
 use crate::marks::{Class, Marked};
@@ -60,7 +60,7 @@ impl Parser<'_> {
     #[inline(never)]
     fn container(&mut self, start: usize, depth: usize, kind: Type) -> Step {
         if depth == MAX_DEPTH {
-            return Err(Stop::BadByte);
+            return bad_byte(start);
         }
         let index = self.tokens.len();
         self.tokens.push(Token::new(kind, start, start));
@@ -91,7 +91,7 @@ impl Parser<'_> {
             match next(text, end)? {
                 (b',', comma) => at = comma + 1,
                 (b']', end) => return Ok(end + 1),
-                _ => return Err(Stop::BadByte),
+                (_, at) => return bad_byte(at),
             }
         }
     }
@@ -109,7 +109,7 @@ impl Parser<'_> {
             match next(text, self.any(expect(text, end, b':')?, depth)?)? {
                 (b',', comma) => at = comma + 1,
                 (b'}', end) => return Ok(end + 1),
-                _ => return Err(Stop::BadByte),
+                (_, at) => return bad_byte(at),
             }
         }
     }

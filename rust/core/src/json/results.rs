@@ -6,7 +6,7 @@ use super::compact::Style;
 use super::extract::balanced_end;
 use super::fence;
 use super::items::{Items, Slot};
-use super::lexer::Stop;
+use super::lexer::{Stop, is_ignorable_tail};
 use super::parser::Parser;
 use super::strings::Surrogates;
 use super::tape::{Place, Tape, Type, Value};
@@ -104,7 +104,7 @@ fn salvage(mut parser: Parser, found: &mut Vec<Item>, faults: &mut Faults) -> Ra
         let items = collect_items(Value::new(text, parser.tokens, root), found);
         if items.len() > best.len() || best.is_empty() {
             faults.cut = step == Err(Stop::Cut);
-            faults.damaged = step == Err(Stop::BadByte);
+            faults.damaged = matches!(step, Err(Stop::BadByte(_)));
             best = items.clone();
         }
         if items.is_empty() {
@@ -113,8 +113,12 @@ fn salvage(mut parser: Parser, found: &mut Vec<Item>, faults: &mut Faults) -> Ra
         // What follows a bad byte is passed over: an array in there is not at the top level.
         at = match step {
             Ok(end) => end,
-            Err(Stop::Cut) => break,
-            Err(Stop::BadByte) => balanced_end(text, start, b"{[", b"}]").unwrap_or(text.len()),
+            Err(Stop::BadByte(fault)) if !is_ignorable_tail(parser.marked, fault as usize) => {
+                let end = balanced_end(text, start, b"{[", b"}]").unwrap_or(text.len());
+                // A bracket in a comment can end it early, and no text may be parsed twice.
+                end.max(fault as usize)
+            }
+            Err(_) => break,
         };
     }
     best
