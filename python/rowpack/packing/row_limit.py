@@ -1,4 +1,4 @@
-"""How many rows a model takes well: the count with the fewest tokens per answer, retries included."""
+"""How many rows a model takes well: the count with the fewest tokens per answer, retries too."""
 
 from dataclasses import dataclass
 

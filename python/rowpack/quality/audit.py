@@ -4,10 +4,11 @@ import heapq
 import math
 import random
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from fractions import Fraction
 
-from rowpack.errors import RunStopped
+from rowpack.errors import RunStopped, StoreError
 from rowpack.packing.packs import Sheet
 from rowpack.packing.sizing import FixedSize
 from rowpack.quality.comparing import Comparer
@@ -80,7 +81,8 @@ async def audit(session: Session) -> Audit | None:
     if (result := auditor.result()) is None:
         session.note("The audit has no answers to compare.")
         return None
-    session.store.runs.save_report(session.run, "audit", asdict(result))
+    with suppress(StoreError):
+        session.store.runs.save_report(session.run, "audit", asdict(result))
     if result.is_low:
         field, worst = min(result.fields.items(), key=lambda item: item[1].value)
         session.note(

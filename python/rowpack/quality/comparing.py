@@ -36,6 +36,7 @@ class Comparer:
         self._functions = _functions(self._layout.value_schema(answer_format), compare)
         #: The fields that are compared.
         self.fields = list(self._functions)
+        self._scores: dict[str, float] = {}
 
     def table(self, outcomes: list[Outcome | None]) -> pa.Table:
         """The fields of the outcomes that are answers."""
@@ -56,7 +57,10 @@ class Comparer:
             return 1.0
         if one is None or other is None or function is None:
             return float(same(one, other))
-        return _call(function, one, other)
+        # The user's function may be slow, or may ask a model.
+        if (pair := repr((field, one, other))) not in self._scores:
+            self._scores[pair] = _call(function, one, other)
+        return self._scores[pair]
 
 
 def same(one: Any, other: Any) -> bool:

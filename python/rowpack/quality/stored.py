@@ -14,6 +14,7 @@ from rowpack.running.layout import Layout
 from rowpack.running.options import PathLike
 from rowpack.running.store.opened import OpenStore, open_store
 from rowpack.running.store.records import RunRecord
+from rowpack.running.store.runs import Runs
 
 
 def report(store: PathLike) -> Report:
@@ -24,7 +25,7 @@ def report(store: PathLike) -> Report:
     path = locate_store(store)
     with open_store(path, write=False) as opened:
         runs = opened.runs
-        if (latest := runs.latest()) is None:
+        if (latest := _latest(runs)) is None:
             raise StoreError(
                 f"The store {path} is empty. Fill it with `rowpack run` or `rowpack tune`."
             )
@@ -38,6 +39,13 @@ def report(store: PathLike) -> Report:
             count = Count()
             return Report(latest.model, tuning, audit, spend, count, _tallies(opened, run, count))
         return Report(latest.model, tuning, audit, spend)
+
+
+def _latest(runs: Runs) -> RunRecord | None:
+    """A tuning that stopped with nothing to show does not hide what came before it."""
+    records = runs.all()[::-1]
+    shown = (each for each in records if each.purpose == "run" or runs.report(each.job, "tune"))
+    return next(shown, records[0] if records else None)
 
 
 def _tallies(store: OpenStore, run: RunRecord, count: Count) -> list[Tally]:

@@ -101,7 +101,6 @@ async def tune(
     if untried := sizes[len(plans) :]:
         notes.append(f"The sample has too few rows to fill a pack of {untried[0]}.")
     async with open_session(task, options, options.store_path(source.path)) as session:
-        session.begin("tune")
         for note in source.notes:
             session.note(note)
         experiment = _Experiment(session, comparer, design.tolerance, sample, plans, notes)
@@ -109,6 +108,7 @@ async def tune(
             (announce or _to_stderr)(experiment.forecast())
         try:
             experiment.check_budget()
+            session.begin("tune")
             await experiment.run()
         except (Exception, asyncio.CancelledError) as error:
             error.partial = experiment.result(source.count(), finished=False)  # type: ignore[union-attr]

@@ -78,8 +78,8 @@ def _text(classes: str, text: str, x: float, y: float) -> Markup:
     return tag("text", classes, text, x=x, y=y)
 
 
-def positions_chart(strips: Mapping[str, Sequence[Stretch]]) -> Markup:
-    """A strip for each pack size, from its first row to its last."""
+def positions_chart(strips: Mapping[str, Sequence[Stretch]], usual: float) -> Markup:
+    """A strip for each pack size, from its first row to its last. Colour starts at `usual`."""
 
     def cell(stretch: Stretch) -> Markup:
         value, first, last = stretch.agreement.value, stretch.first, stretch.last
@@ -89,7 +89,7 @@ def positions_chart(strips: Mapping[str, Sequence[Stretch]]) -> Markup:
             "",
             tag("b", "", f"{value:.0%}"),
             tag("small", "", where),
-            style=f"--heat:{min(160 * (1 - value), 70):.0f}%",
+            style=f"--heat:{min(max(200 * (usual - value), 0), 70):.0f}%",
             title=f"Position {where}: {stretch.agreement}, from {stretch.rows:,} answers",
         )
 

@@ -39,8 +39,8 @@ def figures(
 ) -> Iterator[Markup]:
     if tuning and len(tuning.trials) > 1:
         picked = pick(tuning.trials)
-        how = "" if tuning.conclusive else ", not conclusive"
-        yield _figure("Rows per request", str(picked.size), f"from {tuning.sample:,} rows{how}")
+        how = "conclusive" if tuning.conclusive else "not conclusive"
+        yield _figure("Rows per request", str(picked.size), f"{tuning.sample:,} rows, {how}")
         what = "Accuracy" if picked.accuracy else "Agreement"
         yield _share(f"{what} at that size", picked.accuracy or picked.agreement)
     if count:
@@ -51,7 +51,7 @@ def figures(
         yield _share("Audited agreement", audit.agreement, "rp-worse" if audit.is_low else "")
     tokens, calls = spent.input_tokens + spent.output_tokens, counted(spent.calls, "call")
     if spent.cost:
-        yield _figure("Spent", dollars(spent.cost), f"{tokens:,} tokens in {calls}")
+        yield _figure("Spent", dollars(spent.cost), f"in {calls}")
     else:
         yield _figure("Tokens", f"{tokens:,}", f"in {calls}")
 
@@ -81,7 +81,8 @@ def positions(tuning: Tuning | None, audit: Audit | None) -> Markup:
     if not strips:
         return _NOTHING
     caption = "With the single answers, from a pack's first row to its last. Redder is lower."
-    return _card("Agreement by position", caption, charts.positions_chart(strips))
+    usual = tuning.trials[0].agreement.value if tuning and tuning.trials else 1.0
+    return _card("Agreement by position", caption, charts.positions_chart(strips, usual))
 
 
 def trials(tuning: Tuning | None) -> Markup:
