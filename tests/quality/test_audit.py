@@ -1,6 +1,7 @@
 import pytest
 
 import rowpack
+from standins.batch import BatchServer
 from standins.chat import ChatServer
 from standins.labeller import CHOICES, PROMPT, Labeller, flip, tickets
 from standins.model import answering
@@ -90,3 +91,12 @@ def test_the_cap_ends_the_audit_and_not_the_run():
 def test_with_no_answers_there_is_nothing_to_audit():
     with pytest.warns(UserWarning, match="no answers"):
         assert job_of(lambda messages: "?").run(tickets(3), audit=0.5).audit is None
+
+
+def test_a_batch_run_is_audited_live_once_it_is_collected(monkeypatch, tmp_path):
+    monkeypatch.setattr("rowpack.running.batch.watching.FIRST_PAUSE", 0.001)
+    model = Labeller()
+    with BatchServer(model) as server:
+        job = job_of(rowpack.Model("labeller", base_url=server.url))
+        run = job.run(tickets(50), tmp_path / "s.rowpack", batch=True, audit=0.1)
+    assert (sorted(model.sizes), run.audit.rows, run.usage.calls) == ([1] * 5 + [10] * 5, 5, 10)

@@ -43,9 +43,9 @@ def report(store: PathLike) -> Report:
 
 def _latest(runs: Runs) -> RunRecord | None:
     """A tuning that stopped with nothing to show does not hide what came before it."""
-    records = runs.all()[::-1]
-    shown = (each for each in records if each.purpose == "run" or runs.report(each.job, "tune"))
-    return next(shown, records[0] if records else None)
+    tunings = [each for each in runs.all(purpose="tune") if runs.report(each.job, "tune")]
+    shown = [*runs.all(purpose="run"), *tunings]
+    return max(shown, key=lambda each: each.id) if shown else runs.latest()
 
 
 def _tallies(store: OpenStore, run: RunRecord, count: Count) -> list[Tally]:
