@@ -1,6 +1,6 @@
 """What answers a table's questions: a judge under its budget, or a chat model for batches."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from rowpack.exchange import Failure, Reply, Request, Tokens
@@ -81,7 +81,7 @@ class Discreet(ChatBackend):
 
     def explain(self, failure: Failure) -> Failure:
         message = reworded(failure, self.label, key_place(self)).message
-        return _Reworded(**asdict(failure) | {"message": message}, original=failure)
+        return _Reworded(**asdict(replace(failure, message=message)), original=failure)
 
     def adapt(self, used: Settings, request: Request, failure: Failure) -> bool:
         original = failure.original if isinstance(failure, _Reworded) else failure

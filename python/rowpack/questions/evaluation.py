@@ -96,7 +96,7 @@ def _chat_request(state: object, form: Form) -> Request:
         f"descriptions are the questions:\n{compact(schema)}"
     )
     task = f"Answer questions about the document in the next message. {GUARD}"
-    system = f"{task}\n{form.brief() if form.small else how}"
+    system = task if form.small else f"{task}\n{how}"
     messages = (
         Message("system", system, shared=len(system)),
         Message("user", document(compact(state))),

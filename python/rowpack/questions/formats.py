@@ -11,8 +11,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from rowpack.exchange import estimate_tokens
-from rowpack.outline import Cue, Outline
+from rowpack.outline import Ask, Outline
 from rowpack.packing.formats import base
 from rowpack.packing.formats.base import Constraint, Misfit
 from rowpack.packing.formats.structured import Structured
@@ -111,17 +110,17 @@ class ChatFormat(QuestionFormat):
         self._room = _SMALL_CHAT_TOKENS if small else _CHAT_TOKENS
         self.echo_name = self._stated.echo_name
         self.expected_tokens = self._form.answer_tokens() // 2
-        if small:  # It reads each question again before answering, and that takes room too.
-            self.expected_tokens += estimate_tokens(self._form.brief())
+        if small:  # It reads the questions anew for each row, and that takes room too.
+            self.expected_tokens += self._form.question_tokens()
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | asdict(self._form.style)
 
     def pack_instruction(self, style: base.Style) -> str:
-        return self._form.brief() if style.small else self._stated.pack_instruction(style)
+        return "" if style.small else self._stated.pack_instruction(style)
 
     def single_instruction(self, style: base.Style) -> str:
-        return self._form.brief() if style.small else self._stated.single_instruction(style)
+        return "" if style.small else self._stated.single_instruction(style)
 
     def constraint(self, m: int, style: base.Style) -> Constraint:
         return Constraint() if style.small else self._stated.constraint(m, style)
@@ -129,11 +128,11 @@ class ChatFormat(QuestionFormat):
     def bare_outline(self) -> Outline:
         return ("{", *self._form.outline(), "}")
 
-    def pack_outline(self, quotes: Sequence[Cue], style: base.Style) -> Outline:
+    def pack_outline(self, asks: Sequence[Ask], style: base.Style) -> Outline:
         answers = self._form.outline()
         rows = [
-            (f'{"," if row > 1 else ""}{{"row":{row},', quote, *answers, "}")
-            for row, quote in enumerate(quotes, 1)
+            (f'{"," if row > 1 else ""}{{"row":{row},', ask, *answers, "}")
+            for row, ask in enumerate(asks, 1)
         ]
         return ('{"results":[', *chain.from_iterable(rows), "]}")
 
@@ -145,7 +144,7 @@ class ChatFormat(QuestionFormat):
 
     def _size(self, questions: Admitted) -> int:
         form = Form(questions, self._form.style)
-        return estimate_tokens(form.brief()) + form.answer_tokens()
+        return form.question_tokens() + form.answer_tokens()
 
     def _answers(self, text: str, packed: bool) -> dict[str, Answer]:
         return read_output(text if packed else extract_json(text) or text, self._form)

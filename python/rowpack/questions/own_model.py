@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rowpack.errors import ConfigurationError
+from rowpack.exchange import estimate_tokens
 from rowpack.outline import Outline
 from rowpack.questions import small_model
 from rowpack.questions.errors import ValidationError
@@ -23,6 +24,8 @@ Mode = Literal["probabilities", "discrete"]
 
 _SUM_TOLERANCE = 1e-6
 _TOKENS_PER_NUMBER = 10
+# The words around a question that say how to answer it.
+_FRAME_TOKENS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +61,9 @@ class Form:
         answers = _closed_object({name: self._schema(q) for name, q in self.questions.items()})
         return _closed_object({"answers": answers})
 
-    def brief(self) -> str:
-        """All that a small model is told beforehand."""
-        return small_model.brief(self.questions)
+    def question_tokens(self) -> int:
+        asked = self.questions.values()
+        return sum(estimate_tokens(describe(question)) + _FRAME_TOKENS for question in asked)
 
     def outline(self) -> Outline:
         """A small model's `"answers"` member."""

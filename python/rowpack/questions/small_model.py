@@ -1,14 +1,15 @@
 """Leading a small model through questions one at a time.
 
-It is given its reply as an outline, in which each question stands just before its blank, and it
+It is given its reply as an outline, and sees each question only just before its blank. It
 answers in words, which it does better than in `true` or a level's number.
 """
 
 import json
 from collections.abc import Iterator, Mapping
+from itertools import permutations
 from typing import Any
 
-from rowpack.outline import Blank, Cue, Outline
+from rowpack.outline import Ask, Blank, Cue, Outline
 from rowpack.questions.admission import compact
 from rowpack.questions.types import Admitted, outcomes_of
 from rowpack.questions.wording import describe, text_of
@@ -17,22 +18,28 @@ _PROBABILITY = Blank('"0" ("." [0-9] [0-9]?)? | "1" ".0"?')
 _LONGEST_SPOKEN_LEVEL = 60
 
 
-def brief(questions: Admitted) -> str:
-    return "\n".join(["The questions:", *map(describe, questions.values())])
-
-
 def outline(questions: Admitted, discrete: bool) -> Outline:
     """The reply's `"answers"` member."""
-    parts: list[str | Cue | Blank] = []
+    parts: list[str | Ask | Cue | Blank] = []
     for name, question in questions.items():
         parts.append(("," if parts else '"answers":{') + f"{compact(name)}:")
         parts += _word(question) if discrete else _probabilities(question)
     return (*parts, "}")
 
 
-def meaning(word: object, question: Mapping[str, Any]) -> object:
-    """The discrete answer that a word stands for."""
-    return _words(question).get(word) if isinstance(word, str) else None
+def meaning(said: object, question: Mapping[str, Any]) -> object:
+    """The discrete answer that a blank's text stands for."""
+    spellings = _spellings(question)
+    if not isinstance(said, str):
+        return None
+    return spellings.get(said, spellings.get(said.removesuffix(".")))
+
+
+def _spellings(question: Mapping[str, Any]) -> dict[str, Any]:
+    # With no space before it, a word is other tokens, and the model picks among them blindly.
+    words = _words(question).items()
+    capitals = {f" {word[:1].upper()}{word[1:]}": value for word, value in words}
+    return capitals | {f" {word}": value for word, value in words}
 
 
 def _words(question: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,13 +54,14 @@ def _words(question: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _word(question: Mapping[str, Any]) -> Outline:
-    words = _words(question)
-    *others, last = words
+    *others, last = _words(question)
     asked = f"\nQuestion: {describe(question)} Answer {', '.join(others)} or {last}."
-    # The model writes the closing quote, so that a word may be the start of another.
-    endings = tuple(compact(word)[1:] for word in words)
-    rule = " | ".join(json.dumps(ending, ensure_ascii=False) for ending in endings)
-    return '"', Cue(f'{asked}\nThe answer is: "'), Blank(rule, endings)
+    texts = tuple(compact(spelling)[1:-1] for spelling in _spellings(question))
+    rule = " | ".join(json.dumps(text, ensure_ascii=False) for text in texts)
+    # A word that is part of another needs a way to end, or it would always run on.
+    runs_on = any(short in long for short, long in permutations(texts, 2))
+    blank = Blank(f'({rule}) "."?') if runs_on else Blank(rule, texts)
+    return '"', Cue(f"{asked}\nThe answer is:"), blank, '"'
 
 
 def _probabilities(question: Mapping[str, Any]) -> Iterator[str | Cue | Blank]:
