@@ -8,6 +8,7 @@ import sys
 from decimal import Decimal
 
 import openpyxl
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -61,6 +62,20 @@ def test_dictionaries_that_differ_between_batches(convert, read):
     parts = [pa.array(part).dictionary_encode() for part in (["a", "b"], ["c", "a"])]
     convert(pa.table({"kind": pa.chunked_array(parts)}), "out.arrow")
     assert [row["kind"] for row in read("out.arrow")] == ["a", "b", "c", "a"]
+
+
+@pytest.mark.parametrize("name", ["out.arrow", "out.parquet", "out.csv", "out.jsonl"])
+def test_slices_of_string_views_are_not_written_with_the_whole_column(
+    name, convert, read, folder, monkeypatch
+):
+    texts = [f"{number:0200}" for number in range(300)]
+    frame = pl.DataFrame({"a": texts, "b": [[{"c": text}] for text in texts], "kind": "x"})
+    frame.with_columns(pl.col("kind").cast(pl.Categorical)).write_ipc("in.arrow")
+    monkeypatch.setattr("rowpack.tables.source.BATCH_BYTES", 5000)
+    assert len(list(open_table("in.arrow").batches())) < 40
+    convert("in.arrow", name)
+    assert (folder / name).stat().st_size < 2 * (folder / "in.arrow").stat().st_size
+    assert [row["a"] for row in read(name)] == texts
 
 
 def test_a_csv_comes_out_byte_for_byte(convert, save, folder):

@@ -14,6 +14,7 @@ from rowpack.tables.limits import MIB
 from rowpack.tables.options import WriteOptions
 from rowpack.tables.source import Habits, size_of
 from rowpack.tables.values import exact_text, found_in, join, joined_bytes, json_text, to_json
+from rowpack.tables.views import compact, flat_schema
 
 
 class Encoder(ABC):
@@ -130,12 +131,13 @@ class ParquetEncoder(Encoder):
     def start(self) -> None:
         import pyarrow.parquet as pq
 
+        self.schema = flat_schema(self.schema)
         self._writer = pq.ParquetWriter(self.stream, self.schema)
         self._waiting: list[pa.RecordBatch] = []
         self._size = 0
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self._waiting.append(batch)
+        self._waiting.append(compact(batch, self.schema))
         self._size += size_of(batch)
         if self._size >= self._ROW_GROUP_BYTES:
             self._flush()
@@ -160,7 +162,7 @@ class ArrowStreamEncoder(Encoder):
         self._writer = pa.ipc.new_stream(self.stream, self.schema)
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self._writer.write_batch(batch)
+        self._writer.write_batch(compact(batch, self.schema))
 
     def finish(self) -> None:
         self._writer.close()
@@ -179,7 +181,7 @@ class ArrowFileEncoder(ArrowStreamEncoder):
             self._recode(index, column) if pa.types.is_dictionary(column.type) else column
             for index, column in enumerate(batch.columns)
         ]
-        self._writer.write_batch(pa.record_batch(columns, schema=self.schema))
+        super().write(pa.record_batch(columns, schema=self.schema))
 
     def _recode(self, index: int, column: pa.DictionaryArray) -> pa.DictionaryArray:
         known = self._dictionaries.setdefault(index, column.dictionary)

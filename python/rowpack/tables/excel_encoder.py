@@ -47,10 +47,11 @@ def _too_many_rows() -> str:
 
 
 def _too_long(name: str, text: pa.Array, rows_before: int) -> str | None:
-    for index in pc.indices_nonzero(pc.greater(pc.binary_length(text), limits.EXCEL_CELL)):
+    is_long = pc.greater(pc.binary_length(text), limits.EXCEL_CELL)
+    for index in pc.indices_nonzero(is_long).to_pylist():
         if len(text[index].as_py().encode("utf-16-le")) > 2 * limits.EXCEL_CELL:
             return (
-                f"Row {rows_before + index.as_py() + 1:,} of the column {name!r} is longer than "
+                f"Row {rows_before + index + 1:,} of the column {name!r} is longer than "
                 f"the {limits.EXCEL_CELL:,} characters that Excel allows in a cell. {_INSTEAD}"
             )
     return None

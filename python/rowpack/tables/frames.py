@@ -3,14 +3,16 @@
 import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from rowpack.errors import ArgumentError, ArgumentTypeError, InputError
-from rowpack.tables.source import Source, select
+from rowpack.tables.source import Source, bounded, select
 from rowpack.tables.spool import Spool
 from rowpack.tables.values import python_values, strings, text_of
+from rowpack.tables.views import compact
 
 
 def open_frame(frame: Any) -> Source:
@@ -44,7 +46,8 @@ def open_frame(frame: Any) -> Source:
         return RecordsSource(list(frame))
     raise ArgumentTypeError(
         f"A {type(frame).__name__} is not a table. Pass a pandas, Polars or Arrow table, an Arrow "
-        "stream, a list of dicts, a dict of lists, or a file's path."
+        "stream, a list of dicts, a dict of lists, or a file's path. For one column, use "
+        "rowpack.map."
     )
 
 
@@ -88,10 +91,10 @@ class StreamSource(Source):
         self._tickets = []
         rows = 0
         try:
-            for batch in batches:
+            for batch in chain.from_iterable(map(bounded, batches)):
                 sink = pa.BufferOutputStream()
                 with pa.ipc.new_stream(sink, schema) as writer:
-                    writer.write_batch(batch)
+                    writer.write_batch(compact(batch, schema))
                 self._tickets.append(self._spool.put(sink.getvalue()))
                 rows += batch.num_rows
         except (pa.ArrowException, OSError) as error:

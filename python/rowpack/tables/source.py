@@ -10,6 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from rowpack.tables.limits import BATCH_BYTES, BATCH_ROWS
+from rowpack.tables.views import own_size
 
 
 @dataclass
@@ -124,8 +125,8 @@ def rows_per_batch(rows: int, size: int) -> int:
 
 def size_of(batch: pa.RecordBatch) -> int:
     try:
-        return int(batch.nbytes)
-    except pa.ArrowTypeError:  # older pyarrow cannot measure a slice of views
+        return sum(map(own_size, batch.columns))
+    except pa.ArrowTypeError:  # older pyarrow cannot measure views inside other types
         return int(batch.get_total_buffer_size())
 
 
