@@ -19,6 +19,13 @@ class Cue:
 
 
 @dataclass(frozen=True, slots=True)
+class Ask:
+    """A turn of the user's, left out of the reply. The model answers it in a new turn."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Blank:
     """What the model writes: text that fits a GBNF expression, or JSON that fits a schema."""
 
@@ -28,7 +35,7 @@ class Blank:
 
 
 #: A plain string goes into the reply as it is.
-Outline = tuple[str | Cue | Blank, ...]
+Outline = tuple[str | Ask | Cue | Blank, ...]
 
 
 @dataclass(frozen=True, slots=True)

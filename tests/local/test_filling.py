@@ -3,7 +3,7 @@
 import re
 
 from rowpack import Model
-from rowpack.outline import Blank, Cue
+from rowpack.outline import Ask, Blank, Cue
 
 CITY = Blank('" " ("Paris" | "Rome" | "Tokyo")')
 DIGITS = Blank("[0-9]{10}")
@@ -15,11 +15,25 @@ def test_cues_steer_the_model_and_stay_out_of_the_reply(smallest, ask):
     assert (reply.text, reply.finish) == (" Paris; Tokyo!", "stop")
 
 
-def test_the_reply_is_output_and_cues_are_input(smallest, ask):
+def test_each_ask_is_a_turn_of_its_own(smallest, ask):
+    france, japan = (Ask(f"What is the capital of {name}?") for name in ("France", "Japan"))
+    outline = ("1", france, Cue("It is"), CITY, ", 2", japan, Cue("It is"), CITY)
+    reply = ask(smallest, "Answer me.", outline=outline)
+    assert reply.text == "1 Paris, 2 Tokyo"
+    # A turn's markers, the first answer and the second question, and not the fixed text between.
+    assert reply.tokens.input == ask(smallest, "Answer me.", outline=outline[:4]).tokens.input + 21
+
+
+def test_the_reply_is_output_and_all_that_is_read_is_input(smallest, ask):
     # This tokenizer gives each digit a token.
     plain = ask(smallest, "Count.", grammar='root ::= "1"')
     reply = ask(smallest, "Count.", outline=("12", Cue("345"), DIGITS, "6"))
-    assert (reply.tokens.input, reply.tokens.output) == (plain.tokens.input + 3, 13)
+    assert (reply.tokens.input, reply.tokens.output) == (plain.tokens.input + 5, 13)
+
+
+def test_a_known_ending_is_kept(smallest, ask):
+    reply = ask(smallest, "Count.", outline=(Blank('"12" [0-9]{50}', endings=("12",)), "!"))
+    assert reply.text == "12!"
 
 
 def test_a_blank_in_a_tag_ends_when_the_model_closes_it(smallest, ask):

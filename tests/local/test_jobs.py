@@ -66,7 +66,6 @@ def test_free_text_lands_on_its_row(smallest, size, calls):
         run.table["answer"].to_pylist(), ["Paris", "Tokyo", "Rome"], strict=True
     ):
         assert city in answer
-        assert "Answer:" not in answer
 
 
 def test_a_row_past_the_context_fails_alone(smallest):

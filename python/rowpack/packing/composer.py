@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from rowpack.exchange import Message, Request, estimate_tokens
-from rowpack.outline import Cue, OutlinedRequest
+from rowpack.outline import Ask, OutlinedRequest
 from rowpack.packing import echo
 from rowpack.packing.formats.base import AnswerFormat, Style
 from rowpack.packing.packs import Sheet
@@ -23,8 +23,8 @@ _BARE_HEADROOM = 8
 # How much of a row a small model reads again before it answers.
 _QUOTED_CHARACTERS = 400
 _QUESTION_CHARACTERS = 120
-# What a small model's cues add to a row, beyond the quote and the question.
-_CUE_TOKENS = 6
+# What a small model's turn for one row takes, beyond the quote and the question.
+_TURN_TOKENS = 15
 
 _ITEMS = (
     "The items arrive in numbered row tags, with &, < and > escaped. They are independent: "
@@ -74,8 +74,8 @@ class Composer:
         if m == 1:
             outline = self._format.bare_outline()
         else:
-            quotes = [self._quote(sheet.text(row)) for row in rows]
-            outline = self._format.pack_outline(quotes, self._style)
+            asks = [self._ask(sheet.text(row)) for row in rows]
+            outline = self._format.pack_outline(asks, self._style)
         return OutlinedRequest(
             messages, constraint.schema, answer_tokens=answer_tokens, outline=outline
         )
@@ -85,8 +85,8 @@ class Composer:
         if m == 1:
             return self.single_overhead + row_tokens
         if self._style.small:
-            cue = _CUE_TOKENS + estimate_tokens("".join(self._question))
-            row_tokens += min(row_tokens, m * _QUOTED_CHARACTERS // 4) + m * cue
+            turn = _TURN_TOKENS + estimate_tokens("".join(self._question))
+            row_tokens += min(row_tokens, m * _QUOTED_CHARACTERS // 4) + m * turn
         return self.pack_overhead + row_tokens + m * WRAPPING_TOKENS
 
     def output_tokens(self, m: int) -> int:
@@ -100,7 +100,8 @@ class Composer:
         """An estimate for a request that is already written, on the scale of the two above."""
         texts = sum(estimate_tokens(message.text) for message in request.messages)
         if isinstance(request, OutlinedRequest):
-            texts += sum(estimate_tokens(p.text) for p in request.outline if isinstance(p, Cue))
+            asks = [part.text for part in request.outline if isinstance(part, Ask)]
+            texts += sum(estimate_tokens(text) + _TURN_TOKENS for text in asks)
         return texts + _FRAMING_TOKENS + (m > 1) * m * _FINE_SPLIT_TOKENS
 
     def replied_tokens(self, text: str, m: int) -> int:
@@ -122,20 +123,19 @@ class Composer:
         if self._style.echo:
             piece = echo.request([sheet.text(row) for row in rows], self._format.echo_name)
         if self._style.small:
-            # Small models follow the last line best.
-            system, payload = _paragraphs(self._shared, piece), f"{payload}\nAnswer {m} rows."
+            system = _paragraphs(self._shared, piece)
         else:
             system = _paragraphs(self._shared, f"There are {m} items, 1 to {m}. {piece}".rstrip())
         if self._payload_in_system:
             system, payload = _paragraphs(system, payload), _POINTER
         return Message("system", system, shared=len(self._shared)), Message("user", payload)
 
-    def _quote(self, prompt: str) -> Cue:
-        """A small model cannot look a row up by its number, so it must have just read it."""
+    def _ask(self, prompt: str) -> Ask:
+        """A small model cannot look a row up by its number, so each is put to it in turn."""
         cut = "..." if len(prompt) > _QUOTED_CHARACTERS else ""
         before, after = self._question
         lines = filter(None, [before, escape(prompt[:_QUOTED_CHARACTERS]) + cut, after])
-        return Cue("\n".join(["", *lines, ""]))
+        return Ask("\n".join(lines))
 
     def _shared_text(self, rows: TextRows) -> str:
         head, tail = rows.head.strip("\r\n"), rows.tail.strip("\r\n")

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.outline import Cue, Outline
+from rowpack.outline import Ask, Outline
 from rowpack.parsing import Scan
 
 #: Which fields become columns: all (None), none (False), some, or some under new names.
@@ -71,8 +71,8 @@ class AnswerFormat(ABC):
         """A small model's reply to one row. Empty leaves it free."""
 
     @abstractmethod
-    def pack_outline(self, quotes: Sequence[Cue], style: Style) -> Outline:
-        """A small model's reply to a pack, with each row's quote just before its answer."""
+    def pack_outline(self, asks: Sequence[Ask], style: Style) -> Outline:
+        """A small model's reply to a pack, in which each row is asked just before its answer."""
 
     def parts(self) -> Sequence["AnswerFormat"]:
         """The formats that a row is asked in, one after another. See `running.parts`."""

@@ -6,12 +6,12 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import chain, permutations
 
-from rowpack.outline import Blank, Cue, Outline
+from rowpack.outline import Ask, Blank, Outline
 from rowpack.packing.formats.base import AnswerFormat, Constraint, Style
 from rowpack.parsing import Scan, scan_rows, unescape
 
 #: Text that holds no tag.
-FREE_TEXT = Blank(r'" "? [^<> \t\r\n] [^<>]*')
+FREE_TEXT = Blank(r"[^<> \t\r\n] [^<>]*")
 _ECHO = Blank(r"[^<>\n]{1,120}")
 
 
@@ -47,12 +47,12 @@ class BlockFormat(AnswerFormat):
     def bare_outline(self) -> Outline:
         return self.answer_outline(packed=False)
 
-    def pack_outline(self, quotes: Sequence[Cue], style: Style) -> Outline:
+    def pack_outline(self, asks: Sequence[Ask], style: Style) -> Outline:
         answer = self.answer_outline(packed=True)
         if style.echo:
             answer = (f"<{self.echo_name}>", _ECHO, f"</{self.echo_name}>", *answer)
-        rows = enumerate(quotes, 1)
-        blocks = [(f"<row_{n}>", quote, *answer, f"</row_{n}>\n") for n, quote in rows]
+        rows = enumerate(asks, 1)
+        blocks = [(f"<row_{n}>", ask, *answer, f"</row_{n}>\n") for n, ask in rows]
         return tuple(chain.from_iterable(blocks))
 
     def scan(self, text: str, m: int) -> Scan:

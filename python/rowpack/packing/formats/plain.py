@@ -39,7 +39,7 @@ class FreeText(BlockFormat):
         return ""
 
     def answer_outline(self, packed: bool) -> Outline:
-        return (Cue("Answer:"), FREE_TEXT) if packed else ()
+        return (FREE_TEXT,) if packed else ()
 
     def read(self, text: str, packed: bool) -> str:
         answer = text.strip(_BLANK)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rowpack.outline import Blank, Cue, Outline
+from rowpack.outline import Ask, Blank, Outline
 from rowpack.packing.formats import schemas
 from rowpack.packing.formats.base import (
     AnswerFormat,
@@ -70,13 +70,13 @@ class Structured(AnswerFormat):
     def bare_outline(self) -> Outline:
         return (Blank(self._document),)
 
-    def pack_outline(self, quotes: Sequence[Cue], style: Style) -> Outline:
-        whole = dict(self.constraint(len(quotes), style).schema or {})
+    def pack_outline(self, asks: Sequence[Ask], style: Style) -> Outline:
+        whole = dict(self.constraint(len(asks), style).schema or {})
         items = whole.pop("properties")["results"]["prefixItems"]
         definitions = {key: whole[key] for key in ("$defs", "definitions") if key in whole}
-        parts: list[str | Cue | Blank] = []
-        for quote, item in zip(quotes, items, strict=True):
-            parts += ["," if parts else '{"results":[', quote, Blank(item | definitions)]
+        parts: list[str | Ask | Blank] = []
+        for ask, item in zip(asks, items, strict=True):
+            parts += ["," if parts else '{"results":[', ask, Blank(item | definitions)]
         return (*parts, "]}")
 
     def scan(self, text: str, m: int) -> Scan:

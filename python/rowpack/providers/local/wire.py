@@ -34,8 +34,8 @@ class Wire:
     async def chat(self, body: dict[str, Any]) -> Reply:
         return read_reply(openai, 200, {}, await self.post("/v1/chat/completions", body))
 
-    async def count(self, text: str, *, is_prompt: bool = False) -> int:
-        body = {"content": text, "add_special": is_prompt, "parse_special": is_prompt}
+    async def count(self, text: str) -> int:
+        body = {"content": text, "parse_special": False}
         return len((await self.post("/tokenize", body))["tokens"])
 
     async def as_text(self, text: str) -> str:
