@@ -30,14 +30,14 @@ def exactly(value):
 _WORDS = ["", "x", " y ", "é", "質量👍", "R&amp;D", "&amp;lt;", "&", "\n", "\v", "\0", "long " * 14]
 _SURROGATES = ["\ud83d", "\ude00"]
 _MARKUP = [
-    *"<row_1>|</row_1>|<row_2>|</row_2>|<row_0>|</row_0>|<row_0003>|< ROW-2 x>|</ row2>".split("|"),
-    *"<row_1|<row_2147483648>|<a>|</a>|<A b>|</a >|<a/>|<a />|<aſ\u212a>|</ASK>|<|>|/".split("|"),
-    *["\u2003", "\xa0", "```", "```xml\n"],
+    *["<row_1>", "</row_1>", "<row_2>", "</row_2>", "<row_0>", "</row_0>", "<row_0003>", "<row_1"],
+    *["< ROW-2 x>", "</ row2>", "<row_2147483648>", "<a>", "</a>", "<A b>", "</a >", "<a/>"],
+    *["<a />", "<aſ\u212a>", "</ASK>", *"<>/\u2003\xa0", "```", "```xml\n"],
 ]
 _JSON = [
-    *'{ } [ ] , : " \\ "row" "\\u0072ow" "results" "results": "2" 0 1 1.0 2e0 1.5 - true'.split(),
-    *'null NaN /* */ // ``` "\\ud83d" {"row":1} [1]'.split(),
-    *["\n", "\f", "\ufeff", "```json\n", "Sure: "],
+    *'{}[],:"\\-01\n\f\ufeff',
+    *['"row"', '"\\u0072ow"', '"results"', '"results":', '"2"', '"\\ud83d"', '{"row":1}', "[1]"],
+    *["1.0", "2e0", "1.5", "true", "null", "NaN", "/*", "*/", "//", "```", "```json\n", "Sure: "],
 ]
 _SCALARS = [None, True, 0, 7, -1.5e-7, 3.14159265358979, 10**30, "\\", '"']
 

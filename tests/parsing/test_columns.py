@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from parsing.replies import TAGS, exactly, json_replies, seeded, tagged, vectors
 
 import rowpack
+from parsing.replies import TAGS, exactly, json_replies, seeded, tagged, vectors
 from rowpack.parsing import extract_json
 from rowpack.parsing.columns import Packer
 
@@ -59,14 +59,13 @@ def check_json(replies, keys):
         texts = {key: value for key, value in fields(item).items() if isinstance(value, str)}
         return {key: re.sub("[\ud800-\udfff]", "\ufffd", text) for key, text in texts.items()}
 
-    untyped = lines(reparse(replies, fields=keys))
+    untyped = lines(reparse(replies, schema={"properties": {key: {} for key in keys}}))
     for line in untyped:
         line.update({key: line[key] and json.loads(line[key]) for key in keys})
     assert exactly(untyped) == exactly(positioned(replies, rowpack.split_results, fields))
 
-    schema = {"properties": {key: {"type": "string"} for key in keys}}
     expected = positioned(replies, rowpack.split_results, strings)
-    for line, wanted in zip(lines(reparse(replies, schema=schema)), expected, strict=True):
+    for line, wanted in zip(lines(reparse(replies, fields=keys)), expected, strict=True):
         assert wanted.items() <= line.items()
 
     texts = [text for text, _ in replies]

@@ -2,9 +2,9 @@
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from parsing.replies import TAGS, exactly, json_replies, seeded, tagged
 
 import rowpack
+from parsing.replies import TAGS, exactly, json_replies, seeded, tagged
 from rowpack import reference
 
 any_text = st.text(st.characters() | st.sampled_from("&<>;\ud800\udc00"))

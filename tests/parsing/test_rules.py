@@ -5,9 +5,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from parsing.replies import exactly
 
 import rowpack
+from parsing.replies import exactly
 from rowpack.parsing import extract_json, scan_results, scan_rows
 
 ONE, TWO = '{"row": 1, "v": "a"}', '{"row": 2, "v": "b"}'

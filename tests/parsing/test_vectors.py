@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from parsing.replies import exactly, vectors
 
 import rowpack
+from parsing.replies import exactly, vectors
 from rowpack import reference
 from rowpack.parsing import scan_rows
 

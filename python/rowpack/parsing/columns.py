@@ -103,7 +103,7 @@ def parse_json_column(
 
     There is a column for each of `fields` (paths such as `a.b[0]` or `/a/b/0`, or a mapping from
     name to path), or else for each property of `schema`, or else one named `value`. Types come
-    from the schema; what it gives no single type is JSON text.
+    from the schema; what it gives no single type is JSON text, and what it lacks is text.
     """
     schema = None if schema is None else _schema(schema)
     wanted = select(schema and schema.shape, fields)
@@ -114,7 +114,7 @@ def parse_json_column(
 
 
 def validate_column(texts: Any, schema: Any) -> pa.Table:
-    """Check the JSON in each single answer against `schema`. The columns are `valid` and `error`."""
+    """Check the JSON in each single answer against `schema`, into `valid` and `error`."""
     schema = _schema(schema)
     scalars = not isinstance(schema.shape, dict | list)
     documents = _table(single_answers(texts, None).json([([], None)], False, scalars, False))

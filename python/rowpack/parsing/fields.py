@@ -65,11 +65,12 @@ def _steps(path: str, root: Shape) -> list[Step]:
 
 
 def _shape_at(shape: Shape, path: list[Step]) -> Shape:
+    """A path that the schema does not describe gives text."""
     for key, index in path:
         if isinstance(shape, dict) and key is not None:
-            shape = shape.get(key)
+            shape = shape.get(key, str)
         elif isinstance(shape, list) and index is not None:
             shape = shape[0]
         else:
-            return None
+            return str
     return shape

@@ -38,6 +38,9 @@ fn kind(name: &Bound<PyAny>, given: &Bound<PyAny>) -> PyResult<Kind> {
     })
 }
 
+/// A tag's name, and its value if it has one.
+type Misfit<'a> = (&'a Py<PyString>, Option<Py<PyAny>>);
+
 /// A mapping from tag name to type, made ready for the parser.
 #[pyclass(frozen, module = "rowpack._core")]
 pub struct TypedTags {
@@ -59,10 +62,7 @@ impl TypedTags {
     }
 
     /// The first tag that is missing or not of its type, and its value.
-    fn first_misfit(
-        &self,
-        text: &Bound<PyAny>,
-    ) -> PyResult<Option<(&Py<PyString>, Option<Py<PyAny>>)>> {
+    fn first_misfit(&self, text: &Bound<PyAny>) -> PyResult<Option<Misfit<'_>>> {
         let (py, text) = (text.py(), Text::reply(text)?);
         let (mut scanner, mut scratch) = (RowScanner::default(), Vec::new());
         let fields = scanner.scan_single(&text.bytes, &self.list.tags);

@@ -94,9 +94,13 @@ fn rebuild(
     threads: usize,
     push: impl Fn(&mut Builder, &mut (Tape, Decoding), Option<&[u8]>) + Sync,
 ) -> Vec<ArrayRef> {
+    let bytes = chunks
+        .iter()
+        .map(|chunk| chunk.get_buffer_memory_size())
+        .sum();
     parallel::map(chunks, threads, || {
         let (mut builder, mut room, push) = (Builder::new(shape), Default::default(), &push);
-        let mut pages = Pages::new(chunks.len());
+        let mut pages = Pages::new(bytes);
         move |chunk: &ArrayRef| {
             values(chunk).for_each(|value| push(&mut builder, &mut room, value));
             builder.finish(&mut pages)

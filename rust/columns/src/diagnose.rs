@@ -194,6 +194,6 @@ fn columns(findings: &[Finding]) -> Vec<ArrayRef> {
         flags(|finding| finding.faults.stray),
         flags(|finding| finding.faults.conflict),
         flags(Finding::looks_renumbered),
-        problems.finish(&mut Pages::new(1)),
+        problems.finish(&mut Pages::new(0)),
     ]
 }

@@ -46,6 +46,8 @@ pub struct Input {
     chunks: Vec<Chunk>,
     m: usize,
     pub(crate) parts: Vec<Part>,
+    /// What all the parts count for.
+    pub(crate) bytes: usize,
 }
 
 impl Input {
@@ -55,6 +57,7 @@ impl Input {
             chunks: Vec::new(),
             m,
             parts: Vec::new(),
+            bytes: 0,
         };
         let mut first = 0;
         for batch in batches {
@@ -96,6 +99,7 @@ impl Input {
                     range: start..at + 1,
                     lines,
                 });
+                self.bytes += bytes;
                 (start, bytes, lines) = (at + 1, 0, 0);
             }
         }

@@ -41,10 +41,10 @@ where
     W: FnMut(&mut dyn Iterator<Item = Reply>, &mut Pages) -> Vec<ArrayRef>,
 {
     if input.parts.is_empty() {
-        return vec![new_worker()(&mut std::iter::empty(), &mut Pages::new(1))];
+        return vec![new_worker()(&mut std::iter::empty(), &mut Pages::new(0))];
     }
     parallel::map(&input.parts, threads, || {
-        let (mut worker, mut pages) = (new_worker(), Pages::new(input.parts.len()));
+        let (mut worker, mut pages) = (new_worker(), Pages::new(input.bytes));
         move |part: &Part| worker(&mut input.replies(part), &mut pages)
     })
 }

@@ -63,10 +63,10 @@ pub struct Pages {
 }
 
 impl Pages {
-    /// Memory for one thread's share of a result that has this many chunks.
-    pub fn new(chunks: usize) -> Self {
+    /// Memory for one thread's share of the result of about this many bytes of input.
+    pub fn new(input_bytes: usize) -> Self {
         Pages {
-            enabled: cfg!(target_os = "linux") && chunks > 1,
+            enabled: cfg!(target_os = "linux") && input_bytes > SLAB_BYTES / 2,
             slab: None,
             used: 0,
         }
@@ -111,7 +111,7 @@ mod tests {
     fn buffers_of_any_size_keep_their_values_after_the_pages_are_dropped() {
         let sizes = [0, 1, 9, 400_001, 3, 500_000, 300_000, 600_000, 7];
         let values = |size: i64| (size..2 * size).collect::<Vec<_>>();
-        let mut pages = Pages::new(2);
+        let mut pages = Pages::new(SLAB_BYTES);
         let kept = sizes.map(|size| {
             let mut built = values(size);
             let buffer = pages.keep(&mut built);

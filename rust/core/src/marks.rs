@@ -179,10 +179,8 @@ mod tests {
 
     #[test]
     fn both_twins_find_the_next_mark_from_every_position() {
-        let markup = |byte: &u8| b"<&".contains(byte);
-        let stop = |byte: &u8| *byte < 0x20 || b"\"\\".contains(byte);
-        let classes: [(_, fn(&u8) -> bool); 2] =
-            [(Class::Markup, markup), (Class::StringStops, stop)];
+        let stops: Vec<u8> = (0..0x20).chain(*b"\"\\").collect();
+        let classes = [(Class::Markup, &b"<&"[..]), (Class::StringStops, &stops)];
         let (mut rng, mut marks) = (fastrand::Rng::with_seed(1), Marks::default());
         for length in (0..300).rev().chain(0..300) {
             let rarity = rng.u8(1..20);
@@ -194,14 +192,14 @@ mod tests {
                 }
             };
             let text: Vec<u8> = (0..length).map(|_| byte()).collect();
-            for (class, test) in classes {
+            for (class, members) in classes {
                 let mut twin = Marks::default();
                 portable::fill(&mut twin.0, &text, class);
                 let marked = marks.mark(&text, class);
                 for at in 0..=length {
                     let expected = text[at..]
                         .iter()
-                        .position(test)
+                        .position(|byte| members.contains(byte))
                         .map_or(length, |hop| at + hop);
                     assert_eq!(marked.next(at), expected);
                     assert_eq!(twin.over(&text).next(at), expected);

@@ -129,7 +129,7 @@ fn skip_comment(text: &[u8], at: usize) -> Step {
     Ok(at + 2 + length + end.len())
 }
 
-/// The position of the quote that ends the string whose content is from `start`. Checks its escapes.
+/// The position of the quote that ends the string from `start`, whose escapes it checks.
 #[inline(never)]
 fn closing_quote(marked: Marked, start: usize) -> Step {
     let mut at = start;
