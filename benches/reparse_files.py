@@ -1,6 +1,6 @@
 """Time and peak memory of `rowpack reparse` on large files, beside DuckDB's regular expressions.
 
-    python benches/reparse_files.py [--gigabytes 5] [--formats parquet,arrow,jsonl,csv]
+    python benches/reparse_files.py [--gigabytes 5] [--formats parquet,arrow,jsonl,csv] [--alone]
 
 Each format is run at the full size and at a tenth of it; DuckDB gets the tenth. The temporary
 folder needs room for twice the full size. Peak memory comes from `wait4`, which Windows lacks.
@@ -112,21 +112,26 @@ def report(name, source, cost, remark=""):
     )
 
 
-def compare(format, size, folder, aside):
+def compare(format, flags, folder, pool):
     """Print the figures for one format, and return rowpack's higher peak."""
     source, target = folder / f"replies.{format}", folder / "rows.parquet"
 
+    size = flags.gigabytes * 1e9
+
+    def aside(*call):
+        return pool.submit(*call).result()
+
     def reparse(size):
         replies = aside(write_input, source, size)
-        flags = ["--column", "text", "--m", M, "--tags", "label,reason"]
-        cost = measure("-m", "rowpack", "reparse", source, "-o", target, *flags)
+        wanted = ["--column", "text", "--m", M, "--tags", "label,reason"]
+        cost = measure("-m", "rowpack", "reparse", source, "-o", target, *wanted)
         found = aside(fingerprint, target)
         assert found[0] == replies * M, "rows are missing"
         return cost, found
 
     small, found = reparse(size / 10)
     report(f"{format} rowpack", source, small)
-    if reader := DUCKDB_READERS.get(format):
+    if not flags.alone and (reader := DUCKDB_READERS.get(format)):
         peer = measure("-c", DUCKDB, reader, source, target)
         assert aside(fingerprint, target) == found, "the outputs differ"
         report(f"{format} DuckDB", source, peer, f"{peer.cpu / small.cpu:.1f}x rowpack's CPU")
@@ -140,14 +145,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--gigabytes", type=float, default=5)
     parser.add_argument("--formats", default="parquet,arrow,jsonl,csv")
+    parser.add_argument("--alone", action="store_true", help="leave DuckDB out")
     flags = parser.parse_args()
     # A child's peak starts from its parent's, so this process holds no data.
     pool = ProcessPoolExecutor(1, get_context("spawn"))
     with pool, tempfile.TemporaryDirectory() as folder:
-        peaks = [
-            compare(name, flags.gigabytes * 1e9, Path(folder), lambda *a: pool.submit(*a).result())
-            for name in flags.formats.split(",")
-        ]
+        peaks = [compare(name, flags, Path(folder), pool) for name in flags.formats.split(",")]
     if max(peaks) >= MEMORY_LIMIT:
         sys.exit(f"The peak was over {MEMORY_LIMIT / 1e6:.0f} MB.")
 

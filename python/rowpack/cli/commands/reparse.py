@@ -127,10 +127,12 @@ def reparse(
 
     \b
     Examples:
-      rowpack reparse replies.parquet -o rows.parquet --column text --m 20 --tags label,stars:int
+      rowpack reparse replies.parquet -o rows.parquet --column text \\
+        --m 20 --tags label,stars:int
       rowpack reparse results/ -o rows.csv --m 20 --schema answer.json \\
-          --column response.body.choices.0.message.content --keep custom_id
-      rowpack reparse 'old/*.jsonl.gz' -o audit.csv --column text --m-column m --diagnose
+        --column response.body.choices.0.message.content --keep custom_id
+      rowpack reparse 'old/*.jsonl.gz' -o audit.csv --column text \\
+        --m-column m --diagnose
       rowpack reparse STORE -o more.csv --tags label,reason
     """
     if any(map(_is_store, inputs)):
