@@ -1,5 +1,7 @@
 """Whole batch runs: formats, waves, and what each kind of result line leads to."""
 
+import random
+
 import pytest
 
 import rowpack
@@ -56,7 +58,6 @@ def test_every_format_lands_on_its_row(provider, name):
     provider.assert_counted(run.usage)
 
 
-@only("openai", "anthropic", "gemini")
 def test_the_batch_discount_stacks_with_packing(provider):
     batched = provider.run(texts(40))
     live = provider.run(texts(40), batch=False, store=None)
@@ -94,6 +95,58 @@ def test_equal_rows_are_asked_once_even_far_apart(provider, monkeypatch):
     run = provider.run(values)
     assert answers(run) == [shout(text) or None for text in values]
     assert provider.paid == dict.fromkeys(texts(12), 1)
+
+
+@only("openai")
+@pytest.mark.filterwarnings("ignore:The job changed")
+def test_the_stored_calls_are_those_of_a_live_run(provider, tmp_path):
+    (tmp_path / "note.txt").write_text("A note.")
+    parts = [
+        {"type": "text", "text": "{text}"},
+        {"type": "file", "path": str(tmp_path / "note.txt")},
+    ]
+    with_file = rowpack.Job(messages=[{"role": "user", "content": parts}], model=MODELS["openai"])
+    provider.server.answer = answering(lambda text: {"loudText": shout(text)}, "json")
+    for job in (provider.job(schema=SCHEMA, system="Be loud. " * 20), with_file):
+        provider.run(texts(5), job)
+        provider.run(texts(5), job, batch=False, store=tmp_path / "live")
+    batched, live = (Store(path).calls() for path in (provider.store, tmp_path / "live"))
+    assert sorted(batched["request"].to_pylist()) == sorted(live["request"].to_pylist())
+    server = provider.server
+    assert sorted(str(s.body) for s in server.lines) == sorted(str(s.body) for s in server.requests)
+
+
+@only("anthropic")
+def test_groups_never_share_a_request_in_any_wave(provider):
+    provider.server.answer = dropping({"row 2", "row 3", "row 4", "row 5"})
+    table = [{"text": text, "owner": parity(text)} for text in texts(16)]
+    job = provider.job(group_by="owner", shuffle=True)
+    assert job.run(table, provider.store, batch=True, finish_live=3).answered == 16
+    for seen in provider.server.lines + provider.server.requests:
+        assert len(set(map(parity, rows_in(seen)))) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_mix_of_faults_ends_with_every_answer_on_its_row(provider, seed):
+    luck = random.Random(f"{seed} {provider.name}")
+
+    def model(seen):
+        if luck.random() < 0.15:
+            return Error(luck.choice([429, 500]))
+        return dropping({row for row in rows_in(seen) if luck.random() < 0.1})(seen)
+
+    def plan(batch):
+        batch.polls = luck.randrange(2)
+        if provider.name != "gemini" and luck.random() < 0.3:
+            batch.ending, batch.runs = "expired", luck.randint(0, len(batch.requests))
+
+    provider.server.answer, provider.server.plan = model, plan
+    values, run = texts(60), None
+    while run is None or run.pending:
+        luck.shuffle(values)
+        run = provider.run(values, provider.job(rows_per_prompt=8), wait=False, retries=20)
+    assert answers(run) == [shout(text) for text in values]
+    provider.assert_counted(run.usage)
 
 
 def test_a_finished_run_sends_nothing_again(provider):

@@ -29,13 +29,14 @@ class Requests:
         self._schema = lru_cache(maxsize=64)(lambda id: json.loads(self._text(id)))
 
     def write(self, request: Request) -> str:
-        return f"[{request.max_tokens or 0},{requests.shorten(request, self._store.ledger.intern)}]"
+        whole = requests.shorten(request, self._store.ledger.intern)
+        return f"[{request.answer_tokens},{request.max_tokens or 0},{whole}]"
 
     def read(self, text: str) -> Request:
-        limit, whole = json.loads(text)
+        answer_tokens, limit, whole = json.loads(text)
         schema = self._schema(whole["schema"]) if "schema" in whole else None
         messages = tuple(map(self._message, whole["messages"]))
-        return Request(messages, schema, max_tokens=limit or None)
+        return Request(messages, schema, answer_tokens=answer_tokens, max_tokens=limit or None)
 
     def _message(self, entry: dict[str, Any]) -> Message:
         start = self._text(entry["start"]) if "start" in entry else ""
