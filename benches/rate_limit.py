@@ -1,6 +1,6 @@
 """How much of a provider's limit a run uses when it is not told the limit, and at what price.
 
-    python benches/rate_limit.py [--seconds 20] [--only bucket]
+    python benches/rate_limit.py [--seconds 25] [--only bucket]
 
 The provider is the tests' stand-in, on loopback, in real time. "Used" is the share of what the
 limit would have let through while the run lasted, first burst included. The exit status is 1 if a
@@ -56,7 +56,7 @@ def measure(limit, rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seconds", type=int, default=20, help="about how long each run lasts")
+    parser.add_argument("--seconds", type=int, default=25, help="about how long each run lasts")
     parser.add_argument("--only", choices=LIMITS)
     options = parser.parse_args()
     print(f"{'limit':<16}{'server tells':<14}{'used':>7}{'refused':>9}{'rows lost':>11}")

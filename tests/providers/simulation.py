@@ -75,19 +75,26 @@ class Scripted(Backend):
 
 
 class Limited(Scripted):
-    """A provider behind one of `standins.limited`'s limits, with latency that varies by half."""
+    """A provider behind one of `standins.limited`'s limits, with latency that varies by half.
 
-    def __init__(self, limit, latency, seed=0):
+    `jitter` is the mean of a further delay on the way there, and of another on the way back.
+    """
+
+    def __init__(self, limit, latency, seed=0, jitter=0.0):
         super().__init__(self.answer)
         self.limit, self.latency, self.chance = limit, latency, random.Random(seed)
+        self.jitter = jitter
         self.accepted, self.refused = [], []
 
+    def delay(self):
+        return self.jitter and self.chance.expovariate(1 / self.jitter)
+
     async def answer(self, request, number):
-        await asyncio.sleep(self.latency * self.chance.uniform(0.005, 0.015))
+        await asyncio.sleep(self.latency * self.chance.uniform(0.005, 0.015) + self.delay())
         accepted, headers = self.limit.admit(now())
         (self.accepted if accepted else self.refused).append(now())
         if not accepted:
-            await asyncio.sleep(self.latency * 0.01)
+            await asyncio.sleep(self.latency * 0.01 + self.delay())
             return refusal(429, headers)
         await asyncio.sleep(self.latency * self.chance.uniform(0.5, 1.5))
         self.limit.finish()

@@ -15,8 +15,8 @@ from standins.limited import AtOnce, Bucket, FixedWindow, SlidingWindow
 YES = Reply("yes", tokens=Tokens(100, 10))
 
 
-def assert_well_used(limit, latency, seconds, **options):
-    backend = Limited(limit, latency)
+def assert_well_used(limit, latency, seconds, jitter=0.0, **options):
+    backend = Limited(limit, latency, jitter=jitter)
     results = simulate(lambda: drive(Client(backend, **options), seconds=seconds))
     assert not [each for each in results if isinstance(each, Reply) and each.failure]
     assert len(backend.accepted) >= 0.9 * limit.capacity(seconds, latency)
@@ -41,6 +41,12 @@ def test_a_limit_on_requests_at_once(limit, concurrency):
 @pytest.mark.parametrize("kind", [Bucket, FixedWindow, SlidingWindow])
 def test_a_short_run_does_well_too(kind):
     assert_well_used(kind(50, 1, "headers"), 0.2, 8)
+
+
+@pytest.mark.parametrize("kind", [Bucket, FixedWindow, SlidingWindow])
+@pytest.mark.parametrize("tells", ["headers", "nothing"])
+def test_an_uneven_network(kind, tells):
+    assert_well_used(kind(50, 1, tells), 0.2, 30, jitter=0.01)
 
 
 def test_steady_refusals_at_a_true_limit_are_not_taken_for_noise():

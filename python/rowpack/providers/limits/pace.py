@@ -19,7 +19,7 @@ from rowpack.providers.limits.per_minute import CATCH_UP
 _SHORTEST_PAUSE = 0.02
 _LONGEST_PAUSE = 5.0
 #: The periods that limits usually count over, and a little for the first request to arrive.
-_USUAL_PERIODS = (1.02, 2.02, 5.05, 10.05, 60.2)
+_USUAL_PERIODS = (1.02, 1.15, 2.1, 5.1, 10.1, 60.2)
 #: A rate is measured over this many accepted requests, when there have been as many.
 _SAMPLE = 50
 _LARGEST_SAMPLE = 2000
@@ -78,6 +78,8 @@ class Pace:
         self._sample = _SAMPLE
         self._hold: _Hold | None = None
         self._held_at = now
+        #: The longest that a recent refusal took to come back.
+        self._refusal_seconds = 0.0
         #: Until then, refusals are known to come from a true limit.
         self._no_trial_before = now
         #: The count of accepted requests at which the trial is passed, or 0.
@@ -118,6 +120,7 @@ class Pace:
 
     def refused(self, now: float, sent_at: float, hint: float | None) -> None:
         self.active = True
+        self._refusal_seconds = max(now - sent_at, 0.9 * self._refusal_seconds)
         self.futile = self._accepted < self._trial_ends and sent_at > self._marks[-1].at
         hold = self._hold
         if hold and sent_at < hold.refused_at:
@@ -135,7 +138,7 @@ class Pace:
                 wait = max(pause, hint - 1) if hint % 1 == 0 else hint
             if hold.promised_at > now:
                 promised_at = min(promised_at, hold.promised_at)
-        patience = min(3 * (now - sent_at), _LONGEST_PAUSE) + _SHORTEST_PAUSE
+        patience = min(2 * self._refusal_seconds, _LONGEST_PAUSE) + _SHORTEST_PAUSE
         full_until = now if hint is None else max(now, promised_at - (hint % 1 == 0))
         self.ready_at = min(now + wait, promised_at)
         ends = (self._start.at + period for period in _USUAL_PERIODS if not self._marks)
@@ -147,6 +150,9 @@ class Pace:
         self._hold = None
         self._boldest_leap = 4 / hold.patience
         mark = _Mark(at, self._accepted - 1)
+        if self._marks and mark.accepted <= self._marks[-1].accepted:
+            # That probe was refused after all, only slowly.
+            self._marks.pop()
         self._note_signs_of_a_limit(mark)
         rate = self._next_rate(mark)
         if self._marks:
@@ -169,9 +175,10 @@ class Pace:
             self._sample = min(max(mark.accepted, _SAMPLE), _LARGEST_SAMPLE)
         self._base = self._rate = rate
         self._marks.append(mark)
-        if at >= self._no_trial_before and rate < _DECAY * self._proven_rate:
-            self._trial_ends = self._accepted + self._trial_length(rate)
-        if self._accepted < self._trial_ends:
+        is_in_doubt = at >= self._no_trial_before and rate < _DECAY * self._proven_rate
+        length = self._trial_length(rate) if is_in_doubt else 0
+        self._trial_ends = length and self._accepted + length
+        if length:
             self._rate = rate / 2
 
     def _note_signs_of_a_limit(self, mark: _Mark) -> None:
@@ -204,7 +211,8 @@ class Pace:
             return measured
         if mark.at - self._held_at > (mark.at - last.at) / 10:
             return 1.06 * measured
-        return max(measured, min(0.85 * self._rate, 2 * measured))
+        has_risen = measured > 1.25 * self._base
+        return max(measured, min(0.92 * self._rate, measured * (2 if has_risen else 1.06)))
 
 
 def _rate_between(first: _Mark, last: _Mark) -> float:

@@ -15,6 +15,8 @@ from rowpack.providers.limits.per_minute import PerMinute, Use
 from rowpack.providers.limits.stated import StatedLimits
 from rowpack.providers.limits.window import Window
 
+_TIMER_SLACK = 0.003
+
 
 @dataclass(slots=True)
 class Ticket:
@@ -35,7 +37,7 @@ class Throttle:
         self.in_flight = 0
         self.successes = 0
         self._sent = 0
-        self._last_full_at = now
+        self._last_full_at = self._spaced_at = now
         self._requests = PerMinute(rpm) if rpm else None
         self._tokens = PerMinute(tpm) if tpm else None
         #: Real tokens for each one guessed.
@@ -49,6 +51,7 @@ class Throttle:
         if self.in_flight >= self.window.size:
             return None
         ready = max(self._pace.ready_at, self._stated.ready_at(self._sent))
+        ready = max(ready, self._spaced_at)
         if self._requests:
             ready = max(ready, self._requests.ready_at(now, 1))
         if self._tokens:
@@ -62,6 +65,7 @@ class Throttle:
         self._stated.sent(now)
         if self.in_flight >= self.window.size:
             self._last_full_at = now
+        self._spaced_at = max(self._spaced_at, now - _TIMER_SLACK) + self.window.gap
         self._pace.sent(now)
         if self._requests:
             self._requests.take(now, 1)

@@ -9,6 +9,7 @@ _MOST_FRUITLESS_CUTS = 2
 # Replies slower than this, and twice as slow as under light load, have been standing in a queue.
 _PATIENCE = 10.0
 _MEMORY = 16
+_LONGEST_GAP = 0.05
 
 
 class Window:
@@ -30,6 +31,13 @@ class Window:
         self._cut_at: float | None = None
         self._fruitless_cuts = 0
         self._seconds, self._light_seconds = _Average(), _Average()
+
+    @property
+    def gap(self) -> float:
+        """Seconds between requests while it may grow, so that a limit is not met by a volley."""
+        if self._start == self.ceiling:
+            return 0.0
+        return min(self._seconds.value / self.size / 2, _LONGEST_GAP)
 
     def succeeded(self, was_full: bool, company: int, seconds: float) -> None:
         """A reply came in `seconds`, to a request that made `company` in flight."""
