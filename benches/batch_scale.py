@@ -18,7 +18,7 @@ from standins.model import answering
 # A child's peak starts from its parent's, which holds the stand-in: a small process goes between.
 MEASURE = """
 import os, subprocess, sys
-_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stderr=subprocess.DEVNULL).pid, 0)
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)
 print(os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 """
 
@@ -29,9 +29,10 @@ def parity(text):
 
 def measure(arguments, expected_status):
     """CPU seconds, and peak megabytes."""
-    said = subprocess.check_output([sys.executable, "-c", MEASURE, *COMMAND, *arguments])
-    status, seconds, megabytes = map(float, said.split())
-    assert status == expected_status
+    command = [sys.executable, "-c", MEASURE, *COMMAND, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    status, seconds, megabytes = map(float, done.stdout.split())
+    assert status == expected_status, done.stderr
     return seconds, megabytes
 
 
@@ -45,7 +46,10 @@ def run(rows):
             )
         arguments = ["run", table, "-o", output, "-p", "{text}", "--choices", "odd,even", "--batch"]
         arguments += ["-m", "m", "--base-url", server.url, "--dialect", "anthropic"]
-        submit, collect = measure([*arguments, "--no-wait"], 4), measure(arguments, 0)
+        submit = measure([*arguments, "--no-wait"], 4)
+        for batch in server.batches:
+            server.finish(batch)
+        collect = measure(arguments, 0)
         with open(output) as file:
             next(file)
             assert sum(line.split(",")[1].strip('"') == parity(line) for line in file) == rows

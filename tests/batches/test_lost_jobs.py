@@ -68,6 +68,7 @@ def test_creates_that_keep_failing_stop_the_run(provider):
 @only("openai")
 @pytest.mark.parametrize("pages", [0, 8, 40])
 def test_a_disk_that_fills_while_collecting_loses_and_repeats_nothing(provider, monkeypatch, pages):
+    monkeypatch.setattr("rowpack.running.store.ledger._MOST_RECENT_ROWS", 70)
     job, prepare = provider.job(rows_per_prompt=1), Database._prepare
     provider.server.answer = lambda seen: shout(seen.user) * 30
     provider.server.plan = first_batch(polls=0)
