@@ -36,12 +36,13 @@ class Survey(Spec):
     mode: Mode | None = None
     normalize: bool = False
     probabilities: bool = False
-    max_questions: int = MAX_QUESTIONS
+    max_questions: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("normalize", "probabilities"):
             check_switch(getattr(self, name), name)
-        if whole_number(self.max_questions, "max_questions") > MAX_QUESTIONS:
+        most = self.max_questions
+        if most is not None and whole_number(most, "max_questions") > MAX_QUESTIONS:
             raise ArgumentError(f"max_questions is at most {MAX_QUESTIONS}.")
         if self.fields is None:
             object.__setattr__(self, "fields", column_names(self.questions, self.probabilities))
@@ -65,11 +66,13 @@ class Survey(Spec):
     @cached_property
     def _format(self) -> QuestionFormat:
         small = self._judge().backend.traits.small
-        # The numbers that a small model writes are noise, but it can pick an answer.
+        # A small model picks an answer with a word or two, where numbers take it many tokens.
         style = Style(self.mode or ("discrete" if small else "probabilities"), self.normalize)
+        # And it lets one question colour its answer to the next.
+        most = self.max_questions or (1 if small else MAX_QUESTIONS)
         if self.provider:
-            return ServiceFormat(self.questions, self.max_questions)
-        return ChatFormat(self.questions, self.max_questions, style, small)
+            return ServiceFormat(self.questions, most)
+        return ChatFormat(self.questions, most, style, small)
 
     @property
     def _backend(self) -> Backend:

@@ -88,7 +88,7 @@ def ask(
     model: any chat model (by default `local`), a service's model such as `typesafe/jev-latest`,
         or an `Endpoint`. With `backend`, both mean what they do for a `questions.Client`.
     probabilities: add `<id>_p_<label or level>` columns.
-    max_questions: the most in one request. The rest go in further requests.
+    max_questions: the most in one request; by default 32, or 1 for the local model.
     mode, normalize, api_key, timeout, usd_per_mtok, max_input_bytes and the `max_` caps: as for a
         `questions.Client`, but no cap is set by default. A cap raises `BudgetError`.
 

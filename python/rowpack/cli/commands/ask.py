@@ -43,7 +43,9 @@ class SurveyFlags:
     normalize: Annotated[
         bool, _asking("Scale a chat model's probabilities to sum to 1.", None, "--normalize")
     ] = False
-    max_questions: Annotated[int, _asking("The most in one request. Default: 32.", "N")] = 32
+    max_questions: Annotated[
+        int | None, _asking("The most in one request. Default: 32, or 1 for local.", "N")
+    ] = None
     max_input_bytes: Annotated[
         int | None, _asking("The largest request to a service. Default: 65536.", "N")
     ] = None
