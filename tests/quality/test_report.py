@@ -114,7 +114,7 @@ def test_text_stays_text_and_nothing_is_fetched(store):
 def test_free_text_and_an_empty_table_make_a_page(store):
     job = rowpack.Job("{text}", answering(str.upper))
     job.run(tickets(100), store)
-    assert Page(rowpack.report(store).html()).after("(all others)") == "88"
+    assert Page(rowpack.report(store).html()).after("(all different)") == "100"
     job.run(pa.table({"text": []}), store)
     assert Page(rowpack.report(store).html()).after("Rows answered") == "0"
 

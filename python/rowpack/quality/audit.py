@@ -54,6 +54,10 @@ class Audit:
         """Whether some field agrees under 90% of the time, or surely under 95%."""
         return any(each.value < _LOW or each.high < _SURELY_LOW for each in self.fields.values())
 
+    @property
+    def _weakest(self) -> str:
+        return min(self.fields, key=lambda name: self.fields[name].value)
+
     def __str__(self) -> str:
         value, low, high = asdict(self.agreement).values()
         kind = "packed" if self.packed else "unpacked"
@@ -62,7 +66,7 @@ class Audit:
             f"{self.rows:,} of {counted(self.population, f'{kind} row')} were asked again singly."
         )
         if self.is_low:
-            text += " That is low."
+            text += f" It is low for {self._weakest}." if len(self.fields) > 1 else " That is low."
         if self.unanswered:
             text += f" Left out: {self.unanswered:,} more with no single answer."
         fields = self.fields.items() if len(self.fields) > 1 else ()
@@ -84,7 +88,7 @@ async def audit(session: Session) -> Audit | None:
     with suppress(StoreError):
         session.store.runs.save_report(session.run, "audit", asdict(result))
     if result.is_low:
-        field, worst = min(result.fields.items(), key=lambda item: item[1].value)
+        field, worst = result._weakest, result.fields[result._weakest]
         session.note(
             f"Warning: the audit's agreement is low: {worst} for {field}. Tuning (job.tune or "
             "rowpack tune) tells packing's share of that from the model's own noise."

@@ -54,7 +54,8 @@ class Tally:
     others: int
 
     def bars(self) -> list[tuple[str, int]]:
-        return [*self.counts.items(), *[("(all others)", self.others)] * bool(self.others)]
+        rest = "(all others)" if self.counts else "(all different)"
+        return [*self.counts.items(), *[(rest, self.others)] * bool(self.others)]
 
 
 def tally(tables: Iterable[pa.Table]) -> list[Tally]:
@@ -67,8 +68,14 @@ def tally(tables: Iterable[pa.Table]) -> list[Tally]:
             for value, count in _value_counts(column):
                 if (label := cut(as_label(value))) in counter or len(counter) < _MOST_COUNTED:
                     counter[label] += count
-    tops = {name: dict(counter.most_common(_MOST_BARS)) for name, counter in counters.items()}
+    tops = {name: _commonest(counter) for name, counter in counters.items()}
     return [Tally(name, top, rows - sum(top.values())) for name, top in tops.items()]
+
+
+def _commonest(counter: Counter[str]) -> dict[str, int]:
+    """Among many values, those that came once are no commoner than the rest."""
+    least = 2 if len(counter) > _MOST_BARS else 1
+    return {label: count for label, count in counter.most_common(_MOST_BARS) if count >= least}
 
 
 def _value_counts(column: pa.ChunkedArray) -> Iterable[tuple[Any, int]]:

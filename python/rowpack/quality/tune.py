@@ -19,6 +19,7 @@ from rowpack.quality.trials import Answer, Judge, Reference, Trial, pick, plan_p
 from rowpack.quality.truth import Truth, check_labels
 from rowpack.quality.tuning import Tuning
 from rowpack.running.options import Options
+from rowpack.running.savings import estimated_usage
 from rowpack.running.session import Session, open_session
 from rowpack.running.spec import Spec
 from rowpack.running.task import Task
@@ -166,17 +167,21 @@ class _Experiment:
         total = sum(self._estimates, Usage())
         if not total.calls:
             return f"{plan} Every answer is in the store."
-        return f"{plan}\nIf every size is tried, expect about {total}."
+        length = counted(self._session.task.format.expected_tokens, "token")
+        return f"{plan}\nWith every size, and answers of {length}, expect about {total}."
 
     def check_budget(self) -> None:
         """Refuse to spend a cap that would be gone before the first pack was judged."""
-        cap, least = self._session.options.max_cost, sum(self._estimates[:3], Usage()).cost
+        cap, backend = self._session.options.max_cost, self._session.task.backend
+        first = sum(self._estimates[:3], Usage())
+        # The answers' length is a guess, so only the input counts against the user.
+        least = estimated_usage(backend, first.calls, first.input_tokens, 0, batch=False).cost
         if cap is not None and least and least > cap:
             whole = sum(self._estimates, Usage()).cost
             raise RunStopped(
-                f"max_cost is ${cap:g}, but judging the first size takes about {dollars(least)}, "
-                f"and all sizes {dollars(whole)}. Nothing was sent. Raise max_cost, or lower "
-                f"sample from {len(self._sample):,}.",
+                f"max_cost is ${cap:g}, but judging the first size takes over {dollars(least)}, "
+                f"and all sizes about {dollars(whole)}. Nothing was sent. Raise max_cost, or "
+                f"lower sample from {len(self._sample):,}.",
                 "max_cost",
             )
 

@@ -110,9 +110,9 @@ def answers(tallies: Sequence[Tally], whose: str) -> Markup:
     parts = (
         joined([tag("h3", "", each.field) if len(tallies) > 1 else "", charts.bars(each.bars())])
         for each in tallies
-        if each.counts
+        if each.bars()
     )
-    return _card("Answers", whose, *parts) if any(each.counts for each in tallies) else _NOTHING
+    return _card("Answers", whose, *parts) if any(each.bars() for each in tallies) else _NOTHING
 
 
 def failures(reasons: Mapping[str, int], examples: Mapping[str, str], whose: str) -> Markup:
