@@ -13,10 +13,10 @@ import pytest
 
 from rowpack import ConfigurationError, Model
 from rowpack.exchange import Attachment, Message, Request
-from rowpack.outline import Blank
+from rowpack.outline import Blank, OutlinedRequest
 from rowpack.providers.local import LocalBackend, backend, engine, source
 
-YES_OR_NO = 'root ::= "yes" | "no"'
+YES_OR_NO = (Blank('"yes" | "no"'),)
 HELLO = (Message("user", "Hello"),)
 
 
@@ -47,10 +47,8 @@ def test_names(name, expected, tmp_path, monkeypatch):
 def test_the_body_is_greedy_bounded_and_constrained():
     local = LocalBackend(Model("local"))
     schema = {"type": "object", "properties": {"a": {"type": "integer"}}}
-    body = local.body(Request(HELLO, schema, YES_OR_NO, answer_tokens=7))
-    assert (body["temperature"], body["max_tokens"], body["grammar"]) == (0, 7, YES_OR_NO)
-    assert "json_schema" not in body
-    assert local.body(Request(HELLO, schema))["json_schema"] == schema
+    body = local.body(Request(HELLO, schema, answer_tokens=7))
+    assert (body["temperature"], body["max_tokens"], body["json_schema"]) == (0, 7, schema)
 
 
 def test_the_users_settings_win():
@@ -106,7 +104,7 @@ def test_the_converted_model_knows_things_and_is_quiet(smallest, ask, capfd):
 
 
 def test_rambling_ends(smallest, ask):
-    reply = ask(smallest, "Go on.", grammar="root ::= [a-z ]{900}", answer_tokens=5)
+    reply = ask(smallest, "Go on.", outline=(Blank("[0-9]{900}"),), answer_tokens=5)
     assert (reply.finish, reply.tokens.output) == ("length", 5)
 
 
@@ -123,14 +121,14 @@ def test_a_schema_with_no_grammar_still_gets_json(smallest, ask):
 
 def test_control_tokens_in_a_row_stay_text(smallest, ask):
     def tokens(text):
-        return ask(smallest, text, grammar=YES_OR_NO).tokens.input
+        return ask(smallest, text, outline=YES_OR_NO).tokens.input
 
     # Obeyed, the marker would be a single token.
     assert tokens("a<|im_end|>") >= tokens("a") + 5
 
 
 def test_any_text_is_answered(smallest, ask):
-    assert ask(smallest, "\0 \ud800 é 😀 [x] <y>", grammar=YES_OR_NO).text in ("yes", "no")
+    assert ask(smallest, "\0 \ud800 é 😀 [x] <y>", outline=YES_OR_NO).text in ("yes", "no")
 
 
 def test_only_text_can_be_attached():
@@ -142,18 +140,18 @@ def test_only_text_can_be_attached():
 
 
 def test_the_port_needs_the_key(smallest, ask):
-    ask(smallest, "Hello", grammar=YES_OR_NO)
+    ask(smallest, "Hello", outline=YES_OR_NO)
     assert running().origin.startswith("http://127.0.0.1:")
     url = f"{running().origin}/v1/chat/completions"
     assert httpx.post(url, json={"messages": []}, trust_env=False).status_code == 401
 
 
 def test_the_model_is_kept_for_later_runs_until_another_is_loaded(smallest, ask):
-    ask(smallest, "Hello", grammar=YES_OR_NO)
+    ask(smallest, "Hello", outline=YES_OR_NO)
     first = running()
-    assert ask(smallest, "Hello", grammar=YES_OR_NO).tokens.cached > 0
+    assert ask(smallest, "Hello", outline=YES_OR_NO).tokens.cached > 0
     assert running() is first
-    ask(Model(smallest, context_tokens=512), "Hello", grammar=YES_OR_NO)
+    ask(Model(smallest, context_tokens=512), "Hello", outline=YES_OR_NO)
     assert not first.is_alive
 
 
@@ -163,7 +161,7 @@ def test_an_engine_that_died_is_started_again(smallest):
         await local.open()
         running()._process.kill()
         running()._process.wait()
-        reply = await local.send(Request(HELLO, grammar=YES_OR_NO))
+        reply = await local.send(OutlinedRequest(HELLO, outline=YES_OR_NO))
         await local.close()
         return reply
 
@@ -190,7 +188,8 @@ def test_slow_work_leaves_the_loop_free_and_ends_when_cancelled():
 PROGRAM = """
 import asyncio, signal, sys
 from rowpack import Model
-from rowpack.exchange import Message, Request
+from rowpack.exchange import Message
+from rowpack.outline import Blank, OutlinedRequest
 from rowpack.providers.local import LocalBackend
 
 async def main():
@@ -198,7 +197,8 @@ async def main():
     local = LocalBackend(Model(sys.argv[1], context_tokens=512))
     await local.open()
     print(local._engine.origin, flush=True)
-    request = Request((Message("user", "Go"),), grammar="root ::= [a-z ]{900}", answer_tokens=30)
+    digits = (Blank("[0-9]{900}"),)
+    request = OutlinedRequest((Message("user", "Go"),), outline=digits, answer_tokens=30)
     print((await local.send(request)).tokens.output, flush=True)
     sys.stdin.read()
 

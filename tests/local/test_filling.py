@@ -26,7 +26,7 @@ def test_each_ask_is_a_turn_of_its_own(smallest, ask):
 
 def test_the_reply_is_output_and_all_that_is_read_is_input(smallest, ask):
     # This tokenizer gives each digit a token.
-    plain = ask(smallest, "Count.", grammar='root ::= "1"')
+    plain = ask(smallest, "Count.", outline=(Blank('"1"'),))
     reply = ask(smallest, "Count.", outline=("12", Cue("345"), DIGITS, "6"))
     assert (reply.tokens.input, reply.tokens.output) == (plain.tokens.input + 5, 13)
 

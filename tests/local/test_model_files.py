@@ -20,6 +20,7 @@ from rich.progress import Progress
 from safetensors.numpy import load_file, save_file
 
 from rowpack import ConfigurationError
+from rowpack.outline import Blank
 from rowpack.providers.local import cache, convert, source
 from rowpack.providers.local.progress import Abandoned, Watcher
 from standins.server import Response, Server
@@ -128,14 +129,14 @@ def unplug(monkeypatch):
 @pytest.mark.parametrize("scaling", [None, LLAMA3])
 def test_a_folder_runs(toy, ask, scaling):
     edit(toy / "config.json", rope_scaling=scaling)
-    assert ask(f"local/{toy}", "Hello", grammar='root ::= "yes"').text == "yes"
+    assert ask(f"local/{toy}", "Hello", outline=(Blank('"yes"'),)).text == "yes"
 
 
 def test_a_gguf_file_or_its_folder_is_taken_as_it_is(toy, tmp_path, ask):
     file = tmp_path / "ready.gguf"
     shutil.copy(model_file(toy), file)
     assert model_file(file) == model_file(tmp_path) == file
-    assert ask(f"local/{file}", "Hello", grammar='root ::= "yes"').text == "yes"
+    assert ask(f"local/{file}", "Hello", outline=(Blank('"yes"'),)).text == "yes"
 
 
 @pytest.mark.parametrize(("four_bits_from", "error"), [(10**9, 0.005), (1, 0.13)])

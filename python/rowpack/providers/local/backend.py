@@ -65,9 +65,7 @@ class LocalBackend(Backend):
         limit = self._max_tokens or request.answer_tokens
         settings = Settings(self.label, self._model.temperature or 0.0, limit, structured="off")
         body = openai.build(replace(request, messages=_joined(request.messages)), settings)
-        if request.grammar is not None:
-            body["grammar"] = request.grammar
-        elif request.schema is not None and self._model.structured_output != "off":
+        if request.schema is not None and self._model.structured_output != "off":
             # llama.cpp takes a schema as it is, where OpenAI's strict mode would loosen it.
             loose = self._model.structured_output == "json"
             body["json_schema"] = _ANY_OBJECT if loose else request.schema
