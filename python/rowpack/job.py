@@ -6,7 +6,8 @@ from typing import Any
 
 from rowpack.quality.audit import audit
 from rowpack.quality.comparing import Compare
-from rowpack.quality.tune import Design, split_arguments, tune
+from rowpack.quality.design import Design, split_arguments
+from rowpack.quality.tune import tune
 from rowpack.quality.tuning import Tuning
 from rowpack.running.execute import execute
 from rowpack.running.options import Options, PathLike

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from rowpack.packing import formats
 from rowpack.quality.comparing import Comparer
+from rowpack.quality.design import SAMPLE, SIZES
 from rowpack.quality.trials import Answer, Judge, Reference, plan_packs
-from rowpack.quality.tune import SAMPLE, SIZES
 from rowpack.running.layout import Layout
 from rowpack.running.usage import Usage
 

@@ -1,4 +1,4 @@
-"""The experiment, with no I/O: which packs to ask, what their answers show, and what to pick."""
+"""Tuning's logic, with no I/O: which packs to ask, what their answers show, and what to pick."""
 
 import math
 import random

@@ -18,7 +18,7 @@ from rowpack.cli.run_flags import Input, LimitFlags
 from rowpack.errors import ArgumentError, Interrupted, RowpackError
 
 if TYPE_CHECKING:
-    from rowpack.quality.tune import Design
+    from rowpack.quality.design import Design
 
 
 def register(app: typer.Typer) -> None:
@@ -41,7 +41,7 @@ class DesignFlags:
     tolerance: Annotated[float, _flag("The loss to accept. Default: 0.02.", "SHARE")] = 0.02
 
     def design(self) -> "Design":
-        from rowpack.quality.tune import Design
+        from rowpack.quality.design import Design
 
         truth = None if self.truth is None else _truth(self.truth)
         sizes = None if self.sizes is None else _sizes(self.sizes)
