@@ -43,8 +43,6 @@ class Request:
     messages: tuple[Message, ...]
     #: JSON Schema of the whole reply. The messages state it too, so a dialect may loosen or drop it.
     schema: Mapping[str, Any] | None = None
-    #: GBNF for the whole reply, given only to backends whose traits ask for it.
-    grammar: str | None = None
     #: A generous guess at the length of the answer in tokens, thinking not included.
     answer_tokens: int = 1024
     #: A hard output limit, thinking included. None leaves it to the model's settings.

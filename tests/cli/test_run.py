@@ -1,4 +1,5 @@
 import json
+import re
 
 import pyarrow.parquet as pq
 import pytest
@@ -100,3 +101,11 @@ def test_preview_needs_no_key_and_writes_nothing(run, tmp_path):
     assert "Café?" in done.stdout and "<row_2>\nbad\n</row_2>" in done.stdout
     assert "$0.000" in done.stdout
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ask.txt", "in.csv"]
+
+
+def test_a_batch_is_previewed_at_its_share_of_your_own_price(run, serve):
+    def cost(*more):
+        arguments = ["preview", "in.csv", "-p", "{text}", "--price", "9000,9000", "--batch", *more]
+        return float(re.search(r"\$([\d.]+)", run(*arguments, server=serve()).stdout)[1])
+
+    assert cost("--batch-factor", "0.5") == pytest.approx(cost() / 2, abs=0.01)

@@ -1,6 +1,6 @@
 """The flags that make a `Model`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from rowpack.cli.flags import flag, read_json
@@ -39,10 +39,14 @@ class ModelFlags:
     price: Annotated[
         str | None, _flag("Dollars per million tokens, or a model that costs the same.", "IN,OUT")
     ] = None
+    batch_factor: Annotated[
+        float | None, _flag("What a batch costs against --price, as in 0.5.", "SHARE")
+    ] = None
     timeout: Annotated[float, _flag("Seconds for one attempt. Default: 600.", "S")] = 600.0
 
     def build(self) -> "Model":
         from rowpack.providers.model import Model
+        from rowpack.providers.prices import Price
 
         if self.base_url and not self.model:
             raise ArgumentError("--base-url needs --model: the name that your server knows it by.")
@@ -50,6 +54,10 @@ class ModelFlags:
             "extra": self.extra and read_json(self.extra, "--extra"),
             "price": self.price and _price(self.price),
         }
+        if settings.pop("batch_factor") is not None:
+            if not isinstance(settings["price"], Price):
+                raise ArgumentError("--batch-factor goes with --price IN,OUT.")
+            settings["price"] = replace(settings["price"], batch_factor=self.batch_factor or 0.0)
         return Model(settings.pop("model") or "local", **settings)
 
 

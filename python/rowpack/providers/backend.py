@@ -16,7 +16,7 @@ class Traits:
     output_tokens: int | None = None
     #: The most rows that `rows_per_prompt="auto"` puts in a request, where the model has a bound.
     most_rows: int | None = None
-    #: A small model: it gets short instructions, and a grammar that spells out the reply.
+    #: A small model: it gets short instructions, and an outline of its reply.
     small: bool = False
     #: A fixed number of requests in flight, for a backend that gains nothing from more.
     concurrency: int | None = None
