@@ -191,11 +191,16 @@ def _strip_fence(text: str) -> str:
     return text[:-3].removesuffix("\n") if text.endswith("```") else text
 
 
+def _may_hold_long_number(text: str) -> bool:
+    """A number over the limit has a run of digits that covers one of these slices."""
+    return len(text) > _MAX_NUMBER_LENGTH and any(
+        text[at : at + 500].isdigit() for at in range(0, len(text), 500)
+    )
+
+
 def _parse_document(text: str) -> Any:
     # The json module is quicker, and agrees wherever no limit can have been passed.
-    if text.count("[") + text.count("{") <= _MAX_DEPTH and (
-        len(text) <= _MAX_NUMBER_LENGTH or not re.search(r"(?<![0-9])[0-9]{1000}", text)
-    ):
+    if text.count("[") + text.count("{") <= _MAX_DEPTH and not _may_hold_long_number(text):
         try:
             document = _STANDARD.decode(text)
             if not (isinstance(document, dict) and isinstance(document.get("results"), dict)):

@@ -88,6 +88,11 @@ def test_numbers_stop_at_4300_characters(parsers):
     assert parsers.split_results(f'[{{"row": 1, "v": {"9" * 4301}}}]', 1) == [None]
 
 
+def test_a_long_number_is_refused_whichever_parts_are_long(parsers):
+    digits = "1" * 1433
+    assert parsers.split_results(f'[{{"row": 1, "v": {digits}.{digits}e-{digits}}}]', 1) == [None]
+
+
 def test_m_may_be_a_million(parsers):
     assert parsers.split_rows("<row_1000000>a</row_1000000>", 1_000_000)[-2:] == [None, "a"]
 
