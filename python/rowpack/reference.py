@@ -271,7 +271,8 @@ class _Parser:
 
     def _value(self, token: str, parent: Any, key: int | str, depth: int) -> None:
         if token == "[" and depth < _MAX_DEPTH:
-            elements = parent[key] = []
+            elements: list[Any] = []
+            parent[key] = elements
             for index, first in enumerate(self._entries("]")):
                 elements.append(None)
                 self._value(first, elements, index, depth + 1)

@@ -56,8 +56,8 @@ def _steps(path: str, root: Shape) -> list[Step]:
     if isinstance(root, dict) and path in root:
         return [(path, None)]
     if path.startswith("/"):
-        steps = pointer_steps(path)
-        return [(step, int(step) if re.fullmatch(_INDEX, step) else None) for step in steps]
+        parts = pointer_steps(path)
+        return [(part, int(part) if re.fullmatch(_INDEX, part) else None) for part in parts]
     if not _DOTTED_PATH.fullmatch(path):
         raise ArgumentError(f"{path!r} is not a field path. Write it as a.b[0] or as /a/b/0.")
     steps = _DOTTED_STEP.findall(path)
