@@ -109,3 +109,15 @@ def test_a_batch_is_previewed_at_its_share_of_your_own_price(run, serve):
         return float(re.search(r"\$([\d.]+)", run(*arguments, server=serve()).stdout)[1])
 
     assert cost("--batch-factor", "0.5") == pytest.approx(cost() / 2, abs=0.01)
+
+
+def test_a_missing_key_is_bad_usage_even_with_answers_in_the_store(run, serve, tmp_path, monkeypatch):
+    server = serve()
+    arguments = ["run", "in.csv", "-p", "{text}", "-o", "out.csv", "--key-env", "OUR_KEY"]
+    monkeypatch.setenv("OUR_KEY", "a-key-for-the-stand-in")
+    assert run(*arguments, server=server).returncode == 0
+    monkeypatch.delenv("OUR_KEY")
+    (tmp_path / "in.csv").write_text("text\ngood\nnew\n")
+    done = run(*arguments, server=server)
+    assert (done.returncode, len(server.requests)) == (2, 1)
+    assert "OUR_KEY" in done.stderr

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 import typer
 
 from rowpack.cli.console import Status, stderr
-from rowpack.errors import Interrupted, RowpackError
+from rowpack.errors import ArgumentError, Interrupted, RowpackError
 
 if TYPE_CHECKING:
     from rowpack.running.result import Run
@@ -17,7 +17,7 @@ def run_and_report(start: "Callable[[], Run]", output: str) -> NoReturn:
     try:
         run = start()
     except RowpackError as error:
-        if error.partial is None or not (error.partial.usage.calls or error.partial.answered):
+        if not _has_something_to_show(error):
             raise
         stderr.print(str(error.partial))
         stderr.print("Interrupted." if isinstance(error, Interrupted) else f"rowpack: {error}")
@@ -35,3 +35,11 @@ def run_and_report(start: "Callable[[], Run]", output: str) -> NoReturn:
     again = " Run the same command again to retry the failed rows." if run.failed else ""
     stderr.print(f"{wrote}The replies are kept in {run.store}.{again}")
     raise typer.Exit(Status.ROWS_FAILED if run.failed else Status.OK)
+
+
+def _has_something_to_show(error: RowpackError) -> bool:
+    """Bad usage that was found before any call, or a stop with nothing gained, is just an error."""
+    run = error.partial
+    if run is None or (isinstance(error, ArgumentError) and not run.usage.calls):
+        return False
+    return bool(run.answered or run.usage.input_tokens or run.pending)
