@@ -71,7 +71,7 @@ def local(path, count, size, store):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--local", type=Path, metavar="CSV")
-    parser.add_argument("--rows", type=int, default=48)
+    parser.add_argument("--rows", type=int, default=32)
     parser.add_argument("--size", type=int, default=8)
     parser.add_argument("--store", type=Path, default=Path("echo.rowpack"))
     given = parser.parse_args()
