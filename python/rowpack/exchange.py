@@ -41,7 +41,7 @@ class Message:
 @dataclass(frozen=True, slots=True)
 class Request:
     messages: tuple[Message, ...]
-    #: JSON Schema of the whole reply. The messages state it too, so a dialect may loosen or drop it.
+    #: JSON Schema of the whole reply. The messages state it too, so a dialect may drop it.
     schema: Mapping[str, Any] | None = None
     #: A generous guess at the length of the answer in tokens, thinking not included.
     answer_tokens: int = 1024

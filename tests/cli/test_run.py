@@ -111,7 +111,7 @@ def test_a_batch_is_previewed_at_its_share_of_your_own_price(run, serve):
     assert cost("--batch-factor", "0.5") == pytest.approx(cost() / 2, abs=0.01)
 
 
-def test_a_missing_key_is_bad_usage_even_with_answers_in_the_store(run, serve, tmp_path, monkeypatch):
+def test_a_missing_key_is_bad_usage_even_with_stored_answers(run, serve, tmp_path, monkeypatch):
     server = serve()
     arguments = ["run", "in.csv", "-p", "{text}", "-o", "out.csv", "--key-env", "OUR_KEY"]
     monkeypatch.setenv("OUR_KEY", "a-key-for-the-stand-in")
