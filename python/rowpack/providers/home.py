@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,29 @@ from typing import Any
 def home() -> Path:
     if chosen := os.environ.get("ROWPACK_HOME"):
         return Path(chosen).expanduser()
-    import platformdirs
-
-    return platformdirs.user_config_path("rowpack", appauthor=False)
+    return _user_folder("XDG_CONFIG_HOME", ".config", "Application Support")
 
 
 def data_home() -> Path:
     """For files that are too large to lie among settings."""
     if os.environ.get("ROWPACK_HOME"):
         return home()
-    import platformdirs
+    return _user_folder("XDG_DATA_HOME", ".local/share", "Application Support")
 
-    return platformdirs.user_data_path("rowpack", appauthor=False)
+
+def cache_home() -> Path:
+    if chosen := os.environ.get("ROWPACK_CACHE"):
+        return Path(chosen).expanduser()
+    return _user_folder("XDG_CACHE_HOME", ".cache", "Caches")
+
+
+def _user_folder(variable: str, on_linux: str, on_macos: str) -> Path:
+    if sys.platform == "win32":
+        variable, usual = "LOCALAPPDATA", "AppData/Local"
+    else:
+        usual = f"Library/{on_macos}" if sys.platform == "darwin" else on_linux
+    chosen = Path(os.environ.get(variable, ""))
+    return (chosen if chosen.is_absolute() else Path("~", usual).expanduser()) / "rowpack"
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 
 from rowpack.errors import ConfigurationError
+from rowpack.providers.home import cache_home
 from rowpack.providers.local import source as sources
 from rowpack.providers.local.progress import Watcher
 from rowpack.providers.local.source import Repository, Source
@@ -21,9 +21,7 @@ _CONVERSION = 1
 
 
 def cache_folder() -> Path:
-    given = os.environ.get("ROWPACK_CACHE")
-    root = Path(given).expanduser() if given else user_cache_path("rowpack", appauthor=False)
-    return root.absolute() / "models"
+    return cache_home().absolute() / "models"
 
 
 def model_file(source: Source, label: str, watcher: Watcher) -> Path:
