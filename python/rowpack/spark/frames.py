@@ -82,8 +82,11 @@ def map_batches(
     """`function` gets a numbered frame's batches, and gives those of `fields`, numbered too."""
     from pyspark.sql.types import StructType
 
+    names = [field.name for field in fields]
+    # Renaming afterwards copies every row, so it is kept for the names that need it.
+    has_twins = len({name.lower() for name in names}) < len(names)
     schema = StructType()
-    for name, field in zip(numbers(len(fields)), fields, strict=True):
+    for name, field in zip(numbers(len(names)) if has_twins else names, fields, strict=True):
         schema.add(name, field.dataType, field.nullable, field.metadata)
     try:
         mapped = frame.mapInArrow(function, schema)
@@ -93,4 +96,4 @@ def map_batches(
             f"Spark cannot pass one of the types {', '.join(kinds)} through Arrow. The usual cause "
             "is an interval of years or months. Cast that column to a string, or drop it."
         ) from None
-    return mapped.toDF(*(field.name for field in fields))
+    return mapped.toDF(*names) if has_twins else mapped
