@@ -67,7 +67,6 @@ class Session:
         task = self.task
         about = {
             "job": task.fingerprint,
-            "series": task.series,
             "purpose": purpose,
             "settings": task.settings,
             "layout": asdict(task.layout(self.options.diagnostics)),
@@ -82,7 +81,7 @@ class Session:
     async def enrol(self, source: Source) -> None:
         """Begin a run over a table: read it all, check it, and give each row its key."""
         runs = self.store.runs
-        last = runs.latest(series=self.task.series, purpose="run")
+        last = runs.latest(purpose="run")
         # A file's other columns are kept too, for the output and for `rowpack status`.
         columns = self.task.columns if self.options.output is None else None
         with self.store.database.transaction():

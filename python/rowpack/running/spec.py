@@ -87,11 +87,6 @@ class Spec:
         return resolve(self.model)
 
     @property
-    def _series(self) -> str:
-        """Jobs of different series share a store without counting as changes to each other."""
-        return ""
-
-    @property
     def _group_columns(self) -> list[str]:
         if isinstance(self.group_by, list | tuple):
             return list(self.group_by)

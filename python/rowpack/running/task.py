@@ -36,7 +36,6 @@ class Task:
         self.spec = spec
         self.backend = spec._backend
         self.format = spec._format
-        self.series = spec._series
         self.layout = spec._layout
         self.template = _with_constant_system(_bound(spec._template, source), source)
         self._group_columns = [find(name) for name in spec._group_columns]

@@ -176,7 +176,7 @@ class Database:
             # A commit survives kill -9 at once, and a power cut from the next checkpoint on.
             pragma("synchronous = NORMAL")
             pragma(f"journal_size_limit = {16 << 20}")
-        pragma("cache_size = -32000")
+        pragma("cache_size = -200000")  # 200 MB: the index of about five million rows
         schema.migrate(self.db, version)
         if not write:
             self.db.execute("BEGIN")  # one snapshot, while a run goes on writing

@@ -8,7 +8,7 @@ APPLICATION_ID = 0x7277706B
 _FIRST = """
 -- One row each time a job is run or tuned. A batch run keeps its row until it is collected.
 CREATE TABLE runs (
-    id INTEGER PRIMARY KEY, job TEXT NOT NULL, series TEXT NOT NULL, purpose TEXT NOT NULL,
+    id INTEGER PRIMARY KEY, job TEXT NOT NULL, purpose TEXT NOT NULL,
     settings TEXT NOT NULL, layout TEXT NOT NULL, model TEXT NOT NULL, state TEXT NOT NULL,
     started REAL NOT NULL
 );
