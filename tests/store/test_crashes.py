@@ -11,6 +11,7 @@ from collections import Counter
 
 import pytest
 
+from rowpack import Store
 from standins.command import COMMAND, rowpack
 from standins.model import answering, rows_of
 
@@ -104,11 +105,15 @@ def test_a_full_disk_stops_the_run_with_no_reply_lost(serve, folder):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
 
-    server = serve(latency=0.005)
-    done = rowpack(*arguments(server), cwd=folder, preexec_fn=limit_file_size)
+    # The replies are padded, so that those in flight would not fit in the room set aside.
+    server = serve(lambda seen: SHOUT(seen) + " " * 4000, latency=0.05)
+    done = rowpack(*arguments(server), "--concurrency", 64, cwd=folder, preexec_fn=limit_file_size)
     assert done.returncode == 1
     assert "the disk is full" in done.stderr
     assert 0 < len(server.requests) < ROWS // PACK
+    assert Store(folder / "out.csv").status().answered == PACK * len(server.requests)
+    server.latency = 0
     assert rowpack(*arguments(server), cwd=folder).returncode == 0
+    assert Store(folder / "out.csv").calls().num_rows == len(server.requests)
     assert is_whole(folder / "out.csv")
     assert repeats(server) == 0

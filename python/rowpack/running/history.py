@@ -194,7 +194,7 @@ def _gather(
 
 def _calls_table(rows: list[Any], texts: dict[int, str]) -> pa.Table:
     columns = [[row[index] for row in rows] for index in range(len(_CALLS))]
-    columns[-1] = [requests.restore(request, texts) for request in columns[-1]]
+    columns[-1] = [request and requests.restore(request, texts) for request in columns[-1]]
     table = pa.table(columns, schema=_CALLS)
     milliseconds = pc.floor(pc.multiply(table["time"], 1000)).cast(pa.int64())
     retyped = {

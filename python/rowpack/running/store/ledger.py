@@ -11,6 +11,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 from rowpack.errors import StoreError
@@ -24,6 +25,8 @@ _MOST_RECENT_ROWS = 250_000
 _MOST_RECENT_CHARACTERS = 32 << 20
 _PER_QUERY = 900
 _FINE = (None, None, None, None)
+#: In place of a call's request, reply and raw body.
+_NO_TEXTS = (None, None, None)
 _CALL = f"SELECT {', '.join(Call._fields)}, keys, verdicts, checksum FROM calls"
 _INSERTS = {
     "calls": f"INSERT INTO calls VALUES ({', '.join('?' * 27)})",
@@ -50,7 +53,8 @@ class Ledger:
             self._rescue.reserve()
         self._texts = {text: id for id, text in database.rows("SELECT id, text FROM texts")}
         self._last_call = self._indexed = database.rows("SELECT call FROM indexed")[0][0]
-        for row in database.stream(f"{_CALL} WHERE id > ? ORDER BY id", self._indexed):
+        unindexed = database.stream(f"{_CALL} WHERE id > ? ORDER BY id", self._indexed)
+        for row in unindexed if write else chain(unindexed, _rescued_calls(database)):
             call, keys, verdicts = self._read(row)
             self._remember(call, split_keys(keys), verdicts)
 
@@ -64,7 +68,7 @@ class Ledger:
         size = len(exchange.keys)
         call = Call(self._last_call + 1, run, exchange.pack, size, reply.finish, reply.id, *about)
         keys, verdicts = b"".join(exchange.keys), _encode(exchange.verdicts)
-        texts: tuple[str | None, ...] = (None, None, None)
+        texts: tuple[str | None, ...] = _NO_TEXTS
         if self._database.path:
             texts = (requests.shorten(exchange.request, self.intern), reply.text, reply.raw)
         row = (
@@ -142,6 +146,8 @@ class Ledger:
                 self._database.db.execute(_INSERTS[table], row)
         except sqlite3.Error as error:
             self.fault = self.fault or self._database.explain(error)
+            if self._rescue and self._rescue.is_filling_up and table == "calls":
+                row = (*row[: -len(_NO_TEXTS)], *_NO_TEXTS)  # answers and tokens matter most
             if not (self._rescue and self._rescue.save((table, tuple(map(_storable, row))))):
                 self.unsaved += table == "calls"
 
@@ -185,6 +191,12 @@ class Ledger:
             raise self._database.damaged(f"call {about[0]} does not match its checksum")
         parsed = [Problem(*each) if type(each) is list else each for each in json.loads(verdicts)]
         return Call(*about), keys, parsed
+
+
+def _rescued_calls(database: Database) -> list[Sequence[Any]]:
+    """For a reader, which cannot move them into the store: the columns of `_CALL`."""
+    saved = Rescue(database.beside("-rescue")).saved()
+    return [row[: len(Call._fields) + 3] for table, row in saved if table == "calls"]
 
 
 def _checksum(keys: bytes, verdicts: str) -> int:

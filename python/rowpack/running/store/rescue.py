@@ -18,7 +18,11 @@ class Rescue:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._used = 0
+        self._size = self._used = 0
+
+    @property
+    def is_filling_up(self) -> bool:
+        return self._used > self._size // 4
 
     def saved(self) -> list[Write]:
         """What an earlier run left here."""
@@ -31,8 +35,11 @@ class Rescue:
 
     def reserve(self) -> None:
         with suppress(OSError):
-            size = min(_MOST_BYTES, shutil.disk_usage(self._path.parent).free // 8)
-            self._path.write_bytes(bytes(size))
+            self._path.write_bytes(b"")
+            size = min(_MOST_BYTES, shutil.disk_usage(self._path.parent).free // 3)
+            with suppress(OSError):  # some room is better than none
+                self._path.write_bytes(bytes(size))
+            self._size = self._path.stat().st_size
 
     def save(self, write: Write) -> bool:
         line = json.dumps(write, default=lambda blob: {"hex": blob.hex()}).encode() + b"\n"
