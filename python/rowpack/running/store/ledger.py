@@ -54,8 +54,8 @@ class Ledger:
         self._texts = {text: id for id, text in database.rows("SELECT id, text FROM texts")}
         self._last_call = self._indexed = database.rows("SELECT call FROM indexed")[0][0]
         unindexed = database.stream(f"{_CALL} WHERE id > ? ORDER BY id", self._indexed)
-        for row in unindexed if write else chain(unindexed, _rescued_calls(database)):
-            call, keys, verdicts = self._read(row)
+        rescued = [] if write else _rescued_calls(database)
+        for call, keys, verdicts in map(self._read, chain(unindexed, rescued)):
             self._remember(call, split_keys(keys), verdicts)
 
     @property
