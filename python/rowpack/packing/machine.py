@@ -78,12 +78,7 @@ class Machine:
         return settlement
 
     def _cut(self, groups: Sequence[Sequence[int]], numbers: Iterator[int]) -> Iterator[Pack]:
-        # Cut one at a time, so that a sizer can use what it has learnt so far.
-        for rows in groups:
-            start = 0
-            while start < len(rows):
-                count = self._sizer.take(self._sheet, rows, start)
-                size = self._sizer.fixed or count
-                limit = depth_limit(self._rows if math.isinf(size) else int(size))
-                yield Pack(str(next(numbers)), tuple(rows[start : start + count]), 0, limit)
-                start += count
+        for rows in self._sizer.cut(self._sheet, groups):
+            size = self._sizer.fixed or len(rows)
+            limit = depth_limit(self._rows if math.isinf(size) else int(size))
+            yield Pack(str(next(numbers)), tuple(rows), 0, limit)

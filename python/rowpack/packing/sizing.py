@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rowpack.exchange import Reply
@@ -16,6 +16,15 @@ class Sizer(ABC):
     @abstractmethod
     def take(self, sheet: Sheet, rows: Sequence[int], start: int) -> int:
         """How many of `rows[start:]` the next pack holds: one at least."""
+
+    def cut(self, sheet: Sheet, groups: Iterable[Sequence[int]]) -> Iterator[Sequence[int]]:
+        """Each pack's rows, one pack at a time, so that what is learnt meanwhile counts."""
+        for rows in groups:
+            start = 0
+            while start < len(rows):
+                count = self.take(sheet, rows, start)
+                yield rows[start : start + count]
+                start += count
 
     def observe(self, sheet: Sheet, pack: Pack, reply: Reply, settlement: Settlement) -> None:  # noqa: B027
         """Learn from a reply."""

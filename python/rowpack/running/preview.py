@@ -1,12 +1,11 @@
 """What a run would send and spend, worked out with nothing sent."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 from rowpack.exchange import Request
-from rowpack.packing.sizing import Sizer
 from rowpack.providers.batches import batch_api
 from rowpack.running.layout import Columns
 from rowpack.running.roster import Occurrences, read_chunks
@@ -68,7 +67,7 @@ def preview(spec: Spec, source: Source, batch: bool = False) -> Preview:
     first: Request | None = None
     calls = asked = read = written = row_tokens = 0
     for window in _windows(task, source):
-        for rows in _packs(window, sizer):
+        for rows in sizer.cut(window.sheet, window.groups):
             first = first or composer.request(window.sheet, rows)
             tokens = sum(map(window.sheet.tokens.__getitem__, rows))
             calls, asked, row_tokens = calls + 1, asked + len(rows), row_tokens + tokens
@@ -95,15 +94,6 @@ def _windows(task: Task, source: Source) -> Iterator[Window]:
             counts = enumerate(seen.count(chunk.keys))
             if rows := [row for row, count in counts if not count and chunk.keys[row] != SKIPPED]:
                 yield window_of(task, chunk, rows)
-
-
-def _packs(window: Window, sizer: Sizer) -> Iterator[Sequence[int]]:
-    for rows in window.groups:
-        start = 0
-        while start < len(rows):
-            count = sizer.take(window.sheet, rows, start)
-            yield rows[start : start + count]
-            start += count
 
 
 def _shown(text: str) -> str:

@@ -29,8 +29,7 @@ def read_chunks(task: Task, source: Source, columns: Sequence[str] | None) -> It
         for rows in _tables(task, source, columns):
             keys = task.keys(rows)
             if not task.spec.dedupe:
-                counts = zip(keys, seen.count(keys), strict=True)
-                keys = [variant(key, str(count)) if count else key for key, count in counts]
+                keys = seen.set_apart(keys)
             if task.spec.missing != "send" and keys:
                 _skip_empty(task, rows, keys, start)
             yield Chunk(start, rows, keys)
@@ -52,6 +51,11 @@ class Occurrences:
             self._db.execute("CREATE TABLE seen (key BLOB PRIMARY KEY, n) WITHOUT ROWID")
         add = "INSERT INTO seen VALUES (?, 0) ON CONFLICT (key) DO UPDATE SET n = n + 1 RETURNING n"
         return [self._db.execute(add, (key,)).fetchone()[0] for key in keys]
+
+    def set_apart(self, keys: Sequence[bytes]) -> list[bytes]:
+        """The keys, with each repeat under a key of its own, so that it gets its own answer."""
+        counts = zip(keys, self.count(keys), strict=True)
+        return [variant(key, str(count)) if count else key for key, count in counts]
 
     def close(self) -> None:
         if self._db is not None:

@@ -84,12 +84,8 @@ class _Session(Session):
             self.plan.tally.add(usage_of(reply))
         if self.journal is None or self.plan.folder is None:
             return
-        keys, failure = [window.keys[row] for row in pack.rows], reply.failure
-        about = failure and (failure.kind, failure.status, failure.code, failure.param)
-        call = Call(
-            *(self.usage.calls, self.run, pack.id, len(keys), reply.finish, reply.id),
-            *(about or (None, None, None, None)),
-        )
+        keys = [window.keys[row] for row in pack.rows]
+        call = Call.of(self.usage.calls, self.run, pack.id, len(keys), reply)
         try:
             with explained(self.plan.folder):
                 self.journal.add(call, keys, verdicts, reply)
@@ -139,8 +135,7 @@ class _Worker:
         if hashes is not None:
             keys = [variant(key, f"row {each}") for key, each in zip(keys, hashes, strict=True)]
         if not task.spec.dedupe:
-            counts = zip(keys, self._seen.count(keys), strict=True)
-            keys = [variant(key, str(count)) if count else key for key, count in counts]
+            keys = self._seen.set_apart(keys)
         if task.spec.missing != "send":
             for row in pc.indices_nonzero(task.empty(rows)).to_pylist():
                 if task.spec.missing == "error":

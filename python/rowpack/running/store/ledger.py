@@ -24,7 +24,6 @@ from rowpack.running.store.rescue import Rescue, Write
 _MOST_RECENT_ROWS = 250_000
 _MOST_RECENT_CHARACTERS = 32 << 20
 _PER_QUERY = 900
-_FINE = (None, None, None, None)
 #: In place of a call's request, reply and raw body.
 _NO_TEXTS = (None, None, None)
 _CALL = f"SELECT {', '.join(Call._fields)}, keys, verdicts, checksum FROM calls"
@@ -64,9 +63,7 @@ class Ledger:
 
     def record(self, run: int, exchange: Exchange) -> None:
         reply, tokens, failure = exchange.reply, exchange.reply.tokens, exchange.reply.failure
-        about = (failure.kind, failure.status, failure.code, failure.param) if failure else _FINE
-        size = len(exchange.keys)
-        call = Call(self._last_call + 1, run, exchange.pack, size, reply.finish, reply.id, *about)
+        call = Call.of(self._last_call + 1, run, exchange.pack, len(exchange.keys), reply)
         keys, verdicts = b"".join(exchange.keys), _encode(exchange.verdicts)
         texts: tuple[str | None, ...] = _NO_TEXTS
         if self._database.path:

@@ -12,6 +12,7 @@ from rowpack.packing.packs import Verdict
 KEY_BYTES = 16
 #: The key of a row that is not asked, because its fields are empty.
 SKIPPED = bytes(KEY_BYTES)
+_FINE = (None, None, None, None)
 
 
 def variant(key: bytes, name: str) -> bytes:
@@ -52,6 +53,12 @@ class Call(NamedTuple):
     status: int | None
     code: str | None
     param: str | None
+
+    @classmethod
+    def of(cls, id: int, run: int, pack: str, size: int, reply: Reply) -> "Call":
+        failure = reply.failure
+        about = (failure.kind, failure.status, failure.code, failure.param) if failure else _FINE
+        return cls(id, run, pack, size, reply.finish, reply.id, *about)
 
 
 class Outcome(NamedTuple):
