@@ -1,6 +1,9 @@
+import json
 import os
+import shutil
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,6 +20,14 @@ def shared():
     if not (SHARED / "data").is_dir():
         pytest.skip("needs ../shared, which holds third-party data that is not in the project")
     return SHARED
+
+
+@pytest.fixture
+def released(tmp_path):
+    """A `folder` of stores that the release wrote, and what each one `held`."""
+    folder = tmp_path / "released"
+    shutil.unpack_archive(Path(__file__).parent / "release" / "b76a756.zip", folder)
+    return SimpleNamespace(folder=folder, held=json.loads((folder / "held.json").read_text()))
 
 
 @pytest.fixture(autouse=True)
