@@ -1,14 +1,14 @@
-"""Time and peak memory of `rowpack reparse` on large files, beside DuckDB's regular expressions.
+"""`rowpack reparse` from file to file, beside DuckDB and Polars: whole processes, CPU time.
 
-    python benches/reparse_files.py [--gigabytes 5] [--formats parquet,arrow,jsonl,csv] [--alone]
+    python benches/reparse_files.py [--replies 200000] [--repeats 3] [--keep-in FOLDER]
+    python benches/reparse_files.py --cores        # two cores against one, in wall time
+    python benches/reparse_files.py --memory 5     # peak memory and time at 5 GB and at a tenth
 
-Each format is run at the full size and at a tenth of it; DuckDB gets the tenth. The temporary
-folder needs room for twice the full size. Peak memory comes from `wait4`, which Windows lacks.
+The run fails unless the outputs agree. It uses `wait4`, which Windows lacks; `--cores` needs Linux.
 """
 
 import argparse
 import csv
-import io
 import json
 import os
 import random
@@ -23,136 +23,246 @@ from typing import NamedTuple
 
 M = 20
 MEMORY_LIMIT = 500e6
+LABELS = ["positive", "negative", "neutral"]
 WORDS = "the parcel came late but staff were kind and price fair so I would order again".split()  # noqa: SIM905
+PATH = "response.body.choices.0.message.content"
+SCHEMA = {"properties": {"label": {"type": "string"}, "reason": {"type": "string"}}}
+TAGS = ["--tags", "label,reason"]
 
-DUCKDB = r"""
+# The peers are told just the columns that they need, and stream to Snappy Parquet as rowpack does.
+DUCKDB = """
 import sys, duckdb
-reader, source, target = sys.argv[1:]
+source, target = sys.argv[1:]
 duckdb.execute('set enable_progress_bar = false')
+response = 'STRUCT(body STRUCT(choices STRUCT(message STRUCT(content VARCHAR))[]))'
+items = '{"results": [{"row": "INTEGER", "label": "VARCHAR", "reason": "VARCHAR"}]}'
 duckdb.execute(f'''copy (
-    select regexp_extract(block, '<label>(.*?)</label>', 1) as label,
-           regexp_extract(block, '<reason>(.*?)</reason>', 1) as reason
-    from (select unnest(regexp_extract_all(text, '(?s)<row_\\d+>(.*?)</row_\\d+>', 1)) as block
-          from {reader}('{source}'))
-) to '{target}' ''')
+    select custom_id,
+        unnest(from_json(response.body.choices[1].message.content, '{items}').results,
+               recursive := true)
+    from read_json('{source}', format = 'newline_delimited',
+                   columns = {{custom_id: 'VARCHAR', response: '{response}'}})
+) to '{target}' (format parquet, compression snappy)''')
 """
-DUCKDB_READERS = {"parquet": "read_parquet", "jsonl": "read_json", "csv": "read_csv"}
+POLARS = r"""
+import sys, polars as pl
+source, target = sys.argv[1:]
+if source.endswith('.jsonl'):
+    choice = pl.Struct({'message': pl.Struct({'content': pl.String})})
+    response = pl.Struct({'body': pl.Struct({'choices': pl.List(choice)})})
+    frame = pl.scan_ndjson(source, schema={'custom_id': pl.String, 'response': response})
+    text = pl.col('response').struct['body'].struct['choices'].list.first()
+    text = text.struct['message'].struct['content']
+elif source.endswith('.csv'):
+    frame = pl.scan_csv(source, schema={'custom_id': pl.String, 'text': pl.String})
+    text = pl.col('text')
+else:
+    frame, text = pl.scan_parquet(source), pl.col('text')
+blocks = text.str.extract_all(r'(?s)<row_\d+>.*?</row_\d+>').alias('block')
+block = pl.col('block').str
+frame.select('custom_id', blocks).explode('block').select(
+    'custom_id',
+    block.extract(r'<row_(\d+)>').cast(pl.Int32).alias('row'),
+    *(block.extract(f'(?s)<{tag}>(.*?)</{tag}>').alias(tag) for tag in ('label', 'reason')),
+).sink_parquet(target, compression='snappy')
+"""
+
+
+class Case(NamedTuple):
+    name: str
+    file: str
+    flags: list[str]
+    peer: str
+    peer_code: str
+
+
+CASES = [
+    Case(
+        "JSONL, JSON replies",
+        "json.jsonl",
+        ["--column", PATH, "--schema", json.dumps(SCHEMA)],
+        "DuckDB",
+        DUCKDB,
+    ),
+    Case("JSONL, tagged replies", "tags.jsonl", ["--column", PATH, *TAGS], "Polars", POLARS),
+    Case("CSV", "tags.csv", ["--column", "text", *TAGS], "Polars", POLARS),
+    Case("Parquet", "tags.parquet", ["--column", "text", *TAGS], "Polars", POLARS),
+]
 
 
 class Cost(NamedTuple):
-    wall: float
     cpu: float
+    wall: float
     peak: int
 
 
-def reply(rng):
-    """20 rows with two tags, about 1.8 kB."""
-    return "\n".join(
-        f"<row_{row}><label>{rng.choice(['positive', 'negative', 'neutral'])}</label>"
-        f"<reason>{' '.join(rng.choices(WORDS, k=7))}</reason></row_{row}>"
+def reply(rng, as_json):
+    """20 rows with two fields, about 1.8 kB."""
+    rows = [
+        {"row": row, "label": rng.choice(LABELS), "reason": " ".join(rng.choices(WORDS, k=7))}
         for row in range(1, M + 1)
-    )
+    ]
+    if as_json:
+        return json.dumps({"results": rows})
+    block = "<row_{row}><label>{label}</label><reason>{reason}</reason></row_{row}>"
+    return "\n".join(block.format(**row) for row in rows)
 
 
-def write_input(path, size):
-    """Repeat a block of distinct replies, uncompressed, up to `size` bytes. Returns their count."""
+def batch_line(id, text, rng):
+    """With every member that OpenAI writes."""
+    message = {"role": "assistant", "content": text, "refusal": None, "annotations": []}
+    unused = ("reasoning", "audio", "accepted_prediction", "rejected_prediction")
+    body = {
+        "id": f"chatcmpl-{rng.getrandbits(116):029x}",
+        "object": "chat.completion",
+        "created": 1_754_082_698 + rng.randrange(9999),
+        "model": "gpt-4o-mini-2024-07-18",
+        "choices": [{"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}],
+        "usage": {
+            "prompt_tokens": (read := rng.randrange(800, 1200)),
+            "completion_tokens": len(text) // 4,
+            "total_tokens": read + len(text) // 4,
+            "prompt_tokens_details": {"cached_tokens": 0, "audio_tokens": 0},
+            "completion_tokens_details": {f"{kind}_tokens": 0 for kind in unused},
+        },
+        "service_tier": "default",
+        "system_fingerprint": "fp_34a54ae93c",
+    }
+    response = {"status_code": 200, "request_id": f"{rng.getrandbits(128):032x}", "body": body}
+    line = {"id": f"batch_req_{rng.getrandbits(128):032x}", "custom_id": id, "response": response}
+    return json.dumps(line | {"error": None}) + "\n"
+
+
+def write_input(path, count):
+    """Every id differs. The replies repeat after 50,000, which no window or dictionary spans."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     rng = random.Random(0)
-    rows = [{"id": f"request-{number}", "text": reply(rng)} for number in range(5_000)]
-    table = pa.Table.from_pylist(rows)
-    blocks = max(1, round(size / table.nbytes))
+    texts = [reply(rng, path.stem == "json") for _ in range(min(count, 50_000))]
+    rows = ((f"request-{number}", texts[number % len(texts)]) for number in range(count))
     if path.suffix == ".parquet":
-        # With Arrow's default of a million rows to a group, a group is 1.8 GB.
-        whole = pa.concat_tables([table] * blocks)
-        pq.write_table(whole, path, compression="none", use_dictionary=False)
-    elif path.suffix == ".arrow":
-        with pa.ipc.new_file(path, table.schema) as writer:
-            for _ in range(blocks):
-                writer.write_table(table)
-    else:
-        text = io.StringIO()
+        ids = pa.array(id for id, _ in rows)
+        column = pa.chunked_array([pa.array(texts)] * -(-count // len(texts)))[:count]
+        pq.write_table(pa.table({"custom_id": ids, "text": column}), path, row_group_size=50_000)
+        return
+    with path.open("w", newline="") as file:
         if path.suffix == ".jsonl":
-            text.writelines(json.dumps(row) + "\n" for row in rows)
+            file.writelines(batch_line(id, text, rng) for id, text in rows)
         else:
-            csv.writer(text, lineterminator="\n").writerows(row.values() for row in rows)
-        block = text.getvalue().encode()
-        with path.open("wb") as file:
-            file.write(b"id,text\n" if path.suffix == ".csv" else b"")
-            file.writelines([block] * blocks)
-    return blocks * len(rows)
+            file.write("custom_id,text\n")
+            csv.writer(file, lineterminator="\n").writerows(rows)
 
 
 def fingerprint(path):
     """The number of rows, and a sum over their values."""
     import duckdb
 
-    query = "select count(reason), sum(hash(label, reason)) from read_parquet(?)"
+    query = (
+        "select count(reason), sum(hash(custom_id, row::int, label, reason)) from read_parquet(?)"
+    )
     return duckdb.execute(query, [str(path)]).fetchone()
 
 
-def measure(*arguments):
+def aside(*call):
+    """A child's peak memory starts from its parent's, so this process holds no data."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(*call).result()
+
+
+def measure(*arguments, cores=None):
+    pin = cores and (lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores]))
+    command = [sys.executable, *map(str, arguments)]
     started = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stderr=subprocess.PIPE) as child:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=pin) as child:
         messages = child.stderr.read().decode()
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit(messages)
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak)
+    return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - started, peak)
 
 
-def report(name, source, cost, remark=""):
-    size = source.stat().st_size
-    print(
-        f"{name:16}{size / 1e9:5.2f} GB{cost.wall:7.1f} s{cost.cpu:7.1f} s CPU"
-        f"{size / 1e6 / cost.wall:6.0f} MB/s{cost.peak / 1e6:6.0f} MB peak  {remark}",
-        flush=True,
-    )
+def reparse(case, source, target, cores=None):
+    flags = [*case.flags, "--m", M, "--keep", "custom_id"]
+    return measure("-m", "rowpack", "reparse", source, "-o", target, *flags, cores=cores)
 
 
-def compare(format, flags, folder, pool):
-    """Print the figures for one format, and return rowpack's higher peak."""
-    source, target = folder / f"replies.{format}", folder / "rows.parquet"
+def prepared(case, folder, count):
+    source = folder / str(count) / case.file
+    if not source.exists():
+        source.parent.mkdir(parents=True, exist_ok=True)
+        aside(write_input, source, count)
+    return source
 
-    size = flags.gigabytes * 1e9
 
-    def aside(*call):
-        return pool.submit(*call).result()
+def show(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
 
-    def reparse(size):
-        replies = aside(write_input, source, size)
-        wanted = ["--column", "text", "--m", M, "--tags", "label,reason"]
-        cost = measure("-m", "rowpack", "reparse", source, "-o", target, *wanted)
-        found = aside(fingerprint, target)
-        assert found[0] == replies * M, "rows are missing"
-        return cost, found
 
-    small, found = reparse(size / 10)
-    report(f"{format} rowpack", source, small)
-    if not flags.alone and (reader := DUCKDB_READERS.get(format)):
-        peer = measure("-c", DUCKDB, reader, source, target)
-        assert aside(fingerprint, target) == found, "the outputs differ"
-        report(f"{format} DuckDB", source, peer, f"{peer.cpu / small.cpu:.1f}x rowpack's CPU")
-    large, _ = reparse(size)
-    report(f"{format} rowpack", source, large, f"{large.cpu / small.cpu:.1f}x the tenth's CPU")
-    source.unlink()
-    return max(small.peak, large.peak)
+def against_peers(folder, flags):
+    show("Input", "Size", "rowpack", "Peer", "Times as fast")
+    print("|---|--:|--:|--:|--:|")
+    ours, theirs = folder / "ours.parquet", folder / "theirs.parquet"
+    for case in CASES:
+        source = prepared(case, folder, flags.replies)
+        turns = [
+            (reparse(case, source, ours).cpu, measure("-c", case.peer_code, source, theirs).cpu)
+            for _ in range(flags.repeats)
+        ]
+        found = aside(fingerprint, ours)
+        if found[0] != flags.replies * M or found != aside(fingerprint, theirs):
+            sys.exit(f"The outputs differ for {case.name}.")
+        own, peer = map(min, zip(*turns, strict=True))
+        size = f"{source.stat().st_size / 1e6:.0f} MB"
+        show(case.name, size, f"{own:.2f} s", f"{case.peer} {peer:.1f} s", f"{peer / own:.1f}x")
+
+
+def on_two_cores(folder, flags):
+    show("Input", "One core", "Two cores", "Times as fast")
+    print("|---|--:|--:|--:|")
+    for case in CASES:
+        source = prepared(case, folder, flags.replies)
+        turns = [
+            [reparse(case, source, folder / "ours.parquet", cores).wall for cores in (1, 2)]
+            for _ in range(flags.repeats)
+        ]
+        one, two = map(min, zip(*turns, strict=True))
+        show(case.name, f"{one:.2f} s", f"{two:.2f} s", f"{one / two:.2f}x")
+
+
+def at_scale(folder, flags):
+    show("Input", "Replies", "CPU, a tenth", "CPU, all", "Peak memory")
+    print("|---|--:|--:|--:|--:|")
+    target, peaks = folder / "ours.parquet", []
+    for case in CASES:
+        # Parquet is counted by its text, unpacked.
+        count = round(flags.memory * 1e9 / (2600 if case.file.endswith("jsonl") else 1800), -4)
+        costs = []
+        for replies in (int(count) // 10, int(count)):
+            source = prepared(case, folder / "large", replies)
+            costs.append(reparse(case, source, target))
+            source.unlink()
+            if aside(fingerprint, target)[0] != replies * M:
+                sys.exit(f"Rows are missing for {case.name}.")
+        peaks.append(max(cost.peak for cost in costs))
+        times = (f"{cost.cpu:.1f} s" for cost in costs)
+        show(case.name, f"{count:,.0f}", *times, f"{peaks[-1] / 1e6:.0f} MB")
+    if max(peaks) >= MEMORY_LIMIT:
+        sys.exit(f"The peak was over {MEMORY_LIMIT / 1e6:.0f} MB.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--gigabytes", type=float, default=5)
-    parser.add_argument("--formats", default="parquet,arrow,jsonl,csv")
-    parser.add_argument("--alone", action="store_true", help="leave DuckDB out")
+    parser.add_argument("--replies", type=int, default=200_000)
+    parser.add_argument("--repeats", type=int, default=3, help="the best time counts")
+    parser.add_argument("--cores", action="store_true")
+    parser.add_argument("--memory", type=float, metavar="GIGABYTES")
+    parser.add_argument("--keep-in", type=Path, metavar="FOLDER", help="keep the inputs there")
     flags = parser.parse_args()
-    # A child's peak starts from its parent's, so this process holds no data.
-    pool = ProcessPoolExecutor(1, get_context("spawn"))
-    with pool, tempfile.TemporaryDirectory() as folder:
-        peaks = [compare(name, flags, Path(folder), pool) for name in flags.formats.split(",")]
-    if max(peaks) >= MEMORY_LIMIT:
-        sys.exit(f"The peak was over {MEMORY_LIMIT / 1e6:.0f} MB.")
+    run = at_scale if flags.memory else on_two_cores if flags.cores else against_peers
+    with tempfile.TemporaryDirectory() as folder:
+        run(flags.keep_in or Path(folder), flags)
 
 
 if __name__ == "__main__":

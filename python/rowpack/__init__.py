@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from rowpack.quality.stored import report
     from rowpack.quality.tuning import Tuning
     from rowpack.questions.table import aask, ask
+    from rowpack.reparsing import reparse_files
     from rowpack.running.fan_out import afan_out, fan_out
     from rowpack.running.history import Store
     from rowpack.running.result import Run
@@ -91,6 +92,7 @@ __all__ = [
     "parse_tags_column",
     "preview",
     "reparse",
+    "reparse_files",
     "report",
     "split_results",
     "split_rows",
@@ -115,6 +117,7 @@ _LAZY = {
     "quality.page": ["Report"],
     "quality.stored": ["report"],
     "quality.tuning": ["Tuning"],
+    "reparsing": ["reparse_files"],
     "running.fan_out": ["afan_out", "fan_out"],
     "running.history": ["Store"],
     "running.result": ["Run"],

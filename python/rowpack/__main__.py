@@ -1,3 +1,21 @@
-from rowpack.cli.app import main
+"""The start of the command's own process."""
 
-main()
+import gc
+import sys
+
+
+def start() -> None:
+    if sys.argv[1:2] == ["reparse"]:
+        # pyarrow loads NumPy and pandas if it can, which takes as long as reparsing 100 MB.
+        sys.modules.setdefault("numpy", None)  # type: ignore[arg-type]
+        gc.set_threshold(200_000)  # importing makes many objects, and none is garbage
+    from rowpack.cli.app import main
+
+    try:
+        main()
+    finally:
+        gc.freeze()  # spares the collector a walk over every module at exit
+
+
+if __name__ == "__main__":
+    start()

@@ -306,6 +306,8 @@ class _Parser:
 
 
 def _checked_text(text: object) -> str:
+    if (isinstance(text, float) and text != text) or type(text).__name__ == "NAType":
+        return ""  # what pandas has for a missing value
     if text is not None and not isinstance(text, str):
         raise ArgumentTypeError(f"text must be a string or None, not {type(text).__name__}.")
     return text or ""

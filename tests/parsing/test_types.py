@@ -2,14 +2,17 @@
 
 import json
 import pickle
+import subprocess
+import sys
 from typing import Literal
 
+import pandas as pd
 import pyarrow as pa
 import pydantic
 import pytest
 
 import rowpack
-from rowpack.parsing import Schema, TagSet
+from rowpack.parsing import Schema, TagSet, scan_results, scan_rows
 
 
 class Place(pydantic.BaseModel):
@@ -146,3 +149,47 @@ def test_diagnosis(write):
     assert table["renumbered"] == [False, False, True, True, False, False, False]
     assert table["problem"][:2] == [None, "row 2 is missing"]
     assert table["problem"][4:] == ["row 3 is missing; cut off", "no row was found", "no reply"]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        tagged([1, 2, 2, 3]).replace("a</row_2><row_3>", "b</row_2><row_3>"),
+        as_json([1, 2, 3]).replace('{"row": 3', '!{"row": 3'),
+    ],
+)
+def test_diagnosis_doubts_what_a_run_doubts(reply):
+    scan = scan_rows(reply, 3) if reply.startswith("<") else scan_results(reply, 3)
+    assert scan.doubt(is_cut=False)
+    assert rowpack.diagnose([reply], m=3)["renumbered"].to_pylist() == [True]
+
+
+@pytest.mark.parametrize("module", [rowpack, rowpack.reference])
+@pytest.mark.parametrize("missing", [float("nan"), pd.NA])
+def test_a_missing_value_of_pandas_is_as_none(module, missing):
+    assert module.split_rows(missing, 2) == module.split_results(missing, 2) == [None, None]
+    assert module.parse_tags(missing, ["a"]) is None
+    assert module.parse_rowpack_tags(missing, ["a"], 1) == [None]
+    assert module.escape(missing) == module.unescape(missing) == ""
+
+
+def test_too_many_values_for_one_reply_are_refused():
+    with pytest.raises(rowpack.ArgumentError, match="Check m"):
+        rowpack.reparse(["a"], m=1_000_000, tags=[f"t{number}" for number in range(1000)])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
+def test_a_result_that_cannot_fit_raises_and_does_not_abort():
+    code = (
+        "import resource, pyarrow, rowpack; resource.setrlimit(resource.RLIMIT_AS, (3 << 30,) * 2);"
+        "rowpack.reparse(['a'] * 900, m=1_000_000)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 1 and "MemoryError: The result would take" in done.stderr
+
+
+def test_arrow_text_that_is_not_utf8_is_refused():
+    column = pa.array([b"<row_1>a</row_1>", b"<row_1>\xff</row_1>"]).view(pa.string())
+    for call in (rowpack.reparse, rowpack.diagnose):
+        with pytest.raises(rowpack.ArgumentError, match=r"Text 1 .* not valid UTF-8"):
+            call(column, m=1)

@@ -196,3 +196,37 @@ def test_what_is_written_is_read_back(cells, name, convert, read):
     assert read(name) == rows
     with open(name, newline="", encoding="utf-8") as file:
         assert list(csv.DictReader(file, delimiter="," if name == "o.csv" else "\t")) == rows
+
+
+def rows_by_the_standard_library(text, width):
+    """Each row's line and its cells, or its line and None if it cannot be read."""
+    reader = csv.reader(io.StringIO(text, newline=""), strict=True)
+    while True:
+        line = reader.line_num + 1
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            yield line, None
+            continue
+        if "".join(cells).strip():
+            fits = len(cells) >= width and not "".join(cells[width:]).strip()
+            yield line, cells[:width] if fits else None
+
+
+@pytest.mark.parametrize("block", [1, 7, 1000])
+def test_the_core_reads_rows_as_the_standard_library_does(block, save, monkeypatch):
+    monkeypatch.setattr(limits, "BLOCK_BYTES", block)
+    rng = random.Random(block)
+    pieces = ['"', '"', '""', ",", ",", ",", "\n", "\n", "\r\n", "\r", "a", "é", " ", "\xa0", "\0"]
+    options = ReadOptions(delimiter=",", header_line=1, encoding="utf-8")
+    for _ in range(300):
+        text = "a,b\n1,2\n" + "".join(rng.choices(pieces, k=40))
+        found = []
+        with open_table(save(text), options) as source:
+            for rows, faults in source.rows_and_faults([0, 1]):
+                values = zip(*(column.to_pylist() for column in rows.columns[1:]), strict=True)
+                found += [(line, cells) for line, *cells in values]
+                found += [(line, None) for line, _ in faults]
+        assert sorted(found) == list(rows_by_the_standard_library(text, 2))[1:], text

@@ -80,7 +80,7 @@ def test_faults_name_their_line(name, content, message, save, read):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_line_over_the_limit_is_refused_or_skipped(encoding, save, read, monkeypatch):
     monkeypatch.setattr(limits, "MAX_LINE", 100)
-    monkeypatch.setattr(limits, "BATCH_BYTES", 50)
+    monkeypatch.setattr(limits, "BLOCK_BYTES", 50)
     name = save(f'{{"a": 1}}\n{{"a": "{"x" * 999}"}}\n{{"a": 3}}\n'.encode(encoding), "in.jsonl")
     with pytest.raises(InputError, match=r"Line 2 .* longer than the limit"):
         read(name)

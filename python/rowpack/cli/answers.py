@@ -1,5 +1,6 @@
-"""Reading `--tags` and `--schema`."""
+"""Reading `--tags`, `--fields` and `--schema`."""
 
+import csv
 import json
 from os import PathLike
 from pathlib import Path
@@ -8,6 +9,12 @@ from typing import Any
 from rowpack.errors import ArgumentError
 
 _TYPES = {"str": str, "int": int, "float": float, "bool": bool}
+
+
+def split_list(text: str) -> list[str]:
+    """Items with commas between them. One that holds a comma goes in double quotes."""
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [item.strip() for row in rows for item in row if item.strip()]
 
 
 def parse_tags_flag(text: str) -> list[str] | dict[str, Any]:
@@ -35,6 +42,12 @@ def _tag_type(name: str, kind: str) -> type | list[str]:
             f"choices with bars between them, as in --tags '{name}:yes|no'."
         )
     return choices
+
+
+def parse_fields_flag(text: str) -> dict[str, str]:
+    """`a.b,x=c` as a mapping from a column's name to its tag or path."""
+    pairs = (item.partition("=") for item in split_list(text))
+    return {name.strip(): (path or name).strip() for name, _, path in pairs}
 
 
 def read_schema_file(path: str | PathLike[str]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+from copy import copy
 from typing import Annotated, NoReturn
 
 import typer
@@ -68,9 +69,23 @@ def main() -> None:
         )
 
 
+def _app_for(first_word: list[str]) -> typer.Typer:
+    """Just the command that is named, since Typer builds a validator for every flag of each."""
+    named = [
+        command
+        for command in app.registered_commands
+        if command.callback and [command.callback.__name__] == first_word
+    ]
+    if not named:
+        return app
+    alone = copy(app)
+    alone.registered_commands, alone.registered_groups = named, []
+    return alone
+
+
 def _invoke() -> None:
     try:
-        app(prog_name="rowpack")
+        _app_for(sys.argv[1:2])(prog_name="rowpack")
     except SystemExit as exit:
         if exit.code != 128 + signal.SIGINT:  # Typer's status for Ctrl-C
             raise

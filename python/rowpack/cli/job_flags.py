@@ -1,12 +1,11 @@
 """The flags that make a `Job`."""
 
-import csv
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from rowpack.cli.answers import parse_tags_flag, read_schema_file
+from rowpack.cli.answers import parse_fields_flag, parse_tags_flag, read_schema_file, split_list
 from rowpack.cli.flags import flag, read_json, read_text
 from rowpack.errors import ArgumentError
 
@@ -64,7 +63,7 @@ class QuestionFlags:
             "choices": None if self.choices is None else split_list(self.choices),
             "tags": None if self.tags is None else parse_tags_flag(self.tags),
             "schema": None if self.schema is None else read_schema_file(self.schema),
-            "fields": None if self.fields is None else _fields(self.fields),
+            "fields": None if self.fields is None else parse_fields_flag(self.fields),
             "coerce": self.coerce,
         }
 
@@ -115,12 +114,6 @@ def build_job(question: QuestionFlags, packing: PackingFlags, model: "Model") ->
     return Job(model=model, **question.arguments(), **packing.arguments())
 
 
-def split_list(text: str) -> list[str]:
-    """Items with commas between them. One that holds a comma goes in double quotes."""
-    rows = csv.reader(text.splitlines(), skipinitialspace=True)
-    return [item.strip() for row in rows for item in row if item.strip()]
-
-
 def _text(given: str | None, file: Path | None, name: str) -> str | None:
     if given is not None and file is not None:
         raise ArgumentError(f"Give {name} or {name}-file, not both.")
@@ -134,11 +127,6 @@ def with_line_breaks(given: str) -> str:
         return given
     # Most shells leave \n as it is typed. \\n keeps it so.
     return re.sub(r"\\(\\?)n", lambda match: r"\n" if match[1] else "\n", given)
-
-
-def _fields(text: str) -> dict[str, str]:
-    pairs = (item.partition("=") for item in split_list(text))
-    return {name.strip(): (path or name).strip() for name, _, path in pairs}
 
 
 def _pack_size(text: str) -> float | str:

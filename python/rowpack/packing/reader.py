@@ -7,7 +7,6 @@ from rowpack.exchange import Reply
 from rowpack.packing import echo
 from rowpack.packing.formats.base import AnswerFormat, Misfit
 from rowpack.packing.packs import Pack, Problem, Sheet, Verdict
-from rowpack.parsing import Scan
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MISSING = Problem("missing_row", "the reply has no answer for this row")
@@ -47,8 +46,9 @@ class Reader:
         found = [place for place, slot in enumerate(scan.slots) if slot is not None]
         head_only = len(found) <= 1
         is_cut = reply.finish == "length"
-        if self.renumber_guard and found and (doubt := _doubt(scan, is_cut)):
-            return Reading([Problem("renumbered", doubt)] * m, head_only)
+        if self.renumber_guard and (doubt := scan.doubt(is_cut)):
+            why = f"the reply {doubt}, so its numbering may have slipped"
+            return Reading([Problem("renumbered", why)] * m, head_only)
         absent = _TRUNCATED if is_cut else _MISSING
         verdicts = self._packed_verdicts(sheet, pack, list(scan.slots), absent)
         if is_cut and found:
@@ -72,14 +72,3 @@ class Reader:
             return self.answer_format.read(text, packed)
         except Misfit as misfit:
             return Problem("misfit", str(misfit))
-
-
-def _doubt(scan: Scan, is_cut: bool) -> str | None:
-    """The sign, if there is one, that a reply's numbers have slipped from their rows."""
-    if scan.stray:
-        return "the reply has a row number that was not asked, so its numbering may have slipped"
-    if scan.conflict:
-        return "the reply gives one row number two answers, so its numbering may have slipped"
-    if scan.slots[-1] is None and not is_cut:
-        return "the reply lacks its last row, so its numbering may have slipped"
-    return None

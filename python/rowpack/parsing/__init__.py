@@ -14,6 +14,7 @@ from rowpack._core import (
     split_rows,
     unescape,
 )
+from rowpack.parsing.paths import split_path
 from rowpack.parsing.schema import Schema
 from rowpack.parsing.tags import TagSet
 
@@ -29,6 +30,7 @@ __all__ = [
     "parse_tags",
     "scan_results",
     "scan_rows",
+    "split_path",
     "split_results",
     "split_rows",
     "unescape",

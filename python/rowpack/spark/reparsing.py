@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentTypeError
 from rowpack.parsing import columns
-from rowpack.parsing.fields import Fields
+from rowpack.parsing.paths import Fields
 from rowpack.spark.frames import (
     Batches,
     check_frame,

@@ -1,19 +1,56 @@
 """Frames and files, in and out."""
 
-from rowpack.tables.names import find_column
-from rowpack.tables.opening import open_table
+from rowpack.tables import limits
+from rowpack.tables.delimited import DelimitedSource
+from rowpack.tables.json_files import JsonReader, NotARow, json_line, parse_line
+from rowpack.tables.names import find_column, listed, quoted
+from rowpack.tables.opening import EmptyFile, Located, list_files, locate, open_located, open_table
 from rowpack.tables.options import ReadOptions, WriteOptions
-from rowpack.tables.source import Source
-from rowpack.tables.values import as_text
-from rowpack.tables.writing import Writer, open_writer
+from rowpack.tables.source import Source, bounded, size_of
+from rowpack.tables.values import (
+    JSON,
+    as_text,
+    exact_text,
+    is_json,
+    is_string,
+    json_text,
+    one_number,
+    one_text,
+    plain,
+)
+from rowpack.tables.writing import Writer, is_device, open_writer
 
 __all__ = [
+    "JSON",
+    "DelimitedSource",
+    "EmptyFile",
+    "JsonReader",
+    "Located",
+    "NotARow",
     "ReadOptions",
     "Source",
     "WriteOptions",
     "Writer",
     "as_text",
+    "bounded",
+    "exact_text",
     "find_column",
+    "is_device",
+    "is_json",
+    "is_string",
+    "json_line",
+    "json_text",
+    "limits",
+    "list_files",
+    "listed",
+    "locate",
+    "one_number",
+    "one_text",
+    "open_located",
     "open_table",
     "open_writer",
+    "parse_line",
+    "plain",
+    "quoted",
+    "size_of",
 ]

@@ -1,25 +1,26 @@
 """Reading CSV and its kin. Every cell is text, so nothing is retyped.
 
-The parser is the standard library's, in strict mode. Arrow's is faster, but it reads an unclosed
-quote as one long cell, which swallows the rows below without a word.
+The standard library's parser finds the delimiter and the header in the first lines. The core reads
+the rows, by the same rules.
 """
 
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from rowpack import _core
 from rowpack.errors import InputError
 from rowpack.tables import limits
 from rowpack.tables.header import SAMPLE_ROWS, Row, find_header, name_columns, title_note
 from rowpack.tables.names import has_all
 from rowpack.tables.options import ReadOptions
 from rowpack.tables.source import Source
-from rowpack.tables.text import OnDamage, TextFile, is_decoded
+from rowpack.tables.text import TextFile, is_decoded, too_long
 
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _FENCE = "```"  # around a table that was copied out of a chat
@@ -53,8 +54,6 @@ class DelimitedSource(Source):
         super().__init__([])
         self._file, self._options, self._wanted = file, options, wanted
         self._padded = False
-        #: If set, it is told of each row that cannot be read, and reading goes on.
-        self.on_damage: OnDamage | None = None
         # The limit belongs to the whole process, so it is never lowered.
         csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL))
 
@@ -82,66 +81,38 @@ class DelimitedSource(Source):
         return pa.schema([(self.names[index], pa.string()) for index in columns])
 
     def _batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
-        schema = self._schema(columns)
-        most_rows = min(limits.BATCH_ROWS, limits.BATCH_CELLS // len(self.names))
-        rows: list[list[str]] = []
-        size = 0
+        for rows, faults in self.rows_and_faults(columns):
+            if faults:
+                raise self._file.error(*faults[0])
+            yield pa.record_batch(rows.columns[2:], schema=self._schema(columns))
 
-        def batch() -> pa.RecordBatch:
-            return pa.record_batch([[row[index] for row in rows] for index in columns], schema)
+    def rows_and_faults(
+        self, columns: list[int]
+    ) -> Iterator[tuple[pa.RecordBatch, list[tuple[int, str]]]]:
+        """Some rows, and the line and the trouble of each among them that cannot be read.
 
-        for _, cells, characters in self.records():
-            rows.append(cells)
-            size += characters
-            if size >= limits.BATCH_BYTES or len(rows) >= most_rows:
-                yield batch()
-                rows, size = [], 0
-        yield batch()
-
-    def count(self) -> int:
-        if self.rows is None:
-            self.rows = sum(1 for _ in self.records())
-        return self.rows
-
-    def records(self) -> Iterator[tuple[int, list[str], int]]:
-        """Each row's line, its cells (one per column), and their total length."""
-        width, above = len(self.names), self._first_line - 1
-        misfits, first_misfit = 0, 0
-        with closing(self._file.lines()) as lines:
-            reader = self._reader(islice(lines, above, None), self._delimiter, strict=True)
-            if self._options.header_line != 0:
-                next(reader)
-            while True:
-                line = above + reader.line_num + 1
-                try:
-                    cells = next(reader)
-                except StopIteration:
-                    break
-                except csv.Error as error:
-                    self._damaged(line, _explain(error, line, above + reader.line_num))
-                    continue
-                joined = "".join(cells)
-                if not joined or joined.isspace() or (self._is_fenced and joined == _FENCE):
-                    continue
-                if not is_decoded(joined):
-                    self._damaged(line, self._file.not_decodable())
-                    continue
-                if len(joined) > limits.MAX_CELL and max(map(len, cells)) > limits.MAX_CELL:
-                    self._damaged(line, _CELL_TOO_LONG)
-                    continue
-                if len(cells) > width and not "".join(cells[width:]).strip():
-                    del cells[width:]
-                if len(cells) != width:
-                    if self._options.ragged == "error":
-                        self._damaged(line, self._misfit(len(cells)))
-                        continue
-                    misfits, first_misfit = misfits + 1, first_misfit or line
-                    if self._options.ragged == "skip":
-                        continue
-                    if len(cells) > width:
-                        cells[width - 1 :] = [self._delimiter.join(cells[width - 1 :])]
-                    cells += [""] * (width - len(cells))
-                yield line, cells, len(joined)
+        Before `columns` come `entry`, which counts both kinds from 0, and each row's `line`.
+        """
+        layout = {
+            "delimiter": self._delimiter,
+            "quotes": self._options.quotes,
+            "padded": self._padded and self._delimiter != " ",
+            "fenced": self._is_fenced,
+            "ragged": self._options.ragged,
+            "lines_above": self._first_line - 1,
+            "has_header": self._options.header_line != 0,
+            "width": len(self.names),
+            "longest_cell": limits.MAX_CELL,
+            "longest_line": limits.MAX_LINE,
+        }
+        reader = _core.CsvReader(layout, columns)
+        most_rows = min(limits.BATCH_ROWS, limits.BATCH_CELLS // max(len(columns), 1))
+        for block in chain(self._file.utf8(), [b""]):
+            reader.feed(block)
+            while taken := reader.take(most_rows):
+                rows = pa.RecordBatchReader.from_stream(taken[0]).read_next_batch()
+                yield rows, [(fault[0], self._trouble(*fault)) for fault in taken[1]]
+        misfits, first_misfit = reader.ragged_rows
         if misfits:
             self.leaves_out |= self._options.ragged == "skip"
             verb = "Skipped" if self._options.ragged == "skip" else "Kept"
@@ -150,10 +121,12 @@ class DelimitedSource(Source):
                 f"or too many cells, the first on line {first_misfit}."
             )
 
-    def _damaged(self, line: int, reason: str) -> None:
-        if self.on_damage is None:
-            raise self._file.error(line, reason)
-        self.on_damage(line, reason)
+    def _trouble(self, line: int, fault: str, number: int) -> str:
+        if fault == "long line":
+            raise self._file.error(line, too_long())
+        if fault == "encoding":
+            return self._file.not_decodable()
+        return self._misfit(number) if fault == "width" else _explain(fault, line, number)
 
     def _misfit(self, cells: int) -> str:
         width = len(self.names)
@@ -182,7 +155,7 @@ class DelimitedSource(Source):
             except csv.Error as error:
                 end = self._first_line + reader.line_num - 1
                 raise self._file.error(
-                    self._first_line, _explain(error, self._first_line, end)
+                    self._first_line, _explain(_fault_of(error), self._first_line, end)
                 ) from None
         if not is_decoded("".join(cells)):
             raise self._file.error(self._first_line, self._file.not_decodable())
@@ -235,16 +208,20 @@ class DelimitedSource(Source):
         return _Reading(delimiter, rows or [Row(line, [""])], header)
 
 
-_CELL_TOO_LONG = (
-    f"has a cell longer than the limit of {limits.MAX_CELL:,} characters. If a quote there is "
-    "never closed, close it, or pass --no-quotes."
-)
-
-
-def _explain(error: csv.Error, start: int, end: int) -> str:
+def _fault_of(error: csv.Error) -> str:
+    """The core's name for what the standard library found."""
     if "limit" in str(error):
-        return _CELL_TOO_LONG
-    if "end of data" in str(error):
+        return "long cell"
+    return "unclosed" if "end of data" in str(error) else "after quote"
+
+
+def _explain(fault: str, start: int, end: int) -> str:
+    if fault == "long cell":
+        return (
+            f"has a cell longer than the limit of {limits.MAX_CELL:,} characters. If a quote there "
+            "is never closed, close it, or pass --no-quotes."
+        )
+    if fault == "unclosed":
         fault = "opens a quote that is never closed"
     else:
         fault = "has text after a closing quote" + (f" (on line {end})" if end > start else "")

@@ -1,24 +1,28 @@
 """Turning batches into the bytes of each format."""
 
+import base64
 import codecs
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from functools import reduce
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rowpack import _core
 from rowpack.tables.formulas import runs_as_formula
 from rowpack.tables.limits import MIB
 from rowpack.tables.options import WriteOptions
 from rowpack.tables.source import Habits, size_of
-from rowpack.tables.values import exact_text, found_in, join, joined_bytes, json_text, to_json
+from rowpack.tables.values import exact_text, is_string, join, json_text, one_text
 from rowpack.tables.views import compact, flat_schema
 
 
 class Encoder(ABC):
     """Writes one format to a stream, which it does not close."""
+
+    #: Whether a column of text may come as a dictionary, though the schema has plain text.
+    takes_dictionaries = False
 
     def __init__(
         self, stream: IO[bytes], schema: pa.Schema, options: WriteOptions, habits: Habits
@@ -40,16 +44,24 @@ class Encoder(ABC):
     def abandon(self) -> None:  # noqa: B027
         """Let go of whatever is held, after a failure."""
 
-    def write_all(self, lines: pa.Array) -> None:
-        self.stream.write(joined_bytes(lines))
-
     def header(self) -> list[str]:
         return ["" if name in self.habits.unnamed else name for name in self.schema.names]
 
 
-class CsvEncoder(Encoder):
-    """Quotes only where it must. (Arrow's writer quotes every string, `007` included.)"""
+def _is_text(kind: pa.DataType) -> bool:
+    return is_string(kind.value_type if pa.types.is_dictionary(kind) else kind)
 
+
+def _unnamed(columns: list[pa.Array]) -> pa.RecordBatch:
+    return pa.record_batch(columns, names=[""] * len(columns))
+
+
+#: What the core writes by itself, beside text.
+_PLAIN_TYPES = (pa.int32(), pa.int64(), pa.bool_())
+
+
+class CsvEncoder(Encoder):
+    takes_dictionaries = True
     delimiter = ","
 
     def start(self) -> None:
@@ -57,27 +69,24 @@ class CsvEncoder(Encoder):
         if self.options.bom:
             self.stream.write(codecs.BOM_UTF8)
         if self.schema.names:
-            self._write([pa.array([name]) for name in self.header()])
+            self.write(_unnamed(list(map(one_text, self.header()))))
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self._write(batch.columns)
-
-    def _write(self, columns: list[pa.Array]) -> None:
-        lines = join(*map(self._cells, columns), between=self.delimiter)
-        if len(columns) == 1:  # a blank line would not be read as a row
-            lines = pc.if_else(pc.equal(lines, ""), pa.scalar('""', lines.type), lines)
-        self.write_all(join(lines, "\n"))
+        cells = _unnamed(list(map(self._cells, batch.columns)))
+        self.stream.write(_core.csv_lines(cells, self.delimiter))
 
     def _cells(self, column: pa.Array) -> pa.Array:
-        text = exact_text(column).fill_null("")
+        if column.type in _PLAIN_TYPES:
+            return column
+        is_coded = pa.types.is_dictionary(column.type) and _is_text(column.type)
+        is_repeated = is_coded and len(column.dictionary) < len(column)
+        if is_repeated and runs_as_formula(exact_text(column.dictionary)) is None:
+            return column
+        text = exact_text(column)
         if self.options.guard_formulas and (formulas := runs_as_formula(text)) is not None:
             self.guarded += formulas.true_count
             text = pc.if_else(formulas, join("'", text), text)
-        if not (special := found_in(text, f'"\r\n{self.delimiter}')):
-            return text
-        awkward = reduce(pc.or_, (pc.match_substring(text, mark) for mark in special))
-        inner = pc.replace_substring(text, '"', '""') if '"' in special else text
-        return pc.if_else(awkward, join('"', inner, '"'), text)
+        return text
 
 
 class TsvEncoder(CsvEncoder):
@@ -85,76 +94,100 @@ class TsvEncoder(CsvEncoder):
 
 
 class JsonLinesEncoder(Encoder):
+    takes_dictionaries = True
+
     def start(self) -> None:
-        self._keys = [f", {to_json(name)}: " for name in self.schema.names]
+        pass
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self.write_all(join(self._objects(batch), "\n"))
+        self.stream.write(self._objects(batch, "", "\n"))
 
-    def _objects(self, batch: pa.RecordBatch) -> pa.Array:
-        members: list[pa.Array | str] = []
-        for key, name, column in zip(self._keys, self.schema.names, batch.columns, strict=True):
-            values = json_text(column)
-            if name in self.habits.whole:
+    def _objects(self, batch: pa.RecordBatch, before: str, after: str) -> bytes:
+        columns, members = [], []
+        for name, column in zip(self.schema.names, batch.columns, strict=True):
+            is_json = not (column.type in _PLAIN_TYPES or _is_text(column.type))
+            values = json_text(column) if is_json else column
+            if is_json and name in self.habits.whole:
                 values = pc.replace_substring_regex(values, r"\.0$", "")
-            if name in self.habits.optional:
-                members.append(join(key, values).fill_null(""))
-            else:
-                members += [key, values.fill_null("null")]
-        without_first_comma = pc.binary_replace_slice(join(*members), 0, 2, "")
-        return join("{", without_first_comma, "}")
+            columns.append(values)
+            members.append((name, is_json, name in self.habits.optional))
+        return _core.json_lines(_unnamed(columns), members, before, after)
 
 
 class JsonEncoder(JsonLinesEncoder):
     """An array, with a row on each line."""
 
     def start(self) -> None:
-        super().start()
         self.stream.write(b"[")
         self._is_first = True
 
     def write(self, batch: pa.RecordBatch) -> None:
-        objects = self._objects(batch)
-        if self._is_first:
-            self.write_all(join("\n", objects[:1]))
-            objects, self._is_first = objects[1:], False
-        if len(objects):
-            self.write_all(join(",\n", objects))
+        objects = self._objects(batch, ",\n", "")
+        self.stream.write(objects[1:] if self._is_first else objects)
+        self._is_first = False
 
     def finish(self) -> None:
         self.stream.write(b"\n]\n")
 
 
 class ParquetEncoder(Encoder):
+    """Text that comes as a dictionary is written as it is, and read back as plain text."""
+
+    takes_dictionaries = True
     _ROW_GROUP_BYTES = 32 * MIB
 
     def start(self) -> None:
-        import pyarrow.parquet as pq
-
         self.schema = flat_schema(self.schema)
-        self._writer = pq.ParquetWriter(self.stream, self.schema)
+        self._writer: Any = None
         self._waiting: list[pa.RecordBatch] = []
         self._size = 0
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self._waiting.append(compact(batch, self.schema))
+        if self._writer is None:
+            self._open(flat_schema(batch.schema))
+        self._waiting.append(compact(batch, self._writer.schema))
         self._size += size_of(batch)
         if self._size >= self._ROW_GROUP_BYTES:
             self._flush()
 
+    def _open(self, given: pa.Schema) -> None:
+        import pyarrow.parquet as pq
+
+        is_declared = given.equals(self.schema)
+        # Finding the least and greatest text of each page takes a fifth of the time.
+        ranged = [f.name for f in self.schema if not (is_string(f.type) or f.type.num_fields)]
+        self._writer = pq.ParquetWriter(
+            self.stream,
+            self.schema if is_declared else given,
+            store_schema=is_declared,
+            write_statistics=is_declared or ranged,
+            write_batch_size=None if is_declared else 8192,
+        )
+        if not is_declared:
+            declared = base64.b64encode(self.schema.serialize())
+            self._writer.add_key_value_metadata({"ARROW:schema": declared})
+
     def _flush(self) -> None:
         if self._waiting:
-            self._writer.write_table(pa.Table.from_batches(self._waiting))
+            table = pa.Table.from_batches(self._waiting)
+            columns = [
+                column if column.type == declared else column.unify_dictionaries().combine_chunks()
+                for column, declared in zip(table.columns, self.schema.types, strict=True)
+            ]
+            self._writer.write_table(pa.table(columns, schema=table.schema) if columns else table)
         self._waiting, self._size = [], 0
 
     def finish(self) -> None:
+        if self._writer is None:
+            self._open(self.schema)
         self._flush()
         self._writer.close()
 
     def abandon(self) -> None:
-        with suppress(OSError, ValueError):
-            self._writer.close()
-        self._writer.is_open = False
+        if self._writer is not None:
+            with suppress(OSError, ValueError):
+                self._writer.close()
+            self._writer.is_open = False
 
 
 class ArrowStreamEncoder(Encoder):

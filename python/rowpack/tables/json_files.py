@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal, InvalidOperation
 from itertools import chain, islice
 from typing import IO, Any
@@ -15,7 +15,7 @@ from rowpack.tables.loose import LooseSource
 from rowpack.tables.names import has_all
 from rowpack.tables.options import ReadOptions
 from rowpack.tables.text import OnDamage, TextFile, is_decoded, too_long
-from rowpack.tables.values import escape_surrogates
+from rowpack.tables.values import escape_surrogates, to_json
 
 Record = tuple[dict[str, Any], int]  # an object, and the length of its text
 _BLANKS = re.compile(r"[ \t\r\n]*")
@@ -43,7 +43,12 @@ class JsonSource(LooseSource):
     ) -> None:
         super().__init__(file.label)
         self._skipped, self._first_skipped = 0, 0
-        reader = JsonReader(file, format, wanted, self._skip if options.ragged == "skip" else None)
+        reader = JsonReader(
+            file,
+            format,
+            lambda whole: bool(wanted) and has_all(wanted, list(whole)),
+            self._skip if options.ragged == "skip" else None,
+        )
         self._load(reader.records())
         self.format = "json" if reader.is_array or reader.note else "jsonl"
         if note := reader.note:
@@ -69,13 +74,20 @@ class JsonSource(LooseSource):
 
 
 class JsonReader:
-    """The objects in a file, whichever way it is laid out."""
+    """The objects in a file, whichever way it is laid out.
+
+    `is_row` says whether a file's only object is a row, and not something that holds the table.
+    """
 
     def __init__(
-        self, file: TextFile, format: str, wanted: Sequence[str], on_damage: OnDamage | None
+        self,
+        file: TextFile,
+        format: str,
+        is_row: Callable[[dict[str, Any]], bool],
+        on_damage: OnDamage | None,
     ) -> None:
         self._file, self._format, self._on_damage = file, format, on_damage
-        self._wanted = wanted
+        self._is_row = is_row
         self.note: str | None = None
         self._start = file.head.decode(file.encoding, "ignore").lstrip()
         self.is_array = self._start.startswith("[")
@@ -84,9 +96,7 @@ class JsonReader:
         if not self._start and len(self._file.head) < 4096:
             raise InputError(f"{self._file.label} is empty.")
         if self.has_a_row_per_line():
-            for first_line, _, block in self.blocks():
-                for _, record, size in self.lines_in(block, first_line):
-                    yield record, size
+            yield from self._lines()
             return
         with self._file.open() as text:
             document = _Document(self._file, text)
@@ -104,39 +114,22 @@ class JsonReader:
         with self._file.open() as text:
             return self._format == "jsonl" or bool(_TWO_LINES.search(text.read(limits.MIB)))
 
-    def blocks(self) -> Iterator[tuple[int, int, bytes]]:
-        """Blocks of lines, each with the number of its first line and how many it has."""
-        first_line = 1
-        for block in self._file.blocks():
-            lines = block.count(b"\n") + (not block.endswith(b"\n"))
-            yield first_line, lines, block
-            first_line += lines
-
-    def lines_in(self, block: bytes, first_line: int) -> Iterator[tuple[int, dict[str, Any], int]]:
-        """Each sound line's number, object and length."""
-        for number, raw in enumerate(io.BytesIO(block), first_line):
+    def _lines(self) -> Iterator[Record]:
+        for number, raw in enumerate(chain.from_iterable(map(io.BytesIO, self._file.blocks())), 1):
             try:
-                if len(raw) > limits.MAX_LINE:
-                    raise _NotARow(too_long())
-                # Files joined with `cat` have a byte-order mark wherever one began.
-                line = raw.decode(errors="surrogateescape").removeprefix("\ufeff")
-                if not line.strip():
-                    continue
-                record = _decoder.decode(line)
-                _check(record, line, self._file)
-            except (ValueError, RecursionError) as error:
+                if (record := parse_line(raw, self._file)) is not None:
+                    yield record, len(raw)
+            except NotARow as error:
                 if self._on_damage is None:
-                    cure = " Mend it, or pass --ragged skip to leave such lines out."
-                    raise self._file.error(number, _explain(error) + cure) from None
-                self._on_damage(number, _explain(error))
-            else:
-                yield number, record, len(raw)
+                    cure = "Mend it, or pass --ragged skip to leave such lines out."
+                    raise self._file.error(number, f"{error} {cure}") from None
+                self._on_damage(number, str(error))
 
     def _unwrap(self, whole: dict[str, Any], size: int) -> Iterator[Record]:
         """A file that is one object may hold the table, as rows under a key or as columns."""
         members = list(whole.values())
         tables = [key for key, value in whole.items() if _is_rows(value)]
-        if self._wanted and has_all(self._wanted, list(whole)):
+        if self._is_row(whole):
             tables = []
         if len(tables) > 1:
             raise InputError(
@@ -242,15 +235,35 @@ class _Document:
         return self._file.error(self._line(position), reason)
 
 
-class _NotARow(ValueError):
-    pass
+class NotARow(ValueError):
+    """Its message follows "Line N of FILE"."""
+
+
+def parse_line(raw: bytes, file: TextFile) -> dict[str, Any] | None:
+    """The object on a line, or None if the line is blank."""
+    try:
+        if len(raw) > limits.MAX_LINE:
+            raise NotARow(too_long())
+        # Files joined with `cat` have a byte-order mark wherever one began.
+        line = raw.decode(errors="surrogateescape").removeprefix("\ufeff")
+        if not line.strip():
+            return None
+        record: dict[str, Any] = _decoder.decode(line)
+        _check(record, line, file)
+    except (ValueError, RecursionError) as error:
+        raise NotARow(_explain(error)) from None
+    return record
+
+
+def json_line(record: dict[str, Any]) -> bytes:
+    return f"{escape_surrogates(to_json(record))}\n".encode()
 
 
 def _check(record: Any, text: str, file: TextFile) -> None:
     if not is_decoded(text):
-        raise _NotARow(file.not_decodable())
+        raise NotARow(file.not_decodable())
     if type(record) is not dict:
-        raise _NotARow('holds a value that is not an object. A row looks like {"text": "..."}.')
+        raise NotARow('holds a value that is not an object. A row looks like {"text": "..."}.')
     is_nested = text.find("{", 1) > 0 or "[" in text  # finding is far quicker than counting
     if is_nested and text.count("[") + text.count("{") > limits.MAX_DEPTH and _is_too_deep(record):
         raise RecursionError
@@ -271,7 +284,7 @@ def _is_too_deep(record: dict[str, Any]) -> bool:
 
 
 def _explain(error: Exception) -> str:
-    if isinstance(error, _NotARow):
+    if isinstance(error, NotARow):
         return str(error)
     if isinstance(error, RecursionError):
         return f"is nested more deeply than the limit of {limits.MAX_DEPTH}."

@@ -54,6 +54,6 @@ def _one_character(delimiter: str | None) -> str | None:
     if delimiter is None:
         return None
     delimiter = _DELIMITER_NAMES.get(delimiter.lower(), delimiter)
-    if len(delimiter) != 1 or delimiter in '"\r\n':
+    if len(delimiter) != 1 or delimiter in '"\r\n' or "\ud800" <= delimiter <= "\udfff":
         raise ArgumentError(f"A delimiter is one character, or the word tab, not {delimiter!r}.")
     return delimiter

@@ -101,13 +101,29 @@ class TextFile:
 
         A line over the limit is cut just past it. Bytes that cannot be decoded stay invalid.
         """
-        if self.encoding == "utf-8" and (b"\n" in self.head or b"\r" not in self.head):
+        if self._is_utf8 and (b"\n" in self.head or b"\r" not in self.head):
             with self._bytes() as stream:
                 yield from _whole_lines(stream, b"\n")
         else:
             with self.open(newline=None) as text:
                 for block in _whole_lines(text, "\n"):
                     yield block.encode(errors="surrogatepass")
+
+    def utf8(self) -> Iterator[bytes]:
+        """A few megabytes at a time, cut anywhere, as UTF-8 with line ends as they are."""
+        if self._is_utf8:
+            with self._bytes() as stream:
+                if self.encoding == "utf-8-sig" and self.head.startswith(codecs.BOM_UTF8):
+                    stream.read(len(codecs.BOM_UTF8))
+                yield from iter(partial(stream.read, limits.BLOCK_BYTES), b"")
+        else:
+            with self.open() as text:
+                for block in iter(partial(text.read, limits.BLOCK_BYTES), ""):
+                    yield block.encode(errors="surrogatepass")
+
+    @property
+    def _is_utf8(self) -> bool:
+        return self.encoding in ("utf-8", "utf-8-sig")
 
     def error(self, line: int, reason: str) -> InputError:
         return InputError(f"Line {line} of {self.label} {reason}")
@@ -134,7 +150,7 @@ class TextFile:
         """What tells encodings apart. The first accent may be a million lines down."""
         with self._bytes() as stream:
             # The ceiling keeps a huge file, or a tiny one that unpacks to one, quick to open.
-            for block in islice(_whole_lines(stream, b"\n"), 128):
+            for block in islice(_whole_lines(stream, b"\n"), 512):
                 if not block.isascii():
                     lines = islice(filterfalse(bytes.isascii, block.splitlines(True)), 200)
                     return b" ".join(word for line in lines for word in _near_accent(line))
@@ -148,7 +164,7 @@ def too_long() -> str:
 
 
 def _whole_lines(stream: IO[AnyStr], newline: AnyStr) -> Iterator[AnyStr]:
-    while block := stream.read(limits.BATCH_BYTES):
+    while block := stream.read(limits.BLOCK_BYTES):
         end = stream.readline(limits.MAX_LINE + 1)
         yield block + end
         while end and not end.endswith(newline):

@@ -5,6 +5,7 @@ import datetime as dt
 import json
 import math
 import re
+import struct
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
@@ -26,7 +27,19 @@ def as_text(column: pa.Array) -> pa.Array:
     return pc.replace_substring(text, "\r\n", "\n") if found_in(text, "\r") else text
 
 
-def joined_bytes(text: pa.Array) -> memoryview:
+def one_number(number: int) -> pa.Scalar:
+    """Like `pa.scalar`, which imports pandas if it can, and that takes a third of a second."""
+    return pa.Array.from_buffers(pa.int64(), 1, [None, pa.py_buffer(struct.pack("q", number))])[0]
+
+
+def one_text(text: str) -> pa.Array:
+    """Like `pa.array([text])`, for the same reason."""
+    data = _SURROGATE.sub("\ufffd", text).encode()
+    offsets = struct.pack("2i", 0, len(data))
+    return pa.Array.from_buffers(pa.string(), 1, [None, *map(pa.py_buffer, (offsets, data))])
+
+
+def _joined_bytes(text: pa.Array) -> memoryview:
     """A large_string array's values one after another, without a copy."""
     if not len(text):
         return memoryview(b"")
@@ -37,7 +50,7 @@ def joined_bytes(text: pa.Array) -> memoryview:
 
 def found_in(text: pa.Array, characters: str) -> list[str]:
     """Those of `characters` that occur. This is many times faster than a search of each value."""
-    whole = bytes(joined_bytes(text))
+    whole = bytes(_joined_bytes(text))
     return [character for character in characters if character.encode() in whole]
 
 

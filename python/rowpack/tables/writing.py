@@ -4,7 +4,8 @@ import errno
 import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Self
@@ -15,6 +16,7 @@ from rowpack.errors import ArgumentError, OutputError
 from rowpack.tables import encoders, formats
 from rowpack.tables.atomic import AtomicFile
 from rowpack.tables.excel_encoder import ExcelEncoder, check_fit
+from rowpack.tables.limits import BATCH_BYTES
 from rowpack.tables.options import WriteOptions
 from rowpack.tables.source import Habits, Source, bounded
 
@@ -92,7 +94,7 @@ class Writer:
             if self.path is None:
                 sys.stdout.flush()
                 stream = sys.stdout.buffer
-            elif _is_device(self.path):
+            elif is_device(self.path):
                 stream = self.path.open("wb")
                 self._streams.append(stream)
             else:
@@ -113,12 +115,40 @@ class Writer:
         if rows.schema.names != self._schema.names:
             raise AssertionError(f"columns {rows.schema.names}, not {self._schema.names}")
         with self._writing():
-            if not rows.schema.equals(self._schema):
-                rows = rows.cast(self._schema)
             for whole in rows.to_batches() if isinstance(rows, pa.Table) else [rows]:
                 for batch in bounded(whole):
-                    self._encoder.write(batch)
+                    self._encoder.write(self._as_declared(batch, self._encoder.takes_dictionaries))
         self.rows += rows.num_rows
+
+    def write_all(self, tables: Iterable[pa.Table | pa.RecordBatch]) -> None:
+        """Write the whole output, in a thread, while the next tables are being made."""
+
+        def write(group: list[pa.Table | pa.RecordBatch]) -> None:
+            for table in group:
+                self.write(table)
+
+        with self, ThreadPoolExecutor(1) as pool:
+            writing, group, size = pool.submit(write, []), [], 0
+            for table in tables:
+                group.append(table)
+                size += table.get_total_buffer_size()
+                # Parquet takes tables at once, and then spends a while on a whole row group.
+                if writing.done() or size > 4 * BATCH_BYTES:
+                    writing.result()
+                    writing, group, size = pool.submit(write, group), [], 0
+            writing.result()
+            write(group)
+
+    def _as_declared(self, batch: pa.RecordBatch, keep_dictionaries: bool) -> pa.RecordBatch:
+        if batch.schema.equals(self._schema):
+            return batch
+        fields = [
+            field.with_type(kind)
+            if keep_dictionaries and pa.types.is_dictionary(kind) and kind.value_type == field.type
+            else field
+            for field, kind in zip(self._schema, batch.schema.types, strict=True)
+        ]
+        return batch.cast(pa.schema(fields, self._schema.metadata))
 
     def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
         if kind is not None or not self._is_open or self._encoder is None:
@@ -170,7 +200,7 @@ class Writer:
         if self._options.format:
             format, asked = formats.by_flag(self._options.format)
             compression = asked or compression
-        elif format is None and (self.path is None or _is_device(self.path)):
+        elif format is None and (self.path is None or is_device(self.path)):
             came_as = self._source.format if self._source else None
             format = came_as if came_as in formats.TEXT_FORMATS else "csv"
         if format is None or (self.path and self.path.suffix.lower() == ".xlsm"):
@@ -225,14 +255,14 @@ class Writer:
                             "It is the input, and holds more than the table that was read from "
                             "it. Choose another name."
                         )
-            if not _is_device(self.path):
+            if not is_device(self.path):
                 AtomicFile(self.path).discard()
         except OSError as error:
             return f"{error.strerror}."
         return None
 
 
-def _is_device(path: Path) -> bool:
+def is_device(path: str | Path) -> bool:
     """Whether it is something like a pipe, to be written to rather than replaced."""
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyByteArray, PyBytes, PyFrozenSet, PyList, PySet, PyString, PyTuple};
+use pyo3::types::{
+    PyBool, PyByteArray, PyBytes, PyFloat, PyFrozenSet, PyList, PySet, PyString, PyTuple,
+};
 use rowpack_core::{MAX_ROWS, MAX_TAGS, MAX_TEXT_BYTES, Tags, is_tag_name};
 
 use crate::errors::{ArgumentError, wrong_type};
@@ -39,10 +41,10 @@ impl<'a, 'py> Text<'a, 'py> {
         })
     }
 
-    /// Reads a reply, where `None` is as good as an empty one.
+    /// Reads a reply, where `None`, or what pandas has in its place, is as good as an empty one.
     #[inline]
     pub fn reply(text: &'a Bound<'py, PyAny>) -> PyResult<Self> {
-        if text.is_none() {
+        if !text.is_instance_of::<PyString>() && is_missing(text) {
             return Ok(Text {
                 bytes: Cow::Borrowed(b""),
                 ascii: None,
@@ -50,6 +52,14 @@ impl<'a, 'py> Text<'a, 'py> {
         }
         Text::new(text, "text must be a string or None")
     }
+}
+
+#[cold]
+fn is_missing(value: &Bound<PyAny>) -> bool {
+    let is_nan = value
+        .cast::<PyFloat>()
+        .is_ok_and(|number| number.value().is_nan());
+    value.is_none() || is_nan || value.get_type().name().is_ok_and(|name| name == "NAType")
 }
 
 #[cold]

@@ -3,17 +3,19 @@
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowpack_columns::{
-    DIAGNOSIS, Format, Input, JsonColumns, Options, POSITION, Shape, Step, TagColumns,
+    DIAGNOSIS, Format, Input, JsonColumns, Options, POSITION, Shape, TagColumns,
 };
+use rowpack_core::json::Step;
 
 use crate::arrow::{Table, import};
-use crate::errors::refused;
+use crate::errors::not_accepted;
 use crate::strings::string;
 use crate::typed::{TypedTags, plain_kind};
 
-type Path = Vec<(Option<String>, Option<usize>)>;
+/// A table, how many replies are suspect, and how many values of each column did not fit.
+type Parsed = (Table, usize, Vec<usize>);
 
-/// Reads a shape as `rowpack.parsing.shapes` writes it.
+/// Reads a shape as `rowpack.parsing.schema` writes it.
 fn shape(given: &Bound<PyAny>) -> PyResult<Shape> {
     Ok(if given.is_none() {
         Shape::Json
@@ -39,14 +41,17 @@ pub struct Replies {
 }
 
 impl Replies {
-    fn parse(&self, py: Python, format: Format, coerce: bool) -> PyResult<Table> {
+    fn parse(&self, py: Python, format: Format, coerce: bool) -> PyResult<Parsed> {
         let options = Options {
             packed: self.packed,
             coerce,
             threads: self.threads,
         };
-        let chunks = py.detach(|| rowpack_columns::parse(&self.input, &format, options));
-        Table::new(chunks, if self.packed { &POSITION } else { &[] })
+        let parsed = py
+            .detach(|| rowpack_columns::parse(&self.input, &format, options))
+            .map_err(not_accepted)?;
+        let table = Table::new(parsed.chunks, if self.packed { &POSITION } else { &[] })?;
+        Ok((table, parsed.suspect, parsed.misfits))
     }
 }
 
@@ -59,7 +64,7 @@ impl Replies {
         let input = table
             .py()
             .detach(|| Input::new(&batches, m.unwrap_or(1)))
-            .map_err(refused)?;
+            .map_err(not_accepted)?;
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Replies {
             input,
@@ -68,7 +73,7 @@ impl Replies {
         })
     }
 
-    fn plain(&self, py: Python, coerce: bool) -> PyResult<Table> {
+    fn plain(&self, py: Python, coerce: bool) -> PyResult<Parsed> {
         self.parse(py, Format::Plain, coerce)
     }
 
@@ -78,7 +83,7 @@ impl Replies {
         tags: &TypedTags,
         empty_as_null: bool,
         coerce: bool,
-    ) -> PyResult<Table> {
+    ) -> PyResult<Parsed> {
         let wanted = TagColumns {
             tags: &tags.list.tags,
             kinds: &tags.kinds,
@@ -90,16 +95,12 @@ impl Replies {
     fn json(
         &self,
         py: Python,
-        fields: Vec<(Path, Bound<PyAny>)>,
+        fields: Vec<(Vec<String>, Bound<PyAny>)>,
         unescape: bool,
         scalars: bool,
         coerce: bool,
-    ) -> PyResult<Table> {
-        let steps = |path: Path| {
-            path.into_iter()
-                .map(|(key, index)| Step { key, index })
-                .collect()
-        };
+    ) -> PyResult<Parsed> {
+        let steps = |path: Vec<String>| path.into_iter().map(Step::new).collect();
         let fields = fields
             .into_iter()
             .map(|(path, given)| Ok((steps(path), shape(&given)?)));
@@ -113,7 +114,18 @@ impl Replies {
 
     fn diagnose(&self, py: Python, json: Option<bool>) -> PyResult<Table> {
         let chunks = py.detach(|| rowpack_columns::diagnose(&self.input, json, self.threads));
-        Table::new(chunks, &DIAGNOSIS)
+        Table::new(chunks.map_err(not_accepted)?, &DIAGNOSIS)
+    }
+
+    /// For texts that are requests: each row's own text.
+    fn prompts(&self, py: Python) -> PyResult<Parsed> {
+        self.parse(py, Format::Prompts, false)
+    }
+
+    /// For texts that are requests: how many rows each carries.
+    fn count_rows(&self, py: Python) -> PyResult<Table> {
+        let chunks = py.detach(|| rowpack_columns::count_packed_rows(&self.input, self.threads));
+        Table::new(chunks.map_err(not_accepted)?, &[])
     }
 }
 
@@ -127,10 +139,10 @@ impl Packer {
     fn new(table: &Bound<PyAny>) -> PyResult<Self> {
         rowpack_columns::Packer::new(&import(table)?)
             .map(Packer)
-            .map_err(refused)
+            .map_err(not_accepted)
     }
 
     fn pack<'py>(&self, py: Python<'py>, rows: Vec<usize>) -> PyResult<Bound<'py, PyAny>> {
-        string(py, self.0.pack(&rows).map_err(refused)?.as_bytes())
+        string(py, self.0.pack(&rows).map_err(not_accepted)?.as_bytes())
     }
 }

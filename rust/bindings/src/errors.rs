@@ -1,5 +1,6 @@
 //! The classes of `rowpack.errors` that bad arguments raise.
 
+use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 
 pyo3::import_exception!(rowpack.errors, ArgumentError);
@@ -17,4 +18,12 @@ pub fn wrong_type(rule: &str, given: &Bound<PyAny>) -> PyErr {
 /// An `ArgumentError` in the words of `cause`.
 pub fn refused(cause: impl ToString) -> PyErr {
     ArgumentError::new_err(cause.to_string())
+}
+
+/// The error for a column that was refused.
+pub fn not_accepted(cause: rowpack_columns::Error) -> PyErr {
+    match cause {
+        rowpack_columns::Error::OutOfMemory(_) => PyMemoryError::new_err(cause.to_string()),
+        _ => refused(cause),
+    }
 }

@@ -4,6 +4,7 @@ mod arguments;
 mod arrow;
 mod columns;
 mod errors;
+mod files;
 mod objects;
 mod strings;
 mod texts;
@@ -18,6 +19,8 @@ mod _core {
     use crate::arrow::Table;
     #[pymodule_export]
     use crate::columns::{Packer, Replies};
+    #[pymodule_export]
+    use crate::files::{CsvReader, LineReader, csv_lines, json_lines};
     #[pymodule_export]
     use crate::texts::{
         Scan, escape, extract_json, pack, parse_rowpack_tags, parse_tags, scan_results, scan_rows,

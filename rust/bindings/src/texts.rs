@@ -119,6 +119,27 @@ impl Scan {
     }
 }
 
+#[pymethods]
+impl Scan {
+    /// What the reply does that suggests its numbers have slipped, if anything.
+    fn doubt(&self, py: Python, is_cut: bool) -> Option<&'static str> {
+        let found: Vec<_> = self
+            .slots
+            .bind(py)
+            .iter()
+            .map(|slot| !slot.is_none())
+            .collect();
+        let faults = Faults {
+            stray: self.stray,
+            conflict: self.conflict,
+            nesting: self.nesting,
+            cut: self.cut,
+            damaged: self.damaged,
+        };
+        faults.doubt(&found, is_cut).map(|doubt| doubt.describe())
+    }
+}
+
 /// `split_rows`, with the reply's faults.
 #[pyfunction]
 pub fn scan_rows(text: &Any, m: &Any) -> PyResult<Scan> {

@@ -29,6 +29,16 @@ pub enum Shape {
     Struct(Vec<(String, Shape)>),
 }
 
+impl Shape {
+    /// How many arrays get an entry for each line.
+    pub(crate) fn width(&self) -> usize {
+        match self {
+            Shape::Struct(members) => members.iter().map(|(_, member)| member.width()).sum(),
+            _ => 1,
+        }
+    }
+}
+
 pub enum Builder {
     Text(Strings),
     Json(Strings),
@@ -54,20 +64,22 @@ pub struct Decoding {
     /// Decode entities in strings.
     pub unescape: bool,
     pub scratch: Vec<u8>,
+    /// Counts the values that were not of their type.
+    pub misfits: usize,
 }
 
 impl Builder {
     pub fn new(shape: &Shape) -> Self {
         let nulls = NullBufferBuilder::new(0);
         match shape {
-            Shape::Scalar(Kind::Text) => Builder::Text(Strings::new()),
+            Shape::Scalar(Kind::Text) => Builder::Text(Strings::default()),
             Shape::Scalar(Kind::Choice(choices)) => {
-                Builder::Choice(Strings::new(), choices.clone())
+                Builder::Choice(Strings::default(), choices.clone())
             }
             Shape::Scalar(Kind::Integer) => Builder::Integer(Numbers::new()),
             Shape::Scalar(Kind::Float) => Builder::Float(Numbers::new()),
             Shape::Scalar(Kind::Boolean) => Builder::Boolean(BooleanBuilder::with_capacity(0)),
-            Shape::Json => Builder::Json(Strings::new()),
+            Shape::Json => Builder::Json(Strings::default()),
             Shape::List(element) => Builder::List {
                 lengths: Vec::new(),
                 nulls,
@@ -89,28 +101,42 @@ impl Builder {
         }
     }
 
-    /// Adds a value that is written as text, or a null.
+    /// Adds a value that is written as text, or a null. Returns whether a value went in.
     #[inline]
-    pub fn push_text(&mut self, text: Option<&[u8]>) {
+    pub fn push_text(&mut self, text: Option<&[u8]>) -> bool {
+        fn put<T: Copy>(value: Option<T>, push: impl FnOnce(Option<T>)) -> bool {
+            push(value);
+            value.is_some()
+        }
         match self {
-            Builder::Text(strings) | Builder::Json(strings) => strings.push(text),
+            Builder::Text(strings) | Builder::Json(strings) => put(text, |text| strings.push(text)),
             Builder::Choice(strings, choices) => {
-                strings.push(text.and_then(|text| choices.find(text)).map(str::as_bytes));
+                let choice = text.and_then(|text| choices.find(text));
+                put(choice.map(str::as_bytes), |choice| strings.push(choice))
             }
-            Builder::Integer(numbers) => numbers.push(text.and_then(scalars::integer)),
-            Builder::Float(numbers) => numbers.push(text.and_then(scalars::float)),
-            Builder::Boolean(flags) => flags.append_option(text.and_then(scalars::boolean)),
+            Builder::Integer(numbers) => put(text.and_then(scalars::integer), |n| numbers.push(n)),
+            Builder::Float(numbers) => put(text.and_then(scalars::float), |n| numbers.push(n)),
+            Builder::Boolean(flags) => put(text.and_then(scalars::boolean), |flag| {
+                flags.append_option(flag)
+            }),
             Builder::List { lengths, nulls, .. } => {
                 lengths.push(0);
                 nulls.append_null();
+                false
             }
             Builder::Struct { nulls, members, .. } => {
                 members
                     .iter_mut()
-                    .for_each(|(_, member)| member.push_text(None));
+                    .for_each(|(_, member)| member.push_null());
                 nulls.append_null();
+                false
             }
         }
+    }
+
+    #[inline]
+    pub fn push_null(&mut self) {
+        self.push_text(None);
     }
 
     /// Adds a JSON value, or a null.
@@ -118,7 +144,7 @@ impl Builder {
     pub fn push_json(&mut self, value: Option<Value>, decoding: &mut Decoding) {
         match value {
             Some(value) => self.extend_json(value.source(), [value].into_iter(), decoding),
-            None => self.push_text(None),
+            None => self.push_null(),
         }
     }
 
@@ -142,9 +168,10 @@ impl Builder {
 
     fn push_typed_json(&mut self, value: Value, decoding: &mut Decoding) {
         match (self, value.kind()) {
-            (builder, Type::Null) => builder.push_text(None),
+            (builder, Type::Null) => builder.push_null(),
             (Builder::Float(numbers), Type::Integer | Type::Float) => {
                 let number = scalars::nearest_double(value.raw());
+                decoding.misfits += usize::from(!number.is_finite());
                 numbers.push(number.is_finite().then_some(number));
             }
             (Builder::Json(strings), _) => push_as_json(strings, value, decoding),
@@ -173,9 +200,10 @@ impl Builder {
                 }
                 nulls.append_non_null();
             }
-            (builder, _) => builder.push_text(Some(
-                value.content(Surrogates::Replace, &mut decoding.scratch),
-            )),
+            (builder, _) => {
+                let text = value.content(Surrogates::Replace, &mut decoding.scratch);
+                decoding.misfits += usize::from(!builder.push_text(Some(text)));
+            }
         }
     }
 

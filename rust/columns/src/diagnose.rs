@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use arrow_array::builder::{Int32Builder, ListBuilder};
 use arrow_array::{ArrayRef, BooleanArray, Int32Array, Int64Array};
+use rowpack_core::chars::trim;
 use rowpack_core::json::ResultScanner;
 use rowpack_core::{Faults, RowScanner};
 
-use crate::input::{Input, Reply};
+use crate::Error;
+use crate::input::{Chunks, Input, Reply};
 use crate::pages::Pages;
 use crate::strings::Strings;
-use crate::{Chunks, each_part};
 
 /// The columns of [`diagnose`], in order.
 pub const DIAGNOSIS: [&str; 12] = [
@@ -29,8 +30,9 @@ pub const DIAGNOSIS: [&str; 12] = [
 ];
 
 /// One line for each reply. With no `json` given, each is read in the way that finds more rows.
-pub fn diagnose(input: &Input, json: Option<bool>, threads: usize) -> Chunks {
-    each_part(input, threads, || {
+pub fn diagnose(input: &Input, json: Option<bool>, threads: usize) -> Result<Chunks, Error> {
+    input.check_room(0)?;
+    input.each_part(threads, || {
         let mut scanners = Scanners::default();
         move |replies: &mut dyn Iterator<Item = Reply>, _: &mut Pages| {
             let findings: Vec<_> = replies
@@ -78,13 +80,18 @@ struct Finding {
     m: usize,
     missing: Vec<i32>,
     faults: Faults,
+    renumbered: bool,
 }
 
 impl Finding {
     fn new<T>(reply: &Reply, faults: Faults, slots: impl Iterator<Item = Option<T>>) -> Self {
+        let mut found: Vec<_> = slots.map(|slot| slot.is_some()).collect();
+        if reply.bare && faults == Faults::default() {
+            found.fill(!trim(reply.text.unwrap_or_default()).is_empty());
+        }
         let missing = (1..)
-            .zip(slots)
-            .filter(|(_, slot)| slot.is_none())
+            .zip(&found)
+            .filter(|(_, found)| !**found)
             .map(|(row, _)| row)
             .collect();
         Finding {
@@ -93,6 +100,7 @@ impl Finding {
             m: reply.m,
             missing,
             faults,
+            renumbered: faults.doubt(&found, faults.cut).is_some(),
         }
     }
 
@@ -102,12 +110,6 @@ impl Finding {
 
     fn is_ok(&self) -> bool {
         self.missing.is_empty() && self.faults == Faults::default()
-    }
-
-    /// A model that skips a row and numbers on ends early; one that counts from 0 has a stray id.
-    fn looks_renumbered(&self) -> bool {
-        let lacks_last = self.missing.last() == Some(&(self.m as i32)) && self.found() > 0;
-        self.faults.stray || lacks_last && !self.faults.cut && !self.faults.damaged
     }
 
     fn problem(&self) -> String {
@@ -130,7 +132,7 @@ impl Finding {
             (conflict, "a row is answered twice, differently"),
             (stray, &outside),
             (
-                self.looks_renumbered(),
+                self.renumbered,
                 "looks renumbered, so answers may be on the wrong rows",
             ),
         ];
@@ -169,7 +171,7 @@ fn columns(findings: &[Finding]) -> Vec<ArrayRef> {
             findings.iter().map(|finding| count(finding) as i32),
         ))
     };
-    let (mut missing, mut problems) = (ListBuilder::new(Int32Builder::new()), Strings::new());
+    let (mut missing, mut problems) = (ListBuilder::new(Int32Builder::new()), Strings::default());
     for finding in findings {
         missing.values().append_slice(&finding.missing);
         missing.append(true);
@@ -193,7 +195,7 @@ fn columns(findings: &[Finding]) -> Vec<ArrayRef> {
         flags(|finding| finding.faults.damaged),
         flags(|finding| finding.faults.stray),
         flags(|finding| finding.faults.conflict),
-        flags(Finding::looks_renumbered),
-        problems.finish(&mut Pages::new(0)),
+        flags(|finding| finding.renumbered),
+        problems.into_array(),
     ]
 }

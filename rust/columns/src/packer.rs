@@ -32,7 +32,9 @@ impl Packer {
                 .last()
                 .filter(|(first, texts)| row - first < texts.count());
             let (first, texts) = chunk.ok_or(Error::NoSuchRow(row))?;
-            payload.push(texts.get(row - first).unwrap_or_default());
+            let text = texts.get(row - first).unwrap_or_default();
+            simdutf8::basic::from_utf8(text).map_err(|_| Error::NotUtf8(row))?;
+            payload.push(text);
         }
         Ok(payload)
     }

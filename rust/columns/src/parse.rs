@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BooleanArray, Int32Array, Int64Array};
 use arrow_buffer::BooleanBuffer;
+use rowpack_core::PackedRows;
 use rowpack_core::scalars::Kind;
 
 use crate::builder::Shape;
-use crate::input::{Input, Reply};
+use crate::input::{Chunks, Input, Reply};
 use crate::pages::Pages;
 use crate::readers::Reader;
 use crate::readers::json::{JsonColumns, JsonReader};
-use crate::readers::plain::PlainReader;
+use crate::readers::plain::{PlainReader, PromptReader};
 use crate::readers::tags::{TagColumns, TagReader};
-use crate::{Chunks, coerce, each_part};
+use crate::{Error, coerce};
 
 /// The columns that come before the answers of packed replies.
 pub const POSITION: [&str; 3] = ["reply", "row", "found"];
@@ -22,6 +23,8 @@ pub const POSITION: [&str; 3] = ["reply", "row", "found"];
 pub enum Format<'a> {
     /// Free text.
     Plain,
+    /// No answers, but the rows that requests carry.
+    Prompts,
     /// Tags.
     Tags(TagColumns<'a>),
     /// JSON.
@@ -39,25 +42,34 @@ pub struct Options {
     pub threads: usize,
 }
 
+/// The columns of answers, and what they do not show.
+#[derive(Default)]
+pub struct Parsed {
+    /// The table.
+    pub chunks: Chunks,
+    /// How many replies a run would not have trusted.
+    pub suspect: usize,
+    /// For each column of answers, how many values were not of its type.
+    pub misfits: Vec<usize>,
+}
+
 /// Parses every text of `input`.
-pub fn parse(input: &Input, format: &Format, options: Options) -> Chunks {
-    let (mut chunks, untyped) = match format {
-        Format::Plain => (read(input, options, PlainReader::new), vec![true]),
+pub fn parse(input: &Input, format: &Format, options: Options) -> Result<Parsed, Error> {
+    let (mut parsed, untyped) = match format {
+        Format::Plain => (read(input, options, 1, PlainReader::default)?, vec![true]),
+        Format::Prompts => (read(input, options, 1, PromptReader::default)?, vec![false]),
         Format::Tags(wanted) => {
             let untyped = wanted.kinds.iter().map(|kind| matches!(kind, Kind::Text));
-            (
-                read(input, options, || TagReader::new(wanted)),
-                untyped.collect(),
-            )
+            let parsed = read(input, options, untyped.len(), || TagReader::new(wanted))?;
+            (parsed, untyped.collect())
         }
         Format::Json(wanted) => {
-            let untyped = wanted
-                .fields
-                .iter()
-                .map(|(_, shape)| matches!(shape, Shape::Json));
+            let shapes = || wanted.fields.iter().map(|(_, shape)| shape);
+            let width = shapes().map(Shape::width).sum();
+            let parsed = read(input, options, width, || JsonReader::new(wanted))?;
             (
-                read(input, options, || JsonReader::new(wanted)),
-                untyped.collect(),
+                parsed,
+                shapes().map(|shape| matches!(shape, Shape::Json)).collect(),
             )
         }
     };
@@ -71,29 +83,75 @@ pub fn parse(input: &Input, format: &Format, options: Options) -> Chunks {
         .zip(untyped)
         .filter(|&(_, untyped)| untyped && options.coerce)
     {
+        let chunks = &mut parsed.chunks;
         let column: Vec<_> = chunks.iter().map(|chunk| chunk[index].clone()).collect();
         for (chunk, typed) in chunks.iter_mut().zip(coerce(&column, options.threads)) {
             chunk[index] = typed;
         }
     }
-    chunks
+    Ok(parsed)
 }
 
-fn read<R: Reader>(input: &Input, options: Options, new_reader: impl Fn() -> R + Sync) -> Chunks {
-    each_part(input, options.threads, || {
-        let (mut reader, mut positions) = (new_reader(), Positions::default());
-        move |replies: &mut dyn Iterator<Item = Reply>, pages: &mut Pages| {
-            if !options.packed {
-                replies.for_each(|reply| reader.read_single(reply.text.unwrap_or_default()));
-                return reader.finish(pages);
-            }
-            for Reply { index, text, m } in replies {
-                positions.add(index, m);
-                reader.read_packed(text.unwrap_or_default(), m, &mut positions.found);
-            }
-            [positions.finish(pages), reader.finish(pages)].concat()
+/// How many rows each text carries, if it is a request with row tags.
+pub fn count_packed_rows(input: &Input, threads: usize) -> Result<Chunks, Error> {
+    input.each_part(threads, || {
+        |texts: &mut dyn Iterator<Item = Reply>, _: &mut Pages| {
+            let counts = texts.map(|Reply { text, .. }| {
+                Some(PackedRows::find(text?).rows.len() as i64).filter(|&count| count > 0)
+            });
+            vec![Arc::new(Int64Array::from(counts.collect::<Vec<_>>())) as ArrayRef]
         }
     })
+}
+
+fn read<R: Reader>(
+    input: &Input,
+    options: Options,
+    width: usize,
+    new_reader: impl Fn() -> R + Sync,
+) -> Result<Parsed, Error> {
+    input.check_room(width)?;
+    let parts = input.each_part(options.threads, || {
+        let (mut reader, mut positions) = (new_reader(), Positions::default());
+        move |replies: &mut dyn Iterator<Item = Reply>, pages: &mut Pages| {
+            let mut suspect = 0;
+            for Reply {
+                index,
+                text,
+                m,
+                bare,
+            } in replies
+            {
+                let text = text.unwrap_or_default();
+                if !options.packed {
+                    reader.read_single(text);
+                    continue;
+                }
+                positions.add(index, m);
+                let found = &mut positions.found;
+                if bare && m == 1 && !reader.has_rows(text) {
+                    found.push(reader.read_single(text));
+                    continue;
+                }
+                let faults = reader.read_packed(text, m, found);
+                let doubt = faults.doubt(&found[found.len() - m..], faults.cut);
+                suspect += usize::from(doubt.is_some());
+            }
+            let leading = options.packed.then(|| positions.finish(pages));
+            (leading.unwrap_or_default(), reader.finish(pages), suspect)
+        }
+    })?;
+    let mut parsed = Parsed::default();
+    for (mut chunk, answers, suspect) in parts {
+        parsed.suspect += suspect;
+        parsed.misfits.resize(answers.len(), 0);
+        for ((column, misfits), total) in answers.into_iter().zip(&mut parsed.misfits) {
+            chunk.push(column);
+            *total += misfits;
+        }
+        parsed.chunks.push(chunk);
+    }
+    Ok(parsed)
 }
 
 /// Builds the columns of [`POSITION`].

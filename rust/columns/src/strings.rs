@@ -9,6 +9,7 @@ use rowpack_core::Span;
 
 use crate::pages::Pages;
 
+/// A string column under construction. Whoever adds to it must add only valid UTF-8.
 pub struct Strings {
     /// The text of the next value goes here, and `end_value` ends it.
     pub bytes: Vec<u8>,
@@ -16,26 +17,31 @@ pub struct Strings {
     nulls: Vec<u32>,
 }
 
-impl Strings {
-    pub fn new() -> Self {
+impl Default for Strings {
+    fn default() -> Self {
         Strings {
             bytes: Vec::new(),
             offsets: vec![0],
             nulls: Vec::new(),
         }
     }
+}
 
+impl Strings {
+    /// Ends the value that was written to `bytes`.
     #[inline(always)]
     pub fn end_value(&mut self) {
         self.offsets.push(self.bytes.len() as i32);
     }
 
+    /// Adds a null.
     #[inline]
     pub fn push_null(&mut self) {
         self.nulls.push(self.offsets.len() as u32 - 1);
         self.end_value();
     }
 
+    /// Adds a value, or a null.
     #[inline]
     pub fn push(&mut self, value: Option<&[u8]>) {
         let Some(value) = value else {
@@ -48,7 +54,7 @@ impl Strings {
     /// Adds `values`. Those that stand in `text` as they are have a `plain` span, and are copied
     /// in a tight loop. `other` adds each of the rest.
     #[inline(always)]
-    pub fn extend<T: Copy>(
+    pub(crate) fn extend<T: Copy>(
         &mut self,
         text: &[u8],
         mut values: impl ExactSizeIterator<Item = T>,
@@ -87,7 +93,12 @@ impl Strings {
         }
     }
 
-    pub fn finish(&mut self, pages: &mut Pages) -> ArrayRef {
+    /// The finished column.
+    pub fn into_array(mut self) -> ArrayRef {
+        self.finish(&mut Pages::new(0))
+    }
+
+    pub(crate) fn finish(&mut self, pages: &mut Pages) -> ArrayRef {
         let bytes = pages.keep(&mut self.bytes).into_inner();
         assert!(
             i32::try_from(bytes.len()).is_ok(),

@@ -6,6 +6,7 @@
 
 pub mod chars;
 pub mod entities;
+mod faults;
 pub mod json;
 mod literal;
 mod marker;
@@ -16,8 +17,9 @@ pub mod scalars;
 mod span;
 mod tags;
 
+pub use faults::{Doubt, Faults};
 pub use literal::Literal;
-pub use payload::Payload;
+pub use payload::{PackedRows, Payload};
 pub use rows::RowScanner;
 pub use span::Span;
 pub use tags::{Field, Tags, is_name as is_tag_name};
@@ -30,18 +32,3 @@ pub const MAX_TAGS: usize = 1_000;
 
 /// The longest text that may be parsed. Callers check it, so that positions fit in 32 bits.
 pub const MAX_TEXT_BYTES: usize = 1 << 30;
-
-/// What was wrong with a reply, beyond rows that are missing.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Faults {
-    /// It has a row id outside 1 to `m`.
-    pub stray: bool,
-    /// It answers some row twice, in different ways.
-    pub conflict: bool,
-    /// A row opens inside another.
-    pub nesting: bool,
-    /// It ends inside a row, a marker or the JSON document.
-    pub cut: bool,
-    /// Its JSON has a bad byte, and nothing after that was read.
-    pub damaged: bool,
-}

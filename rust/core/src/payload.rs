@@ -2,7 +2,10 @@
 
 use std::io::Write;
 
+use crate::Span;
+use crate::chars::{is_blank, trim};
 use crate::entities::escape;
+use crate::marker::{self, Reading};
 
 /// A payload under construction.
 ///
@@ -38,5 +41,77 @@ impl Payload {
     /// The payload so far.
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes
+    }
+}
+
+/// The rows that a request's text carries.
+///
+/// ```
+/// let text = b"Answer as <row_1>label</row_1>.\n<row_1>\na\n</row_1>\n<row_2>\nb\n</row_2>";
+/// let found = rowpack_core::PackedRows::find(text);
+/// assert_eq!(found.rows.iter().map(|row| row.of(text)).collect::<Vec<_>>(), [b"a", b"b"]);
+/// ```
+#[derive(Default)]
+pub struct PackedRows {
+    /// Each row's text, still escaped.
+    pub rows: Vec<Span>,
+    /// Some row is not on lines of its own, as [`Payload`] would write it.
+    inline: bool,
+    end: usize,
+}
+
+impl PackedRows {
+    /// Finds a series of rows numbered from 1. An instruction may show a sample series too, so one
+    /// that is laid out as [`Payload`] does it wins, then the longest, then the last.
+    pub fn find(text: &[u8]) -> Self {
+        let (mut best, mut series, mut open) = (Self::default(), Self::default(), None);
+        let mut at = 0;
+        while let Some(hop) = memchr::memchr(b'<', &text[at..]) {
+            let start = at + hop;
+            at = start + 1;
+            let (id, closes) = match marker::read(text, start) {
+                Reading::Marker { id, closes, end } => {
+                    at = end;
+                    (id, closes)
+                }
+                Reading::Other => continue,
+                Reading::Unfinished => break,
+            };
+            if id == 1 && !closes {
+                best = best.or_better(std::mem::take(&mut series));
+            }
+            if id != series.rows.len() as u64 + 1 {
+                continue;
+            } else if !closes {
+                open = Some(at);
+            } else if let Some(from) = open.take() {
+                series.add(text, Span::new(from, start));
+                series.end = at;
+            }
+        }
+        best.or_better(series)
+    }
+
+    /// Whether `text` ends with these rows, laid out as [`Payload`] does it.
+    pub fn is_payload_ending(&self, text: &[u8]) -> bool {
+        !self.rows.is_empty() && !self.inline && trim(&text[self.end..]).is_empty()
+    }
+
+    fn add(&mut self, text: &[u8], block: Span) {
+        self.rows.push(if let [b'\n', .., b'\n'] = block.of(text) {
+            Span::new(block.start() + 1, block.end() - 1)
+        } else {
+            self.inline = true;
+            block.trim(text, is_blank)
+        });
+    }
+
+    fn or_better(self, later: Self) -> Self {
+        let rank = |series: &Self| (!series.rows.is_empty(), !series.inline, series.rows.len());
+        if rank(&later) >= rank(&self) {
+            later
+        } else {
+            self
+        }
     }
 }

@@ -62,6 +62,11 @@ impl RowScanner {
         faults
     }
 
+    /// Whether a text has any numbered row.
+    pub fn has_rows(&mut self, text: &[u8]) -> bool {
+        self.scan(text, 1, None).stray || self.slots[0].filled
+    }
+
     /// Reads `tags` in the answer to a single row, which has no markers.
     ///
     /// ```

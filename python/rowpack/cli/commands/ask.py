@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rowpack.cli.answers import split_list
 from rowpack.cli.files import ReadFlags, WriteFlags
 from rowpack.cli.flags import flag, read_json
 from rowpack.cli.groups import with_groups
-from rowpack.cli.job_flags import PackingFlags, split_list, with_line_breaks
+from rowpack.cli.job_flags import PackingFlags, with_line_breaks
 from rowpack.cli.model_flags import ModelFlags
 from rowpack.cli.run_flags import Input, LimitFlags, Output, RunFlags
 from rowpack.cli.summary import run_and_report

@@ -2,22 +2,18 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from rowpack.cli.answers import parse_tags_flag, read_schema_file
+from rowpack.cli.answers import parse_fields_flag, parse_tags_flag, read_schema_file
 from rowpack.cli.console import Status, stderr
 from rowpack.cli.files import ReadFlags, WriteFlags
 from rowpack.cli.groups import with_groups
 from rowpack.errors import ArgumentError
-
-if TYPE_CHECKING:
-    from rowpack.tables import Writer
-    from rowpack.tables.reparsing import Request, Tally
 
 
 def _flag(name: str, text: str, metavar: str | None = None, **rules: Any) -> Any:
@@ -51,7 +47,16 @@ class ReplyFlags:
     """Where the replies are in a file, and what goes beside them. A store knows all this."""
 
     column: Annotated[
-        str | None, _flag("--column", "The replies' column, or a dotted path into JSON.", "NAME")
+        str | None,
+        _flag(
+            "--column",
+            "The replies' column or path (default: where the provider puts them).",
+            "NAME",
+        ),
+    ] = None
+    requests: Annotated[
+        list[str] | None,
+        _flag("--requests", "The batch's input: gives each m, and each row's text.", "FILES"),
     ] = None
     m: Annotated[int | None, _flag("--m", "The number of rows in each reply.", "N", min=1)] = None
     m_column: Annotated[
@@ -62,7 +67,7 @@ class ReplyFlags:
         bool, _flag("--diagnose", "Write what is wrong with each reply, not its rows.")
     ] = False
     fields: Annotated[
-        str | None, _flag("--fields", "Paths to extract from JSON answers.", "a,b.c")
+        str | None, _flag("--fields", "Paths to take from JSON; NAME=PATH names one.", "a,b.c")
     ] = None
     keep: Annotated[
         list[str] | None, _flag("--keep", "Columns or paths to copy to each row.", "a,b")
@@ -80,33 +85,13 @@ class ReplyFlags:
         int | None, _flag("--threads", "Threads that parse (default: every core).", "N", min=1)
     ] = None
 
-    def request(self, answers: dict[str, Any]) -> "Request":
-        from rowpack.tables.reparsing import Request
-
-        if not self.column:
-            raise ArgumentError("Say where the replies are, with --column NAME.")
-        if (self.m is not None) + (self.m_column is not None) + self.unpacked != 1:
-            raise ArgumentError(
-                "Say how many rows each reply holds, with one of --m N, --m-column NAME and "
-                "--unpacked (for one answer in each)."
-            )
-        if self.unpacked and self.diagnose:
-            raise ArgumentError("--diagnose is for packed replies. Pass --m or --m-column.")
-        if self.fields is not None and answers["tags"] is not None:
-            raise ArgumentError("--fields is for JSON replies, so it cannot go with --tags.")
-        return Request(
-            column=self.column,
-            m=self.m,
-            m_column=self.m_column,
-            fields=None if self.fields is None else _split([self.fields]),
-            unescape=self.unescape,
-            prefix=self.prefix or "",
-            diagnose=self.diagnose,
-            keep=_split(self.keep or []),
-            file_column=self.file_column,
-            threads=self.threads,
-            **answers,
-        )
+    def arguments(self) -> dict[str, Any]:
+        keep = [name.strip() for text in self.keep or [] for name in text.split(",")]
+        return vars(self) | {
+            "fields": None if self.fields is None else parse_fields_flag(self.fields),
+            "keep": list(filter(None, keep)),
+            "prefix": self.prefix or "",
+        }
 
 
 def reparse(
@@ -129,8 +114,8 @@ def reparse(
     Examples:
       rowpack reparse replies.parquet -o rows.parquet --column text \\
         --m 20 --tags label,stars:int
-      rowpack reparse results/ -o rows.csv --m 20 --schema answer.json \\
-        --column response.body.choices.0.message.content --keep custom_id
+      rowpack reparse results/ -o rows.csv --requests sent/ --schema answer.json
+      rowpack reparse results/ -o answers.csv --unpacked
       rowpack reparse 'old/*.jsonl.gz' -o audit.csv --column text \\
         --m-column m --diagnose
       rowpack reparse STORE -o more.csv --tags label,reason
@@ -138,42 +123,47 @@ def reparse(
     if any(map(_is_store, inputs)):
         _from_store(inputs, output, replies, answers, writing)
     else:
-        _from_files(inputs, output, replies.request(answers.arguments()), reading, writing)
+        _from_files(inputs, output, replies.arguments() | answers.arguments(), reading, writing)
 
 
 def _from_files(
-    inputs: list[str], output: str, request: "Request", reading: ReadFlags, writing: WriteFlags
+    inputs: list[str],
+    output: str,
+    settings: dict[str, Any],
+    reading: ReadFlags,
+    writing: WriteFlags,
 ) -> None:
-    from rich.progress import Progress
-
-    from rowpack.tables import open_writer
-    from rowpack.tables.listing import list_files
-    from rowpack.tables.reparsing import Reparsing
+    from rowpack.reparsing import FileReparser, ReparseSettings
 
     started = time.perf_counter()
-    job = Reparsing(list_files(inputs, output), request, reading.options())
-    hidden = not stderr.is_terminal or (output == "-" and os.isatty(1))
-    bar = Progress(console=stderr, transient=True, disable=hidden, redirect_stdout=False)
-    with closing(job.scan), bar:
-        task = bar.add_task("Choosing types", total=None)
-        writer = open_writer(output, job.settle_schema(), writing.options())
-        bar.update(task, description="Reparsing", total=job.scan.size)
-        _write(writer, job.tables(), lambda: bar.update(task, completed=job.tally.bytes_read))
-
-    tally = job.tally
-    for line in [*job.scan.notes, *writer.notes, *_summary(tally, request)]:
+    reparser = FileReparser(inputs, output, ReparseSettings(**settings), reading.options())
+    with closing(reparser), _progress_bar(output) as show:
+        summary = reparser.write(writing.options(), show)
+    for line in summary.lines():
         stderr.print(line)
-    stderr.print(f"{_wrote(writer)} in {time.perf_counter() - started:.1f} s.")
-    if tally.damaged or tally.faulty or tally.found < tally.rows:
+    stderr.print(f"{_wrote(summary.written, output)} in {time.perf_counter() - started:.1f} s.")
+    if not summary.ok:
         raise typer.Exit(Status.ROWS_FAILED)
+
+
+@contextmanager
+def _progress_bar(output: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function to tell how much is done, from 0 to 1."""
+    if not stderr.is_terminal or (output == "-" and os.isatty(1)):
+        yield lambda share: None
+        return
+    from rich.progress import Progress
+
+    with Progress(console=stderr, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Reparsing", total=None)
+        yield lambda share: bar.update(task, completed=share, total=1)
 
 
 def _from_store(
     inputs: list[str], output: str, replies: ReplyFlags, answers: AnswerFlags, writing: WriteFlags
 ) -> None:
     from rowpack.running.history import reparse_store
-    from rowpack.tables import open_writer
-    from rowpack.tables.listing import list_files
+    from rowpack.tables import list_files, open_writer
 
     if len(inputs) > 1:
         raise ArgumentError("A store is reparsed on its own. Name no other input.")
@@ -183,56 +173,14 @@ def _from_store(
     (store,) = list_files(inputs, output)
     with reparse_store(store, **answers.arguments()) as rows:
         writer = open_writer(output, rows.schema, writing.options())
-        _write(writer, rows, lambda: None)
-    for line in [*writer.notes, f"{_wrote(writer)}."]:
+        writer.write_all(rows)
+    for line in [*writer.notes, f"{_wrote(writer.rows, output)}."]:
         stderr.print(line)
 
 
-def _write(writer: "Writer", tables: Iterable[Any], advance: Callable[[], None]) -> None:
-    """Write each table while the next is being read and parsed."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    with writer, ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(lambda: None)
-        for table in tables:
-            pending.result()
-            pending = pool.submit(writer.write, table)
-            advance()
-        pending.result()
-
-
-def _summary(tally: "Tally", request: "Request") -> list[str]:
-    lines = list(tally.damage)
-    if tally.damaged:
-        more = tally.damaged - len(lines)
-        unlisted = f" ({more:,} of them not listed)" if more else ""
-        lines.append(f"Skipped {_count(tally.damaged, 'damaged line')}{unlisted}.")
-    is_packed = request.m is not None or request.m_column is not None
-    counts = [
-        f"Found {tally.found:,} of {_count(tally.rows, 'row' if is_packed else 'answer')} "
-        f"in {_count(tally.replies, 'reply', 'replies')}"
-    ]
-    if tally.without_text:
-        counts.append(f"{tally.without_text:,} had no text")
-    if tally.faulty:
-        fault = "had a problem" if request.diagnose else "did not fit the schema"
-        counts.append(f"{tally.faulty:,} {fault}")
-    lines.append("; ".join(counts) + ".")
-    if is_packed and tally.found < tally.rows and not request.diagnose:
-        lines.append("A reply that lacks a row may have shifted the rest: --diagnose says which.")
-    return lines
-
-
-def _wrote(writer: "Writer") -> str:
-    return f"Wrote {_count(writer.rows, 'row')} to {writer.path or 'the standard output'}"
-
-
-def _count(number: int, one: str, many: str | None = None) -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
-
-
-def _split(lists: list[str]) -> list[str]:
-    return [name.strip() for text in lists for name in text.split(",") if name.strip()]
+def _wrote(rows: int, output: str) -> str:
+    target = "the standard output" if output == "-" else output
+    return f"Wrote {rows:,} row{'s' * (rows != 1)} to {target}"
 
 
 def _is_store(name: str) -> bool:

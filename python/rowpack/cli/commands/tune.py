@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rowpack.cli.answers import split_list
 from rowpack.cli.console import Status, stderr
 from rowpack.cli.files import ReadFlags
 from rowpack.cli.flags import flag
 from rowpack.cli.groups import with_groups
-from rowpack.cli.job_flags import PackingFlags, QuestionFlags, build_job, split_list
+from rowpack.cli.job_flags import PackingFlags, QuestionFlags, build_job
 from rowpack.cli.model_flags import ModelFlags
 from rowpack.cli.run_flags import Input, LimitFlags
 from rowpack.errors import ArgumentError, Interrupted, RowpackError

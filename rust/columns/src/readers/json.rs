@@ -1,29 +1,13 @@
 //! Reading answers that are JSON.
 
 use arrow_array::ArrayRef;
-use rowpack_core::json::{Place, ResultScanner, Run, Style, Tape, Type, Value};
+use rowpack_core::Faults;
+use rowpack_core::json::{Place, ResultScanner, Run, Step, Style, Tape, Value};
 
 use super::Reader;
 use crate::builder::{Builder, Decoding, Shape};
 use crate::keys::Keys;
 use crate::pages::Pages;
-
-/// One step down into a JSON value. A step of a JSON Pointer can be either a key or an index.
-pub struct Step {
-    /// The member to take from an object.
-    pub key: Option<String>,
-    /// The element to take from an array.
-    pub index: Option<usize>,
-}
-
-impl Step {
-    fn follow<'a>(&self, value: Value<'a>) -> Option<Value<'a>> {
-        match value.kind() {
-            Type::Array => value.children().nth(self.index?),
-            _ => value.get(self.key.as_ref()?.as_bytes()),
-        }
-    }
-}
 
 /// Which parts of JSON answers to read, and how.
 pub struct JsonColumns {
@@ -36,72 +20,53 @@ pub struct JsonColumns {
 }
 
 struct JsonColumn<'a> {
-    /// The number in `JsonLines::keys` of the path's first step, which `steps` then leaves out.
+    /// The number in `JsonReader::keys` of the path's first step, which `steps` then leaves out.
     key: Option<usize>,
     steps: &'a [Step],
     builder: Builder,
-}
-
-struct JsonLines<'a> {
-    keys: Keys,
-    columns: Vec<JsonColumn<'a>>,
     decoding: Decoding,
 }
 
 impl JsonColumn<'_> {
-    /// Its value in `root`, whose keys were found at `places`.
+    /// Where its steps start in `root`, whose keys were found at `places`.
     #[inline]
-    fn locate<'a>(&self, root: Value<'a>, places: &[Option<Place>]) -> Option<Value<'a>> {
-        let start = match self.key {
-            Some(key) => root.at(places[key]?),
-            None => root,
-        };
-        self.steps
-            .iter()
-            .try_fold(start, |value, step| step.follow(value))
+    fn start<'a>(&self, root: Value<'a>, places: &[Option<Place>]) -> Option<Value<'a>> {
+        match self.key {
+            Some(key) => Some(root.at(places[key]?)),
+            None => Some(root),
+        }
     }
 
-    fn push_nulls(&mut self, count: usize) {
-        (0..count).for_each(|_| self.builder.push_text(None));
-    }
-}
-
-impl JsonLines<'_> {
-    fn push_single(&mut self, root: Option<Value>) {
-        let places = root.map_or(&[][..], |root| self.keys.find(root));
-        for column in &mut self.columns {
-            let value = root.and_then(|root| column.locate(root, places));
-            column.builder.push_json(value, &mut self.decoding);
+    fn push_followed(&mut self, start: Value) {
+        let mut found = false;
+        start.follow(self.steps, &mut |value| {
+            self.builder.push_json(Some(value), &mut self.decoding);
+            found = true;
+        });
+        if !found {
+            self.builder.push_null();
         }
     }
 
     #[inline]
-    fn push_run(&mut self, run: Run) {
-        let Some(first) = run.first() else {
-            return self
-                .columns
-                .iter_mut()
-                .for_each(|column| column.push_nulls(run.count()));
+    fn push_run(&mut self, run: Run, start: Option<Value>) {
+        let Some(start) = start else {
+            return (0..run.count()).for_each(|_| self.builder.push_null());
         };
-        let places = self.keys.find(first);
-        for column in &mut self.columns {
-            let is_whole = column.key.is_none() && column.steps.is_empty();
-            match (column.locate(first, places), &mut column.builder) {
-                (None, _) => column.push_nulls(run.count()),
-                (Some(_), Builder::Json(strings)) if is_whole => {
-                    let style = Style {
-                        without_row: true,
-                        unescape: self.decoding.unescape,
-                    };
-                    for item in run.counterparts(first) {
-                        item.write(style, &mut strings.bytes);
-                        strings.end_value();
-                    }
-                }
-                (Some(part), builder) => {
-                    builder.extend_json(first.source(), run.counterparts(part), &mut self.decoding)
+        let values = run.counterparts(start);
+        match &mut self.builder {
+            _ if !self.steps.is_empty() => values.for_each(|value| self.push_followed(value)),
+            Builder::Json(strings) if self.key.is_none() => {
+                let style = Style {
+                    without_row: true,
+                    unescape: self.decoding.unescape,
+                };
+                for item in values {
+                    item.write(style, &mut strings.bytes);
+                    strings.end_value();
                 }
             }
+            builder => builder.extend_json(start.source(), values, &mut self.decoding),
         }
     }
 }
@@ -110,65 +75,72 @@ pub struct JsonReader<'a> {
     scanner: ResultScanner,
     tape: Tape,
     scalars: bool,
-    lines: JsonLines<'a>,
+    keys: Keys,
+    columns: Vec<JsonColumn<'a>>,
 }
 
 impl<'a> JsonReader<'a> {
     pub fn new(wanted: &'a JsonColumns) -> Self {
         let mut keys = Keys::default();
         let column = |(path, shape): &'a (Vec<Step>, Shape)| {
-            let (key, steps) = match &path[..] {
-                [
-                    Step {
-                        key: Some(key),
-                        index: None,
-                    },
-                    rest @ ..,
-                ] => (Some(keys.add(key)), rest),
-                whole => (None, whole),
-            };
+            let key = path.first().and_then(Step::as_key).map(|key| keys.add(key));
             JsonColumn {
                 key,
-                steps,
+                steps: &path[usize::from(key.is_some())..],
                 builder: Builder::new(shape),
+                decoding: Decoding {
+                    unescape: wanted.unescape,
+                    ..Decoding::default()
+                },
             }
         };
         let columns = wanted.fields.iter().map(column).collect();
-        let decoding = Decoding {
-            unescape: wanted.unescape,
-            scratch: Vec::new(),
-        };
         JsonReader {
             scanner: ResultScanner::default(),
             tape: Tape::default(),
             scalars: wanted.scalars,
-            lines: JsonLines {
-                keys,
-                columns,
-                decoding,
-            },
+            keys,
+            columns,
         }
     }
 }
 
 impl Reader for JsonReader<'_> {
-    fn read_packed(&mut self, text: &[u8], m: usize, found: &mut Vec<bool>) {
-        for run in self.scanner.scan(text, m).1.runs() {
-            found.resize(found.len() + run.count(), run.first().is_some());
-            self.lines.push_run(run);
+    fn read_packed(&mut self, text: &[u8], m: usize, found: &mut Vec<bool>) -> Faults {
+        let (faults, items) = self.scanner.scan(text, m);
+        for run in items.runs() {
+            let first = run.first();
+            found.resize(found.len() + run.count(), first.is_some());
+            let places = first.map_or(&[][..], |first| self.keys.find(first));
+            for column in &mut self.columns {
+                column.push_run(run, first.and_then(|first| column.start(first, places)));
+            }
         }
+        faults
     }
 
-    fn read_single(&mut self, text: &[u8]) {
-        self.lines
-            .push_single(self.tape.extract(text, self.scalars));
+    fn read_single(&mut self, text: &[u8]) -> bool {
+        let root = self.tape.extract(text, self.scalars);
+        let places = root.map_or(&[][..], |root| self.keys.find(root));
+        for column in &mut self.columns {
+            match root.and_then(|root| column.start(root, places)) {
+                Some(start) => column.push_followed(start),
+                None => column.builder.push_null(),
+            }
+        }
+        root.is_some()
     }
 
-    fn finish(&mut self, pages: &mut Pages) -> Vec<ArrayRef> {
-        self.lines
-            .columns
-            .iter_mut()
-            .map(|column| column.builder.finish(pages))
-            .collect()
+    fn has_rows(&mut self, text: &[u8]) -> bool {
+        let (faults, items) = self.scanner.scan(text, 1);
+        faults.stray || items.iter().any(|item| item.is_some())
+    }
+
+    fn finish(&mut self, pages: &mut Pages) -> Vec<(ArrayRef, usize)> {
+        let finish = |column: &mut JsonColumn| {
+            let misfits = std::mem::take(&mut column.decoding.misfits);
+            (column.builder.finish(pages), misfits)
+        };
+        self.columns.iter_mut().map(finish).collect()
     }
 }

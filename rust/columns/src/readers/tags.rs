@@ -2,7 +2,7 @@
 
 use arrow_array::ArrayRef;
 use rowpack_core::scalars::Kind;
-use rowpack_core::{Field, RowScanner, Tags, entities};
+use rowpack_core::{Faults, Field, RowScanner, Tags, entities};
 
 use super::Reader;
 use crate::builder::{Builder, Shape};
@@ -21,7 +21,8 @@ pub struct TagColumns<'a> {
 pub struct TagReader<'a> {
     wanted: &'a TagColumns<'a>,
     scanner: RowScanner,
-    columns: Vec<Builder>,
+    /// Each column, and how many of its values were not of its type.
+    columns: Vec<(Builder, usize)>,
     scratch: Vec<u8>,
 }
 
@@ -30,7 +31,7 @@ impl<'a> TagReader<'a> {
         let columns = wanted
             .kinds
             .iter()
-            .map(|kind| Builder::new(&Shape::Scalar(kind.clone())))
+            .map(|kind| (Builder::new(&Shape::Scalar(kind.clone())), 0))
             .collect();
         TagReader {
             wanted,
@@ -43,14 +44,19 @@ impl<'a> TagReader<'a> {
 
 #[inline(always)]
 fn push_fields(
-    column: &mut Builder,
+    (column, misfits): &mut (Builder, usize),
     text: &[u8],
     fields: impl ExactSizeIterator<Item = Field>,
     empty_as_null: bool,
     scratch: &mut Vec<u8>,
 ) {
     let Builder::Text(strings) = column else {
-        return fields.for_each(|field| column.push_text(field.value(text, scratch)));
+        return fields.for_each(|field| {
+            let value = field.value(text, scratch);
+            *misfits += usize::from(
+                !column.push_text(value) && value.is_some_and(|value| !value.is_empty()),
+            );
+        });
     };
     let plain = |field| match field {
         Field::Plain(span) if !(empty_as_null && span.is_empty()) => Some(span),
@@ -66,8 +72,8 @@ fn push_fields(
 }
 
 impl Reader for TagReader<'_> {
-    fn read_packed(&mut self, text: &[u8], m: usize, found: &mut Vec<bool>) {
-        self.scanner.scan(text, m, Some(self.wanted.tags));
+    fn read_packed(&mut self, text: &[u8], m: usize, found: &mut Vec<bool>) -> Faults {
+        let faults = self.scanner.scan(text, m, Some(self.wanted.tags));
         found.extend(self.scanner.blocks().map(|block| block.is_some()));
         for (tag, column) in self.columns.iter_mut().enumerate() {
             let fields = self
@@ -82,9 +88,10 @@ impl Reader for TagReader<'_> {
                 &mut self.scratch,
             );
         }
+        faults
     }
 
-    fn read_single(&mut self, text: &[u8]) {
+    fn read_single(&mut self, text: &[u8]) -> bool {
         let fields = self.scanner.scan_single(text, self.wanted.tags);
         for (column, &field) in self.columns.iter_mut().zip(fields) {
             push_fields(
@@ -95,12 +102,17 @@ impl Reader for TagReader<'_> {
                 &mut self.scratch,
             );
         }
+        fields.iter().any(|field| !matches!(field, Field::Missing))
     }
 
-    fn finish(&mut self, pages: &mut Pages) -> Vec<ArrayRef> {
+    fn has_rows(&mut self, text: &[u8]) -> bool {
+        self.scanner.has_rows(text)
+    }
+
+    fn finish(&mut self, pages: &mut Pages) -> Vec<(ArrayRef, usize)> {
         self.columns
             .iter_mut()
-            .map(|column| column.finish(pages))
+            .map(|(column, misfits)| (column.finish(pages), std::mem::take(misfits)))
             .collect()
     }
 }

@@ -1,8 +1,10 @@
 //! JSON's scalars, and the gaps between its tokens.
+//!
+//! `STORED` chooses the syntax that programs write over the one that models do.
 
 use super::MAX_NUMBER_LENGTH;
 use super::tape::{Token, Type};
-use crate::chars::{is_space, skip};
+use crate::chars::{is_blank, is_space, skip};
 use crate::marks::{Marked, window};
 
 /// Why parsing stopped early.
@@ -27,7 +29,7 @@ type Read = Result<(Token, usize), Stop>;
 
 /// The string, number, boolean or null whose first byte, `byte`, is at `at`.
 #[inline(always)]
-pub fn scalar(marked: Marked, byte: u8, at: usize) -> Read {
+pub fn scalar<const STORED: bool>(marked: Marked, byte: u8, at: usize) -> Read {
     if byte == b'"' {
         return string(marked, at + 1);
     }
@@ -35,7 +37,7 @@ pub fn scalar(marked: Marked, byte: u8, at: usize) -> Read {
     let (kind, end) = match window(marked.text, at) {
         Some([b'0'..=b'9', b',', _]) => (Type::Integer, at + 1),
         Some([b'1'..=b'9', b'0'..=b'9', b',']) => (Type::Integer, at + 2),
-        _ => unquoted(marked.text, at)?,
+        _ => unquoted::<STORED>(marked.text, at)?,
     };
     Ok((Token::new(kind, at, end), end))
 }
@@ -52,7 +54,7 @@ pub fn string(marked: Marked, start: usize) -> Read {
 }
 
 #[inline(never)]
-fn unquoted(text: &[u8], at: usize) -> Result<(Type, usize), Stop> {
+fn unquoted<const STORED: bool>(text: &[u8], at: usize) -> Result<(Type, usize), Stop> {
     let word = |word: &[u8], kind| match &text[at..] {
         rest if rest.starts_with(word) => Ok((kind, at + word.len())),
         rest if word.starts_with(rest) => Err(Stop::Cut),
@@ -62,6 +64,9 @@ fn unquoted(text: &[u8], at: usize) -> Result<(Type, usize), Stop> {
         b't' => word(b"true", Type::True),
         b'f' => word(b"false", Type::False),
         b'n' => word(b"null", Type::Null),
+        b'N' if STORED => word(b"NaN", Type::Float),
+        b'I' if STORED => word(b"Infinity", Type::Float),
+        b'-' if STORED && text.get(at + 1) == Some(&b'I') => word(b"-Infinity", Type::Float),
         _ => number(text, at),
     }
 }
@@ -95,22 +100,22 @@ fn number(text: &[u8], start: usize) -> Result<(Type, usize), Stop> {
 
 /// The next byte that is neither white space nor in a comment, and its position.
 #[inline(always)]
-pub fn next(text: &[u8], mut at: usize) -> Result<(u8, usize), Stop> {
+pub fn next<const STORED: bool>(text: &[u8], mut at: usize) -> Result<(u8, usize), Stop> {
     loop {
         match *text.get(at).ok_or(Stop::Cut)? {
-            b'/' => at = skip_comment(text, at)?,
-            byte if byte <= b' ' && is_space(byte) => at += 1,
+            b'/' if !STORED => at = skip_comment(text, at)?,
+            byte if byte <= b' ' && (is_blank(byte) || !STORED && is_space(byte)) => at += 1,
             byte => return Ok((byte, at)),
         }
     }
 }
 
 #[inline(always)]
-pub fn expect(text: &[u8], at: usize, wanted: u8) -> Step {
+pub fn expect<const STORED: bool>(text: &[u8], at: usize, wanted: u8) -> Step {
     if text.get(at) == Some(&wanted) {
         return Ok(at + 1);
     }
-    let (byte, at) = next(text, at)?;
+    let (byte, at) = next::<STORED>(text, at)?;
     if byte == wanted {
         Ok(at + 1)
     } else {
@@ -151,7 +156,7 @@ fn closing_quote(marked: Marked, start: usize) -> Step {
 
 /// White space and comments may follow a document, and so may an unfinished comment or string.
 pub fn is_ignorable_tail(marked: Marked, at: usize) -> bool {
-    match next(marked.text, at) {
+    match next::<false>(marked.text, at) {
         Ok((b'"', quote)) => closing_quote(marked, quote + 1) == Err(Stop::Cut),
         other => other == Err(Stop::Cut),
     }

@@ -8,6 +8,7 @@ mod fence;
 mod items;
 mod lexer;
 mod parser;
+mod path;
 mod results;
 mod strings;
 mod tape;
@@ -15,12 +16,16 @@ mod twins;
 
 pub use compact::Style;
 pub use items::{Items, Run};
+pub use path::Step;
 pub use results::ResultScanner;
-pub use strings::Surrogates;
+pub use strings::{Surrogates, encode};
 pub use tape::{Place, Tape, Type, Value};
 
 /// Arrays and objects may nest this deep. A deeper bracket counts as a bad byte.
 pub const MAX_DEPTH: usize = 128;
+
+/// The same limit for JSON that a program stored, such as a line of a file.
+pub const MAX_STORED_DEPTH: usize = 200;
 
 /// A number may be this long, which is Python's own limit. A longer one counts as a bad byte.
 pub const MAX_NUMBER_LENGTH: usize = 4300;

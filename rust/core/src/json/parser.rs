@@ -1,9 +1,10 @@
 //! The JSON parser. When it fails, the tape keeps all that it had read.
 
-use super::MAX_DEPTH;
 use super::lexer::{self, Step, bad_byte, expect, next};
 use super::tape::{Tape, Token, Type, Value};
 use super::twins::Pattern;
+use super::{MAX_DEPTH, MAX_STORED_DEPTH};
+use crate::chars::trim;
 use crate::marks::{Class, Marked};
 
 impl Tape {
@@ -12,9 +13,21 @@ impl Tape {
         self.parser(text).document().then(|| self.value(text, 0))
     }
 
-    /// Empties the tape for `text`.
+    /// Parses JSON as programs store it: the standard, plus the `NaN` and `Infinity` that Python
+    /// writes, nested up to [`MAX_STORED_DEPTH`].
+    pub fn parse_stored<'a>(&'a mut self, text: &'a [u8]) -> Option<Value<'a>> {
+        let end = self.parser_of::<true>(text).append(0).ok()?;
+        trim(&text[end..]).is_empty().then(|| self.value(text, 0))
+    }
+
+    /// Empties the tape for `text`, which a model wrote.
     #[inline]
     pub(super) fn parser<'a>(&'a mut self, text: &'a [u8]) -> Parser<'a> {
+        self.parser_of(text)
+    }
+
+    #[inline]
+    fn parser_of<'a, const STORED: bool>(&'a mut self, text: &'a [u8]) -> Parser<'a, STORED> {
         self.tokens.clear();
         Parser {
             marked: self.marks.mark(text, Class::StringStops),
@@ -24,13 +37,13 @@ impl Tape {
     }
 }
 
-pub struct Parser<'a> {
+pub struct Parser<'a, const STORED: bool = false> {
     pub marked: Marked<'a>,
     pub tokens: &'a mut Vec<Token>,
     pattern: &'a mut Pattern,
 }
 
-impl Parser<'_> {
+impl<const STORED: bool> Parser<'_, STORED> {
     /// Whether the whole text is one value.
     pub fn document(&mut self) -> bool {
         let mark = "\u{FEFF}".as_bytes();
@@ -46,11 +59,11 @@ impl Parser<'_> {
 
     #[inline(always)]
     fn any(&mut self, at: usize, depth: usize) -> Step {
-        match next(self.marked.text, at)? {
+        match next::<STORED>(self.marked.text, at)? {
             (b'{', at) => self.container(at, depth, Type::Object),
             (b'[', at) => self.container(at, depth, Type::Array),
             (byte, at) => {
-                let (token, end) = lexer::scalar(self.marked, byte, at)?;
+                let (token, end) = lexer::scalar::<STORED>(self.marked, byte, at)?;
                 self.tokens.push(token);
                 Ok(end)
             }
@@ -59,7 +72,7 @@ impl Parser<'_> {
 
     #[inline(never)]
     fn container(&mut self, start: usize, depth: usize, kind: Type) -> Step {
-        if depth == MAX_DEPTH {
+        if depth == if STORED { MAX_STORED_DEPTH } else { MAX_DEPTH } {
             return bad_byte(start);
         }
         let index = self.tokens.len();
@@ -78,7 +91,7 @@ impl Parser<'_> {
     #[inline(always)]
     fn elements(&mut self, at: usize, depth: usize) -> Step {
         let text = self.marked.text;
-        let (byte, mut at) = next(text, at)?;
+        let (byte, mut at) = next::<STORED>(text, at)?;
         if byte == b']' {
             return Ok(at + 1);
         }
@@ -86,9 +99,11 @@ impl Parser<'_> {
             let index = self.tokens.len();
             let mut end = self.any(at, depth)?;
             if self.tokens[index].kind == Type::Object {
-                end = self.pattern.repeat(self.marked, self.tokens, index);
+                end = self
+                    .pattern
+                    .repeat::<STORED>(self.marked, self.tokens, index);
             }
-            match next(text, end)? {
+            match next::<STORED>(text, end)? {
                 (b',', comma) => at = comma + 1,
                 (b']', end) => return Ok(end + 1),
                 (_, at) => return bad_byte(at),
@@ -99,14 +114,14 @@ impl Parser<'_> {
     #[inline(always)]
     fn members(&mut self, at: usize, depth: usize) -> Step {
         let text = self.marked.text;
-        let (byte, mut at) = next(text, at)?;
+        let (byte, mut at) = next::<STORED>(text, at)?;
         if byte == b'}' {
             return Ok(at + 1);
         }
         loop {
-            let (key, end) = lexer::string(self.marked, expect(text, at, b'"')?)?;
+            let (key, end) = lexer::string(self.marked, expect::<STORED>(text, at, b'"')?)?;
             self.tokens.push(key);
-            match next(text, self.any(expect(text, end, b':')?, depth)?)? {
+            match next::<STORED>(text, self.any(expect::<STORED>(text, end, b':')?, depth)?)? {
                 (b',', comma) => at = comma + 1,
                 (b'}', end) => return Ok(end + 1),
                 (_, at) => return bad_byte(at),

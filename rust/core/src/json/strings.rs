@@ -73,6 +73,8 @@ pub fn encode(mut content: &[u8], out: &mut Vec<u8>) {
         let mut escape = |unit: u32| write!(out, "\\u{unit:04x}").expect("a Vec takes any write");
         match (*byte, rest) {
             (b'"' | b'\\', _) => out.extend([b'\\', *byte]),
+            (8, _) => out.extend(b"\\b"),
+            (12, _) => out.extend(b"\\f"),
             (b'\n', _) => out.extend(b"\\n"),
             (b'\r', _) => out.extend(b"\\r"),
             (b'\t', _) => out.extend(b"\\t"),

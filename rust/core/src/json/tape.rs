@@ -110,6 +110,12 @@ impl<'a> Value<'a> {
         self.tokens[self.index].kind
     }
 
+    /// Whether it is a string, with or without escapes.
+    #[inline]
+    pub fn is_string(self) -> bool {
+        matches!(self.kind(), Type::String | Type::EscapedString)
+    }
+
     /// Its place on the tape.
     #[inline]
     pub fn place(self) -> Place {
@@ -155,6 +161,15 @@ impl<'a> Value<'a> {
         scratch.clear();
         strings::decode(self.raw(), surrogates, scratch);
         scratch
+    }
+
+    /// Appends its [`Value::content`], as valid UTF-8.
+    #[inline]
+    pub fn append_content(self, out: &mut Vec<u8>) {
+        match self.kind() {
+            Type::EscapedString => strings::decode(self.raw(), Surrogates::Replace, out),
+            _ => out.extend_from_slice(self.raw()),
+        }
     }
 
     /// Whether it is the string `name`.

@@ -35,10 +35,15 @@ impl Pattern {
     /// Adds the twins that follow the object at `index`, which is the last value on the tape.
     /// Returns the position after them. Their keys point at the text of the first object's.
     #[inline(never)]
-    pub fn repeat(&mut self, marked: Marked, tokens: &mut Vec<Token>, index: usize) -> usize {
+    pub fn repeat<const STORED: bool>(
+        &mut self,
+        marked: Marked,
+        tokens: &mut Vec<Token>,
+        index: usize,
+    ) -> usize {
         let (text, first) = (marked.text, tokens[index]);
         let mut end = first.span.end();
-        let Some((separator, closer)) = self.learn(text, &tokens[index..]) else {
+        let Some((separator, closer)) = self.learn::<STORED>(text, &tokens[index..]) else {
             return end;
         };
         let size = tokens.len() - index;
@@ -53,7 +58,7 @@ impl Pattern {
                     at = glue.skip(text, at)?;
                     member[0].write(*key);
                     let value;
-                    (value, at) = lexer::scalar(marked, *text.get(at)?, at).ok()?;
+                    (value, at) = lexer::scalar::<STORED>(marked, *text.get(at)?, at).ok()?;
                     member[1].write(value);
                 }
                 Some(Span::new(start, closer.skip(text, at)?))
@@ -69,14 +74,14 @@ impl Pattern {
 
     /// Takes the pattern of an object of scalars, if a comma and another object follow it.
     /// Returns the glue between the two, and the glue after the last value.
-    fn learn(&mut self, text: &[u8], object: &[Token]) -> Option<(Glue, Glue)> {
+    fn learn<const STORED: bool>(&mut self, text: &[u8], object: &[Token]) -> Option<(Glue, Glue)> {
         let (span, (members, [])) = (object[0].span, object[1..].as_chunks()) else {
             return None;
         };
-        let (b',', comma) = next(text, span.end()).ok()? else {
+        let (b',', comma) = next::<STORED>(text, span.end()).ok()? else {
             return None;
         };
-        let (b'{', second) = next(text, comma + 1).ok()? else {
+        let (b'{', second) = next::<STORED>(text, comma + 1).ok()? else {
             return None;
         };
         self.0.clear();

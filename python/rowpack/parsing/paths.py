@@ -1,27 +1,39 @@
-"""Which parts of a JSON answer become columns."""
+"""The one grammar of paths into JSON, and which parts of an answer become columns."""
 
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.parsing.shapes import Shape, pointer_steps
+from rowpack.parsing.schema import Shape, pointer_steps
 
-#: A key to take from an object, an index to take from an array, or either.
-Step = tuple[str | None, int | None]
 Fields = Iterable[str] | Mapping[str, str]
 
-_INDEX = r"[0-9]{1,9}"
+_ELEMENT = r"-?[0-9]+|\*"
 _KEY = r"[^.\[\]]+"
-_DOTTED_PATH = re.compile(rf"(?:{_KEY}|\[{_INDEX}\])(?:\.{_KEY}|\[{_INDEX}\])*")
-_DOTTED_STEP = re.compile(rf"({_KEY})|\[({_INDEX})\]")
+_DOTTED_PATH = re.compile(rf"(?:{_KEY}|\[(?:{_ELEMENT})\])(?:\.{_KEY}|\[(?:{_ELEMENT})\])*")
+
+
+def split_path(path: str) -> list[str]:
+    """The steps of `a.b.0`, `a.b[0]`, `$.a.b[0]` or `/a/b/0`.
+
+    In an object a step is a key. In a list it is a position, where -1 is the last, or `*`, which
+    joins the text that the rest of the path finds in every item.
+    """
+    dotted = path.removeprefix("$.")
+    if not re.search("[\ud800-\udfff]", path):
+        if path.startswith("/"):
+            return pointer_steps(path)
+        if _DOTTED_PATH.fullmatch(dotted):
+            return re.findall(_KEY, dotted)
+    raise ArgumentError(f"{path!r} is not a field path. Write it as a.b.0, a.b[0] or /a/b/0.")
 
 
 class Field(NamedTuple):
     """A column: its name, the path to its value, and its type."""
 
     name: str
-    path: list[Step]
+    path: list[str]
     shape: Shape
 
 
@@ -29,9 +41,12 @@ def select(root: Shape, fields: Fields | None) -> list[Field]:
     """The columns for `fields`; by default, one per top-level property, or else `value`."""
     if fields is None:
         if isinstance(root, dict):
-            return [Field(name, [(name, None)], shape) for name, shape in root.items()]
+            return [Field(name, [name], shape) for name, shape in root.items()]
         return [Field("value", [], root)]
-    paths = {name: _steps(path, root) for name, path in _named(fields).items()}
+    paths = {
+        name: [path] if isinstance(root, dict) and path in root else split_path(path)
+        for name, path in _named(fields).items()
+    }
     return [Field(name, path, _shape_at(root, path)) for name, path in paths.items()]
 
 
@@ -52,24 +67,12 @@ def _named(fields: Fields) -> dict[str, str]:
     return dict(pairs)
 
 
-def _steps(path: str, root: Shape) -> list[Step]:
-    if isinstance(root, dict) and path in root:
-        return [(path, None)]
-    if path.startswith("/"):
-        parts = pointer_steps(path)
-        return [(part, int(part) if re.fullmatch(_INDEX, part) else None) for part in parts]
-    if not _DOTTED_PATH.fullmatch(path):
-        raise ArgumentError(f"{path!r} is not a field path. Write it as a.b[0] or as /a/b/0.")
-    steps = _DOTTED_STEP.findall(path)
-    return [(key, None) if key else (None, int(index)) for key, index in steps]
-
-
-def _shape_at(shape: Shape, path: list[Step]) -> Shape:
-    """A path that the schema does not describe gives text."""
-    for key, index in path:
-        if isinstance(shape, dict) and key is not None:
-            shape = shape.get(key, str)
-        elif isinstance(shape, list) and index is not None:
+def _shape_at(shape: Shape, path: list[str]) -> Shape:
+    """A path that the schema does not describe gives text, and so does one that joins."""
+    for step in path:
+        if isinstance(shape, dict):
+            shape = shape.get(step, str)
+        elif isinstance(shape, list) and re.fullmatch("-?[0-9]+", step):
             shape = shape[0]
         else:
             return str

@@ -1,12 +1,15 @@
+import contextlib
 import json
 import random
+import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import rowpack
-from rowpack.tables import json_blocks, limits
+from rowpack.tables import limits
 
 REPLIES = [
     "<row_1><label>café &amp; tea</label><n>1</n></row_1>\n<row_2><label>b</label></row_2>",
@@ -25,24 +28,6 @@ def one(label):
 def batch_line(id, text):
     body = {"choices": [{"message": {"content": text}}]}
     return json.dumps({"custom_id": id, "response": {"body": body}})
-
-
-@pytest.fixture
-def reparse(command):
-    """Returns the output's columns, and how the command ended."""
-
-    def reparse(flags, **options):
-        done = command("reparse", *flags.split(), "-o", "out.parquet", **options)
-        assert done.status in (0, 3), done.stderr
-        return pq.read_table("out.parquet").to_pydict(), done
-
-    return reparse
-
-
-@pytest.fixture
-def small_batches(monkeypatch):
-    monkeypatch.setattr(limits, "BATCH_BYTES", 200)
-    monkeypatch.setattr(limits, "BATCH_ROWS", 2)
 
 
 @pytest.mark.parametrize(
@@ -109,24 +94,137 @@ ODD_LINES = [
 ]
 
 
-def test_the_short_cut_for_sound_blocks_changes_nothing(save, reparse, monkeypatch):
+def test_odd_lines_are_read_as_python_reads_them(save, reparse, small_batches):
     rng = random.Random(0)
     lines = [batch_line(f"r{number}", one(f"é{number}")) for number in range(400)]
     for line in ODD_LINES * 2:
         lines.insert(rng.randrange(1, len(lines)), line)
+    lines = "\n".join(lines).split("\n")
+    save("\r\n".join(lines), "in.jsonl")
+    expected = {}
+    for position, line in enumerate(filter(str.strip, lines)):
+        with contextlib.suppress(ValueError, AttributeError):
+            expected[position] = json.loads(line).get("custom_id")
+    columns, _ = reparse(f"in.jsonl --column {PATH} --m 1 --keep custom_id")
+    ids = [id and json.loads(id) for id in columns["custom_id"]]
+    assert dict(zip(columns["reply"], ids, strict=True)) == expected
+    assert columns["text"].count("\ufffd") == 2 and "é399" in columns["text"]
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([None, 1, 2**62], pa.int64()),
+        ([1, None, 2.5], pa.float64()),
+        ([None, None, True], pa.bool_()),
+        ([None, None, None], pa.string()),
+        (["a", "b", 1], pa.json_()),
+        ([2.5, 1, 2**62], pa.json_()),
+        ([1, 2, {"é": [1, "\n"]}], pa.json_()),
+    ],
+)
+def test_a_kept_type_waits_for_the_last_line(values, kind, save, reparse, small_batches):
+    lines = [json.dumps({"k": value, "text": one("a" * 300)}) for value in values]
     save("\n".join(lines), "in.jsonl")
-    monkeypatch.setattr(limits, "BATCH_BYTES", 400)
-    flags = f"in.jsonl --column {PATH} --m 1 --keep custom_id"
-    real, results = json_blocks.read_block, []
-    monkeypatch.setattr(
-        json_blocks, "read_block", lambda *block: results.append(real(*block)) or results[-1]
+    columns, done = reparse("in.jsonl --column text --m 1 --keep k")
+    streamed = rowpack.reparse_files("in.jsonl", column="text", m=1, keep="k").read_all()
+    assert streamed["k"].type == kind and streamed.equals(pq.read_table("out.parquet"))
+    if kind == pa.json_():
+        values = [json.dumps(value, ensure_ascii=False) for value in values]
+    assert columns["k"] == values and "Found 3 of 3" in done.stderr
+
+
+def test_lines_past_a_limit_are_skipped(save, reparse, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LINE", 1000)
+    nested = ['{"text": "a", "x": ' + "[" * depth + "]" * depth + "}" for depth in (199, 200)]
+    save("\n".join([*nested, json.dumps({"text": "b" * 1000}), '{"text": "c"} // no']), "in.jsonl")
+    columns, done = reparse("in.jsonl --column text --unpacked")
+    assert columns["text"] == ["a"]
+    assert "Line 2 of in.jsonl is nested" in done.stderr
+    assert "Line 3 of in.jsonl is longer" in done.stderr
+    assert "Line 4 of in.jsonl has a comment" in done.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_encodings_and_line_ends(encoding, end, save, reparse, small_batches):
+    flags = "--column text --m 1" + " --encoding cp1252" * (encoding == "cp1252")
+    line = json.dumps({"text": one("café")}, ensure_ascii=False)
+    save((f"{line}{end}" * 30).encode(encoding), "in.jsonl")
+    assert reparse(f"in.jsonl {flags}")[0]["text"] == ["café"] * 30
+    row = f'"<row_1>é{end}b</row_1>",1{end}'
+    save((f"text,n{end}" + row * 30).encode(encoding))
+    assert reparse(f"in.csv {flags}")[0]["text"] == [f"é{end}b"] * 30
+
+
+def test_text_that_is_not_utf8_in_parquet(command):
+    pq.write_table(pa.table({"text": pa.array([b"\xff"]).view(pa.string())}), "in.parquet")
+    done = command("reparse", "in.parquet", "--column", "text", "--m", 1)
+    assert done.status == 2 and "in.parquet is damaged" in done.stderr
+
+
+def test_a_reply_with_more_rows_than_m_is_suspect(convert, reparse):
+    convert({"text": ["<row_1>a</row_1><row_2>b</row_2><row_3>c</row_3>"]}, "in.csv")
+    _, done = reparse("in.csv --column text --m 2")
+    assert done.status == 3 and "1 reply is suspect" in done.stderr
+    assert "Found 2 of 2" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "words"),
+    [
+        ("--m 1 --tags labl", 3, "'labl' is all null: it has 2 nulls"),
+        ("--m 1 --tags labl", 3, "these tags: label, n."),
+        ("--unpacked --tags labl", 3, "these tags: label, n."),
+        ("--m 1 --tags label:int", 3, "2 values did not fit"),
+        ("--m 1 --tags n:int", 0, "'n' has 1 null in the rows found, and 1 value did not fit"),
+    ],
+)
+def test_the_summary_counts_nulls_and_misfits(flags, status, words, convert, reparse):
+    convert({"text": [one(f"<label>good</label><n>{n}</n>") for n in ("1", "two")]}, "in.csv")
+    _, done = reparse(f"in.csv --column text {flags}")
+    assert done.status == status and words in done.stderr and "Found 2 of 2" not in done.stderr
+
+
+def test_fields_take_the_paths_that_column_does(convert, reparse):
+    item = {"row": 1, "a": [{"b": "x"}, {"b": "y"}]}
+    convert({"text": [json.dumps([item])]}, "in.csv")
+    columns, _ = reparse(
+        "in.csv --column /text --m 1 --fields a.0.b,last=a[-1].b,all=$.a.*.b,/a/1/b"
     )
-    quick, quick_done = reparse(flags)
-    assert any(results) and not all(results)
-    monkeypatch.setattr(json_blocks, "read_block", lambda *block: None)
-    slow, slow_done = reparse(flags)
-    assert quick == slow
-    assert quick_done.stderr.splitlines()[:-1] == slow_done.stderr.splitlines()[:-1]
+    assert [columns[name] for name in ("a.0.b", "last", "all", "/a/1/b")] == [
+        ["x"],
+        ["y"],
+        ["xy"],
+        ["y"],
+    ]
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "json", "xlsx", "arrow", "csv.gz"])
+def test_every_output_format_and_its_formula_guard(ending, save, command, read):
+    save(batch_line("=1+1", '<row_1>=2+2</row_1><row_2>a,"b"\nc</row_2>'), "in.jsonl")
+    done = command("reparse", "in.jsonl", "--m", 2, "-o", f"out.{ending}")
+    mark = "'" * ending.startswith("csv")
+    rows = [(row["id"], row["text"]) for row in read(f"out.{ending}")]
+    assert rows == [(f"{mark}=1+1", f"{mark}=2+2"), (f"{mark}=1+1", 'a,"b"\nc')]
+    assert ("3 cells" in done.stderr) == ending.startswith(("csv", "xlsx"))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "in.jsonl --m 1 --keep custom_id --file-column file -o out.parquet",
+        "in.jsonl --unpacked -o out.csv",
+        "in.csv --column text --m-column m --tags label -o out.jsonl",
+        "in.parquet --column text --m 2 --keep id -o out.parquet",
+    ],
+)
+def test_the_command_does_not_wait_for_pandas(flags, save, convert):
+    save(batch_line("a-1", one("a")), "in.jsonl")
+    convert(TABLE, "in.csv"), convert(TABLE, "in.parquet")
+    start = [sys.executable, "-X", "importtime", "-m", "rowpack", "reparse"]
+    imports = subprocess.run([*start, *flags.split()], capture_output=True, text=True).stderr
+    assert "Wrote" in imports and " pandas\n" not in imports
 
 
 @pytest.mark.parametrize("path", ["reply.parts.*.text", "$.reply.parts[-1].text"])
@@ -205,7 +303,10 @@ def test_no_replies(convert, reparse):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("in.jsonl --m 1", "--column NAME"),
+        ("in.jsonl", "--requests"),
+        ("in.jsonl --m 1 --keep txt", "There is no column 'txt'"),
+        ("in.jsonl --m 1 --tags id", "--prefix"),
+        ("in.jsonl --requests in.jsonl", "names no request"),
         ("in.jsonl --column custom_id", "--m N"),
         ("in.jsonl --column txt --m 1", "The columns are 'custom_id', 'response'"),
         ("in.jsonl --column response.text --m 1", f"first row is at {PATH}"),

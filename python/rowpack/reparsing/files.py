@@ -1,0 +1,631 @@
+"""Reparsing files of stored replies, a chunk at a time.
+
+blocks of bytes -> reply columns -> each reply's m -> answer columns -> the writer
+                   (all cores)      (in order)        (all cores)       (its own thread)
+"""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowpack import _core, tables
+from rowpack.errors import ArgumentError, ArgumentTypeError, InputError
+from rowpack.parsing import MAX_ROWS, columns
+from rowpack.parsing.columns import AnswerColumns, ParsedColumns
+from rowpack.parsing.paths import Fields
+from rowpack.reparsing import inputs
+from rowpack.reparsing.inputs import FileChunk, FileScanner, KeptType, Workers
+from rowpack.reparsing.requests import RequestIndex, count_rows
+from rowpack.reparsing.summary import ReparseSummary
+from rowpack.tables import Located, ReadOptions, WriteOptions, limits, one_number
+
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_ROWS_OUT = 200_000  # in one chunk, however few replies that is
+_VALUES_OUT = 2_000_000
+_MOST_THREADS = 8  # The one writer cannot keep up with more, and each holds chunks in memory.
+_TEXTS_SEARCHED = 200
+_NUMBER = r"^\s*(?P<m>\d{1,20}(?:\.\d{0,20})?(?:[eE][-+]?\d\d?)?)\s*$"  # 20, 20.0, 2E+01
+#: What a provider says of each request. They follow the answers.
+_OUTCOME = {
+    "finish": pa.string(),
+    "error": pa.string(),
+    "input_tokens": pa.int64(),
+    "output_tokens": pa.int64(),
+}
+
+
+def reparse_files(
+    paths: Paths,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    column: str | None = None,
+    requests: Paths | None = None,
+    keep: str | Sequence[str] | None = None,
+    unpacked: bool = False,
+    m: int | None = None,
+    m_column: str | None = None,
+    tags: Any = None,
+    schema: Any = None,
+    fields: Fields | None = None,
+    coerce: bool = False,
+    prefix: str = "",
+    unescape: bool = False,
+    diagnose: bool = False,
+    file_column: str | None = None,
+    threads: int | None = None,
+    read: ReadOptions | None = None,
+    write: WriteOptions | None = None,
+) -> pa.RecordBatchReader | ReparseSummary:
+    """Turn files of stored replies into a table, in bounded memory, as `rowpack reparse` does.
+
+    `paths` are files, folders or patterns. With `output`, the table is written there and a summary
+    is returned; without, the result is a `pyarrow.RecordBatchReader`. Either way, a warning tells
+    of rows that are missing or suspect, and of lines that were skipped.
+
+    column: the replies' column or path. By default, each line is recognised as a provider's.
+    requests: the batch's input files. They give each pack's `m`, and each row's text as `input`.
+    m, m_column, unpacked: the rows in each reply; where that number is; or one answer in each.
+    keep, file_column: columns or paths to copy to each row; a column that names its file.
+    diagnose: one line for each reply, saying what was wrong with it.
+
+    The other arguments are those of `reparse`.
+    """
+    settings = ReparseSettings(
+        column=column,
+        requests=None if requests is None else _names(requests, "requests"),
+        keep=[] if keep is None else _names(keep, "keep"),
+        unpacked=unpacked,
+        m=m,
+        m_column=m_column,
+        tags=tags,
+        schema=schema,
+        fields=fields,
+        coerce=coerce,
+        prefix=prefix,
+        unescape=unescape,
+        diagnose=diagnose,
+        file_column=file_column,
+        threads=threads,
+    )
+    if not isinstance(output, str | os.PathLike | None):
+        raise ArgumentTypeError(f"output must be a path, not {type(output).__name__}.")
+    if not isinstance(read, ReadOptions | None) or not isinstance(write, WriteOptions | None):
+        raise ArgumentTypeError("read takes a ReadOptions, and write a WriteOptions.")
+    target = "-" if output is None else os.fspath(output)
+    reparser = FileReparser(_names(paths, "paths"), target, settings, read or ReadOptions())
+    if output is None:
+        return reparser.reader(_warn)
+    with closing(reparser):
+        summary = reparser.write(write or WriteOptions(), lambda share: None)
+    _warn(summary)
+    return summary
+
+
+def _names(given: Any, argument: str) -> list[str]:
+    is_one = isinstance(given, str | bytes) or not isinstance(given, Iterable)
+    names = [given] if is_one else list(given)
+    if not all(isinstance(name, str | os.PathLike) for name in names):
+        raise ArgumentTypeError(f"{argument} takes a name or a list of names.")
+    if not names and argument != "keep":
+        raise ArgumentError(f"{argument} is empty. Name a file, a folder or a pattern.")
+    return list(map(os.fspath, names))
+
+
+def _warn(summary: ReparseSummary) -> None:
+    if not summary.ok:
+        warnings.warn(str(summary), stacklevel=3)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReparseSettings:
+    """What to make of each reply: the arguments of `reparse_files`."""
+
+    column: str | None
+    requests: Sequence[str] | None
+    keep: Sequence[str]
+    unpacked: bool
+    m: int | None
+    m_column: str | None
+    tags: Any
+    schema: Any
+    fields: Fields | None
+    coerce: bool
+    prefix: str
+    unescape: bool
+    diagnose: bool
+    file_column: str | None
+    threads: int | None
+
+    def __post_init__(self) -> None:
+        for name in ("column", "m_column", "file_column"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise ArgumentTypeError(f"{name} takes a name, not {type(value).__name__}.")
+        if self.m is not None:
+            object.__setattr__(self, "m", _core.row_count(self.m))
+        if self.ways_to_count > 1:
+            raise _no_row_count()
+        if self.unpacked and self.diagnose:
+            raise ArgumentError("--diagnose is for packed replies. Pass --m or --m-column.")
+        if self.fields is not None and self.tags is not None:
+            raise ArgumentError("--fields is for JSON replies, so it cannot go with --tags.")
+
+    @property
+    def ways_to_count(self) -> int:
+        return (self.m is not None) + (self.m_column is not None) + bool(self.unpacked)
+
+
+def _no_row_count() -> ArgumentError:
+    return ArgumentError(
+        "Say how many rows each reply holds, with one of --m N, --m-column NAME and --unpacked "
+        "(for one answer in each); or name the batch's input with --requests."
+    )
+
+
+class _GuessedWrong(Exception):
+    """A kept column has a value that the type of its first rows cannot hold."""
+
+
+class FileReparser:
+    """Reparses the files that `names` stand for. Call `write` or `reader`, once."""
+
+    def __init__(
+        self, names: Sequence[str], output: str, settings: ReparseSettings, options: ReadOptions
+    ) -> None:
+        self._settings, self._output = settings, output
+        self._is_packed, self._recognises = not settings.unpacked, not settings.column
+        self._wanted = AnswerColumns(
+            settings.tags,
+            settings.schema,
+            settings.fields,
+            packed=self._is_packed and not settings.diagnose,
+            prefix=settings.prefix,
+            unescape=settings.unescape and self._is_packed,
+        )
+        self._kept = {f"kept {index}": path for index, path in enumerate(settings.keep)}
+        #: The summary of what was read before the replies.
+        self._opening = ReparseSummary(self._is_packed, settings.diagnose)
+        self._requests: RequestIndex | None = None
+        #: Follows the kept columns while their types are only a guess.
+        self._seen: dict[str, KeptType] = {}
+        threads = columns.checked_threads(settings.threads) or _cores()
+        with ExitStack() as cleanup:
+            self._workers = cleanup.enter_context(closing(Workers(min(threads, _MOST_THREADS))))
+            self._scanner = self._open(names, options, cleanup)
+            self._has_input = self._requests is not None or self._lines_carry_requests()
+            if not settings.ways_to_count and not self._has_input:
+                raise _no_row_count()
+            self._check_replies_are_text()
+            # Parsing nothing gives the types, and refuses an `m` that is past a limit.
+            nothing = {"text": pa.nulls(1, pa.string()), "entry": pa.nulls(1, pa.int64())}
+            self._answers = self._parse(nothing, coerce=False).table.schema
+            self._kept_types = {name: pa.string() for name in self._kept}
+            self._check_names()
+            self._cleanup = cleanup.pop_all()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def write(self, options: WriteOptions, show: Callable[[float], None]) -> ReparseSummary:
+        """`show` is told how much is done, from 0 to 1."""
+        # A file can be started again, so its types may be guessed. That saves a pass.
+        is_file = self._output != "-" and not tables.is_device(os.path.expanduser(self._output))
+        self._settle_kept_types(guess=is_file)
+        self._settle_coerced_types()
+        try:
+            return self._write(options, show)
+        except _GuessedWrong:
+            self._settle_kept_types(guess=False)
+            return self._write(options, show)
+
+    def reader(self, at_end: Callable[[ReparseSummary], None]) -> pa.RecordBatchReader:
+        """The output as a stream, which closes this when it ends or is dropped."""
+
+        def batches() -> Iterator[Any]:
+            with closing(self):
+                self._settle_kept_types(guess=False)
+                self._settle_coerced_types()
+                yield (schema := self._schema())
+                summary = self._new_summary()
+                for table in self._tables(summary, lambda share: None):
+                    yield from (
+                        part.cast(schema)
+                        for whole in table.to_batches()
+                        for part in tables.bounded(whole)
+                    )
+            at_end(summary)
+
+        stream = batches()
+        return pa.RecordBatchReader.from_batches(next(stream), stream)
+
+    def _write(self, options: WriteOptions, show: Callable[[float], None]) -> ReparseSummary:
+        summary = self._new_summary()
+        writer = tables.open_writer(self._output, self._schema(), options)
+        writer.write_all(self._tables(summary, show))
+        summary.notes += writer.notes
+        return summary
+
+    # Before the first row
+
+    def _open(self, names: Sequence[str], options: ReadOptions, cleanup: ExitStack) -> FileScanner:
+        settings, notes = self._settings, dict[str, None]()
+        listed = tables.list_files(names, self._output)
+        files = inputs.locate_files(listed, options, cleanup, notes)
+        if settings.requests:
+            listed = tables.list_files(settings.requests, self._output)
+            sent = inputs.locate_files(listed, ReadOptions(), cleanup, notes)
+            files = self._load_requests(sent, files, cleanup)
+        self._opening.notes = list(notes)
+        paths = ({"m": settings.m_column} if settings.m_column else {}) | self._kept
+        if settings.column:
+            paths["text"] = settings.column
+            return FileScanner(files, options, self._workers, None, paths, bool(settings.requests))
+        lines = [file for file in files if file.is_json]
+        scanner = FileScanner(lines, options, self._workers, "replies", paths)
+        if files and not lines:
+            raise ArgumentError(inputs.suggest_column(scanner.first_row(files[0])))
+        self._opening.files_left_out += [
+            f"Left out {file.label}, which is not JSON. To read a table, pass --column."
+            for file in files
+            if not file.is_json
+        ]
+        scanner.check_paths_exist()
+        return scanner
+
+    def _load_requests(
+        self, sent: list[Located], files: list[Located], cleanup: ExitStack
+    ) -> list[Located]:
+        """Returns the files of replies. One folder may hold both kinds."""
+        scanner = FileScanner(sent, ReadOptions(), self._workers, "requests")
+
+        def holds_requests(file: Located) -> bool:
+            row = scanner.first_row(file) if file.is_json else {}
+            return inputs.has_shape(row, "requests") and not inputs.has_shape(row, "replies")
+
+        named = {file.path.resolve() for file in files}
+        scanner.files = [
+            file
+            for file in sent
+            if file.is_json and (file.path.resolve() not in named or holds_requests(file))
+        ]
+        self._requests = cleanup.enter_context(closing(RequestIndex()))
+        count = 0
+        for chunk in scanner.chunks():
+            self._requests.add(chunk.columns["id"], chunk.columns["prompt"])
+            _count_skipped(chunk, self._opening)
+            count += len(chunk)
+        if not count:
+            why = self._opening.skipped_lines[:1] or ["Name the JSONL files that were uploaded."]
+            raise InputError(f"--requests names no request. {why[0]}")
+        used = {file.path.resolve() for file in scanner.files}
+        if named and named <= used:
+            raise InputError("The inputs hold only requests. Name the files of replies too.")
+        return [file for file in files if file.path.resolve() not in used]
+
+    def _lines_carry_requests(self) -> bool:
+        """As Vertex's do."""
+        rows = map(self._scanner.first_row, self._scanner.files if self._recognises else [])
+        return any(isinstance(row.get("request"), dict) for row in rows)
+
+    def _check_replies_are_text(self) -> None:
+        """A JSON answer may be stored as an object. For other replies, the path stops short."""
+        if (column := self._settings.column) and not self._wanted.is_json:
+            text, types = inputs.value_at(self._first_object(), column)
+            if text and not types and text.startswith(("{", "[")):
+                raise InputError(f"{column} holds an object or a list, not text.{self._hint()}")
+
+    def _first_object(self) -> dict[str, Any]:
+        first = [file for file in self._scanner.files[:1] if file.is_json]
+        return self._scanner.first_row(first[0]) if first else {}
+
+    def _hint(self) -> str:
+        likely = inputs.likeliest_path(self._first_object())
+        return f" The longest text in the first row is at {likely}." if likely else ""
+
+    def _check_names(self) -> None:
+        names = self._schema().names
+        for name in names:
+            if names.count(name) > 1:
+                is_answer = name in self._wanted.names and not self._settings.diagnose
+                cure = "Pass --prefix, to go before the answers' names."
+                raise ArgumentError(
+                    f"The output would have two columns named {name!r}. "
+                    + (cure if is_answer else "It is there already, so do not ask for it again.")
+                )
+
+    def _settle_kept_types(self, guess: bool) -> None:
+        """Any line of JSON may change a key's type, so being sure takes a pass."""
+        seen = {name: KeptType(name) for name in self._kept}
+        for file in self._scanner.files[: 1 if guess else None] if seen else []:
+            for chunk in self._scanner.chunks(only=file):
+                for kept in seen.values():
+                    kept.add(chunk)
+                if guess or not chunk.json_types.keys() & seen:
+                    break  # a typed file's first chunk tells all
+        self._seen = seen if guess else {}
+        self._kept_types = {name: kept.type for name, kept in seen.items()}
+
+    def _settle_coerced_types(self) -> None:
+        """Coercing takes a pass, as the last value can decide."""
+        if not self._settings.coerce:
+            return
+        seen: list[set[pa.DataType]] = [set() for _ in self._answers]
+        too_wide = set()
+        pieces = self._pieces(self._scanner.chunks(), self._new_summary())
+        tasks = (partial(self._parse, piece.columns, coerce=True) for piece in pieces)
+        for parsed in self._workers.in_order(tasks):
+            for index, column in enumerate(parsed.table.columns):
+                if column.null_count < len(column):
+                    seen[index].add(column.type)
+                    if column.type == pa.int64():
+                        least, most = pc.min_max(column).as_py().values()
+                        if max(-least, most) > 2**53:
+                            too_wide.add(index)
+        fields = list(self._answers)
+        for index, types in enumerate(seen):
+            if len(types) == 1:
+                fields[index] = fields[index].with_type(*types)
+            elif types == {pa.int64(), pa.float64()} and index not in too_wide:
+                fields[index] = fields[index].with_type(pa.float64())
+        self._answers = pa.schema(fields)
+
+    def _schema(self) -> pa.Schema:
+        settings, text = self._settings, pa.string()
+        fields = [(settings.file_column, text)] if settings.file_column else []
+        fields += zip(settings.keep, self._kept_types.values(), strict=True)
+        fields += [("id", text)] if self._recognises else []
+        answers = list(zip(self._answers.names, self._answers.types, strict=True))
+        if self._has_input and not settings.diagnose:
+            answers.insert(3 if self._is_packed else 2, ("input", text))
+        if self._recognises and self._validates:
+            answers.pop()  # one `error` serves for both
+        return pa.schema(fields + answers + (list(_OUTCOME.items()) if self._recognises else []))
+
+    @property
+    def _validates(self) -> bool:
+        return self._wanted.schema is not None and not self._is_packed
+
+    # The rows
+
+    def _new_summary(self) -> ReparseSummary:
+        if self._requests:
+            self._requests.forget_replies()
+        return deepcopy(self._opening)
+
+    def _tables(self, summary: ReparseSummary, show: Callable[[float], None]) -> Iterator[pa.Table]:
+        names = self._schema().names
+        tasks = (partial(self._rows, piece) for piece in self._pieces(self._chunks(), summary))
+        for piece, parsed, output in self._workers.in_order(tasks):
+            self._count(piece, parsed, summary)
+            show(piece.done)
+            yield pa.table(output, names=names)
+        summary.notes += self._scanner.notes
+        if requests := self._requests:
+            summary.unanswered, summary.ambiguous = requests.unanswered(), requests.ambiguous()
+            summary.answered_twice = requests.answered_twice()
+            summary.requested_twice = requests.repeated()
+        if summary.skipped > self._opening.skipped and not summary.replies:
+            first = summary.skipped_lines[
+                min(self._opening.skipped, len(summary.skipped_lines) - 1)
+            ]
+            raise InputError(f"No line could be read. {first}")
+        column = self._settings.column or ""
+        if summary.without_text == summary.replies > 0 and any(mark in column for mark in "./["):
+            raise InputError(f"No row has any text at {column}.{self._hint()}")
+
+    def _chunks(self) -> Iterator[FileChunk]:
+        as_json = [name for name, kind in self._kept_types.items() if tables.is_json(kind)]
+        for chunk in self._scanner.chunks(as_json):
+            for name, kept in self._seen.items():
+                kept.add(chunk)
+                if kept.type != self._kept_types[name]:
+                    raise _GuessedWrong
+            yield chunk
+
+    def _pieces(self, chunks: Iterable[FileChunk], summary: ReparseSummary) -> Iterator[FileChunk]:
+        """Chunks with their `m`, cut so that the rows they turn into fit in memory."""
+        room = min(_ROWS_OUT, _VALUES_OUT // len(self._answers))
+        for chunk in chunks:
+            _count_skipped(chunk, summary)
+            values = chunk.columns
+            for name in values.keys() & {"text", "m", "id"}:
+                if not tables.is_string(values[name].type):
+                    values[name] = tables.exact_text(values[name])
+            self._add_row_counts(chunk, summary)
+            if not (replies := len(chunk)):
+                continue
+            values = chunk.columns
+            largest = pc.max(values["m"]).as_py() if "m" in values else self._settings.m or 1
+            total = pc.sum(values["m"]).as_py() if "m" in values else largest * replies
+            kept = sum(values[name].nbytes for name in self._kept) // replies
+            most = min(room, 4 * limits.BATCH_BYTES // max(kept, 1))
+            step = replies if total <= most else max(1, most // largest)
+            for start in range(0, replies, step):
+                part = {name: column[start : start + step] for name, column in values.items()}
+                yield replace(chunk, columns=part)
+
+    def _add_row_counts(self, chunk: FileChunk, summary: ReparseSummary) -> None:
+        """Sets the columns `m` and `bare`, unless one `m` serves all. Drops replies with none."""
+        values, settings = chunk.columns, self._settings
+        written = values.get("m")
+        in_request = self._match_requests(chunk, summary)
+        if not self._is_packed or (written is None and in_request is None and settings.m):
+            return
+        m = pa.nulls(len(chunk), pa.int64()) if written is None else _whole_numbers(written)
+        if settings.m:
+            m = m.fill_null(one_number(settings.m))
+        if in_request is not None:
+            values["bare"] = bare = pc.and_kleene(
+                in_request.is_valid(), pc.equal(in_request, one_number(0))
+            )
+            m = pc.if_else(bare, m.fill_null(one_number(1)), pc.coalesce(in_request, m))
+        values["m"] = m
+        if m.null_count:
+            places = pc.indices_nonzero(m.is_null()).to_pylist()
+            summary.add_skipped(len(places), (self._lacks_m(chunk, at, written) for at in places))
+            chunk.columns = {name: column.filter(m.is_valid()) for name, column in values.items()}
+
+    def _match_requests(self, chunk: FileChunk, summary: ReparseSummary) -> pa.Array | None:
+        """Sets `prompt`. Returns the rows in each request: 0 if it has no row tags."""
+        values, counts = chunk.columns, None
+        if "prompt" in values and values["prompt"].null_count < len(chunk):
+            own = values["prompt"]
+            counts = count_rows(own).fill_null(one_number(0))
+            counts = pc.if_else(own.is_valid(), counts, pa.nulls(len(own), pa.int64()))
+        if self._requests:
+            prompts, matched = self._requests.match(values["id"])
+            if counts is not None:
+                prompts = pc.coalesce(values["prompt"].cast(prompts.type), prompts)
+            counts = matched if counts is None else pc.coalesce(counts, matched)
+            values["prompt"] = prompts
+            unknown = values["id"].filter(counts.is_null()).to_pylist()
+            summary.unrequested.add([id or "" for id in unknown])
+        return counts
+
+    def _lacks_m(self, chunk: FileChunk, at: int, written: pa.Array | None) -> str:
+        if written is None:
+            trouble = "has no request to give its m. To read it all the same, pass --m N."
+        else:
+            value = written[at].as_py()
+            trouble = (
+                f"has {tables.quoted(value) if value else 'nothing'} for "
+                f"{self._settings.m_column}, which must be a whole number from 1 to {MAX_ROWS:,}."
+            )
+        return chunk.message(chunk.columns["line"][at].as_py(), trouble)
+
+    def _rows(self, piece: FileChunk) -> tuple[FileChunk, ParsedColumns, list[Any]]:
+        """The output's columns, in the order of `_schema`."""
+        settings, values = self._settings, piece.columns
+        try:
+            parsed = self._parse_as_settled(values)
+            before = [inputs.as_type(values[name], kind) for name, kind in self._kept_types.items()]
+            for column in before:
+                column.validate(full=True)
+        except (ArgumentError, pa.ArrowInvalid):
+            _check_is_utf8(piece)
+            raise
+        answers = parsed.table.columns
+        if settings.file_column:
+            before.insert(0, pa.repeat(tables.one_text(piece.file.label)[0], len(piece)))
+        after = {name: values[name] for name in _OUTCOME if self._recognises}
+        if self._recognises:
+            before.append(values["id"])
+            if self._validates:
+                after["error"] = pc.coalesce(after["error"], answers.pop())
+        if self._has_input and not settings.diagnose:
+            prompts = self._replies(values, "prompt").prompts()[0]
+            texts = pa.RecordBatchReader.from_stream(prompts).read_all().columns[-1]
+            answers.insert(3 if self._is_packed else 2, texts)
+        if not self._is_packed:
+            return piece, parsed, [*before, *answers, *after.values()]
+        spread = partial(_for_each_row, replies=answers[0])
+        answers[0] = values["entry"].take(answers[0])
+        return piece, parsed, [*map(spread, before), *answers, *map(spread, after.values())]
+
+    def _replies(self, values: dict[str, pa.Array], name: str) -> _core.Replies:
+        if not self._is_packed:
+            return columns.single_answers(values[name], 1)
+        m = values.get("m", self._settings.m or 1)
+        return columns.packed_replies(values[name], m, 1, values.get("bare"))
+
+    def _parse(self, values: dict[str, pa.Array], coerce: bool) -> ParsedColumns:
+        """A table that starts with `reply`. If packed, that is a position in `values`."""
+        replies, wanted = self._replies(values, "text"), self._wanted
+        if self._settings.diagnose:
+            found = replies.diagnose(True if wanted.is_json else False if wanted.tags else None)
+            return ParsedColumns(pa.RecordBatchReader.from_stream(found).read_all(), 0, {})
+        parsed = wanted.read(replies, coerce)
+        if self._is_packed:
+            return parsed
+        answers = parsed.table.columns
+        found = reduce(pc.or_, (column.is_valid() for column in answers))
+        arrays, names = [values["entry"], found, *answers], ["reply", "found", *wanted.names]
+        if wanted.schema:
+            arrays += columns.validate_column(values["text"], wanted.schema).columns
+            names += ["valid", "error"]
+        return parsed._replace(table=pa.table(arrays, names=names))
+
+    def _parse_as_settled(self, values: dict[str, pa.Array]) -> ParsedColumns:
+        plain = self._parse(values, coerce=False)
+        if not self._settings.coerce:
+            return plain
+        coerced = self._parse(values, coerce=True).table
+        settled = [
+            text
+            if tables.is_string(kind) and not tables.is_string(typed.type)
+            else pa.nulls(len(typed), kind)
+            if typed.null_count == len(typed)
+            else typed.cast(kind)
+            for typed, text, kind in zip(coerced, plain.table, self._answers.types, strict=True)
+        ]
+        return plain._replace(table=pa.table(settled, names=self._answers.names))
+
+    def _count(self, piece: FileChunk, parsed: ParsedColumns, summary: ReparseSummary) -> None:
+        values, answers = piece.columns, parsed.table
+        failed = len(piece) - values["error"].null_count if self._recognises else 0
+        found = _sum(answers["found"])
+        summary.replies += len(piece)
+        summary.written += len(answers)
+        summary.found += found
+        summary.failed += failed
+        summary.without_text += values["text"].null_count - failed
+        if self._recognises:
+            summary.cut += _sum(pc.equal(values["finish"], tables.one_text("length")[0]))
+        if self._settings.diagnose:
+            summary.rows += _sum(answers["expected"])
+            summary.faulty += len(piece) - _sum(answers["ok"])
+            return
+        summary.rows += len(answers)
+        summary.suspect += parsed.suspect
+        summary.misfits.update(parsed.misfits)
+        if self._validates:
+            summary.faulty += len(piece) - failed - _sum(answers["valid"])
+        for name in self._wanted.names:
+            present = len(answers) - answers[name].null_count
+            summary.values[name] += present
+            summary.nulls[name] += max(found - present, 0)
+            if self._wanted.tags and not summary.tags_seen and present < max(found, 1):
+                summary.look_for_tags(values["text"][:_TEXTS_SEARCHED].to_pylist())
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _count_skipped(chunk: FileChunk, summary: ReparseSummary) -> None:
+    messages = (chunk.message(*skipped) for skipped in chunk.skipped)
+    summary.add_skipped(chunk.entries - len(chunk), messages)
+
+
+def _check_is_utf8(chunk: FileChunk) -> None:
+    """Only a Parquet or Arrow file can get this far with text that is not."""
+    try:
+        for column in chunk.columns.values():
+            column.validate(full=True)
+    except pa.ArrowInvalid:
+        raise InputError(f"{chunk.file.label} is damaged: its text is not valid UTF-8.") from None
+
+
+def _whole_numbers(texts: pa.Array) -> pa.Array:
+    """Each text as an `m`, or null if it cannot be one."""
+    number = pc.struct_field(pc.extract_regex(texts, _NUMBER), "m").cast(pa.float64())
+    least, most = (one_number(bound).cast(pa.float64()) for bound in (1, MAX_ROWS))
+    m = pc.min_element_wise(pc.max_element_wise(pc.floor(number), least), most).cast(pa.int64())
+    return pc.if_else(pc.equal(m, number), m, pa.nulls(len(m), pa.int64()))
+
+
+def _for_each_row(column: pa.Array, replies: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Each reply's value for each of its rows. Text is not copied, but pointed at."""
+    return (column.dictionary_encode() if tables.is_string(column.type) else column).take(replies)
+
+
+def _sum(column: pa.ChunkedArray) -> int:
+    return int(pc.sum(column).as_py() or 0)

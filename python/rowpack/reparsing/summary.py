@@ -1,0 +1,158 @@
+"""What reparsing found, and all that it did not."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from rowpack.tables import listed
+
+IDS_NAMED = 5
+_LINES_NAMED = 20
+_TAGS_NAMED = 20
+_OPENING_TAG = re.compile(r"<\s*(?!row[_-]?\d)([^\W\d][\w.-]{0,59})[\s>]", re.IGNORECASE)
+
+
+@dataclass
+class Ids:
+    """A number of request ids, and the first few."""
+
+    total: int = 0
+    first: list[str] = field(default_factory=list)
+
+    def add(self, ids: list[str]) -> None:
+        self.total += len(ids)
+        self.first = (self.first + ids)[:IDS_NAMED]
+
+    def __str__(self) -> str:
+        more = self.total - len(self.first)
+        return listed(self.first) + (f" and {more:,} more" if more else "")
+
+
+@dataclass(repr=False)
+class ReparseSummary:
+    """The counts of one reparsing. Print it to read it."""
+
+    packed: bool
+    diagnosing: bool
+    replies: int = 0
+    #: Rows expected and rows found; or, if the replies are not packed, answers.
+    rows: int = 0
+    found: int = 0
+    #: Lines of output.
+    written: int = 0
+    #: Replies to requests that failed, and other replies that have no text.
+    failed: int = 0
+    without_text: int = 0
+    #: Replies that the provider stopped at their length limit.
+    cut: int = 0
+    #: Replies whose answers may be on the wrong rows, so that a run would have asked again.
+    suspect: int = 0
+    #: Replies with a problem when diagnosing, and answers that fail the schema when unpacked.
+    faulty: int = 0
+    #: By column: the values that it has, the found rows that have none, and the values that
+    #: were not of its type.
+    values: Counter[str] = field(default_factory=Counter)
+    nulls: Counter[str] = field(default_factory=Counter)
+    misfits: Counter[str] = field(default_factory=Counter)
+    tags_seen: list[str] = field(default_factory=list)
+    #: Lines that were left out, and a message about each of the first few.
+    skipped: int = 0
+    skipped_lines: list[str] = field(default_factory=list)
+    files_left_out: list[str] = field(default_factory=list)
+    unanswered: Ids = field(default_factory=Ids)
+    unrequested: Ids = field(default_factory=Ids)
+    answered_twice: Ids = field(default_factory=Ids)
+    requested_twice: Ids = field(default_factory=Ids)
+    ambiguous: Ids = field(default_factory=Ids)
+    notes: list[str] = field(default_factory=list)
+
+    def add_skipped(self, count: int, messages: Iterable[str]) -> None:
+        self.skipped += count
+        if len(self.skipped_lines) < _LINES_NAMED:
+            self.skipped_lines = [*self.skipped_lines, *messages][:_LINES_NAMED]
+
+    def look_for_tags(self, texts: Iterable[str | None]) -> None:
+        seen = Counter(tag for text in texts for tag in _OPENING_TAG.findall(text or ""))
+        self.tags_seen = [tag for tag, _ in seen.most_common(_TAGS_NAMED)]
+
+    @property
+    def empty_columns(self) -> list[str]:
+        return [name for name, values in self.values.items() if self.rows and not values]
+
+    @property
+    def ok(self) -> bool:
+        """Whether every row was found and can be trusted, and every column has values."""
+        lost = self.skipped or self.files_left_out or self.found < self.rows or self.empty_columns
+        unmatched = any(ids.total for ids, _ in self._unmatched())
+        return not (lost or unmatched or self.suspect or self.faulty)
+
+    def lines(self) -> list[str]:
+        lines = [*self.notes, *self.files_left_out, *self.skipped_lines]
+        if self.skipped:
+            more = self.skipped - len(self.skipped_lines)
+            unlisted = f" ({more:,} of them not listed)" if more else ""
+            lines.append(f"Skipped {_count(self.skipped, 'damaged line')}{unlisted}.")
+        lines += [self._headline(), *self._column_lines()]
+        if self.suspect:
+            lines.append(
+                "A suspect reply has a row number that was not asked, answers a row twice or lacks "
+                "its last row, so its answers may be on the wrong rows. Check m; --diagnose says "
+                "which they are."
+            )
+        elif self.packed and self.found < self.rows and not self.diagnosing:
+            lines.append(
+                "A reply that lacks a row may have shifted the rest: --diagnose says which."
+            )
+        return lines + [
+            f"{what} ({ids.total:,}): {ids}." for ids, what in self._unmatched() if ids.total
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines())
+
+    def _headline(self) -> str:
+        rows = _count(self.rows, "row" if self.packed else "answer")
+        replies = _count(self.replies, "reply", "replies")
+        has_gaps = self.nulls.total() or self.misfits.total()
+        if self.found == self.rows and (self.suspect or has_gaps):
+            parts = [f"Read {rows} from {replies}" + (", with values missing" if has_gaps else "")]
+        else:
+            parts = [f"Found {self.found:,} of {rows} in {replies}"]
+        counts = {
+            "failed": self.failed,
+            "had no text": self.without_text,
+            "stopped at the length limit": self.cut,
+            "had a problem" if self.diagnosing else "did not fit the schema": self.faulty,
+        }
+        parts += [f"{count:,} {what}" for what, count in counts.items() if count]
+        if self.suspect:
+            parts.append(f"{_count(self.suspect, 'reply is', 'replies are')} suspect")
+        return "; ".join(parts) + "."
+
+    def _column_lines(self) -> list[str]:
+        names = [name for name in self.values if self.nulls[name] or self.misfits[name]]
+        lines = [
+            f"The column {name!r} {'is all null: it ' * (not self.values[name])}has "
+            f"{_count(self.nulls[name], 'null')} in the rows found, and "
+            f"{_count(self.misfits[name], 'value')} did not fit its type."
+            for name in names[:_LINES_NAMED]
+        ]
+        if len(names) > len(lines):
+            lines.append(f"So it is with {_count(len(names) - len(lines), 'more column')}.")
+        if self.tags_seen:
+            lines.append(f"The replies have these tags: {', '.join(self.tags_seen)}.")
+        return lines
+
+    def _unmatched(self) -> list[tuple[Ids, str]]:
+        return [
+            (self.unanswered, "Requests with no reply"),
+            (self.unrequested, "Replies with no request"),
+            (self.answered_twice, "Ids repeated among the replies, each of which is kept"),
+            (self.requested_twice, "Ids repeated among the requests"),
+            (self.ambiguous, "Ids repeated with different requests, so that input is left empty"),
+        ]
+
+
+def _count(number: int, one: str, many: str | None = None) -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"

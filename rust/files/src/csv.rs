@@ -1,0 +1,398 @@
+//! Reading CSV strictly, by the rules of Python's `csv` module.
+//!
+//! Arrow's reader and the `csv` crate take an unclosed quote for one long cell, which swallows the
+//! rows below it without a word.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int64Array};
+use memchr::{memchr, memchr2, memchr2_iter, memchr3, memrchr2};
+use rowpack_columns::Strings;
+use rowpack_core::chars::{self, skip};
+use simdutf8::basic::from_utf8;
+
+use crate::lines::is_blank;
+
+/// What to do with a row that has too few or too many cells.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ragged {
+    /// Report it as a fault.
+    Error,
+    /// Fill it with empty cells, or join its extra cells to the last.
+    Keep,
+    /// Leave it out.
+    Skip,
+}
+
+/// How a file is written.
+pub struct Layout {
+    /// What separates cells.
+    pub delimiter: char,
+    /// False if `"` is an ordinary character.
+    pub quotes: bool,
+    /// Spaces at the start of a cell are dropped.
+    pub padded: bool,
+    /// A row that is only a Markdown fence is dropped.
+    pub fenced: bool,
+    /// What to do with a row that does not fit the header.
+    pub ragged: Ragged,
+    /// The lines to pass over.
+    pub lines_above: usize,
+    /// Whether a header follows those lines, to be passed over too.
+    pub has_header: bool,
+    /// The number of columns, at least 1.
+    pub width: usize,
+    /// The most characters in a cell.
+    pub longest_cell: usize,
+    /// The most characters in a line.
+    pub longest_line: usize,
+}
+
+/// Why a row cannot be read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// The file ends inside its quotes.
+    UnclosedQuote,
+    /// Text follows a closing quote.
+    TextAfterQuote {
+        /// The line of that quote.
+        line: usize,
+    },
+    /// A cell is over the limit.
+    LongCell,
+    /// A line is over the limit. Nothing after it is read.
+    LongLine,
+    /// It is not valid UTF-8.
+    NotUtf8,
+    /// It has this many cells, which the header does not.
+    Width(usize),
+}
+
+/// Some rows of a file.
+pub struct Rows {
+    /// `entry`, which counts these rows and faults from 0; each row's line; then the cells.
+    pub columns: Vec<ArrayRef>,
+    /// The rows that were left out: the line of each, and why.
+    pub faults: Vec<(usize, Fault)>,
+}
+
+/// A cell's bytes in the buffer, inside any quotes.
+#[derive(Clone, Copy)]
+struct Cell {
+    start: usize,
+    end: usize,
+    has_doubled_quotes: bool,
+}
+
+/// How the splitting of one row ended.
+enum Split {
+    /// The row ends with the line end at this position.
+    Whole(usize),
+    /// The row cannot be read. The next one starts after the line that holds this position.
+    Faulty(Fault, usize),
+    /// The row goes on past the lines that are there.
+    Unfinished,
+}
+
+/// Reads one file from start to end: `feed` it bytes, and `take` rows until there are none.
+pub struct CsvReader {
+    layout: Layout,
+    delimiter: Vec<u8>,
+    columns: Vec<usize>,
+    buffer: Vec<u8>,
+    /// Where the next row starts, and its line.
+    at: usize,
+    line: usize,
+    /// Where the last whole line ends.
+    end: usize,
+    is_at_end: bool,
+    /// An unfinished row is split again only when this many bytes wait, which keeps time linear.
+    wait_for: usize,
+    cells: Vec<Cell>,
+    ragged_rows: (usize, usize),
+}
+
+impl CsvReader {
+    /// A reader of `columns`, which count from 0.
+    pub fn new(layout: Layout, columns: Vec<usize>) -> Self {
+        CsvReader {
+            delimiter: layout.delimiter.to_string().into(),
+            layout,
+            columns,
+            buffer: Vec::new(),
+            at: 0,
+            line: 1,
+            end: 0,
+            is_at_end: false,
+            wait_for: 0,
+            cells: Vec::new(),
+            ragged_rows: (0, 0),
+        }
+    }
+
+    /// Adds the file's next bytes. None at all mean that it has ended.
+    pub fn feed(&mut self, bytes: &[u8]) {
+        self.buffer.drain(..self.at);
+        (self.end, self.at) = (self.end - self.at, 0);
+        let known = self.buffer.len().saturating_sub(1).max(self.end);
+        self.buffer.extend_from_slice(bytes);
+        self.is_at_end = bytes.is_empty();
+        // A CR at the very end may be half of a CRLF.
+        let settled = self.buffer.strip_suffix(b"\r").unwrap_or(&self.buffer);
+        if self.is_at_end {
+            self.end = self.buffer.len();
+        } else if let Some(last) = memrchr2(b'\n', b'\r', &settled[known..]) {
+            self.end = known + last + 1;
+        }
+    }
+
+    /// How many rows were kept or skipped though they did not fit, and the line of the first.
+    pub fn ragged_rows(&self) -> (usize, usize) {
+        self.ragged_rows
+    }
+
+    /// Up to `most` rows and faults, or nothing if more bytes are needed.
+    pub fn take(&mut self, most: usize) -> Option<Rows> {
+        let mut values: Vec<_> = self.columns.iter().map(|_| Strings::default()).collect();
+        let (mut entries, mut lines, mut faults) = (Vec::new(), Vec::new(), Vec::new());
+        while entries.len() + faults.len() < most {
+            let Some((line, row)) = self.next_row() else {
+                break;
+            };
+            match row.and_then(|()| self.fit(line)) {
+                Ok(false) => {}
+                Ok(true) => {
+                    entries.push((entries.len() + faults.len()) as i64);
+                    lines.push(line as i64);
+                    for (&column, value) in self.columns.iter().zip(&mut values) {
+                        self.append_cell(column, &mut value.bytes);
+                        value.end_value();
+                    }
+                }
+                Err(fault) => faults.push((line, fault)),
+            }
+        }
+        if entries.is_empty() && faults.is_empty() {
+            return None;
+        }
+        let numbers =
+            [entries, lines].map(|numbers| Arc::new(Int64Array::from(numbers)) as ArrayRef);
+        let columns = numbers
+            .into_iter()
+            .chain(values.into_iter().map(Strings::into_array));
+        Some(Rows {
+            columns: columns.collect(),
+            faults,
+        })
+    }
+
+    /// Moves past the next row below the header, leaving its cells in `cells`. Returns its line.
+    fn next_row(&mut self) -> Option<(usize, Result<(), Fault>)> {
+        loop {
+            let (start, line) = (self.at, self.line);
+            let is_above = line <= self.layout.lines_above;
+            let must_wait =
+                start == self.end || self.end - start < self.wait_for && !self.is_at_end;
+            let (stop, mut row) = match () {
+                _ if must_wait => return self.refuse_long_line(self.buffer.len()),
+                _ if is_above => (start, Ok(())),
+                _ => match self.split() {
+                    Split::Whole(stop) => (stop, Ok(())),
+                    Split::Faulty(fault, stop) => (stop, Err(fault)),
+                    Split::Unfinished => {
+                        self.wait_for = (self.end - start) * 3 / 2;
+                        return self.refuse_long_line(self.buffer.len());
+                    }
+                },
+            };
+            let next = after_line(&self.buffer[..self.end], stop);
+            if let Some(refusal) = self.refuse_long_line(next) {
+                return Some(refusal);
+            }
+            let bytes = &self.buffer[start..next];
+            (self.at, self.line, self.wait_for) = (next, line + count_lines(bytes), 0);
+            if let Err(Fault::TextAfterQuote { line }) = &mut row {
+                *line = self.line - 1;
+            }
+            if !is_above && !std::mem::take(&mut self.layout.has_header) {
+                let is_utf8 = |()| from_utf8(bytes).map(drop).map_err(|_| Fault::NotUtf8);
+                return Some((line, row.and_then(is_utf8)));
+            }
+        }
+    }
+
+    /// Ends the reading if a line from the next row's start up to `end` is over the limit.
+    #[inline]
+    fn refuse_long_line(&mut self, end: usize) -> Option<(usize, Result<(), Fault>)> {
+        let (text, longest) = (&self.buffer[..end], self.layout.longest_line);
+        let (mut at, mut line) = (self.at, self.line);
+        while end - at > longest {
+            let next = after_line(text, at);
+            if next - at > longest.saturating_mul(4) || chars::count(&text[at..next]) > longest {
+                (self.at, self.end) = (0, 0);
+                self.buffer.clear();
+                return Some((line, Err(Fault::LongLine)));
+            }
+            (at, line) = (next, line + 1);
+        }
+        None
+    }
+
+    /// Splits the next row into `cells`.
+    fn split(&mut self) -> Split {
+        let (text, layout) = (&self.buffer[..self.end], &self.layout);
+        let mut at = self.at;
+        self.cells.clear();
+        loop {
+            if layout.padded {
+                at = skip(text, at, |byte| byte == b' ');
+            }
+            let is_quoted = layout.quotes && text.get(at) == Some(&b'"');
+            let cell = if is_quoted {
+                quoted(text, at + 1)
+            } else {
+                unquoted(text, at, &self.delimiter)
+            };
+            if let Some(overflow) = cell.overflow(text, layout.longest_cell) {
+                return Split::Faulty(Fault::LongCell, overflow);
+            }
+            if is_quoted && cell.end == text.len() {
+                return match self.is_at_end {
+                    true => Split::Faulty(Fault::UnclosedQuote, cell.end),
+                    false => Split::Unfinished,
+                };
+            }
+            self.cells.push(cell);
+            at = cell.end + usize::from(is_quoted);
+            match &text[at..] {
+                [] | [b'\n' | b'\r', ..] => return Split::Whole(at),
+                rest if rest.starts_with(&self.delimiter) => at += self.delimiter.len(),
+                _ => return Split::Faulty(Fault::TextAfterQuote { line: 0 }, at),
+            }
+        }
+    }
+
+    /// Whether the row in `cells` is one to keep.
+    fn fit(&mut self, line: usize) -> Result<bool, Fault> {
+        let (width, text) = (self.layout.width, |cell: &Cell| {
+            &self.buffer[cell.start..cell.end]
+        });
+        let is_empty = |cell: &Cell| match text(cell) {
+            [b'!'..=b'~', ..] => false,
+            bytes => from_utf8(bytes).is_ok_and(is_blank),
+        };
+        let is_fence = self.layout.fenced && self.cells.iter().flat_map(text).eq(b"```");
+        if is_fence || self.cells.iter().all(is_empty) {
+            return Ok(false);
+        }
+        if self.cells.len() > width && self.cells[width..].iter().all(is_empty) {
+            self.cells.truncate(width);
+        }
+        if self.cells.len() == width {
+            return Ok(true);
+        } else if self.layout.ragged == Ragged::Error {
+            return Err(Fault::Width(self.cells.len()));
+        }
+        let (count, first) = self.ragged_rows;
+        self.ragged_rows = (count + 1, if count == 0 { line } else { first });
+        Ok(self.layout.ragged == Ragged::Keep)
+    }
+
+    fn append_cell(&self, column: usize, out: &mut Vec<u8>) {
+        let count = if column + 1 == self.layout.width {
+            usize::MAX
+        } else {
+            1
+        };
+        for (index, cell) in self.cells.iter().skip(column).take(count).enumerate() {
+            if index > 0 {
+                out.extend_from_slice(&self.delimiter);
+            }
+            cell.append(&self.buffer, out);
+        }
+    }
+}
+
+impl Cell {
+    /// The position of the first character past the limit, if it has one.
+    #[inline]
+    fn overflow(self, text: &[u8], longest: usize) -> Option<usize> {
+        if self.end - self.start <= longest {
+            return None;
+        }
+        let mut is_second_quote = true;
+        let mut starts = (self.start..self.end).filter(|&at| match text[at] {
+            b'"' if self.has_doubled_quotes => {
+                is_second_quote = !is_second_quote;
+                is_second_quote
+            }
+            byte => byte & 0xC0 != 0x80,
+        });
+        // Bytes that are no characters must not let a cell grow without end.
+        let most_bytes = longest.saturating_mul(4);
+        starts
+            .nth(longest)
+            .or((self.end - self.start > most_bytes).then(|| self.start + most_bytes))
+    }
+
+    fn append(self, text: &[u8], out: &mut Vec<u8>) {
+        let mut rest = &text[self.start..self.end];
+        while self.has_doubled_quotes
+            && let Some(quote) = memchr(b'"', rest)
+        {
+            out.extend_from_slice(&rest[..=quote]);
+            rest = &rest[quote + 2..];
+        }
+        out.extend_from_slice(rest);
+    }
+}
+
+/// The cell from `start` up to its closing quote, or to the end of the text if it has none.
+fn quoted(text: &[u8], start: usize) -> Cell {
+    let (mut end, mut has_doubled_quotes) = (start, false);
+    loop {
+        end = memchr(b'"', &text[end..]).map_or(text.len(), |hop| end + hop);
+        if text.get(end + 1) != Some(&b'"') {
+            return Cell {
+                start,
+                end,
+                has_doubled_quotes,
+            };
+        }
+        (end, has_doubled_quotes) = (end + 2, true);
+    }
+}
+
+fn unquoted(text: &[u8], start: usize, delimiter: &[u8]) -> Cell {
+    let mut end = start;
+    loop {
+        end = memchr3(delimiter[0], b'\n', b'\r', &text[end..]).map_or(text.len(), |hop| end + hop);
+        if text.get(end).is_none_or(u8::is_ascii) || text[end..].starts_with(delimiter) {
+            return Cell {
+                start,
+                end,
+                has_doubled_quotes: false,
+            };
+        }
+        end += 1;
+    }
+}
+
+/// Where the line after the one that holds `at` starts.
+fn after_line(text: &[u8], at: usize) -> usize {
+    memchr2(b'\n', b'\r', &text[at..]).map_or(text.len(), |hop| {
+        at + hop + 1 + usize::from(text[at + hop..].starts_with(b"\r\n"))
+    })
+}
+
+/// The number of lines in a text that is not empty.
+fn count_lines(text: &[u8]) -> usize {
+    let is_unended = !matches!(text.last(), Some(b'\n' | b'\r'));
+    let ends = match memchr(b'\r', text) {
+        None => memchr::memchr_iter(b'\n', text).count(),
+        Some(_) => memchr2_iter(b'\n', b'\r', text)
+            .filter(|&at| !text[at..].starts_with(b"\r\n"))
+            .count(),
+    };
+    ends + usize::from(is_unended)
+}

@@ -1,0 +1,11 @@
+//! The bytes of JSONL and CSV to Arrow columns and back, and what providers' batch lines hold.
+//!
+//! Nothing here opens a file. The caller unpacks and transcodes, and hands over blocks of bytes,
+//! which are checked to be UTF-8 as they are read.
+
+pub mod csv;
+pub mod lines;
+mod members;
+mod replies;
+mod requests;
+pub mod write;

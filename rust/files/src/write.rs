@@ -1,0 +1,155 @@
+//! Writing columns of text, whole numbers and booleans as lines of CSV or JSON.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int32Type, Int64Type};
+use arrow_array::{Array, ArrayRef, BooleanArray, Int32Array, Int64Array, RecordBatch};
+use arrow_schema::DataType;
+use rowpack_columns::{Error, Texts};
+use rowpack_core::json::encode;
+
+enum Column<'a> {
+    Text(Texts),
+    Int32(&'a Int32Array),
+    Int64(&'a Int64Array),
+    Boolean(&'a BooleanArray),
+}
+
+impl<'a> Column<'a> {
+    fn new(array: &'a ArrayRef) -> Result<Self, Error> {
+        Ok(match array.data_type() {
+            DataType::Int32 => Column::Int32(array.as_primitive::<Int32Type>()),
+            DataType::Int64 => Column::Int64(array.as_primitive::<Int64Type>()),
+            DataType::Boolean => Column::Boolean(array.as_boolean()),
+            _ => Column::Text(Texts::new(array)?),
+        })
+    }
+
+    /// The value in `row` as text, unless it is null.
+    #[inline(always)]
+    fn get<'b>(&'b self, row: usize, digits: &'b mut itoa::Buffer) -> Option<&'b [u8]> {
+        let text = match self {
+            Column::Text(texts) => return texts.get(row),
+            Column::Int32(array) if array.is_valid(row) => digits.format(array.value(row)),
+            Column::Int64(array) if array.is_valid(row) => digits.format(array.value(row)),
+            Column::Boolean(array) if array.is_valid(row) => {
+                ["false", "true"][usize::from(array.value(row))]
+            }
+            _ => return None,
+        };
+        Some(text.as_bytes())
+    }
+}
+
+fn columns(batch: &RecordBatch) -> Result<Vec<Column<'_>>, Error> {
+    batch.columns().iter().map(Column::new).collect()
+}
+
+/// Whether any byte passes `test`. With no early exit, the compiler makes vector code of it.
+#[inline(always)]
+fn has(text: &[u8], test: impl Fn(u8) -> bool) -> bool {
+    text.iter().fold(false, |found, &byte| found | test(byte))
+}
+
+/// Lines of CSV, quoted only where they must be. (Arrow's writer quotes every string.)
+pub fn csv(batches: &[RecordBatch], delimiter: char) -> Result<Vec<u8>, Error> {
+    let (mut out, mut digits, delimiter) = (Vec::new(), itoa::Buffer::new(), delimiter.to_string());
+    let delimiter = delimiter.as_bytes();
+    let is_markup = |byte| (byte == b'"') | (byte == b'\n') | (byte == b'\r');
+    let needs_quotes = |cell: &[u8]| match *delimiter {
+        [only] => has(cell, |byte| is_markup(byte) | (byte == only)),
+        _ => has(cell, is_markup) || memchr::memmem::find(cell, delimiter).is_some(),
+    };
+    for batch in batches {
+        let columns = columns(batch)?;
+        for row in 0..batch.num_rows() {
+            for column in &columns {
+                let cell = column.get(row, &mut digits).unwrap_or_default();
+                // A blank line would not be read as a row.
+                if needs_quotes(cell) || cell.is_empty() && columns.len() == 1 {
+                    quote(cell, &mut out);
+                } else {
+                    out.extend_from_slice(cell);
+                }
+                match *delimiter {
+                    [only] => out.push(only),
+                    _ => out.extend_from_slice(delimiter),
+                }
+            }
+            out.truncate(out.len() - delimiter.len());
+            out.push(b'\n');
+        }
+    }
+    Ok(out)
+}
+
+fn quote(mut cell: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    while let Some(at) = memchr::memchr(b'"', cell) {
+        out.extend_from_slice(&cell[..=at]);
+        out.push(b'"');
+        cell = &cell[at + 1..];
+    }
+    out.extend_from_slice(cell);
+    out.push(b'"');
+}
+
+/// How a column is written as a member of an object.
+pub struct Member {
+    /// Its key.
+    pub name: String,
+    /// Its text is JSON already.
+    pub is_json: bool,
+    /// It is left out where it is null.
+    pub optional: bool,
+}
+
+/// A JSON object for each row, between `before` and `after`.
+pub fn json(
+    batches: &[RecordBatch],
+    members: &[Member],
+    before: &str,
+    after: &str,
+) -> Result<Vec<u8>, Error> {
+    let (mut out, mut digits) = (Vec::new(), itoa::Buffer::new());
+    let key = |member: &Member| {
+        let mut key = b", ".to_vec();
+        string(member.name.as_bytes(), &mut key);
+        [&key[..], b": "].concat()
+    };
+    let keys: Vec<_> = members.iter().map(key).collect();
+    for batch in batches {
+        let columns = columns(batch)?;
+        for row in 0..batch.num_rows() {
+            out.extend_from_slice(before.as_bytes());
+            out.push(b'{');
+            let mut comma = ", ".len();
+            for ((column, member), key) in columns.iter().zip(members).zip(&keys) {
+                let value = column.get(row, &mut digits);
+                if value.is_none() && member.optional {
+                    continue;
+                }
+                out.extend_from_slice(&key[std::mem::take(&mut comma)..]);
+                match (value, column) {
+                    (Some(text), Column::Text(_)) if !member.is_json => string(text, &mut out),
+                    _ => out.extend_from_slice(value.unwrap_or(b"null")),
+                }
+            }
+            out.push(b'}');
+            out.extend_from_slice(after.as_bytes());
+        }
+    }
+    Ok(out)
+}
+
+#[inline]
+fn string(text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    if has(text, |byte| {
+        (byte < 0x20) | (byte == b'"') | (byte == b'\\')
+    }) {
+        encode(text, out);
+    } else {
+        out.extend_from_slice(text);
+    }
+    out.push(b'"');
+}
