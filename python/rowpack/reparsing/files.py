@@ -433,7 +433,7 @@ class FileReparser:
     def _pieces(self, chunks: Iterable[FileChunk], summary: ReparseSummary) -> Iterator[FileChunk]:
         """Chunks with their `m`, cut so that the rows they turn into fit in memory."""
         room = min(_ROWS_OUT, _VALUES_OUT // len(self._answers))
-        for chunk in chunks:
+        for chunk in self._for_matching(chunks) if self._requests else chunks:
             _count_skipped(chunk, summary)
             values = chunk.columns
             for name in values.keys() & {"text", "m", "id"}:
@@ -449,8 +449,18 @@ class FileReparser:
             most = min(room, 4 * limits.BATCH_BYTES // max(kept, 1))
             step = replies if total <= most else max(1, most // largest)
             for start in range(0, replies, step):
-                part = {name: column[start : start + step] for name, column in values.items()}
-                yield replace(chunk, columns=part)
+                yield chunk.part(start, step)
+
+    def _for_matching(self, chunks: Iterable[FileChunk]) -> Iterator[FileChunk]:
+        """Smaller chunks, since short replies may have long prompts."""
+        assert self._requests
+        step = max(1, limits.BATCH_BYTES // max(self._requests.longest_prompt, 1))
+        for chunk in chunks:
+            first = chunk.part(0, step)
+            yield replace(first, entries=chunk.entries - len(chunk) + len(first))
+            for start in range(step, len(chunk), step):
+                part = chunk.part(start, step)
+                yield replace(part, entries=len(part), skipped=[])
 
     def _add_row_counts(self, chunk: FileChunk, summary: ReparseSummary) -> None:
         """Sets the columns `m` and `bare`, unless one `m` serves all. Drops replies with none."""
@@ -525,7 +535,7 @@ class FileReparser:
             texts = pa.RecordBatchReader.from_stream(prompts).read_all().columns[-1]
             answers.insert(3 if self._is_packed else 2, texts)
         if not self._is_packed:
-            return piece, parsed, [*before, *answers, *after.values()]
+            return piece, parsed, [*map(_own, before), *answers, *map(_own, after.values())]
         spread = partial(_for_each_row, replies=answers[0])
         answers[0] = values["entry"].take(answers[0])
         return piece, parsed, [*map(spread, before), *answers, *map(spread, after.values())]
@@ -620,6 +630,11 @@ def _whole_numbers(texts: pa.Array) -> pa.Array:
     least, most = (one_number(bound).cast(pa.float64()) for bound in (1, MAX_ROWS))
     m = pc.min_element_wise(pc.max_element_wise(pc.floor(number), least), most).cast(pa.int64())
     return pc.if_else(pc.equal(m, number), m, pa.nulls(len(m), pa.int64()))
+
+
+def _own(column: pa.Array) -> pa.Array:
+    """A copy. The column itself would hold on to all its chunk's text until it was written."""
+    return pa.concat_arrays([column]) if isinstance(column, pa.Array) else column
 
 
 def _for_each_row(column: pa.Array, replies: pa.ChunkedArray) -> pa.ChunkedArray:

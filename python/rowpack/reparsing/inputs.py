@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import Any, Literal, TypeVar
@@ -56,6 +56,10 @@ class FileChunk:
 
     def __len__(self) -> int:
         return len(self.columns["entry"])
+
+    def part(self, start: int, rows: int) -> "FileChunk":
+        columns = {name: column.slice(start, rows) for name, column in self.columns.items()}
+        return replace(self, columns=columns)
 
     def message(self, line: int, trouble: str) -> str:
         return f"{self.unit} {line} of {self.file.label} {trouble}"
@@ -336,6 +340,7 @@ def _table_chunks(
             yield chunk, rows.columns[2:], file.text.share_read()
         return
     done = read = 0
+    source.batch_bytes = limits.BLOCK_BYTES
     one = tables.one_number(1)
     for batch in source.batches(names):
         lines = pc.cumulative_sum(pa.repeat(one, len(batch)))

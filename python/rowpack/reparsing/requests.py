@@ -3,36 +3,34 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 
 import pyarrow as pa
 
 from rowpack.errors import OutputError
 from rowpack.parsing.columns import single_answers
 from rowpack.reparsing.summary import IDS_NAMED, Ids
+from rowpack.tables import Spool
 
 _SCHEMA = """
     PRAGMA journal_mode = OFF;
-    PRAGMA page_size = 16384;
     PRAGMA cache_size = -32000;
-    CREATE TABLE prompts (number INTEGER PRIMARY KEY, text TEXT);
-    -- `prompt` is null if the id has different requests, since no reply can tell which it answers.
+    -- `start` and `length` find the prompt in the spool. `digest` is null if the id has different
+    -- requests, since no reply can then tell which it answers.
     CREATE TABLE requests (
-        id TEXT PRIMARY KEY, first INTEGER, prompt INTEGER, m INTEGER,
+        id TEXT PRIMARY KEY, start INTEGER, length INTEGER, digest INTEGER, m INTEGER,
         copies INTEGER DEFAULT 1, replies INTEGER DEFAULT 0
     ) WITHOUT ROWID;
-    CREATE TABLE wanted (id TEXT);
 """
 _ADD = """
-    INSERT INTO requests (id, first, prompt, m) VALUES (:id, :number, :number, :m)
+    INSERT INTO requests (id, start, length, digest, m) VALUES (?, ?, ?, ?, coalesce(?, 0))
     ON CONFLICT (id) DO UPDATE SET
         copies = copies + 1,
-        m = max(m, :m),
-        prompt = (SELECT number FROM prompts WHERE number = requests.prompt AND text IS :text)
+        m = max(m, excluded.m),
+        digest = CASE WHEN digest = excluded.digest THEN digest END
 """
-_FIND = """
-    SELECT text, m FROM wanted
-    LEFT JOIN requests USING (id) LEFT JOIN prompts ON number = prompt ORDER BY wanted.rowid
-"""
+_COUNT_REPLY = "UPDATE requests SET replies = replies + 1 WHERE id = ?"
+_FIND = "SELECT start, length, digest, m FROM requests WHERE id = ?"
 
 
 def count_rows(prompts: pa.Array) -> pa.Array:
@@ -46,33 +44,39 @@ class RequestIndex:
         # With no name, SQLite makes a temporary file that vanishes even if the process is killed.
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.executescript(_SCHEMA)
-        self._count = 0
+        self._prompts = Spool()
+        self.longest_prompt = 0
 
     def close(self) -> None:
         self._database.close()
+        self._prompts.close()
 
     def add(self, ids: pa.Array, prompts: pa.Array) -> None:
-        columns = (column.to_pylist() for column in (ids, prompts, count_rows(prompts)))
-        rows = [
-            {"number": number, "id": id, "text": text, "m": m or 0}
-            for number, (id, text, m) in enumerate(zip(*columns, strict=True), self._count)
-        ]
-        self._count += len(rows)
+        texts = [text or b"" for text in prompts.cast(pa.binary()).to_pylist()]
+        lengths = list(map(len, texts))
+        self.longest_prompt = max([self.longest_prompt, *lengths])
+        starts = accumulate(lengths, initial=self._prompts.put(b"".join(texts))[0])
+        columns = (
+            ids.to_pylist(),
+            starts,
+            lengths,
+            map(hash, texts),
+            count_rows(prompts).to_pylist(),
+        )
         with self._writing():
-            self._database.executemany("INSERT INTO prompts VALUES (:number, :text)", rows)
-            self._database.executemany(_ADD, rows)
+            self._database.executemany(_ADD, zip(*columns, strict=False))
 
     def match(self, ids: pa.Array) -> tuple[pa.Array, pa.Array]:
         """Each id's prompt and its number of rows, which is 0 if it has no row tags."""
         wanted = [(id,) for id in ids.to_pylist()]
         with self._writing():
-            self._database.execute("DELETE FROM wanted")
-            self._database.executemany("INSERT INTO wanted VALUES (?)", wanted)
-            count = "UPDATE requests SET replies = replies + 1 WHERE id = ?"
-            self._database.executemany(count, wanted)
-            found = self._database.execute(_FIND).fetchall()
-        prompts = pa.array([text for text, _ in found], pa.large_string())
-        return prompts, pa.array([m for _, m in found], pa.int64())
+            self._database.executemany(_COUNT_REPLY, wanted)
+            found = [self._database.execute(_FIND, id).fetchone() for id in wanted]
+        texts = [
+            self._prompts.get(row[:2]) if row and row[2] is not None else None for row in found
+        ]
+        counts = [row and row[3] for row in found]
+        return pa.array(texts, pa.large_string()), pa.array(counts, pa.int64())
 
     def forget_replies(self) -> None:
         with self._writing():
@@ -85,15 +89,15 @@ class RequestIndex:
         return self._ids("replies > 1")
 
     def repeated(self) -> Ids:
-        return self._ids("copies > 1 AND prompt IS NOT NULL")
+        return self._ids("copies > 1 AND digest IS NOT NULL")
 
     def ambiguous(self) -> Ids:
-        return self._ids("prompt IS NULL")
+        return self._ids("digest IS NULL")
 
     def _ids(self, condition: str) -> Ids:
         rows = f"FROM requests WHERE {condition}"
         (count,) = self._database.execute(f"SELECT count(*) {rows}").fetchone()
-        first = self._database.execute(f"SELECT id {rows} ORDER BY first LIMIT {IDS_NAMED}")
+        first = self._database.execute(f"SELECT id {rows} ORDER BY start LIMIT {IDS_NAMED}")
         return Ids(count, [id for (id,) in first])
 
     @contextmanager

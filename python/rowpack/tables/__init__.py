@@ -7,6 +7,7 @@ from rowpack.tables.names import find_column, listed, quoted
 from rowpack.tables.opening import EmptyFile, Located, list_files, locate, open_located, open_table
 from rowpack.tables.options import ReadOptions, WriteOptions
 from rowpack.tables.source import Source, bounded, size_of
+from rowpack.tables.spool import Spool
 from rowpack.tables.values import (
     JSON,
     as_text,
@@ -29,6 +30,7 @@ __all__ = [
     "NotARow",
     "ReadOptions",
     "Source",
+    "Spool",
     "WriteOptions",
     "Writer",
     "as_text",

@@ -71,8 +71,12 @@ class ParquetSource(_ColumnarSource):
                 if not size and about.num_rows:
                     # The footer's sizes are of encoded values, far too small for repeated ones.
                     probe = next(file.iter_batches(64, **read))
-                    size = rows_per_batch(probe.num_rows, probe.get_total_buffer_size())
-                step = min(size, rows_per_batch(about.num_rows, about.total_byte_size))
+                    size = rows_per_batch(
+                        probe.num_rows, probe.get_total_buffer_size(), self.batch_bytes
+                    )
+                step = min(
+                    size, rows_per_batch(about.num_rows, about.total_byte_size, self.batch_bytes)
+                )
                 for batch in file.iter_batches(max(step, 1), **read):
                     yield batch.select(names if by_name else columns)
 

@@ -78,13 +78,10 @@ class CsvEncoder(Encoder):
     def _cells(self, column: pa.Array) -> pa.Array:
         if column.type in _PLAIN_TYPES:
             return column
-        is_coded = pa.types.is_dictionary(column.type) and _is_text(column.type)
-        is_repeated = is_coded and len(column.dictionary) < len(column)
-        if is_repeated and runs_as_formula(exact_text(column.dictionary)) is None:
-            return column
-        text = exact_text(column)
+        text = column if _is_text(column.type) else exact_text(column)
         if self.options.guard_formulas and (formulas := runs_as_formula(text)) is not None:
             self.guarded += formulas.true_count
+            text = exact_text(text)
             text = pc.if_else(formulas, join("'", text), text)
         return text
 
@@ -154,7 +151,7 @@ class ParquetEncoder(Encoder):
         import pyarrow.parquet as pq
 
         is_declared = given.equals(self.schema)
-        # Finding the least and greatest text of each page takes a fifth of the time.
+        # Dictionaries come where speed counts, and ranges of text take a fifth of the time.
         ranged = [f.name for f in self.schema if not (is_string(f.type) or f.type.num_fields)]
         self._writer = pq.ParquetWriter(
             self.stream,

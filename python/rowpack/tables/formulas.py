@@ -3,9 +3,11 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowpack.tables.values import found_in
+from rowpack import _core
+from rowpack.tables.values import exact_text
 
-_BLANK = r"[\s\x00-\x1f\x{a0}\x{feff}]*"
+_BLANKS = "".join(map(chr, [*range(0x21), 0xA0, 0xFEFF]))
+_BLANK = "[" + "".join(rf"\x{{{ord(blank):x}}}" for blank in _BLANKS) + "]*"
 _CALL = r"[A-Za-z_][\w.]*\("
 _REFERENCE = r"(?:(?:'[^']*'|[\w.]+)!)?\$?[A-Za-z]{1,3}\$?\d+"
 _OPERAND = rf'[-+(\s]*(?:\d+\.?\d*(?:[eE][-+]?\d+)?%?|{_REFERENCE}|"[^"]*")[)\s]*'
@@ -26,11 +28,10 @@ _PHONE_NUMBER = r"^\+\d{1,3}(?:[ .-]?\(?\d\)?){6,14}$"
 
 
 def runs_as_formula(text: pa.Array) -> pa.Array | None:
-    """Which cells of a large_string array a spreadsheet would run, or None if there are none."""
-    if not found_in(text, _SIGNS):
+    """Which cells of a column of text a spreadsheet would run, or None if there are none."""
+    if not set(_core.first_characters(pa.table({"text": text}), _BLANKS)) & set(_SIGNS):
         return None
-    if not pc.match_substring_regex(text, f"^{_BLANK}[{_SIGNS}]").true_count:
-        return None
+    text = exact_text(text)
     # "item(s)" is prose, though it has the shape of a call.
     formula = pc.match_substring_regex(pc.replace_substring(text, "(s)", "s"), _FORMULA)
     mask = pc.and_not(formula, pc.match_substring_regex(text, _PHONE_NUMBER)).fill_null(False)

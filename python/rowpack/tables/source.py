@@ -43,6 +43,8 @@ class Source(ABC):
         self.habits = Habits()
         #: Whether the file holds things that the table does not, such as a title or other sheets.
         self.leaves_out = False
+        #: How much to decode at once, in a format that leaves the choice.
+        self.batch_bytes = BATCH_BYTES
         self.cleanup = ExitStack()
 
     @abstractmethod
@@ -118,9 +120,9 @@ def blank_batch(rows: int) -> pa.RecordBatch:
     return pa.record_batch([pa.nulls(rows)], names=[""]).select([])
 
 
-def rows_per_batch(rows: int, size: int) -> int:
+def rows_per_batch(rows: int, size: int, batch_bytes: int = BATCH_BYTES) -> int:
     """How many rows make a batch, given that `rows` of them take `size` bytes."""
-    return max(1, min(BATCH_ROWS, BATCH_BYTES * rows // max(size, 1)))
+    return max(1, min(BATCH_ROWS, batch_bytes * rows // max(size, 1)))
 
 
 def size_of(batch: pa.RecordBatch) -> int:

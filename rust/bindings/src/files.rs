@@ -181,3 +181,11 @@ pub fn json_lines<'py>(
     let lines = py.detach(|| write::json(&batches, &members, before, after));
     Ok(PyBytes::new(py, &lines.map_err(not_accepted)?))
 }
+
+/// The distinct characters that the texts of a first column start with, after any of `skipped`.
+#[pyfunction]
+pub fn first_characters(table: &Bound<PyAny>, skipped: &str) -> PyResult<String> {
+    let (py, batches) = (table.py(), import(table)?);
+    py.detach(|| write::first_characters(&batches, skipped))
+        .map_err(not_accepted)
+}

@@ -1,5 +1,7 @@
 //! Writing columns of text, whole numbers and booleans as lines of CSV or JSON.
 
+use std::collections::BTreeSet;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int32Type, Int64Type};
 use arrow_array::{Array, ArrayRef, BooleanArray, Int32Array, Int64Array, RecordBatch};
@@ -152,4 +154,28 @@ fn string(text: &[u8], out: &mut Vec<u8>) {
         out.extend_from_slice(text);
     }
     out.push(b'"');
+}
+
+/// The distinct characters that the texts of a first column start with, after any of `skipped`.
+pub fn first_characters(batches: &[RecordBatch], skipped: &str) -> Result<String, Error> {
+    let (mut ascii, mut others) = ([false; 128], BTreeSet::new());
+    let is_skipped: [bool; 128] = std::array::from_fn(|byte| skipped.contains(byte as u8 as char));
+    for batch in batches {
+        let texts = Texts::new(batch.column(0))?;
+        for text in (0..texts.count()).filter_map(|row| texts.get(row)) {
+            match text.first().map(|&byte| usize::from(byte)) {
+                Some(byte @ ..128) if !is_skipped[byte] => ascii[byte] = true,
+                _ => {
+                    let text = String::from_utf8_lossy(text);
+                    others.extend(text.chars().find(|&each| !skipped.contains(each)));
+                }
+            }
+        }
+    }
+    others.extend(
+        (0..128u8)
+            .filter(|&byte| ascii[usize::from(byte)])
+            .map(char::from),
+    );
+    Ok(others.into_iter().collect())
 }
