@@ -9,6 +9,8 @@ def start() -> None:
         # pyarrow loads NumPy and pandas if it can, which takes as long as reparsing 100 MB.
         sys.modules.setdefault("numpy", None)  # type: ignore[arg-type]
         gc.set_threshold(200_000)  # importing makes many objects, and none is garbage
+        # Once glibc has freed a block this large, it reuses smaller ones and maps no new pages.
+        bytes(30 << 20)
     from rowpack.cli.app import main
 
     try:

@@ -4,7 +4,7 @@ import base64
 import codecs
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -128,63 +128,57 @@ class JsonEncoder(JsonLinesEncoder):
 
 
 class ParquetEncoder(Encoder):
-    """Text that comes as a dictionary is written as it is, and read back as plain text."""
-
-    takes_dictionaries = True
     _ROW_GROUP_BYTES = 32 * MIB
 
     def start(self) -> None:
+        import pyarrow.parquet as pq
+
         self.schema = flat_schema(self.schema)
-        self._writer: Any = None
+        self._writer = pq.ParquetWriter(self.stream, self.schema)
         self._waiting: list[pa.RecordBatch] = []
         self._size = 0
 
     def write(self, batch: pa.RecordBatch) -> None:
-        if self._writer is None:
-            self._open(flat_schema(batch.schema))
-        self._waiting.append(compact(batch, self._writer.schema))
+        self._waiting.append(compact(batch, self.schema))
         self._size += size_of(batch)
         if self._size >= self._ROW_GROUP_BYTES:
             self._flush()
 
-    def _open(self, given: pa.Schema) -> None:
-        import pyarrow.parquet as pq
-
-        is_declared = given.equals(self.schema)
-        # Dictionaries come where speed counts, and ranges of text take a fifth of the time.
-        ranged = [f.name for f in self.schema if not (is_string(f.type) or f.type.num_fields)]
-        self._writer = pq.ParquetWriter(
-            self.stream,
-            self.schema if is_declared else given,
-            store_schema=is_declared,
-            write_statistics=is_declared or ranged,
-            write_batch_size=None if is_declared else 8192,
-        )
-        if not is_declared:
-            declared = base64.b64encode(self.schema.serialize())
-            self._writer.add_key_value_metadata({"ARROW:schema": declared})
-
     def _flush(self) -> None:
         if self._waiting:
-            table = pa.Table.from_batches(self._waiting)
-            columns = [
-                column if column.type == declared else column.unify_dictionaries().combine_chunks()
-                for column, declared in zip(table.columns, self.schema.types, strict=True)
-            ]
-            self._writer.write_table(pa.table(columns, schema=table.schema) if columns else table)
+            self._writer.write_table(pa.Table.from_batches(self._waiting))
         self._waiting, self._size = [], 0
 
     def finish(self) -> None:
-        if self._writer is None:
-            self._open(self.schema)
         self._flush()
         self._writer.close()
 
     def abandon(self) -> None:
-        if self._writer is not None:
-            with suppress(OSError, ValueError):
-                self._writer.close()
-            self._writer.is_open = False
+        with suppress(OSError, ValueError):
+            self._writer.close()
+        self._writer.is_open = False
+
+
+class FlatParquetEncoder(Encoder):
+    """The core's writer, for text, numbers and booleans. It takes half the time of pyarrow's."""
+
+    takes_dictionaries = True
+
+    @staticmethod
+    def can_write(schema: pa.Schema) -> bool:
+        kinds = (*_PLAIN_TYPES, pa.float64(), pa.string(), pa.large_string())
+        is_flat = all(field.type in kinds and "\0" not in field.name for field in schema)
+        return is_flat and len(schema) > 0
+
+    def start(self) -> None:
+        like = pa.record_batch([pa.nulls(1, kind) for kind in self.schema.types], self.schema.names)
+        self._writer = _core.ParquetWriter(like, base64.b64encode(self.schema.serialize()).decode())
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self.stream.write(self._writer.write(batch))
+
+    def finish(self) -> None:
+        self.stream.write(self._writer.finish())
 
 
 class ArrowStreamEncoder(Encoder):

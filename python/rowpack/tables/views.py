@@ -16,8 +16,6 @@ def compact(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 def _compact(column: pa.Array, kind: pa.DataType) -> pa.Array:
     flat = _flat(column.type)
-    if flat == column.type == kind:
-        return column
     if flat == column.type or pa.types.is_dictionary(flat):
         return column.cast(kind)
     # Concatenating drops the list items that lie outside a slice.

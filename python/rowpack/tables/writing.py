@@ -15,6 +15,7 @@ import pyarrow as pa
 from rowpack.errors import ArgumentError, OutputError
 from rowpack.tables import encoders, formats
 from rowpack.tables.atomic import AtomicFile
+from rowpack.tables.encoders import FlatParquetEncoder
 from rowpack.tables.excel_encoder import ExcelEncoder, check_fit
 from rowpack.tables.limits import BATCH_BYTES
 from rowpack.tables.options import WriteOptions
@@ -58,6 +59,10 @@ class Writer:
         self._label = "the standard output" if self.path is None else target
         self._schema, self._options, self._source = schema, options, source
         self._format, self._compression = self._choose_format()
+        self._new_encoder = _ENCODERS[self._format]
+        # A user's own table keeps what only pyarrow writes, such as statistics and metadata.
+        if self._format == "parquet" and not source and FlatParquetEncoder.can_write(schema):
+            self._new_encoder = FlatParquetEncoder
         self._file: AtomicFile | None = None
         self._encoder: encoders.Encoder | None = None
         self._streams: list[Any] = []  # those to close, outermost last
@@ -104,9 +109,7 @@ class Writer:
             if self._compression:
                 stream = pa.CompressedOutputStream(stream, self._compression)
                 self._streams.append(stream)
-            self._encoder = _ENCODERS[self._format](
-                stream, self._schema, self._options, self._habits
-            )
+            self._encoder = self._new_encoder(stream, self._schema, self._options, self._habits)
         self._is_open = True
         return self
 
@@ -132,8 +135,7 @@ class Writer:
             for table in tables:
                 group.append(table)
                 size += table.get_total_buffer_size()
-                # Parquet takes tables at once, and then spends a while on a whole row group.
-                if writing.done() or size > 4 * BATCH_BYTES:
+                if writing.done() or size > BATCH_BYTES:
                     writing.result()
                     writing, group, size = pool.submit(write, group), [], 0
             writing.result()
@@ -219,7 +221,7 @@ class Writer:
         for field in {field.type: field.with_nullable(True) for field in self._schema}.values():
             schema = pa.schema([field])
             try:
-                trial = _ENCODERS[self._format](io.BytesIO(), schema, self._options, Habits())
+                trial = self._new_encoder(io.BytesIO(), schema, self._options, Habits())
                 try:
                     trial.write(pa.record_batch([pa.nulls(1, field.type)], schema=schema))
                     trial.finish()

@@ -1,10 +1,13 @@
-//! Reading and writing the bytes of JSONL and CSV. All of it works without the GIL.
+//! Reading and writing the bytes of JSONL, CSV and Parquet. All of it works without the GIL.
+
+use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use rowpack_core::json::Step;
 use rowpack_files::csv::{self, Fault, Ragged};
 use rowpack_files::lines::{self, Content, Wanted};
+use rowpack_files::parquet;
 use rowpack_files::write::{self, Member};
 
 use crate::arrow::{Table, import};
@@ -188,4 +191,48 @@ pub fn first_characters(table: &Bound<PyAny>, skipped: &str) -> PyResult<String>
     let (py, batches) = (table.py(), import(table)?);
     py.detach(|| write::first_characters(&batches, skipped))
         .map_err(not_accepted)
+}
+
+/// Turns tables of flat columns into the bytes of one Parquet file.
+#[pyclass(module = "rowpack._core")]
+pub struct ParquetWriter(Mutex<parquet::ParquetWriter>);
+
+#[pymethods]
+impl ParquetWriter {
+    /// `like` is a table with a row of the right names and types.
+    #[new]
+    fn new(like: &Bound<PyAny>, arrow_schema: String) -> PyResult<Self> {
+        let schema = import(like)?
+            .pop()
+            .ok_or_else(|| refused("The table has no row."))?
+            .schema();
+        let fields = schema.fields().iter();
+        let columns: Vec<_> = fields
+            .map(|field| (field.name().clone(), field.data_type().clone()))
+            .collect();
+        let writer = parquet::ParquetWriter::new(&columns, arrow_schema).map_err(refused)?;
+        Ok(ParquetWriter(Mutex::new(writer)))
+    }
+
+    fn write<'py>(&mut self, table: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
+        let (py, batches, writer) = (
+            table.py(),
+            import(table)?,
+            self.0.get_mut().map_err(refused)?,
+        );
+        let parts: Result<Vec<_>, _> =
+            py.detach(|| batches.iter().map(|batch| writer.write(batch)).collect());
+        Ok(match &parts.map_err(refused)?[..] {
+            [only] => PyBytes::new(py, only),
+            parts => PyBytes::new(py, &parts.concat()),
+        })
+    }
+
+    fn finish<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        let writer = self.0.get_mut().map_err(refused)?;
+        Ok(PyBytes::new(
+            py,
+            &py.detach(|| writer.finish()).map_err(refused)?,
+        ))
+    }
 }

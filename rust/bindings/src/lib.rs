@@ -20,7 +20,9 @@ mod _core {
     #[pymodule_export]
     use crate::columns::{Packer, Replies};
     #[pymodule_export]
-    use crate::files::{CsvReader, LineReader, csv_lines, first_characters, json_lines};
+    use crate::files::{
+        CsvReader, LineReader, ParquetWriter, csv_lines, first_characters, json_lines,
+    };
     #[pymodule_export]
     use crate::texts::{
         Scan, escape, extract_json, pack, parse_rowpack_tags, parse_tags, scan_results, scan_rows,

@@ -12,7 +12,7 @@ pub enum Class {
     StringStops,
 }
 
-const BLOCK: usize = 64;
+pub const BLOCK: usize = 64;
 
 /// The bits that one unaligned read is sure to hold.
 const REACH: usize = 56;
@@ -92,6 +92,32 @@ pub fn window<const N: usize>(text: &[u8], at: usize) -> Option<&[u8; N]> {
     // Positions fit in 32 bits. Saying so saves the check for overflow.
     let at = at as u32 as usize;
     text.get(at..at + N)?.try_into().ok()
+}
+
+/// Up to 64 bytes from `at`, filled up with spaces.
+#[inline(always)]
+pub fn block_at(text: &[u8], at: usize) -> [u8; BLOCK] {
+    window(text, at).copied().unwrap_or_else(|| {
+        let (rest, mut padded) = (&text[at..], [b' '; BLOCK]);
+        padded[..rest.len()].copy_from_slice(rest);
+        padded
+    })
+}
+
+/// A bit for each byte of `block` from `low` to `high`.
+#[inline(always)]
+pub fn bytes_between(block: &[u8; BLOCK], low: u8, high: u8) -> u64 {
+    let lanes = block
+        .as_chunks()
+        .0
+        .iter()
+        .rev()
+        .map(|&lane| wide::u8x16::from_array(lane));
+    lanes.fold(0, |bits, lane| {
+        let above = lane - wide::u8x16::splat(low);
+        let within = above.min(wide::u8x16::splat(high - low)).simd_eq(above);
+        bits << 16 | u64::from(within.to_bitmask())
+    })
 }
 
 /// Marks each block with `test`, and then every position from the end of the text on.

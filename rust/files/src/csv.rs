@@ -11,7 +11,7 @@ use rowpack_columns::Strings;
 use rowpack_core::chars::{self, skip};
 use simdutf8::basic::from_utf8;
 
-use crate::lines::is_blank;
+use crate::lines::{SAMPLED, is_blank};
 
 /// What to do with a row that has too few or too many cells.
 #[derive(Clone, Copy, PartialEq)]
@@ -155,6 +155,7 @@ impl CsvReader {
     pub fn take(&mut self, most: usize) -> Option<Rows> {
         let mut values: Vec<_> = self.columns.iter().map(|_| Strings::default()).collect();
         let (mut entries, mut lines, mut faults) = (Vec::new(), Vec::new(), Vec::new());
+        let start = self.at;
         while entries.len() + faults.len() < most {
             let Some((line, row)) = self.next_row() else {
                 break;
@@ -167,6 +168,13 @@ impl CsvReader {
                     for (&column, value) in self.columns.iter().zip(&mut values) {
                         self.append_cell(column, &mut value.bytes);
                         value.end_value();
+                        if entries.len() == SAMPLED {
+                            // Room for the rows to come spares copying the text as it grows.
+                            let rows = (self.end - self.at) * SAMPLED / (self.at - start);
+                            value
+                                .bytes
+                                .reserve(value.bytes.len() * rows.min(most) / (SAMPLED - 1));
+                        }
                     }
                 }
                 Err(fault) => faults.push((line, fault)),

@@ -6,6 +6,7 @@
 pub mod csv;
 pub mod lines;
 mod members;
+pub mod parquet;
 mod replies;
 mod requests;
 pub mod write;

@@ -15,6 +15,9 @@ use crate::requests::RequestColumns;
 /// How many of a block's skipped lines are named.
 const SKIPPED_NAMED: usize = 20;
 
+/// How many lines tell the size of a block's columns.
+pub(crate) const SAMPLED: usize = 8;
+
 /// A value to take from each line.
 pub struct Wanted {
     /// Where it is.
@@ -124,6 +127,9 @@ impl LineReader {
                     rows.skipped.push((rows.lines, start..next));
                 }
                 rows.entries += 1;
+                if rows.entries == SAMPLED {
+                    rows.reserve(block.len() / next + 1);
+                }
             }
             start = next;
         }
@@ -181,6 +187,14 @@ impl<'a> Rows<'a> {
             replies: ReplyColumns::default(),
             requests: RequestColumns::default(),
             values: reader.wanted.iter().map(column).collect(),
+        }
+    }
+
+    /// Makes room for `times` as much text as there is, which spares copying it as it grows.
+    fn reserve(&mut self, times: usize) {
+        let values = self.values.iter_mut().map(|(column, _)| column);
+        for column in values.chain([&mut self.replies.text]) {
+            column.bytes.reserve(column.bytes.len() * times * 9 / 8);
         }
     }
 

@@ -9,7 +9,7 @@ use rowpack_core::scalars;
 pub struct Maybe<'a>(pub Option<Value<'a>>);
 
 impl<'a> Maybe<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn get(self, name: &str) -> Self {
         let member = self.0.and_then(|object| object.get(name.as_bytes()));
         Maybe(member.filter(|member| member.kind() != Type::Null))
@@ -17,7 +17,7 @@ impl<'a> Maybe<'a> {
 
     /// The first of `names` that is there. Google's SDKs save in snake case what its API sends in
     /// camel case.
-    #[inline]
+    #[inline(always)]
     pub fn any(self, names: &[&str]) -> Self {
         Maybe(names.iter().find_map(|name| self.get(name).0))
     }

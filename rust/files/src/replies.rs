@@ -297,7 +297,7 @@ fn thinking_length(text: &[u8]) -> usize {
 /// The columns of replies, under construction.
 #[derive(Default)]
 pub struct ReplyColumns {
-    text: Strings,
+    pub text: Strings,
     id: Strings,
     finish: Strings,
     error: Strings,

@@ -3,6 +3,7 @@
 use arrow_array::ArrayRef;
 use rowpack_columns::Strings;
 use rowpack_core::PackedRows;
+use rowpack_core::chars::trim;
 use rowpack_core::json::Value;
 
 use crate::members::{Maybe, push_written};
@@ -12,16 +13,22 @@ const TURNS: [&str; 4] = ["messages", "contents", "input", "prompt"];
 
 /// Appends the user's last message; or the system's, if a run put the rows at the end of that.
 pub fn append_prompt(body: Maybe, out: &mut Vec<u8>) {
+    if !body.exists() {
+        return;
+    }
     let (turns, start) = (body.any(&TURNS), out.len());
-    let append_last = |roles: &[&[u8]], out: &mut Vec<u8>| {
-        let last = turns
-            .elements()
-            .filter(|turn| roles.contains(&turn.get("role").word()))
-            .last();
+    let append_last = |roles: &[&str], out: &mut Vec<u8>| {
+        let is_role = |turn: &Maybe| {
+            let role = trim(turn.get("role").word());
+            roles
+                .iter()
+                .any(|wanted| role.eq_ignore_ascii_case(wanted.as_bytes()))
+        };
+        let last = turns.elements().filter(is_role).last();
         last.inspect(|turn| turn.any(&["content", "parts"]).append_text(out));
     };
     turns.append_string(out);
-    append_last(&[b"user", b""], out);
+    append_last(&["user", ""], out);
     if !PackedRows::find(&out[start..]).rows.is_empty() {
         return;
     }
@@ -33,7 +40,7 @@ pub fn append_prompt(body: Maybe, out: &mut Vec<u8>) {
         "system_instruction",
     ]);
     system.get("parts").or(system).append_text(out);
-    append_last(&[b"system", b"developer"], out);
+    append_last(&["system", "developer"], out);
     let found = PackedRows::find(&out[end..]);
     if found.rows.len() > 1 && found.is_payload_ending(&out[end..]) {
         out.drain(start..end);

@@ -3,9 +3,10 @@
 //! `STORED` chooses the syntax that programs write over the one that models do.
 
 use super::MAX_NUMBER_LENGTH;
+use super::strings::Escapes;
 use super::tape::{Token, Type};
 use crate::chars::{is_blank, is_space, skip};
-use crate::marks::{Marked, window};
+use crate::marks::{BLOCK, Marked, block_at, bytes_between, window};
 
 /// Why parsing stopped early.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,7 +49,7 @@ pub fn string(marked: Marked, start: usize) -> Read {
     let stop = marked.next(start);
     let (kind, end) = match marked.text.get(stop) {
         Some(b'"') => (Type::String, stop),
-        _ => (Type::EscapedString, closing_quote(marked, start)?),
+        _ => (Type::EscapedString, closing_quote(marked.text, start)?),
     };
     Ok((Token::new(kind, start, end), end + 1))
 }
@@ -135,29 +136,43 @@ fn skip_comment(text: &[u8], at: usize) -> Step {
 }
 
 /// The position of the quote that ends the string from `start`, whose escapes it checks.
+///
+/// JSON that is stored in a string has an escape every few bytes, so it goes a block at a time.
 #[inline(never)]
-fn closing_quote(marked: Marked, start: usize) -> Step {
-    let mut at = start;
-    loop {
-        at = marked.next(at.min(marked.text.len()));
-        at += match &marked.text[at..] {
-            [b'"', ..] => return Ok(at),
-            [] | [b'\\'] => return Err(Stop::Cut),
-            [
-                b'\\',
-                b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't',
-                ..,
-            ] => 2,
-            [b'\\', b'u', rest @ ..] if rest.iter().take(4).all(u8::is_ascii_hexdigit) => 6,
-            _ => return bad_byte(start - 1),
-        };
+fn closing_quote(text: &[u8], start: usize) -> Step {
+    let mut escapes = Escapes::default();
+    for at in (start..text.len()).step_by(BLOCK) {
+        let block = block_at(text, at);
+        let equal = |byte| bytes_between(&block, byte, byte);
+        let (quotes, backslashes) = (equal(b'"'), equal(b'\\'));
+        let escaped = escapes.next(backslashes);
+        let stops = quotes & !escaped | bytes_between(&block, 0, 0x1F);
+        let before_stop = !stops & stops.wrapping_sub(1);
+        let mut unusual = escaped & before_stop & !(quotes | backslashes | equal(b'n'));
+        while unusual != 0 {
+            match &text[at + unusual.trailing_zeros() as usize..] {
+                [] | [b'/' | b'b' | b'f' | b'r' | b't', ..] => {}
+                [b'u', rest @ ..] if rest.iter().take(4).all(u8::is_ascii_hexdigit) => {}
+                _ => return bad_byte(start - 1),
+            }
+            unusual &= unusual - 1;
+        }
+        if stops != 0 {
+            let stop = at + stops.trailing_zeros() as usize;
+            return if text[stop] == b'"' {
+                Ok(stop)
+            } else {
+                bad_byte(start - 1)
+            };
+        }
     }
+    Err(Stop::Cut)
 }
 
 /// White space and comments may follow a document, and so may an unfinished comment or string.
 pub fn is_ignorable_tail(marked: Marked, at: usize) -> bool {
     match next::<false>(marked.text, at) {
-        Ok((b'"', quote)) => closing_quote(marked, quote + 1) == Err(Stop::Cut),
+        Ok((b'"', quote)) => closing_quote(marked.text, quote + 1) == Err(Stop::Cut),
         other => other == Err(Stop::Cut),
     }
 }

@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use crate::marks::{BLOCK, block_at, bytes_between};
+
 /// What to do with an escape for half of a surrogate pair, which UTF-8 cannot hold.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Surrogates {
@@ -11,36 +13,92 @@ pub enum Surrogates {
     Replace,
 }
 
+/// Finds the bytes that a backslash escapes, in one block after another.
+#[derive(Default)]
+pub struct Escapes {
+    /// 1 if the last block ended with a backslash that escapes.
+    carry: u64,
+}
+
+impl Escapes {
+    /// The bits of the escaped bytes, given those of the backslashes.
+    #[inline(always)]
+    pub fn next(&mut self, backslashes: u64) -> u64 {
+        const ODD: u64 = 0xAAAA_AAAA_AAAA_AAAA;
+        // In a run of backslashes every second one escapes. The borrow of the subtraction travels
+        // the length of each run, and so tells those that start on an odd bit from the rest.
+        let free = backslashes & !self.carry;
+        let escapes_and_ends = (free << 1 | ODD).wrapping_sub(free) ^ ODD;
+        let escaped = escapes_and_ends ^ (backslashes | self.carry);
+        self.carry = (escapes_and_ends & backslashes) >> 63;
+        escaped
+    }
+}
+
+/// The byte that each letter after a backslash stands for.
+const UNESCAPED: [u8; 256] = {
+    let (mut table, mut byte) = ([0; 256], 0);
+    while byte < 256 {
+        table[byte] = match byte as u8 {
+            b'b' => 8,
+            b'f' => 12,
+            b'n' => b'\n',
+            b'r' => b'\r',
+            b't' => b'\t',
+            other => other,
+        };
+        byte += 1;
+    }
+    table
+};
+
 /// Appends the content of a string that the parser has accepted.
 pub fn decode(raw: &[u8], surrogates: Surrogates, out: &mut Vec<u8>) {
-    let mut done = 0;
-    while let Some(hop) = memchr::memchr(b'\\', &raw[done..]) {
-        let at = done + hop;
-        out.extend_from_slice(&raw[done..at]);
-        done = at + 2;
-        match raw[at + 1] {
-            b'b' => out.push(8),
-            b'f' => out.push(12),
-            b'n' => out.push(b'\n'),
-            b'r' => out.push(b'\r'),
-            b't' => out.push(b'\t'),
-            b'u' => {
-                done = at;
-                while let Some(mut point) = code_unit(raw, done) {
-                    done += 6;
-                    if let 0xD800..0xDC00 = point
-                        && let Some(low @ 0xDC00..0xE000) = code_unit(raw, done)
-                    {
-                        point = 0x10000 + ((point - 0xD800) << 10) + (low - 0xDC00);
-                        done += 6;
-                    }
-                    push_code_point(point, surrogates, out);
-                }
+    out.reserve(raw.len() + BLOCK);
+    // Copies of a fixed length, between arrays with room to spare, need no branch and no check.
+    let (mut source, mut target) = ([0; 2 * BLOCK], [0; 2 * BLOCK]);
+    let mut at = 0;
+    while at < raw.len() {
+        let block = block_at(raw, at);
+        let backslashes = bytes_between(&block, b'\\', b'\\');
+        let escaped = Escapes::default().next(backslashes);
+        // The block is left at a `\u`, or at a backslash that is its last byte.
+        let stops =
+            (escaped & bytes_between(&block, b'u', b'u')) >> 1 | backslashes & !escaped & 1 << 63;
+        let end = (stops.trailing_zeros() as usize).min(raw.len() - at);
+        let mut letters = escaped & !stops & stops.wrapping_sub(1);
+        source[..BLOCK].copy_from_slice(&block);
+        let (mut from, mut to) = (0, 0);
+        while letters != 0 {
+            let letter = letters.trailing_zeros() as usize;
+            copy_block(&source, from, &mut target, to);
+            to += letter - 1 - from;
+            target[to % BLOCK] = UNESCAPED[usize::from(block[letter % BLOCK])];
+            (from, to, letters) = (letter + 1, to + 1, letters & (letters - 1));
+        }
+        copy_block(&source, from, &mut target, to);
+        let length = out.len() + to + end - from;
+        out.extend_from_slice(&target[..BLOCK]);
+        out.truncate(length);
+        at += end;
+        while stops != 0
+            && let Some(mut point) = code_unit(raw, at)
+        {
+            at += 6;
+            if let 0xD800..0xDC00 = point
+                && let Some(low @ 0xDC00..0xE000) = code_unit(raw, at)
+            {
+                point = 0x10000 + ((point - 0xD800) << 10) + (low - 0xDC00);
+                at += 6;
             }
-            byte => out.push(byte),
+            push_code_point(point, surrogates, out);
         }
     }
-    out.extend_from_slice(&raw[done..]);
+}
+
+#[inline(always)]
+fn copy_block(source: &[u8; 2 * BLOCK], from: usize, target: &mut [u8; 2 * BLOCK], to: usize) {
+    target[to % BLOCK..][..BLOCK].copy_from_slice(&source[from % BLOCK..][..BLOCK]);
 }
 
 #[inline]

@@ -176,7 +176,7 @@ impl<'a> Value<'a> {
     #[inline(always)]
     pub fn is(self, name: &[u8]) -> bool {
         match self.kind() {
-            Type::String => self.raw() == name,
+            Type::String => self.span().len() == name.len() && self.raw() == name,
             Type::EscapedString => self.decodes_to(name),
             _ => false,
         }
@@ -225,9 +225,12 @@ impl<'a> Value<'a> {
     /// The member called `name`: the last, if there are several.
     #[inline(always)]
     pub fn get(self, name: &[u8]) -> Option<Value<'a>> {
-        self.members()
-            .filter(|(key, _)| key.is(name))
-            .last()
-            .map(|(_, value)| value)
+        let mut found = None;
+        for (key, value) in self.members() {
+            if key.is(name) {
+                found = Some(value.index);
+            }
+        }
+        found.map(|index| Value { index, ..self })
     }
 }
