@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import rowpack
+from rowpack import limits
 from standins.chat import ChatServer
 from standins.model import answering
 
@@ -38,6 +39,17 @@ def private_home(tmp_path_factory, monkeypatch):
     for name in [name for name in os.environ if name.endswith("_API_KEY")]:
         monkeypatch.delenv(name)
     return home
+
+
+@pytest.fixture
+def set_limits(monkeypatch):
+    """Set sizes and pauses for one test, as in `set_limits(CHUNK_ROWS=4)`."""
+
+    def set_limits(**values):
+        for name, value in values.items():
+            monkeypatch.setattr(limits, name, value)
+
+    return set_limits
 
 
 @pytest.fixture

@@ -49,9 +49,9 @@ if TYPE_CHECKING:
     from rowpack.running.fan_out import afan_out, fan_out
     from rowpack.running.history import Store
     from rowpack.running.result import Run
-    from rowpack.running.usage import Usage
     from rowpack.shortcuts import amap, amutate, map, mutate, preview
     from rowpack.tables import ReadOptions, WriteOptions
+    from rowpack.usage import Usage
 
 __all__ = [
     "ArgumentError",
@@ -121,9 +121,9 @@ _LAZY = {
     "running.fan_out": ["afan_out", "fan_out"],
     "running.history": ["Store"],
     "running.result": ["Run"],
-    "running.usage": ["Usage"],
     "shortcuts": ["amap", "amutate", "map", "mutate", "preview"],
     "tables": ["ReadOptions", "WriteOptions"],
+    "usage": ["Usage"],
 }
 _MODULES = ["questions", "reference", "spark"]
 

@@ -1,8 +1,9 @@
-"""A request and its reply, in no provider's dialect: what `packing` and `providers` share."""
+"""Requests, replies and the backend that exchanges them, in no provider's dialect."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 Role = Literal["system", "user", "assistant"]
 Finish = Literal["stop", "length", "refusal", "other"]
@@ -17,6 +18,26 @@ FailureKind = Literal[
     "bad_output",
     "bad_request",
 ]
+#: What a failure means for the call, its rows and the run:
+#:   passing     the same request may work later; its rows are not at fault
+#:   fatal       no request can work until the user acts
+#:   rejected    the provider will not take this request; a smaller or another one may do
+#:   unusable    the model had the request, and what it wrote is no answer
+Meaning = Literal["passing", "fatal", "rejected", "unusable"]
+MEANINGS: Mapping[str, Meaning] = {
+    "rate_limit": "passing",
+    "server": "passing",
+    "auth": "fatal",
+    "quota": "fatal",
+    "not_found": "fatal",
+    "bad_request": "rejected",
+    "context_length": "rejected",
+    "refusal": "unusable",
+    "bad_output": "unusable",
+}
+#: Output tokens left for thinking when rowpack has to choose a limit.
+THINKING_ROOM = 8192
+_OVERFLOW_SIGNS = ("context_length", "maximum context", "too many tokens", "context window")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +60,33 @@ class Message:
 
 
 @dataclass(frozen=True, slots=True)
+class Cue:
+    """Words that start the model's own turn, to steer it. They are left out of the reply."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """A turn of the user's, left out of the reply. The model answers it in a new turn."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Blank:
+    """What the model writes: text that fits a GBNF expression, or JSON that fits a schema."""
+
+    form: str | Mapping[str, Any]
+    #: Texts after which nothing can follow. Knowing them saves asking the model whether it is done.
+    endings: tuple[str, ...] = ()
+
+
+#: A plain string goes into the reply as it is.
+Outline = tuple[str | Ask | Cue | Blank, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     messages: tuple[Message, ...]
     #: JSON Schema of the whole reply. The messages state it too, so a dialect may drop it.
@@ -47,6 +95,8 @@ class Request:
     answer_tokens: int = 1024
     #: A hard output limit, thinking included. None leaves it to the model's settings.
     max_tokens: int | None = None
+    #: For a small model only: the reply, written in advance with blanks for it to fill.
+    outline: Outline = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +134,31 @@ class Failure:
     #: The provider's own word on retrying, which overrides `kind`.
     should_retry: bool | None = None
 
+    @property
+    def meaning(self) -> Meaning:
+        return MEANINGS[self.kind]
+
+    @property
+    def is_worth_retrying(self) -> bool:
+        return self.meaning == "passing" if self.should_retry is None else self.should_retry
+
+    @property
+    def is_overflow(self) -> bool:
+        """Whether the request was too long for the model, whatever kind the provider gave it."""
+        words = f"{self.kind} {self.code} {self.message}".lower()
+        return any(sign in words for sign in _OVERFLOW_SIGNS)
+
+
+class Allowance(NamedTuple):
+    """How much of one rate limit is left."""
+
+    #: `requests`, `tokens`, `input` or `output`.
+    unit: str
+    remaining: float
+    limit: float
+    #: Seconds until all of it is back.
+    reset: float
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:
@@ -97,6 +172,89 @@ class Reply:
     seconds: float = 0.0
     #: The body as it came, less any key.
     raw: str = field(default="", repr=False)
+    #: What its headers say of the provider's rate limits.
+    allowances: tuple[Allowance, ...] = ()
+    #: The request never reached the provider, so it cannot have been billed.
+    unsent: bool = False
+    #: The endpoint refused a field that the backend has now changed: ask again at once.
+    resend: bool = False
+
+    @classmethod
+    def failed(cls, failure: Failure, *, unsent: bool = False) -> "Reply":
+        return cls(finish="other", failure=failure, unsent=unsent)
+
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self.tokens.input or self.tokens.output)
+
+    @property
+    def thinking_tokens(self) -> int:
+        """A reply with no text spent all of its output on thinking, whatever its counts say."""
+        return self.tokens.reasoning if self.text else self.tokens.output
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """What planning may assume about a model. None means unknown."""
+
+    context_tokens: int | None = None
+    #: The most that one reply may hold: the user's `max_tokens`, or the model's own limit.
+    output_tokens: int | None = None
+    #: The most rows that `rows_per_prompt="auto"` puts in a request, where the model has a bound.
+    most_rows: int | None = None
+    #: A small model: it gets short instructions, and an outline of its reply.
+    small: bool = False
+    #: A fixed number of requests in flight, for a backend that gains nothing from more.
+    concurrency: int | None = None
+
+
+class Backend(ABC):
+    """A model and the way to reach it. Building one reads no key and touches no network."""
+
+    #: The name that messages show, such as `openai/gpt-4.1-mini`.
+    label: str
+
+    @property
+    @abstractmethod
+    def traits(self) -> Traits: ...
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """Every setting that shapes an answer, as plain JSON with no key. Stores hash it."""
+
+    @abstractmethod
+    def cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
+        """Dollars for one request's tokens, or None when the price is unknown."""
+
+    def most_cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
+        """The same at the dearest price that may hold by the time that the request is billed."""
+        return self.cost(tokens, batch=batch)
+
+    @property
+    def thinking_room(self) -> int:
+        """Output tokens to allow for beyond the answer."""
+        return THINKING_ROOM
+
+    def unbounded_charge(self) -> str | None:
+        """The name of a setting whose cost cannot be bounded, if one is in use."""
+        return None
+
+    @abstractmethod
+    def body(self, request: Request) -> dict[str, Any]:
+        """The JSON that `send` would post."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise `ConfigurationError` if no request could work, as with a missing key."""
+
+    async def open(self) -> None:  # noqa: B027
+        """Get ready to send. Not called when a run has nothing to ask."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Let go of what `open` took."""
+
+    @abstractmethod
+    async def send(self, request: Request) -> Reply:
+        """Make one attempt. A provider's or network's fault is a `Reply` with a `failure`."""
 
 
 def estimate_tokens(text: str) -> int:

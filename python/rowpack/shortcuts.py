@@ -14,7 +14,7 @@ from rowpack.providers.resolve import ModelLike
 from rowpack.running.options import Options
 from rowpack.running.preview import Preview
 from rowpack.running.result import Run
-from rowpack.running.usage import counted
+from rowpack.usage import counted
 
 
 def mutate(

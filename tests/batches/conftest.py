@@ -1,18 +1,14 @@
 import pytest
 
 from batches.runs import KEY, MODELS, Provider, shout
-from rowpack.providers.batches import calls
-from rowpack.running.batch import sending, watching
 from standins.batch import BatchServer
 from standins.model import answering
 from standins.server import point_at
 
 
 @pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr(calls, "FIRST_PAUSE", 0.001)
-    monkeypatch.setattr(watching, "FIRST_PAUSE", 0.001)
-    monkeypatch.setattr(sending, "LISTING_SECONDS", 0.05)
+def short_pauses(set_limits):
+    set_limits(FIRST_PAUSE=0.001, LISTING_SECONDS=0.05)
 
 
 @pytest.fixture(params=MODELS)

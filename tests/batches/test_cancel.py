@@ -3,7 +3,6 @@ import pytest
 import rowpack
 from batches.runs import KEY, MODELS, dropping, first_batch, only, shout, texts
 from rowpack import Model, RunStopped, Store
-from rowpack.running.batch import cancelling
 from standins.model import answering
 from standins.server import HANG_UP
 
@@ -58,8 +57,8 @@ def test_rows_that_failed_before_the_cancel_are_tried_again(provider):
 
 
 @only("anthropic")
-def test_a_batch_that_is_slow_to_stop_is_collected_later(provider, monkeypatch):
-    monkeypatch.setattr(cancelling, "PATIENCE_SECONDS", 0)
+def test_a_batch_that_is_slow_to_stop_is_collected_later(provider, set_limits):
+    set_limits(CANCEL_SECONDS=0)
     provider.server.plan = first_batch(runs=1, polls=6)
     provider.run(texts(8), wait=False)
     store = Store(provider.store)
@@ -103,8 +102,8 @@ def test_a_batch_that_the_provider_does_not_know_is_given_up_only_on_request(pro
 
 
 @only("anthropic")
-def test_a_batch_that_may_be_someone_elses_is_never_cancelled(provider, monkeypatch):
-    monkeypatch.setattr(cancelling, "PATIENCE_SECONDS", 0)
+def test_a_batch_that_may_be_someone_elses_is_never_cancelled(provider, set_limits):
+    set_limits(CANCEL_SECONDS=0)
     provider.server.hold = True
     provider.server.around_create = lambda create: create() and HANG_UP
     provider.run(texts(8), wait=False)

@@ -6,7 +6,6 @@ import pytest
 
 from batches.runs import MODELS, answers, first_batch, is_line, only, shout, texts
 from rowpack import Model, RunStopped
-from rowpack.running.batch import waves
 from standins.model import answering
 
 pytestmark = only("gemini")
@@ -25,8 +24,10 @@ def replacing(number, entry_of):
     return first_batch(edit=lambda lines: list(map(rewrite, lines)))
 
 
-def test_a_resumable_upload_goes_in_pieces_and_waits_until_it_is_active(provider, monkeypatch):
-    monkeypatch.setattr("rowpack.providers.batches.gemini.PIECE_BYTES", 1024)
+def test_a_resumable_upload_goes_in_pieces_and_waits_until_it_is_active(
+    provider, monkeypatch, set_limits
+):
+    set_limits(UPLOAD_PIECE_BYTES=1024)
     monkeypatch.setattr("standins.batch_gemini.CHUNK", 1024)
     provider.server.gemini.processing_polls = 3
     assert provider.run(texts(20)).answered == 20
@@ -73,8 +74,8 @@ def test_success_before_the_result_file_exists(provider, prefix):
     assert len(provider.server.batches) == 1
 
 
-def test_a_result_file_that_never_comes_is_a_clear_stop(provider, monkeypatch):
-    monkeypatch.setattr(waves, "STALL_SECONDS", 0.02)
+def test_a_result_file_that_never_comes_is_a_clear_stop(provider, set_limits):
+    set_limits(STALL_SECONDS=0.02)
     provider.server.plan = first_batch(polls_without_results=10**6)
     with pytest.raises(RunStopped, match="gives no results"), pytest.warns(UserWarning):
         provider.run(texts(8))

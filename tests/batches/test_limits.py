@@ -39,7 +39,7 @@ def test_jobs_are_split_by_size(provider, monkeypatch):
 
 @only("gemini")
 def test_only_so_many_jobs_are_out_at_once(provider, monkeypatch):
-    lower(monkeypatch, provider, requests=1, jobs=2)
+    lower(monkeypatch, provider, requests=1, batches=2)
     at_once = []
     provider.server.plan = lambda _: at_once.append(
         sum(not b.ended for b in provider.server.batches)

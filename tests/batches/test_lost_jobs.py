@@ -4,7 +4,6 @@ import pytest
 
 from batches.runs import answers, first_batch, only, shout, texts
 from rowpack import RunStopped, Store, StoreError
-from rowpack.running.batch import sending
 from rowpack.running.store.database import Database
 from standins.batch import Batch
 from standins.chat import see
@@ -31,8 +30,8 @@ def test_an_unsure_create_ends_in_one_job(provider, fault, is_created):
     assert len(provider.server.batches) == 1
 
 
-def test_a_job_that_is_listed_late_and_on_a_later_page_is_found(provider, monkeypatch):
-    monkeypatch.setattr(sending, "LISTING_SECONDS", 3)
+def test_a_job_that_is_listed_late_and_on_a_later_page_is_found(provider, set_limits):
+    set_limits(LISTING_SECONDS=3)
     server = provider.server
     server.page_size = 1
 
@@ -67,8 +66,10 @@ def test_creates_that_keep_failing_stop_the_run(provider):
 
 @only("openai")
 @pytest.mark.parametrize("pages", [0, 8, 40])
-def test_a_disk_that_fills_while_collecting_loses_and_repeats_nothing(provider, monkeypatch, pages):
-    monkeypatch.setattr("rowpack.running.store.ledger._MOST_RECENT_ROWS", 70)
+def test_a_disk_that_fills_while_collecting_loses_and_repeats_nothing(
+    provider, monkeypatch, set_limits, pages
+):
+    set_limits(UNINDEXED_ROWS=70)
     job, prepare = provider.job(rows_per_prompt=1), Database._prepare
     provider.server.answer = lambda seen: shout(seen.user) * 30
     provider.server.plan = first_batch(polls=0)

@@ -8,7 +8,7 @@ import pytest
 import rowpack
 from batches.runs import KEY, MODELS, answers, dropping, first_batch, only, shout, texts
 from rowpack import RunStopped, Store
-from rowpack.running.batch import watching, waves
+from rowpack.running.batch import watching
 from standins.server import HANG_UP
 
 ENTRIES = {
@@ -119,13 +119,13 @@ def test_a_live_run_does_not_pay_again_for_rows_that_are_out(provider):
 
 
 @only("openai")
-def test_polls_come_at_once_then_ever_more_slowly(provider, monkeypatch):
+def test_polls_come_at_once_then_ever_more_slowly(provider, monkeypatch, set_limits):
     rests = []
 
     async def rest(seconds, sign):
         rests.append(seconds)
 
-    monkeypatch.setattr(watching, "FIRST_PAUSE", 1)
+    set_limits(FIRST_PAUSE=1)
     monkeypatch.setattr(watching, "rest", rest)
     provider.server.plan = first_batch(polls=15)
     provider.run(texts(4))
@@ -135,8 +135,8 @@ def test_polls_come_at_once_then_ever_more_slowly(provider, monkeypatch):
 
 
 @only("openai")
-def test_waiting_shows_progress(provider, monkeypatch, capsys):
-    monkeypatch.setattr("rowpack.running.progress._SECONDS_BETWEEN_LINES", 0)
+def test_waiting_shows_progress(provider, set_limits, capsys):
+    set_limits(LOG_SECONDS=0)
     provider.server.plan = first_batch(polls=2)
     provider.run(texts(8), progress=True)
     shown = capsys.readouterr().err
@@ -168,8 +168,8 @@ def test_a_provider_that_is_down_leaves_the_batch_pending(provider):
 
 
 @only("openai")
-def test_results_that_are_no_results_are_not_paid_for_again(provider, monkeypatch):
-    monkeypatch.setattr(waves, "STALL_SECONDS", 0)
+def test_results_that_are_no_results_are_not_paid_for_again(provider, set_limits):
+    set_limits(STALL_SECONDS=0)
     provider.server.plan = first_batch(edit=lambda lines: [b"<html>Sign in to the proxy</html>"])
     with pytest.raises(RunStopped, match="gives no results"), pytest.warns(UserWarning):
         provider.run(texts(8))

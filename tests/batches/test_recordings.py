@@ -8,7 +8,7 @@ import pytest
 
 from rowpack import Model
 from rowpack.providers.batches import batch_api
-from rowpack.providers.batches.jobs import Order, Phase, Search
+from rowpack.providers.batches.api import Phase, Search, Submission
 from rowpack.providers.resolve import resolve
 from standins.server import Response, Server
 
@@ -135,7 +135,7 @@ def test_list(recordings, server):
 
     def find(file):
         return use(
-            server, "openai", lambda api: api.find(Order("L", 1, job["created_at"], file), ())
+            server, "openai", lambda api: api.find(Submission("L", 1, job["created_at"], file), ())
         )
 
     assert find(job["input_file_id"]) == job["id"]

@@ -89,8 +89,8 @@ def test_a_batch_run_makes_the_calls_that_a_live_run_does(provider, recovery):
 
 
 @only("openai")
-def test_equal_rows_are_asked_once_even_far_apart(provider, monkeypatch):
-    monkeypatch.setattr("rowpack.running.roster.CHUNK_ROWS", 8)
+def test_equal_rows_are_asked_once_even_far_apart(provider, set_limits):
+    set_limits(CHUNK_ROWS=8)
     values = [*texts(10), "", *texts(12)]
     run = provider.run(values)
     assert answers(run) == [shout(text) or None for text in values]

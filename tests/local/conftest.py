@@ -2,10 +2,9 @@ import asyncio
 
 import pytest
 
-from rowpack.exchange import Message
-from rowpack.outline import OutlinedRequest
+from rowpack.exchange import Message, Request
 from rowpack.providers.local import cache, source
-from rowpack.providers.local.progress import Watcher
+from rowpack.providers.local.source import Watcher
 from rowpack.providers.resolve import resolve
 
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -44,7 +43,7 @@ def ask():
         backend = resolve(model)
         await backend.open()
         try:
-            return await backend.send(OutlinedRequest((Message("user", text),), **options))
+            return await backend.send(Request((Message("user", text),), **options))
         finally:
             await backend.close()
 

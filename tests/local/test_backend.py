@@ -12,9 +12,9 @@ import httpx
 import pytest
 
 from rowpack import ConfigurationError, Model
-from rowpack.exchange import Attachment, Message, Request
-from rowpack.outline import Blank, OutlinedRequest
-from rowpack.providers.local import LocalBackend, backend, engine, source
+from rowpack.exchange import Attachment, Blank, Message, Request
+from rowpack.providers.local import backend, engine, source
+from rowpack.providers.local.backend import LocalBackend
 
 YES_OR_NO = (Blank('"yes" | "no"'),)
 HELLO = (Message("user", "Hello"),)
@@ -161,7 +161,7 @@ def test_an_engine_that_died_is_started_again(smallest):
         await local.open()
         running()._process.kill()
         running()._process.wait()
-        reply = await local.send(OutlinedRequest(HELLO, outline=YES_OR_NO))
+        reply = await local.send(Request(HELLO, outline=YES_OR_NO))
         await local.close()
         return reply
 
@@ -189,7 +189,7 @@ PROGRAM = """
 import asyncio, signal, sys
 from rowpack import Model
 from rowpack.exchange import Message
-from rowpack.outline import Blank, OutlinedRequest
+from rowpack.outline import Blank, Request
 from rowpack.providers.local import LocalBackend
 
 async def main():
@@ -198,7 +198,7 @@ async def main():
     await local.open()
     print(local._engine.origin, flush=True)
     digits = (Blank("[0-9]{900}"),)
-    request = OutlinedRequest((Message("user", "Go"),), outline=digits, answer_tokens=30)
+    request = Request((Message("user", "Go"),), outline=digits, answer_tokens=30)
     print((await local.send(request)).tokens.output, flush=True)
     sys.stdin.read()
 

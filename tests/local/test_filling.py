@@ -3,7 +3,7 @@
 import re
 
 from rowpack import Model
-from rowpack.outline import Ask, Blank, Cue
+from rowpack.exchange import Ask, Blank, Cue
 
 CITY = Blank('" " ("Paris" | "Rome" | "Tokyo")')
 DIGITS = Blank("[0-9]{10}")

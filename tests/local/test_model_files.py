@@ -8,6 +8,7 @@ import shutil
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from types import SimpleNamespace
 
 import gguf
@@ -15,14 +16,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 from huggingface_hub import constants
-from rich.console import Console
-from rich.progress import Progress
 from safetensors.numpy import load_file, save_file
 
 from rowpack import ConfigurationError
-from rowpack.outline import Blank
+from rowpack.exchange import Blank
+from rowpack.progress import Progress
 from rowpack.providers.local import cache, convert, source
-from rowpack.providers.local.progress import Abandoned, Watcher
+from rowpack.providers.local.source import Abandoned, Watcher
 from standins.server import Response, Server
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -189,7 +189,7 @@ def test_what_cannot_be_converted_is_explained(toy, own_cache, file, change, mes
         edit(toy / file, **change)
     with pytest.raises(ConfigurationError, match=message):
         model_file(toy)
-    assert not [*own_cache.glob("*.gguf"), *own_cache.glob("*.partial")]
+    assert not [*own_cache.glob("*.gguf"), *own_cache.glob("*partial")]
 
 
 def test_an_abandoned_conversion_leaves_nothing(toy, own_cache, monkeypatch):
@@ -278,14 +278,17 @@ def test_no_room_for_the_download(hub, monkeypatch):
 
 
 def test_the_bar_joins_a_display_that_is_already_live(monkeypatch):
+    screen = io.StringIO()
+    screen.isatty = lambda: True
     monkeypatch.setenv("TERM", "xterm")
-    screen, before = io.StringIO(), sys.stderr
-    with Progress(console=Console(file=screen, force_terminal=True, width=100)) as rows:
-        rows.add_task("Rows")
-        with Watcher().step("Downloading", in_bytes=True) as report:
+    monkeypatch.setattr(sys, "stderr", screen)
+    with closing(Progress(True)) as rows:
+        rows.start("Rows", 10)
+        rows.advance(1)
+        with Watcher().step("Downloading", "bytes") as report:
             report(1_000_000, 2_000_000)
-            rows.refresh()
+            print("a redraw", file=sys.stderr)
             *_, above, below = screen.getvalue().splitlines()
     assert "Rows" in above
     assert "1.0/2.0 MB" in below
-    assert sys.stderr is before
+    assert sys.stderr is screen

@@ -3,7 +3,7 @@
 import asyncio
 
 from rowpack.exchange import Message, Request
-from rowpack.providers.client import Client
+from rowpack.providers.client import ModelClient
 from rowpack.providers.resolve import resolve
 
 KEY = "sk-test-0123456789abcdef"
@@ -25,7 +25,7 @@ def call_all(model, requests, **options):
     """Replies in order, with errors as values."""
 
     async def main():
-        async with Client(resolve(model), **options) as client:
+        async with ModelClient(resolve(model), **options) as client:
             return await asyncio.gather(*map(client.call, requests), return_exceptions=True)
 
     return asyncio.run(main())

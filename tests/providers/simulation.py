@@ -3,16 +3,9 @@
 import asyncio
 import random
 import selectors
-from types import SimpleNamespace
-from unittest import mock
 
-from rowpack.exchange import Message, Request, Tokens
-from rowpack.providers import client
-from rowpack.providers.attempt import Attempt
-from rowpack.providers.backend import Backend, Traits
-from rowpack.providers.dialects.failures import classify
-from rowpack.providers.headers import allowances
-from rowpack.providers.limits import gate
+from rowpack.exchange import Backend, Message, Reply, Request, Tokens, Traits
+from rowpack.providers.dialects.failures import allowances, classify
 
 REQUEST = Request((Message("user", "hello"),), answer_tokens=50)
 
@@ -31,13 +24,8 @@ def simulate(main):
     clock = JumpingClock()
     loop = asyncio.SelectorEventLoop(clock)
     loop.time = lambda: clock.now
-    fake = SimpleNamespace(monotonic=loop.time)
-    with (
-        mock.patch.object(client, "time", fake),
-        mock.patch.object(gate, "time", fake),
-        mock.patch.object(client, "random", random.Random(0)),
-        asyncio.Runner(loop_factory=lambda: loop) as runner,
-    ):
+    random.seed(0)  # the client's jitter
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
         return runner.run(main())
 
 
@@ -47,7 +35,7 @@ def now():
 
 def refusal(status, headers=None, body=None):
     headers = headers or {}
-    return Attempt(failure=classify(status, headers, body), allowances=allowances(headers))
+    return Reply(failure=classify(status, headers, body), allowances=allowances(headers))
 
 
 class Scripted(Backend):
@@ -98,7 +86,7 @@ class Limited(Scripted):
             return refusal(429, headers)
         await asyncio.sleep(self.latency * self.chance.uniform(0.5, 1.5))
         self.limit.finish()
-        return Attempt("yes", tokens=Tokens(100, 10), allowances=allowances(headers))
+        return Reply("yes", tokens=Tokens(100, 10), allowances=allowances(headers))
 
 
 async def drive(caller, calls=float("inf"), seconds=None, request=REQUEST):

@@ -9,7 +9,7 @@ import pytest
 from providers.calling import request
 from providers.simulation import Limited, Scripted, drive, now, refusal, simulate
 from rowpack.exchange import Failure, Reply, Tokens
-from rowpack.providers.client import Client
+from rowpack.providers.client import ModelClient
 from standins.limited import AtOnce, Bucket, FixedWindow, SlidingWindow
 
 YES = Reply("yes", tokens=Tokens(100, 10))
@@ -17,7 +17,7 @@ YES = Reply("yes", tokens=Tokens(100, 10))
 
 def assert_well_used(limit, latency, seconds, jitter=0.0, **options):
     backend = Limited(limit, latency, jitter=jitter)
-    results = simulate(lambda: drive(Client(backend, **options), seconds=seconds))
+    results = simulate(lambda: drive(ModelClient(backend, **options), seconds=seconds))
     assert not [each for each in results if isinstance(each, Reply) and each.failure]
     assert len(backend.accepted) >= 0.9 * limit.capacity(seconds, latency)
     assert len(backend.refused) < 0.05 * len(backend.times)
@@ -66,7 +66,7 @@ def test_a_limit_on_tokens():
             return accepted, headers
 
     backend = Limited(TokenBucket(100, 60, "headers"), 5)
-    simulate(lambda: drive(Client(backend), seconds=300))
+    simulate(lambda: drive(ModelClient(backend), seconds=300))
     assert len(backend.accepted) > 0.95 * backend.limit.capacity(300, 5)
     assert len(backend.refused) < 5
 
@@ -87,7 +87,7 @@ def test_a_server_that_queues_is_not_buried(each, most_timeouts):
         return YES
 
     backend, slot = Scripted(script), asyncio.Lock()
-    replies = simulate(lambda: drive(Client(backend), 500))
+    replies = simulate(lambda: drive(ModelClient(backend), 500))
     assert [reply.text for reply in replies] == ["yes"] * 500
     assert len(backend.times) <= 500 + most_timeouts
 
@@ -98,7 +98,7 @@ def test_a_slow_model_still_gets_a_wide_window():
         return YES
 
     async def main():
-        return await drive(Client(Scripted(script)), 5000), now()
+        return await drive(ModelClient(Scripted(script)), 5000), now()
 
     chance = random.Random(0)
     assert simulate(main)[1] < 5000 * 42 / 128, "slower than a fixed 128 in flight"
@@ -106,7 +106,7 @@ def test_a_slow_model_still_gets_a_wide_window():
 
 def test_being_rate_limited_does_not_use_up_retries():
     backend = Limited(Bucket(10, 1, "nothing"), 0.1)
-    replies = simulate(lambda: drive(Client(backend, concurrency=100, retries=1), 300))
+    replies = simulate(lambda: drive(ModelClient(backend, concurrency=100, retries=1), 300))
     assert backend.refused
     assert [reply.text for reply in replies] == ["yes"] * 300
 
@@ -114,7 +114,7 @@ def test_being_rate_limited_does_not_use_up_retries():
 def test_the_pace_follows_a_limit_that_is_raised():
     async def main():
         asyncio.get_running_loop().call_later(30, setattr, backend.limit, "limit", 100)
-        await drive(Client(backend), seconds=90)
+        await drive(ModelClient(backend), seconds=90)
 
     backend = Limited(Bucket(10, 1, "retry-after"), 0.1)
     simulate(main)
@@ -129,7 +129,7 @@ def test_refusals_that_have_nothing_to_do_with_us_do_not_stall_the_run(share):
         return refusal(429) if refused else YES
 
     async def main():
-        return await drive(Client(Scripted(script)), 2000), now()
+        return await drive(ModelClient(Scripted(script)), 2000), now()
 
     chance = random.Random(1)
     replies, seconds = simulate(main)
@@ -157,7 +157,7 @@ def test_refusals_in_a_pattern_do_not_drag_the_pace_down(pattern, headers):
         return refusal(429, headers) if refused else YES
 
     async def main():
-        return await drive(Client(Scripted(script)), 600), now()
+        return await drive(ModelClient(Scripted(script)), 600), now()
 
     attempts, chance = collections.Counter(), random.Random(0)
     replies, seconds = simulate(main)
@@ -171,7 +171,7 @@ def test_a_request_that_is_always_refused_fails_alone_with_a_hint():
         return refusal(429) if request is huge else YES
 
     async def main():
-        client = Client(Scripted(script), retries=3, concurrency=4)
+        client = ModelClient(Scripted(script), retries=3, concurrency=4)
         others = asyncio.create_task(drive(client, 8000))
         return await client.call(huge), others.done(), await others
 
@@ -187,7 +187,7 @@ def test_when_everything_is_refused_calls_end_after_their_retries():
         return refusal(429)
 
     async def main():
-        return await drive(Client(backend), 8), now()
+        return await drive(ModelClient(backend), 8), now()
 
     backend = Scripted(script)
     replies, seconds = simulate(main)

@@ -11,9 +11,8 @@ import pytest
 from providers.calling import AT_ONCE, DIALECTS, call, call_all, request
 from providers.simulation import REQUEST, Scripted, drive, now, refusal, simulate
 from rowpack import Model, Price, RowpackError
-from rowpack.exchange import Failure, Reply, Tokens
-from rowpack.providers.backend import Traits
-from rowpack.providers.client import Client, NotSent
+from rowpack.exchange import Failure, Reply, Tokens, Traits
+from rowpack.providers.client import ModelClient, NotSent
 from standins.chat import ChatServer, Error, Text
 from standins.server import HANG_UP
 
@@ -32,7 +31,7 @@ def in_turn(*replies, latency=1.0, price=None):
 
 
 def run(backend, calls=1, seconds=None, **options):
-    return simulate(lambda: drive(Client(backend, **options), calls, seconds))
+    return simulate(lambda: drive(ModelClient(backend, **options), calls, seconds))
 
 
 def gaps(times):
@@ -117,7 +116,7 @@ def test_a_cost_that_is_not_known_is_not_zero():
 @pytest.mark.parametrize("status", [401, 402, 404])
 def test_a_fatal_failure_stops_all_but_the_requests_in_flight(status):
     async def main():
-        async with Client(backend, concurrency=3) as client:
+        async with ModelClient(backend, concurrency=3) as client:
             calls = [client.call(REQUEST) for _ in range(50)]
             return client, await asyncio.gather(*calls, return_exceptions=True)
 
@@ -135,7 +134,7 @@ def test_a_wait_of_hours_is_a_spent_quota():
 
 def test_stop_wakes_waiting_calls_and_keeps_what_was_billed():
     async def main():
-        return await drive(Client(backend, rpm=600), 8, seconds=0.25), now()
+        return await drive(ModelClient(backend, rpm=600), 8, seconds=0.25), now()
 
     backend = in_turn(refusal(429, {"retry-after": "500"}), BILLED_FAILURE, latency=0)
     results, ended = simulate(main)
@@ -146,7 +145,7 @@ def test_stop_wakes_waiting_calls_and_keeps_what_was_billed():
 
 def test_a_cancelled_call_gives_its_place_back():
     async def main():
-        async with Client(in_turn(YES), concurrency=1) as client:
+        async with ModelClient(in_turn(YES), concurrency=1) as client:
             first, second, third = [asyncio.create_task(client.call(REQUEST)) for _ in range(3)]
             await asyncio.sleep(0.5)
             first.cancel()
@@ -185,7 +184,7 @@ def test_a_request_above_tpm_goes_alone():
 
 def test_the_window_starts_small_grows_and_keeps_to_its_ceilings():
     async def widths(backend, **options):
-        client = Client(backend, **options)
+        client = ModelClient(backend, **options)
         first = client.window
         await drive(client, 1500)
         return first, client.window
@@ -203,4 +202,4 @@ def test_the_window_starts_small_grows_and_keeps_to_its_ceilings():
 )
 def test_bad_limits(options):
     with pytest.raises(RowpackError, match=next(iter(options))):
-        Client(in_turn(YES), **options)
+        ModelClient(in_turn(YES), **options)

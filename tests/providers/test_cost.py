@@ -12,7 +12,7 @@ from providers.simulation import Scripted, drive, refusal, simulate
 from rowpack import ConfigurationError, Model, Price, RowpackError
 from rowpack.exchange import Attachment, Failure, Message, Reply, Request, Tokens
 from rowpack.providers.cap import CapReached, CostCap
-from rowpack.providers.client import Client
+from rowpack.providers.client import ModelClient
 from rowpack.providers.prices import listed_price
 from rowpack.providers.registry import PROVIDERS
 from rowpack.providers.resolve import resolve
@@ -145,7 +145,7 @@ def test_the_cap_holds_against_the_dearest_legal_bill(seed):
     cap, one = CostCap(chance.uniform(0.5, 6)), request("語" * chance.randrange(1, 9000))
     for _ in range(2):
         results = simulate(
-            lambda: drive(Client(Scripted(script, PRICE), cap=cap), 300, request=one)
+            lambda: drive(ModelClient(Scripted(script, PRICE), cap=cap), 300, request=one)
         )
         assert any(isinstance(result, CapReached) for result in results)
     assert 0 < sum(bills) <= cap.max_cost

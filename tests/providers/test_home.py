@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from rowpack.providers.home import cache_home, data_home, home
+from rowpack.files import cache_home, data_home, home
 
 MACOS = "Library/Application Support"
 

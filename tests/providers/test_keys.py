@@ -11,7 +11,7 @@ import pytest
 from providers.calling import DIALECTS, KEY, call
 from rowpack import ConfigurationError, Model, ProviderError
 from rowpack.providers import http, keys
-from rowpack.providers.auth_state import auth_state
+from rowpack.providers.keys import auth_state
 from rowpack.providers.registry import PROVIDERS
 from rowpack.providers.resolve import resolve
 from standins.chat import ChatServer, Error

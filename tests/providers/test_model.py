@@ -9,8 +9,8 @@ import pytest
 
 from providers.calling import KEY
 from rowpack import ConfigurationError, Model, Price, RowpackError
+from rowpack.providers.registry import check_host, check_key_env
 from rowpack.providers.resolve import resolve
-from rowpack.providers.urls import check_host, check_key_env
 
 VECTORS = Path(__file__).parents[1] / "vectors/endpoints.jsonl"
 ENDPOINTS = [json.loads(line) for line in VECTORS.read_text("utf-8").splitlines()]

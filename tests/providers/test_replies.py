@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rowpack.providers.dialects import DIALECTS, read_reply
-from rowpack.providers.dialects.failures import classify
-from rowpack.providers.headers import allowances, retry_after
+from rowpack.providers.dialects.failures import allowances, classify, retry_after
 
 
 def error(message="", **fields):

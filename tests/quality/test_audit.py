@@ -62,8 +62,8 @@ def test_equal_rows_are_asked_once_and_count_as_one_piece_of_evidence():
     assert audit.agreement.low < 0.7
 
 
-def test_a_table_of_several_chunks_keeps_its_row_numbers(monkeypatch, tmp_path):
-    monkeypatch.setattr("rowpack.running.roster.CHUNK_ROWS", 30)
+def test_a_table_of_several_chunks_keeps_its_row_numbers(set_limits, tmp_path):
+    set_limits(CHUNK_ROWS=30)
     table = tickets(100)
     with pytest.warns(UserWarning, match="low"):
         run = job_of(Labeller(limit=1, loss=1)).run(table, audit=0.3, output=tmp_path / "out.csv")
@@ -93,8 +93,8 @@ def test_with_no_answers_there_is_nothing_to_audit():
         assert job_of(lambda messages: "?").run(tickets(3), audit=0.5).audit is None
 
 
-def test_a_batch_run_is_audited_live_once_it_is_collected(monkeypatch, tmp_path):
-    monkeypatch.setattr("rowpack.running.batch.watching.FIRST_PAUSE", 0.001)
+def test_a_batch_run_is_audited_live_once_it_is_collected(set_limits, tmp_path):
+    set_limits(FIRST_PAUSE=0.001)
     model = Labeller()
     with BatchServer(model) as server:
         job = job_of(rowpack.Model("labeller", base_url=server.url))

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 import rowpack
-from rowpack.providers.backend import Traits
+from rowpack.exchange import Traits
 from rowpack.providers.function import FunctionBackend
 from standins.chat import ChatServer, Error, Text
 from standins.labeller import CHOICES, PROMPT, Labeller, tickets

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pytest
 
 import rowpack
-from rowpack.running import roster
 from standins.model import answering, rows_of
 
 SHOUT = answering(str.upper)
@@ -146,8 +145,8 @@ def test_empty_rows_can_be_sent_or_refused(serve, tmp_path):
 
 
 @pytest.mark.parametrize(("dedupe", "asked"), [(True, 7), (False, 100)])
-def test_equal_rows_are_asked_once_even_across_chunks(dedupe, asked, serve, monkeypatch):
-    monkeypatch.setattr(roster, "CHUNK_ROWS", 4)
+def test_equal_rows_are_asked_once_even_across_chunks(dedupe, asked, serve, set_limits):
+    set_limits(CHUNK_ROWS=4)
     server = serve(latency=0.01)
     values = [f"v{row % 7}" for row in range(100)]
     answers = rowpack.map(values, "{x}", server.model, rows_per_prompt=2, dedupe=dedupe)
@@ -155,7 +154,7 @@ def test_equal_rows_are_asked_once_even_across_chunks(dedupe, asked, serve, monk
     assert sum(len(rows_of(seen.user)) or 1 for seen in server.requests) == asked
 
 
-def test_chunks_leave_no_mark_on_the_packs_or_on_coerced_types(monkeypatch):
+def test_chunks_leave_no_mark_on_the_packs_or_on_coerced_types(set_limits):
     def run():
         table = {"x": [str(row) for row in range(49)] + ["4.5"]}
         model = answering(lambda row: {"n": row}, "tags")
@@ -163,7 +162,7 @@ def test_chunks_leave_no_mark_on_the_packs_or_on_coerced_types(monkeypatch):
         return pa.table(rowpack.mutate(table, "{x}", model, **options)).drop("answer_t")
 
     whole = run()
-    monkeypatch.setattr(roster, "CHUNK_ROWS", 16)
+    set_limits(CHUNK_ROWS=16)
     assert run() == whole
 
 

@@ -8,7 +8,7 @@ from rowpack.quality.comparing import Comparer
 from rowpack.quality.design import SAMPLE, SIZES
 from rowpack.quality.trials import Answer, Judge, Reference, plan_packs
 from rowpack.running.layout import Layout
-from rowpack.running.usage import Usage
+from rowpack.usage import Usage
 
 _COMPARER = Comparer(formats.choose(choices=[0, 1]), Layout())
 _RIGHT, _WRONG = {"answer": 1}, {"answer": 0}

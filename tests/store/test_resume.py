@@ -5,8 +5,6 @@ import pyarrow as pa
 import pytest
 
 import rowpack
-from rowpack.running import roster
-from rowpack.running.store import ledger
 from standins.chat import Error
 from standins.model import answering, rows_of
 
@@ -15,10 +13,10 @@ ROWS = [f"r{row}" for row in range(60)]
 
 
 @pytest.fixture(params=["in memory", "indexed"], autouse=True)
-def recent_outcomes(request, monkeypatch):
+def recent_outcomes(request, set_limits):
     if request.param == "indexed":
-        monkeypatch.setattr(ledger, "_MOST_RECENT_ROWS", 7)
-        monkeypatch.setattr(roster, "CHUNK_ROWS", 20)
+        set_limits(UNINDEXED_ROWS=7)
+        set_limits(CHUNK_ROWS=20)
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ from rowpack.packing.composer import Composer
 from rowpack.packing.formats.base import AnswerFormat
 from rowpack.packing.lengths import Lengths, TokenLimit
 from rowpack.packing.packs import Pack, Settlement, Sheet
-from rowpack.packing.recovery import is_overflow
 from rowpack.packing.row_limit import RowLimit
 from rowpack.packing.sizing import Room, Sizer
 
@@ -62,7 +61,7 @@ class AutoSize(Sizer):
         lengths.learn(tokens, settlement.verdicts, reply)
         whole, written = self._whole(count, sum(tokens)), lengths.written(reply)
         is_too_long = False
-        if reply.failure and is_overflow(reply.failure):
+        if reply.failure and reply.failure.is_overflow:
             is_too_long = self._context.met(whole)
         elif reply.finish == "length" and lost < count:
             is_too_long = self._output.met(written)

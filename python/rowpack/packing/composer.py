@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from rowpack.exchange import Message, Request, estimate_tokens
-from rowpack.outline import Ask, OutlinedRequest
+from rowpack.exchange import Ask, Message, Request, estimate_tokens
 from rowpack.packing import echo
 from rowpack.packing.formats.base import AnswerFormat, Style
 from rowpack.packing.packs import Sheet
@@ -76,9 +75,7 @@ class Composer:
         else:
             asks = [self._ask(sheet.text(row)) for row in rows]
             outline = self._format.pack_outline(asks, self._style)
-        return OutlinedRequest(
-            messages, constraint.schema, answer_tokens=answer_tokens, outline=outline
-        )
+        return Request(messages, constraint.schema, answer_tokens=answer_tokens, outline=outline)
 
     def input_tokens(self, m: int, row_tokens: int) -> int:
         """An estimate for a request of `m` rows that hold `row_tokens` in all."""
@@ -99,7 +96,7 @@ class Composer:
     def sent_tokens(self, request: Request, m: int) -> int:
         """An estimate for a request that is already written, on the scale of the two above."""
         texts = sum(estimate_tokens(message.text) for message in request.messages)
-        if isinstance(request, OutlinedRequest):
+        if request.outline:
             asks = [part.text for part in request.outline if isinstance(part, Ask)]
             texts += sum(estimate_tokens(text) + _TURN_TOKENS for text in asks)
         return texts + _FRAMING_TOKENS + (m > 1) * m * _FINE_SPLIT_TOKENS

@@ -27,7 +27,6 @@ Policy = Literal["halve_recursive", "halve_once", "singletons", "retry_same", "n
 POLICIES: tuple[Policy, ...] = get_args(Policy)
 
 _INCURABLE = ("auth", "quota", "not_found", "rate_limit")
-_OVERFLOW_SIGNS = ("context_length", "maximum context", "too many tokens", "context window")
 
 
 def depth_limit(pack_size: int) -> int:
@@ -81,7 +80,7 @@ class Recovery:
             return _runs(pack, misfits, 1, pack.depth + 1)
         if self.policy == "retry_same":
             return [_again(pack, rows)]
-        is_too_many = head_only or (failure and is_overflow(failure))
+        is_too_many = head_only or (failure and failure.is_overflow)
         if self.policy == "singletons" or (is_too_many and len(pack.rows) <= self.halves_above):
             return _runs(pack, rows, 1, pack.depth + 1)
         depth = pack.depth_limit if self.policy == "halve_once" else pack.depth + 1
@@ -97,8 +96,3 @@ def _runs(pack: Pack, rows: Sequence[int], size: int, depth: int) -> list[Pack]:
         Pack(f"{pack.id}.{number}", tuple(rows[start : start + size]), depth, pack.depth_limit)
         for number, start in enumerate(range(0, len(rows), size), start=1)
     ]
-
-
-def is_overflow(failure: Failure) -> bool:
-    words = f"{failure.kind} {failure.code} {failure.message}".lower()
-    return any(sign in words for sign in _OVERFLOW_SIGNS)

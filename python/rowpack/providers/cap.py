@@ -5,11 +5,10 @@ import threading
 from abc import abstractmethod
 from dataclasses import replace
 
+from rowpack.checks import amount
 from rowpack.errors import ConfigurationError
-from rowpack.exchange import Request, Tokens, estimate_tokens
-from rowpack.providers.backend import Backend
-from rowpack.providers.checks import amount
-from rowpack.providers.dialects.common import THINKING_ROOM, attached_text
+from rowpack.exchange import THINKING_ROOM, Backend, Request, Tokens, estimate_tokens
+from rowpack.providers.dialects.common import attached_text
 from rowpack.providers.prices import Tariff
 
 # Providers add text of their own: a chat template, a hidden preamble, words around a schema.

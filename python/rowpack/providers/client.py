@@ -3,23 +3,17 @@
 import asyncio
 import contextlib
 import random
-import time
 from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Self
 
-from rowpack.exchange import Failure, Reply, Request, estimate_tokens
-from rowpack.providers.attempt import Attempt
-from rowpack.providers.backend import Backend
+from rowpack.checks import amount, whole_number
+from rowpack.exchange import Backend, Failure, Reply, Request, estimate_tokens
 from rowpack.providers.cap import CapReached, CostCap
-from rowpack.providers.checks import amount, whole_number
-from rowpack.providers.limits.gate import Gate
-from rowpack.providers.limits.throttle import Throttle
-from rowpack.providers.limits.window import Window
+from rowpack.providers.rate.throttle import Concurrency, Gate, Throttle
 
 _FIRST_WINDOW = 8
 _LARGEST_WINDOW = 256
-_FATAL = ("auth", "quota", "not_found")
 _LONGEST_BACKOFF = 60.0
 _FIRST_CONTACT_RETRIES = 2
 _LEAST_OUTPUT = 256
@@ -33,7 +27,7 @@ class NotSent(Exception):
     """The client was stopped before this call cost anything."""
 
 
-class Client:
+class ModelClient:
     """Use it with `async with`, from one event loop."""
 
     def __init__(
@@ -56,7 +50,6 @@ class Client:
         self._cap = cap
         self._counts_tokens = tpm is not None
         self._throttle = Throttle(
-            time.monotonic(),
             _first_window(concurrency, backend),
             None if rpm is None else amount(rpm, "rpm"),
             None if tpm is None else amount(tpm, "tpm"),
@@ -107,16 +100,16 @@ class Client:
             try:
                 reply = await self._attempt(request, total is not None)
             except (NotSent, CapReached):
-                if total is not None and (total.tokens.input or total.tokens.output or total.cost):
+                if total is not None and (total.has_tokens or total.cost):
                     return total
                 raise
             total = reply if total is None else _combined(total, reply)
             failure = reply.failure
             if failure is None:
                 return total
-            if isinstance(reply, Attempt) and reply.resend:
+            if reply.resend:
                 continue
-            if not _is_passing(failure):
+            if not failure.is_worth_retrying:
                 return total
             if spent >= self._retries_for(reply):
                 return self._given_up(total, failure)
@@ -127,7 +120,7 @@ class Client:
 
     def _retries_for(self, reply: Reply) -> int:
         """An address that has never answered is more likely wrong than briefly down."""
-        is_unheard_of = isinstance(reply, Attempt) and reply.unsent and not self._throttle.successes
+        is_unheard_of = reply.unsent and not self._throttle.successes
         return min(self._retries, _FIRST_CONTACT_RETRIES) if is_unheard_of else self._retries
 
     async def _open(self) -> None:
@@ -153,7 +146,7 @@ class Client:
         try:
             reply = await self._send(request, is_retry)
             cost = None if _may_hide_a_charge(reply) else reply.cost
-            thought = reply.tokens.reasoning if reply.text else reply.tokens.output
+            thought = reply.thinking_tokens
             self._most_thinking = max(self._most_thinking, thought)
             self._most_output = max(self._most_output, reply.tokens.output)
             return reply
@@ -198,16 +191,20 @@ class Client:
         reply = None
         try:
             reply = await self.backend.send(request)
-            if reply.failure and reply.failure.kind in _FATAL and not _is_passing(reply.failure):
+            if (
+                reply.failure
+                and reply.failure.meaning == "fatal"
+                and not reply.failure.is_worth_retrying
+            ):
                 self.fatal = self.fatal or reply.failure
                 self.stop()
         finally:
             self._gate.leave(ticket, reply)
         cost = reply.cost
         # Text that came with no count of tokens has an unknown cost, not none.
-        if cost is None and (reply.tokens.input or reply.tokens.output or not reply.text):
+        if cost is None and (reply.has_tokens or not reply.text):
             cost = self.backend.cost(reply.tokens)
-        return replace(reply, cost=cost, seconds=time.monotonic() - ticket.sent_at)
+        return replace(reply, cost=cost, seconds=asyncio.get_running_loop().time() - ticket.sent_at)
 
     async def _rest(self, failure: Failure, spent: float) -> bool:
         """Wait before a retry. True if the wait was left to the throttle."""
@@ -229,21 +226,14 @@ class Client:
         return replace(total, failure=replace(failure, message=message))
 
 
-def _first_window(concurrency: int | None, backend: Backend) -> Window:
+def _first_window(concurrency: int | None, backend: Backend) -> Concurrency:
     chosen = None if concurrency is None else whole_number(concurrency, "concurrency")
     ceiling = min(filter(None, (chosen, backend.traits.concurrency)), default=None)
-    return Window(ceiling or _FIRST_WINDOW, ceiling or _LARGEST_WINDOW)
+    return Concurrency(ceiling or _FIRST_WINDOW, ceiling or _LARGEST_WINDOW)
 
 
 def _guess_tokens(request: Request) -> int:
     return sum(estimate_tokens(each.text) for each in request.messages) + request.answer_tokens
-
-
-def _is_passing(failure: Failure) -> bool:
-    """Whether the same request may work later."""
-    if failure.should_retry is not None:
-        return failure.should_retry
-    return failure.kind in ("rate_limit", "server")
 
 
 def _backoff(failure: Failure, spent: float) -> float:
@@ -266,12 +256,12 @@ async def _at_most(seconds: float, waiting: Awaitable[object]) -> None:
 
 def _may_hide_a_charge(reply: Reply) -> bool:
     """Whether the provider may have done the work without our seeing the count."""
-    if reply.tokens.input or reply.tokens.output:
+    if reply.has_tokens:
         return False
     failure = reply.failure
     if failure is None:
         return reply.finish != "refusal"
-    if isinstance(reply, Attempt) and reply.unsent:
+    if reply.unsent:
         return False
     # The 5xx statuses here are a gateway's, giving up on a model that may still be running.
     return failure.kind == "bad_output" or failure.status in (None, 200, 502, 504, 524)
@@ -279,7 +269,7 @@ def _may_hide_a_charge(reply: Reply) -> bool:
 
 def _combined(earlier: Reply, last: Reply) -> Reply:
     if earlier.cost is None:
-        cost = None if earlier.tokens.input or earlier.tokens.output else last.cost
+        cost = None if earlier.has_tokens else last.cost
     else:
         cost = None if last.cost is None else earlier.cost + last.cost
     tokens, seconds = earlier.tokens + last.tokens, earlier.seconds + last.seconds

@@ -11,9 +11,8 @@ from types import CodeType
 from typing import Any
 
 from rowpack.errors import ArgumentTypeError
-from rowpack.exchange import Failure, Reply, Request, Tokens, estimate_tokens
-from rowpack.providers.backend import Backend, Traits
-from rowpack.providers.dialects import Settings, openai
+from rowpack.exchange import Backend, Failure, Reply, Request, Tokens, Traits, estimate_tokens
+from rowpack.providers.dialects import RequestSettings, openai
 from rowpack.providers.dialects.common import string
 from rowpack.providers.dialects.failures import classify
 
@@ -43,7 +42,9 @@ class FunctionBackend(Backend):
         return None
 
     def body(self, request: Request) -> dict[str, Any]:
-        return {"messages": openai.build(request, Settings("", structured="off"))["messages"]}
+        return {
+            "messages": openai.build(request, RequestSettings("", structured="off"))["messages"]
+        }
 
     async def close(self) -> None:
         if self._threads is not None:
@@ -54,12 +55,12 @@ class FunctionBackend(Backend):
         try:
             text = await self._call(self.body(request)["messages"])
         except Exception as error:
-            return Reply(finish="other", failure=self._failure(error))
+            return Reply.failed(self._failure(error))
         if not isinstance(text, str | None):
             message = (
                 f"{self.label} returned {type(text).__name__}; it must return the reply's text"
             )
-            return Reply(finish="other", failure=Failure("bad_request", message))
+            return Reply.failed(Failure("bad_request", message))
         text = string(text)
         read = sum(estimate_tokens(message.text) for message in request.messages)
         return Reply(text, tokens=Tokens(read, estimate_tokens(text)), raw=text)

@@ -1,4 +1,4 @@
-"""HTTP to one origin: many requests at once, bounded in time and size, the key kept at home."""
+"""HTTP to one origin: many requests at once, bounded in time and size, with its key."""
 
 import asyncio
 import json as json_module
@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 import httpx
 
 from rowpack.errors import ConfigurationError, ProviderError
-from rowpack.providers.urls import is_loopback, is_private_line, split_url
+from rowpack.providers.registry import is_encrypted_or_local, is_loopback, split_url
 
 MAX_REPLY_BYTES = 16 * 2**20
 _CONNECT_SECONDS = 20.0
@@ -66,7 +66,7 @@ def parse_json(text: str) -> Any:
         return None
 
 
-class Session:
+class HttpSession:
     """Requests to one base URL, each carrying `headers`, which no other origin ever sees.
 
     One httpx pool scans all its connections for every request, which at 256 in flight costs ten
@@ -89,8 +89,9 @@ class Session:
         self._proxy = _proxy_for(self.origin)
         self._idle: list[httpx.AsyncBaseTransport] = []
 
-    def mask(self, text: str, shortest: int = 4) -> str:
-        """Hide the key. Servers that need none get dummies like `x`, too short to look for."""
+    def mask(self, text: str, *, is_answer: bool = False) -> str:
+        """Hide the key. A short one is a dummy, like `EMPTY`: hiding it would harm answers."""
+        shortest = 12 if is_answer else 4
         for secret in self._secrets:
             if len(secret) >= shortest:
                 text = text.replace(secret, _MASK)
@@ -184,11 +185,11 @@ class Session:
         if origin != self.origin:
             async with _new_transport(origin, _proxy_for(origin)) as transport:
                 return await _read(await transport.handle_async_request(request), max_bytes, sink)
-        line = self._idle.pop() if self._idle else _new_transport(origin, self._proxy)
+        transport = self._idle.pop() if self._idle else _new_transport(origin, self._proxy)
         try:
-            return await _read(await line.handle_async_request(request), max_bytes, sink)
+            return await _read(await transport.handle_async_request(request), max_bytes, sink)
         finally:
-            self._idle.append(line)
+            self._idle.append(transport)
 
     def _redirect(self, request: httpx.Request, response: Response) -> httpx.Request | None:
         """The next request, if this reply is a redirect that is safe to follow."""
@@ -199,8 +200,8 @@ class Session:
             origin = split_url(_origin(url))[0]
         except (httpx.InvalidURL, ValueError):
             return None
-        at_home = origin == self.origin == _origin(request.url)
-        if at_home and (request.method == "GET" or response.status in (307, 308)):
+        is_same_origin = origin == self.origin == _origin(request.url)
+        if is_same_origin and (request.method == "GET" or response.status in (307, 308)):
             return httpx.Request(
                 request.method,
                 url,
@@ -210,7 +211,7 @@ class Session:
             )
         # A download may move to another host. A body, which holds the user's rows, may not.
         is_inward = is_loopback(origin) and not is_loopback(self.origin)
-        if request.method == "GET" and is_private_line(origin) and not is_inward:
+        if request.method == "GET" and is_encrypted_or_local(origin) and not is_inward:
             return httpx.Request("GET", url, headers=_PLAIN_HEADERS, extensions=request.extensions)
         return None
 

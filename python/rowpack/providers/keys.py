@@ -1,18 +1,28 @@
-"""Finding a provider's key, and the login store, which holds one key for each provider."""
+"""Finding a provider's key, the login store, and what last happened to each key.
 
+That history only informs: no request is held back because of it.
+"""
+
+import contextlib
 import os
 import re
+import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from rowpack.errors import ArgumentError, ConfigurationError, OutputError
-from rowpack.providers.home import home, read_json, write_json
+from rowpack.files import home, read_json, write_json
 from rowpack.providers.registry import Provider
 
 KeyKind = Literal["explicit", "environment", "stored", "missing", "unusable", "notrequired"]
 
 _SENDABLE = re.compile(r"[\x21-\x7e]+")
+
+_STATE_FILE = "auth-state.json"
+_writing = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,3 +114,87 @@ def _write(entries: dict[str, Any]) -> None:
         raise OutputError(
             f"cannot write {store_path()} ({error.strerror}); set ROWPACK_HOME to another folder"
         ) from None
+
+
+@dataclass(frozen=True, slots=True)
+class AuthState:
+    key_kind: KeyKind
+    #: Where the key came from, or what is wrong with it.
+    key_source: str
+    verified_at: str | None
+    #: `code`, `message`, `at`, and `status` if a reply came.
+    last_failure: Mapping[str, Any] | None
+
+    @property
+    def rejected(self) -> bool:
+        # Gemini and xAI refuse a key with a 400, which is recorded with the code `auth`.
+        failure = self.last_failure or {}
+        return failure.get("status") in (401, 403) or failure.get("code") == "auth"
+
+    @property
+    def verified(self) -> bool:
+        return self.verified_at is not None and not self.rejected
+
+    @property
+    def usable(self) -> bool:
+        return self.key_kind not in ("missing", "unusable") and not self.rejected
+
+    @property
+    def level(self) -> Literal["ok", "warning", "error"]:
+        if not self.usable:
+            return "error"
+        return "ok" if self.verified or self.key_kind == "notrequired" else "warning"
+
+
+def auth_state(provider: Provider, explicit: str | None = None) -> AuthState:
+    key = find_key(provider, explicit)
+    record = _record(provider)
+    verified_at, failure = record.get("verifiedAt"), record.get("lastFailure")
+    return AuthState(
+        key.kind,
+        key.source,
+        verified_at if isinstance(verified_at, str) else None,
+        failure if isinstance(failure, dict) else None,
+    )
+
+
+def record_success(provider: Provider) -> None:
+    _save_record(provider, {"verifiedAt": _now()})
+
+
+def record_failure(provider: Provider, code: str, status: int | None, message: str) -> None:
+    failure: dict[str, Any] = {"code": code, "message": message, "at": _now()}
+    if status is not None:
+        failure["status"] = status
+    _save_record(provider, _record(provider) | {"lastFailure": failure})
+
+
+def forget_state(provider: Provider) -> None:
+    _save_record(provider, {})
+
+
+def _record_name(provider: Provider) -> str:
+    return " ".join([provider.origin, *provider.key_envs[:1]])
+
+
+def _records() -> dict[str, dict[str, Any]]:
+    records = read_json(home() / _STATE_FILE).get("records")
+    if not isinstance(records, dict):
+        return {}
+    return {name: record for name, record in records.items() if record and isinstance(record, dict)}
+
+
+def _record(provider: Provider) -> dict[str, Any]:
+    return _records().get(_record_name(provider), {})
+
+
+def _save_record(provider: Provider, record: dict[str, Any]) -> None:
+    with _writing, contextlib.suppress(OSError):
+        write_json(
+            home() / _STATE_FILE,
+            {"version": 1, "records": _records() | {_record_name(provider): record}},
+        )
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -5,12 +5,12 @@ from typing import Any
 
 from rowpack.errors import ProviderError
 from rowpack.exchange import Failure
-from rowpack.providers import auth_state
-from rowpack.providers.access import explain, open_session
+from rowpack.providers import keys
+from rowpack.providers.chat import explain, open_session
 from rowpack.providers.dialects import DIALECTS, Listed
 from rowpack.providers.dialects.common import mapping, mappings
 from rowpack.providers.dialects.failures import classify
-from rowpack.providers.http import Session
+from rowpack.providers.http import HttpSession
 from rowpack.providers.keys import Key, require_key
 from rowpack.providers.registry import Provider, QuestionRoute
 
@@ -40,7 +40,7 @@ async def list_models(
             models = [Listed(each) for each in ids]
     verifies = route.models_verify_key if route else provider.verify_path is None
     if verifies and _is_on_record(key):
-        auth_state.record_success(provider)
+        keys.record_success(provider)
     return models
 
 
@@ -50,7 +50,7 @@ async def verify_key(provider: Provider, key: Key) -> bool:
         async with open_session(provider, key) as session:
             await _get(provider, key, session, provider.verify_path)
         if _is_on_record(key):
-            auth_state.record_success(provider)
+            keys.record_success(provider)
         return True
     await list_models(provider, key)
     return bool(provider.dialect or (provider.questions and provider.questions.models_verify_key))
@@ -74,7 +74,7 @@ def _is_on_record(key: Key) -> bool:
     return key.kind in ("environment", "stored")
 
 
-async def _chat_models(provider: Provider, key: Key, session: Session) -> list[Listed]:
+async def _chat_models(provider: Provider, key: Key, session: HttpSession) -> list[Listed]:
     dialect = DIALECTS[provider.dialect or "openai"]
     models: dict[str, Listed] = {}
     query: dict[str, str] | None = None
@@ -93,14 +93,18 @@ async def _chat_models(provider: Provider, key: Key, session: Session) -> list[L
 
 
 async def _get(
-    provider: Provider, key: Key, session: Session, target: str, query: dict[str, str] | None = None
+    provider: Provider,
+    key: Key,
+    session: HttpSession,
+    target: str,
+    query: dict[str, str] | None = None,
 ) -> Any:
     response = await session.request("GET", target, params=query)
     if response.ok:
         return response.json()
     failure = classify(response.status, response.headers, response.json() or response.text)
     if failure.kind == "auth" and _is_on_record(key):
-        auth_state.record_failure(provider, "auth", failure.status, "the key was refused")
+        keys.record_failure(provider, "auth", failure.status, "the key was refused")
     # The typed-question protocol's errors never quote the server.
     if not target.startswith("/"):
         failure = replace(failure, message="it would not list its models")

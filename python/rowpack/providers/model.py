@@ -6,12 +6,17 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, get_args
 
+from rowpack.checks import amount, whole_number
 from rowpack.errors import ArgumentTypeError, ConfigurationError
-from rowpack.providers.checks import amount, whole_number
 from rowpack.providers.dialects import DIALECTS
 from rowpack.providers.prices import Price
-from rowpack.providers.registry import Structured, split_model_name
-from rowpack.providers.urls import check_key_env, is_private_line, split_url
+from rowpack.providers.registry import (
+    Structured,
+    check_key_env,
+    is_encrypted_or_local,
+    split_model_name,
+    split_url,
+)
 
 _OUR_FIELDS = ("model", "messages", "contents", "system", "systemInstruction")
 _OUR_HEADERS = ("host", "content-length", "content-type", "transfer-encoding", "connection")
@@ -102,7 +107,7 @@ class Model:
         if self.key_env is not None:
             check_key_env(self.key_env)
         has_key = self.key_env or (self.api_key or "").strip() or secret_headers(self)
-        if origin and has_key and not self.allow_http and not is_private_line(origin):
+        if origin and has_key and not self.allow_http and not is_encrypted_or_local(origin):
             raise ConfigurationError(
                 "base_url is plain http, so the key would cross the network unencrypted; use "
                 "https, give no key, or pass allow_http=True (--allow-http)",

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Protocol
 
+from rowpack.checks import amount
 from rowpack.exchange import Tokens
-from rowpack.providers.checks import amount
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo

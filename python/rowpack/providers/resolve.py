@@ -1,11 +1,10 @@
 """From what a user passes as `model` to the backend that answers for it."""
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 from rowpack.errors import ArgumentTypeError
-from rowpack.providers.backend import Backend
+from rowpack.exchange import Backend
 from rowpack.providers.model import Model
 
 ModelLike = str | Model | Callable[..., Any] | Backend
@@ -19,8 +18,9 @@ def resolve(model: ModelLike) -> Backend:
         model = Model(model)
     if isinstance(model, Model):
         if model.base_url is None and model.name.partition("/")[0] == "local":
-            backend: Backend = import_module("rowpack.providers.local").LocalBackend(model)
-            return backend
+            from rowpack.providers.local.backend import LocalBackend
+
+            return LocalBackend(model)
         from rowpack.providers.chat import ChatBackend
 
         return ChatBackend(model)

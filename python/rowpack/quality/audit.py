@@ -25,8 +25,8 @@ from rowpack.quality.trials import row_means
 from rowpack.running.live import ask_live
 from rowpack.running.session import Session
 from rowpack.running.store.records import Chunk, Outcome, variant
-from rowpack.running.usage import counted
 from rowpack.running.windows import Window
+from rowpack.usage import counted
 
 _LOW, _SURELY_LOW = 0.90, 0.95
 

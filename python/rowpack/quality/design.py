@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from rowpack.checks import amount, whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.providers.checks import amount, whole_number
 from rowpack.quality.comparing import Compare
 from rowpack.running.options import Options
 

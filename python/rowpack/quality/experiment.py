@@ -14,7 +14,7 @@ from rowpack.quality.trials import Answer, Judge, Reference, Trial, pick
 from rowpack.quality.tuning import Tuning
 from rowpack.running.savings import estimated_usage
 from rowpack.running.session import Session
-from rowpack.running.usage import Usage, counted, dollars
+from rowpack.usage import Usage, counted, dollars
 
 
 class Experiment:

@@ -12,8 +12,8 @@ from rowpack.running.live import ask_live
 from rowpack.running.savings import estimated_usage
 from rowpack.running.session import Session
 from rowpack.running.store.records import KEY_BYTES, Outcome, variant
-from rowpack.running.usage import Usage
 from rowpack.running.windows import Window
+from rowpack.usage import Usage
 
 # These say nothing of the model or of the size.
 _OUTAGES = ("rate_limit", "server", "auth", "quota", "not_found")

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from rowpack.quality.comparing import Comparer, Values
 from rowpack.quality.evidence import Stretch, by_position
 from rowpack.quality.intervals import Estimate, Score, difference, rows_to_narrow, share
-from rowpack.running.usage import Usage
+from rowpack.usage import Usage
 
 Finding = Literal["baseline", "safe", "likely", "unclear", "worse", "breaks"]
 

@@ -7,7 +7,7 @@ from rowpack.quality.evidence import Disagreement, Tally
 from rowpack.quality.trials import Trial, open_question, pick, rows_needed
 from rowpack.quality.wording import summary
 from rowpack.running.options import PathLike
-from rowpack.running.usage import Usage
+from rowpack.usage import Usage
 
 if TYPE_CHECKING:
     from rowpack.quality.page import Report

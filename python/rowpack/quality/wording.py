@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from rowpack.quality.intervals import in_points
 from rowpack.quality.trials import Trial, open_question, pick
-from rowpack.running.usage import counted, dollars
+from rowpack.usage import counted, dollars
 
 if TYPE_CHECKING:
     from rowpack.quality.tuning import Tuning

@@ -3,12 +3,10 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from rowpack.exchange import Failure, Reply, Request, Tokens
-from rowpack.providers.attempt import Attempt
-from rowpack.providers.backend import Traits
+from rowpack.exchange import Failure, Reply, Request, Tokens, Traits
 from rowpack.providers.cap import Metered
 from rowpack.providers.chat import ChatBackend
-from rowpack.providers.dialects import Settings
+from rowpack.providers.dialects import RequestSettings
 from rowpack.providers.prices import Tariff
 from rowpack.questions.errors import ValidationError
 from rowpack.questions.failures import reworded
@@ -64,7 +62,7 @@ class Budgeted(Metered):
                 self._backend.admit(request)
             except ValidationError as error:
                 failure = Failure("context_length", str(error))
-                return Attempt(finish="other", failure=failure, unsent=True)
+                return Reply.failed(failure, unsent=True)
         async with self._judge.budget.attempt(size_of(request)) as bill:
             reply = await self._judge.send(request, bill)
             bill.ok = reply.failure is None
@@ -83,6 +81,6 @@ class Discreet(ChatBackend):
         message = reworded(failure, self.label, key_place(self)).message
         return _Reworded(**asdict(replace(failure, message=message)), original=failure)
 
-    def adapt(self, used: Settings, request: Request, failure: Failure) -> bool:
+    def adapt(self, used: RequestSettings, request: Request, failure: Failure) -> bool:
         original = failure.original if isinstance(failure, _Reworded) else failure
         return super().adapt(used, request, original)

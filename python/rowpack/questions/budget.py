@@ -18,8 +18,8 @@ from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from rowpack.checks import amount
 from rowpack.exchange import Tokens
-from rowpack.providers.checks import amount
 from rowpack.questions.errors import BudgetError, check_setting
 from rowpack.questions.ledger import Ledger, Tally, open_ledger
 from rowpack.running.fan_out import Aborted, Signal

@@ -9,9 +9,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
+from rowpack.checks import whole_number
 from rowpack.errors import ArgumentTypeError, ConfigurationError, Interrupted
-from rowpack.providers.auth_state import AuthState
-from rowpack.providers.checks import whole_number
+from rowpack.providers.keys import AuthState
 from rowpack.providers.model import Model
 from rowpack.providers.resolve import ModelLike
 from rowpack.questions.admission import MAX_INPUT_BYTES, admit, chunk_request

@@ -5,9 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from rowpack.errors import ConfigurationError
-from rowpack.providers import auth_state as records
-from rowpack.providers.registry import CUSTOM, PROVIDERS, Provider, QuestionRoute, find_provider
-from rowpack.providers.urls import check_host, check_key_env
+from rowpack.providers import keys
+from rowpack.providers.registry import (
+    CUSTOM,
+    PROVIDERS,
+    Provider,
+    QuestionRoute,
+    check_host,
+    check_key_env,
+    find_provider,
+)
 from rowpack.questions.admission import is_name
 
 OWN_MODEL = "ownmodel"
@@ -85,11 +92,11 @@ def backend_host(backend: str | Endpoint | None = None) -> str:
     return provider.origin.partition("://")[2] if provider else ""
 
 
-def auth_state(backend: str | Endpoint | None = None) -> records.AuthState:
+def auth_state(backend: str | Endpoint | None = None) -> keys.AuthState:
     """Whether a backend has a key, and what last happened to it. Sends nothing."""
     if provider := locate(backend):
-        return records.auth_state(provider)
-    return records.AuthState("notrequired", "the configured chat model answers", None, None)
+        return keys.auth_state(provider)
+    return keys.AuthState("notrequired", "the configured chat model answers", None, None)
 
 
 def wire_model(provider: Provider, model: str) -> str:

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rowpack.exchange import Message, Reply, Request
-from rowpack.outline import OutlinedRequest
-from rowpack.providers.attempt import Attempt
 from rowpack.questions.admission import check_size, compact
 from rowpack.questions.budget import Bill
 from rowpack.questions.errors import CallError
@@ -82,7 +80,7 @@ class Evaluator:
 async def _call(judge: Judge, request: Request, bill: Bill) -> Reply:
     reply = await judge.send(request, bill)
     # The endpoint refused a field, such as native structured output, that has now been dropped.
-    while isinstance(reply, Attempt) and reply.resend:
+    while reply.resend:
         reply = await judge.send(request, bill)
     if reply.failure:
         raise call_error(reply.failure)
@@ -103,5 +101,5 @@ def _chat_request(state: object, form: Form) -> Request:
     )
     tokens = _HEADROOM * (form.answer_tokens() + 16)
     if form.small:
-        return OutlinedRequest(messages, answer_tokens=tokens, outline=("{", *form.outline(), "}"))
+        return Request(messages, answer_tokens=tokens, outline=("{", *form.outline(), "}"))
     return Request(messages, schema, answer_tokens=tokens)

@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from rowpack.outline import Ask, Outline
+from rowpack.exchange import Ask, Outline
 from rowpack.packing.formats import base
 from rowpack.packing.formats.base import Constraint, Misfit
 from rowpack.packing.formats.structured import Structured

@@ -4,11 +4,10 @@ import asyncio
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from rowpack.checks import amount, whole_number
 from rowpack.errors import ConfigurationError
-from rowpack.exchange import Failure, Reply, Request, Tokens
-from rowpack.providers.backend import Backend
+from rowpack.exchange import Backend, Failure, Reply, Request, Tokens
 from rowpack.providers.chat import ChatBackend
-from rowpack.providers.checks import amount, whole_number
 from rowpack.providers.keys import find_key
 from rowpack.providers.registry import Provider
 from rowpack.providers.resolve import resolve
@@ -80,7 +79,7 @@ class Judge:
                 reply = await chat.send(request)
         except TimeoutError:
             message = f"{chat.label} did not answer within {seconds} s"
-            return Reply(finish="other", failure=Failure("server", message, code="timeout"))
+            return Reply.failed(Failure("server", message, code="timeout"))
         if reply.failure is None:
             return reply
         return replace(reply, failure=reworded(reply.failure, chat.label, key_place(chat)))

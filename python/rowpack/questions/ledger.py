@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock
 
 from rowpack.errors import ConfigurationError
-from rowpack.providers.home import home, read_json, write_json
+from rowpack.files import home, read_json, write_json
 
 _DAYS_KEPT = 31
 _COUNTS = ("requestsStarted", "requestsSucceeded", "requestsFailed", "inputTokens", "outputTokens")

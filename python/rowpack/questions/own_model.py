@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rowpack.errors import ConfigurationError
-from rowpack.exchange import estimate_tokens
-from rowpack.outline import Outline
+from rowpack.exchange import Outline, estimate_tokens
 from rowpack.questions import small_model
 from rowpack.questions.errors import ValidationError
 from rowpack.questions.replies import answers_to, decode, distribution, number, refuse

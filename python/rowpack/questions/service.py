@@ -10,14 +10,20 @@ from dataclasses import replace
 from typing import Any
 
 from rowpack.errors import ConfigurationError
-from rowpack.exchange import Failure, Message, Reply, Request, Tokens, estimate_tokens
-from rowpack.providers import auth_state
-from rowpack.providers.access import open_session
-from rowpack.providers.attempt import Attempt
-from rowpack.providers.backend import Backend, Traits
-from rowpack.providers.dialects.failures import classify
-from rowpack.providers.headers import allowances
-from rowpack.providers.http import Response, Session, TransportError
+from rowpack.exchange import (
+    Backend,
+    Failure,
+    Message,
+    Reply,
+    Request,
+    Tokens,
+    Traits,
+    estimate_tokens,
+)
+from rowpack.providers import keys
+from rowpack.providers.chat import open_session
+from rowpack.providers.dialects.failures import allowances, classify
+from rowpack.providers.http import HttpSession, Response, TransportError
 from rowpack.providers.keys import Key, require_key
 from rowpack.providers.listing import read_question_models
 from rowpack.providers.registry import CUSTOM, Provider, QuestionRoute
@@ -32,8 +38,6 @@ USD_PER_MTOK = 0.042
 TIMEOUT_SECONDS = 15.0
 _MOST_TOKENS = 64_000
 _MOST_TOKENS_PER_QUESTION = 32_000
-# A shorter key is a dummy, and masking it would damage answers.
-_SHORTEST_REAL_KEY = 12
 
 
 def service_request(state: object, questions: Admitted) -> Request:
@@ -41,7 +45,7 @@ def service_request(state: object, questions: Admitted) -> Request:
 
 
 class Service(Backend):
-    _session: Session
+    _session: HttpSession
     _key: Key
 
     def __init__(
@@ -100,8 +104,8 @@ class Service(Backend):
     def check(self) -> None:
         self._key = require_key(self._provider, self._api_key)
 
-    def auth_state(self) -> auth_state.AuthState:
-        return auth_state.auth_state(self._on_record, self._api_key)
+    def auth_state(self) -> keys.AuthState:
+        return keys.auth_state(self._on_record, self._api_key)
 
     async def open(self) -> None:
         """Follows `check`, which finds the key."""
@@ -115,14 +119,14 @@ class Service(Backend):
         try:
             response = await self._request("POST", self._route.path, compact(body).encode())
         except TransportError as error:
-            reply = Attempt(failure=_transport_failure(error), unsent=not error.sent)
+            reply = Reply(failure=_transport_failure(error), unsent=not error.sent)
         else:
             reply = self._read(response, body["questions"])
         if reply.failure is None:
             self._note_success()
             return reply
         fault = call_error(reply.failure)
-        auth_state.record_failure(self._on_record, fault.code, fault.status, reply.failure.message)
+        keys.record_failure(self._on_record, fault.code, fault.status, reply.failure.message)
         return replace(reply, finish="other")
 
     async def list_models(self) -> list[str]:
@@ -146,11 +150,11 @@ class Service(Backend):
             method, url, content=content, headers=headers, follow=False
         )
 
-    def _read(self, response: Response, questions: Admitted) -> Attempt:
+    def _read(self, response: Response, questions: Admitted) -> Reply:
         limits = allowances(response.headers)
         if not response.ok:
-            return Attempt(failure=self._http_failure(response), allowances=limits)
-        text = self._session.mask(response.text, _SHORTEST_REAL_KEY)
+            return Reply(failure=self._http_failure(response), allowances=limits)
+        text = self._session.mask(response.text, is_answer=True)
         body, failure, usage = None, None, Usage()
         try:
             body = decode(text)
@@ -161,7 +165,7 @@ class Service(Backend):
                 usage = read_usage(body) if isinstance(body, dict) else usage
         tokens = Tokens(usage.input_tokens, usage.output_tokens)
         answer = "" if failure else text
-        return Attempt(
+        return Reply(
             answer, "stop", tokens, failure, self.cost(tokens), raw=text, allowances=limits
         )
 
@@ -186,7 +190,7 @@ class Service(Backend):
 
     def _note_success(self) -> None:
         if not self._has_worked or self.auth_state().last_failure:
-            auth_state.record_success(self._on_record)
+            keys.record_success(self._on_record)
         self._has_worked = True
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from itertools import permutations
 from typing import Any
 
-from rowpack.outline import Ask, Blank, Cue, Outline
+from rowpack.exchange import Ask, Blank, Cue, Outline
 from rowpack.questions.admission import compact
 from rowpack.questions.types import Admitted, outcomes_of
 from rowpack.questions.wording import describe, text_of

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from rowpack.checks import check_switch, whole_number
 from rowpack.errors import ArgumentError
+from rowpack.exchange import Backend
 from rowpack.packing.formats.base import named_fields
 from rowpack.packing.template import Template, TextRows
-from rowpack.providers.backend import Backend
 from rowpack.providers.chat import ChatBackend
-from rowpack.providers.checks import whole_number
 from rowpack.providers.registry import Provider
 from rowpack.questions.admission import MAX_QUESTIONS
 from rowpack.questions.backends import Budgeted, Discreet
@@ -20,7 +20,7 @@ from rowpack.questions.own_model import Mode, Style
 from rowpack.questions.service import Service, service_request
 from rowpack.questions.state import State, StateRows
 from rowpack.questions.types import Admitted
-from rowpack.running.spec import Spec, check_switch
+from rowpack.running.spec import Spec
 from rowpack.tables.names import listed
 
 

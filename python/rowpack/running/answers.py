@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from rowpack.packing.packs import Problem, Verdict
 from rowpack.running.store.records import SKIPPED, Outcome
-from rowpack.running.usage import counted
+from rowpack.usage import counted
 
 UNFINISHED = Problem("unfinished", "the run stopped before this row had an answer")
 PENDING = Problem("pending", "the batch has not answered this row yet")

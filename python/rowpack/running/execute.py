@@ -22,8 +22,8 @@ from rowpack.running.session import Session, open_session
 from rowpack.running.spec import Spec
 from rowpack.running.store.records import Chunk
 from rowpack.running.task import Task
-from rowpack.running.usage import counted
 from rowpack.tables import Source, open_writer
+from rowpack.usage import counted
 
 #: Runs once every row has its outcome. What it returns is the run's `audit`.
 Auditor = Callable[[Session], Awaitable[Any]]

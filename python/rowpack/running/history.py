@@ -26,7 +26,7 @@ from rowpack.running.store import requests
 from rowpack.running.store.opened import OpenStore, open_store
 from rowpack.running.store.records import Chunk, RunRecord
 from rowpack.running.sync import run_sync
-from rowpack.running.usage import Usage
+from rowpack.usage import Usage
 
 _CALLS = pa.schema(
     dict.fromkeys(["id", "run", "size"], pa.int64())

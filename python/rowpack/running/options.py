@@ -7,9 +7,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from rowpack.checks import amount, check_switch, whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.providers.checks import amount, whole_number
-from rowpack.running.spec import check_switch
 from rowpack.tables import ReadOptions, WriteOptions
 
 PathLike = str | os.PathLike[str]

@@ -13,9 +13,9 @@ from rowpack.running.savings import Comparison, estimated_usage
 from rowpack.running.spec import Spec
 from rowpack.running.store.records import SKIPPED
 from rowpack.running.task import Task
-from rowpack.running.usage import Usage, counted, dollars
 from rowpack.running.windows import Window, window_of
 from rowpack.tables import Source
+from rowpack.usage import Usage, counted, dollars
 
 _LONGEST_SHOWN = 6000
 

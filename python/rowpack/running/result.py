@@ -6,7 +6,7 @@ from typing import Any
 
 from rowpack.running.answers import Count
 from rowpack.running.savings import Comparison
-from rowpack.running.usage import Usage
+from rowpack.usage import Usage
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,14 +12,12 @@ from contextlib import closing
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rowpack import limits
 from rowpack.errors import InputError
 from rowpack.running.store.records import SKIPPED, Chunk, variant
 from rowpack.running.task import Task
 from rowpack.tables import Source
 from rowpack.tables.source import size_of
-
-CHUNK_ROWS = 20_000
-_CHUNK_BYTES = 16 << 20
 
 
 def read_chunks(task: Task, source: Source, columns: Sequence[str] | None) -> Iterator[Chunk]:
@@ -75,7 +73,7 @@ def _skip_empty(task: Task, rows: pa.Table, keys: list[bytes], start: int) -> No
 def _tables(task: Task, source: Source, columns: Sequence[str] | None) -> Iterator[pa.Table]:
     """The rows in pieces that hold whole packs, so that chunks leave no mark on the requests."""
     step = task.sizer().fixed or 1
-    most = math.inf if math.isinf(step) else max(CHUNK_ROWS // step, 1) * step
+    most = math.inf if math.isinf(step) else max(limits.CHUNK_ROWS // step, 1) * step
     schema = source.schema(columns)
     held: list[pa.RecordBatch] = []
     rows = size = 0
@@ -83,7 +81,7 @@ def _tables(task: Task, source: Source, columns: Sequence[str] | None) -> Iterat
     for batch in source.batches(columns):
         held.append(batch)
         rows, size = rows + batch.num_rows, size + size_of(batch)
-        while rows >= most or (size >= _CHUNK_BYTES and rows >= step):
+        while rows >= most or (size >= limits.CHUNK_BYTES and rows >= step):
             table = pa.Table.from_batches(held, schema)
             cut = int(min(most, rows - rows % step))
             yield table.slice(0, cut)

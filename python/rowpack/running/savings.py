@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rowpack.exchange import Reply, Request, Tokens, estimate_tokens
+from rowpack.exchange import Backend, Reply, Request, Tokens, estimate_tokens
 from rowpack.packing.composer import Composer
 from rowpack.packing.packs import Pack, Sheet, Verdict
-from rowpack.providers.backend import Backend
-from rowpack.running.usage import Usage, dollars
+from rowpack.usage import Usage, dollars
 
 
 @dataclass(frozen=True, slots=True)

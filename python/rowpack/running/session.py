@@ -10,26 +10,26 @@ from pathlib import Path
 from rowpack.errors import StoreError
 from rowpack.exchange import Reply, Request, Tokens
 from rowpack.packing.packs import Pack, Problem, Verdict
+from rowpack.progress import Progress
 from rowpack.providers.cap import CostCap
-from rowpack.providers.client import Client
+from rowpack.providers.client import ModelClient
 from rowpack.running import changes
 from rowpack.running.options import Options
 from rowpack.running.parts import part_keys
-from rowpack.running.progress import Meter
 from rowpack.running.roster import read_chunks
 from rowpack.running.savings import Savings
 from rowpack.running.store.opened import OpenStore, open_store
 from rowpack.running.store.records import SKIPPED, Chunk, Exchange
 from rowpack.running.task import Task
-from rowpack.running.usage import Usage, usage_of
 from rowpack.running.windows import Window, window_of
 from rowpack.tables import Source
+from rowpack.usage import Usage, usage_of
 
 
 class Session:
     def __init__(self, task: Task, options: Options, store: OpenStore, cap: CostCap | None) -> None:
         self.task, self.options, self.store, self.cap = task, options, store, cap
-        self.client = Client(
+        self.client = ModelClient(
             task.backend,
             concurrency=options.concurrency,
             rpm=options.rpm,
@@ -37,7 +37,7 @@ class Session:
             retries=options.retries,
             cap=cap,
         )
-        self.meter = Meter(options.progress)
+        self.meter = Progress(options.progress)
         self.savings = Savings(task.composer)
         #: The run's id in the store, once it has begun.
         self.run = 0

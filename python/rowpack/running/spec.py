@@ -8,13 +8,13 @@ from functools import cached_property
 from numbers import Real
 from typing import Any, Literal, get_args
 
+from rowpack.checks import check_switch, whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.exchange import Backend
 from rowpack.packing import formats
 from rowpack.packing.formats.base import AnswerFormat, Fields
 from rowpack.packing.recovery import POLICIES, Policy
 from rowpack.packing.template import Template, TextRows
-from rowpack.providers.backend import Backend
-from rowpack.providers.checks import whole_number
 from rowpack.providers.resolve import ModelLike, resolve
 from rowpack.running.layout import Layout
 
@@ -99,11 +99,6 @@ class Spec:
     def _layout(self, diagnostics: bool = False) -> Layout:
         placement = (self.before, self.after, self.overwrite)
         return Layout(self.into, self.fields, self.coerce, diagnostics, *placement)
-
-
-def check_switch(value: object, name: str) -> None:
-    if not isinstance(value, bool) and type(value).__name__ not in ("bool", "bool_"):  # numpy's
-        raise ArgumentTypeError(f"{name} is True or False, not {value!r}.")
 
 
 def _own_copy(value: Any) -> Any:

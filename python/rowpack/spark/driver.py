@@ -8,16 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rowpack.checks import whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError, ConfigurationError
 from rowpack.providers.cap import CostCap
-from rowpack.providers.checks import whole_number
 from rowpack.providers.model import Model, secret_headers
 from rowpack.running.answers import Answers
 from rowpack.running.layout import Columns
 from rowpack.running.options import Options, PathLike
 from rowpack.running.spec import Spec
 from rowpack.running.task import Task
-from rowpack.running.usage import Usage
 from rowpack.spark import folder
 from rowpack.spark.frames import (
     check_frame,
@@ -30,6 +29,7 @@ from rowpack.spark.frames import (
 from rowpack.spark.limits import share_out
 from rowpack.spark.shelf import new_run, usage_in
 from rowpack.spark.worker import Plan
+from rowpack.usage import Usage
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

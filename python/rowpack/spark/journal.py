@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from rowpack.exchange import Reply
 from rowpack.packing.packs import Problem, Verdict
 from rowpack.running.store.records import Call, Outcome
-from rowpack.running.usage import Usage, usage_of
+from rowpack.usage import Usage, usage_of
 
 Outcomes = dict[bytes, Outcome]
 

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from rowpack.running.usage import Usage
 from rowpack.spark.folder import explained, lock
 from rowpack.spark.frames import current_task
 from rowpack.spark.journal import Journal, Outcomes, read_outcomes, read_usage
+from rowpack.usage import Usage
 
 
 class Name(NamedTuple):

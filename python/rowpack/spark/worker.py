@@ -23,7 +23,6 @@ from rowpack.running.spec import Spec
 from rowpack.running.store.opened import open_store
 from rowpack.running.store.records import SKIPPED, Call, Chunk, Outcome, variant
 from rowpack.running.task import Task
-from rowpack.running.usage import usage_of
 from rowpack.running.windows import Window, window_of
 from rowpack.spark.cap import SharedCap
 from rowpack.spark.folder import check_visible, explained, run_folder
@@ -31,6 +30,7 @@ from rowpack.spark.frames import Batches, numbers
 from rowpack.spark.journal import Journal, Outcomes
 from rowpack.spark.shelf import Shelf, run_number
 from rowpack.tables import open_table
+from rowpack.usage import usage_of
 
 
 @dataclass(frozen=True)

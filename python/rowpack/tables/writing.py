@@ -13,8 +13,8 @@ from typing import IO, Any, Self
 import pyarrow as pa
 
 from rowpack.errors import ArgumentError, OutputError
+from rowpack.files import AtomicFile
 from rowpack.tables import encoders, formats
-from rowpack.tables.atomic import AtomicFile
 from rowpack.tables.encoders import FlatParquetEncoder
 from rowpack.tables.excel_encoder import ExcelEncoder, check_fit
 from rowpack.tables.limits import BATCH_BYTES

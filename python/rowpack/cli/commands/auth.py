@@ -31,7 +31,7 @@ def login(
     """Save a provider's key, typed at a hidden prompt or piped in."""
     import asyncio
 
-    from rowpack.providers import auth_state, keys
+    from rowpack.providers import keys
     from rowpack.providers.listing import verify_key
     from rowpack.providers.registry import provider_named
 
@@ -43,9 +43,9 @@ def login(
     key = keys.check_new_key(_read_key(provider))
     verified = verify and asyncio.run(verify_key(provider, keys.Key("explicit", key, "your input")))
     keys.save_key(provider, key)
-    auth_state.reset(provider)
+    keys.forget_state(provider)
     if verified:
-        auth_state.record_success(provider)
+        keys.record_success(provider)
     note = "" if verified else " It has not been verified."
     stderr.print(f"Saved the key for {provider.label} in {keys.store_path()}.{note}")
 
@@ -70,14 +70,14 @@ def logout(name: ProviderName) -> None:
     """Remove a provider's saved key."""
     import contextlib
 
-    from rowpack.providers import auth_state, keys
+    from rowpack.providers import keys
     from rowpack.providers.registry import provider_named
 
     provider = provider_named(name)
     had_one = keys.forget_key(provider)
     # With its host unset, Azure has no record to find.
     with contextlib.suppress(ConfigurationError):
-        auth_state.reset(provider)
+        keys.forget_state(provider)
     stderr.print(f"{'Removed the' if had_one else 'There was no'} saved key for {provider.label}.")
     if variable := _variable_in_use(provider):
         stderr.print(f"{variable} is still set, and will be used.")
@@ -95,7 +95,7 @@ def _read_key(provider: "Provider") -> str:
 
 
 def _describe(provider: "Provider") -> tuple[str, str]:
-    from rowpack.providers.auth_state import auth_state
+    from rowpack.providers.keys import auth_state
 
     try:
         state = auth_state(provider)

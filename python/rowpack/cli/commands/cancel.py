@@ -35,7 +35,7 @@ def cancel(
       rowpack cancel labelled.csv.rowpack
     """
     from rowpack.running.history import Store
-    from rowpack.running.usage import counted
+    from rowpack.usage import counted
 
     opened = Store(store)
     if count := opened.cancel(key_env=key_env, wait=wait, forget=forget):

@@ -31,8 +31,7 @@ def models(
 ) -> None:
     """List a provider's models, one to a line."""
     from rowpack.providers.model import Model
-    from rowpack.providers.registry import custom_provider, provider_named
-    from rowpack.providers.urls import check_key_env
+    from rowpack.providers.registry import check_key_env, custom_provider, provider_named
 
     if base_url is not None:
         if name is not None or questions:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.outline import Ask, Outline
+from rowpack.exchange import Ask, Outline
 from rowpack.parsing import Scan
 
 #: Which fields become columns: all (None), none (False), some, or some under new names.

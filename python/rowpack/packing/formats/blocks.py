@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import chain, permutations
 
-from rowpack.outline import Ask, Blank, Outline
+from rowpack.exchange import Ask, Blank, Outline
 from rowpack.packing.formats.base import AnswerFormat, Constraint, Style
 from rowpack.parsing import Scan, scan_rows, unescape
 

@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.exchange import estimate_tokens
-from rowpack.outline import Cue, Outline
+from rowpack.exchange import Cue, Outline, estimate_tokens
 from rowpack.packing.formats.base import Fields, Misfit, Style
 from rowpack.packing.formats.blocks import FREE_TEXT, BlockFormat, one_of
 from rowpack.parsing import escape, unescape

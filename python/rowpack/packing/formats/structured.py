@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rowpack.outline import Ask, Blank, Outline
+from rowpack.exchange import Ask, Blank, Outline
 from rowpack.packing.formats import schemas
 from rowpack.packing.formats.base import (
     AnswerFormat,

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentError
-from rowpack.outline import Blank, Outline
+from rowpack.exchange import Blank, Outline
 from rowpack.packing.formats.base import Fields, Misfit, Style, free_name, named_fields
 from rowpack.packing.formats.blocks import FREE_TEXT, BlockFormat, one_of
 from rowpack.parsing import TagSet, escape

@@ -1,7 +1,7 @@
 """Providers' batch APIs behind one interface, `BatchApi`."""
 
 from rowpack.errors import ConfigurationError
-from rowpack.providers.backend import Backend
+from rowpack.exchange import Backend
 from rowpack.providers.batches.anthropic import AnthropicBatches
 from rowpack.providers.batches.api import BatchApi
 from rowpack.providers.batches.gemini import GeminiBatches
@@ -22,8 +22,10 @@ def batch_api(backend: Backend) -> BatchApi:
     if isinstance(backend, ChatBackend):
         name = backend.provider.name
         if name == CUSTOM:
-            at_home = (known for known in _APIS if PROVIDERS[known].base_url == backend.base_url)
-            name = next(at_home, backend.dialect_name)
+            same_address = (
+                known for known in _APIS if PROVIDERS[known].base_url == backend.base_url
+            )
+            name = next(same_address, backend.dialect_name)
         if name in _APIS:
             return _APIS[name](backend)
     raise ConfigurationError(

@@ -9,17 +9,18 @@ from email.utils import parsedate_to_datetime
 from typing import IO, Any
 
 from rowpack.exchange import Failure, Reply
-from rowpack.providers.batches.api import BatchApi, segment, size_of
-from rowpack.providers.batches.calls import retried
-from rowpack.providers.batches.jobs import (
-    Limits,
-    Order,
+from rowpack.providers.batches.api import (
+    BatchApi,
+    BatchLimits,
+    BatchStatus,
     Phase,
     Search,
-    Status,
-    failed,
+    Submission,
     line_number,
     not_run,
+    retried,
+    segment,
+    size_of,
 )
 from rowpack.providers.chat import ChatBackend
 from rowpack.providers.dialects.common import count, mapping, mappings, string
@@ -42,7 +43,7 @@ _SKEW_SECONDS = 600
 
 
 class AnthropicBatches(BatchApi):
-    limits = Limits(requests=100_000, bytes=256_000_000 - len(_OPENING + _CLOSING))
+    limits = BatchLimits(requests=100_000, bytes=256_000_000 - len(_OPENING + _CLOSING))
 
     def __init__(self, backend: ChatBackend) -> None:
         super().__init__(backend)
@@ -51,29 +52,33 @@ class AnthropicBatches(BatchApi):
     async def upload(self, label: str, file: IO[bytes]) -> None:
         """The lines travel with `create`."""
 
-    async def create(self, order: Order, file: IO[bytes]) -> str:
+    async def create(self, submission: Submission, file: IO[bytes]) -> str:
         body = _Requests(file)
         headers = {"content-type": "application/json", "content-length": str(body.size)}
         return await self._create(_BATCHES, "id", size=body.size, content=body, headers=headers)
 
-    async def find(self, order: Order, others: Collection[str]) -> str | Search:
-        """A job has no label, so only the ids in its results can prove that it is ours."""
+    async def find(self, submission: Submission, others: Collection[str]) -> str | Search:
+        """A batch has no label, so only the ids in its results can prove that it is ours."""
         verdict = Search.ABSENT
-        async for job in self._made_since(order.sent_at):
-            id = string(job.get("id"))
-            size = sum(map(count, mapping(job.get("request_counts")).values()))
-            if size != order.requests or id in others or (order.label, id) in self._disproved:
+        async for batch in self._made_since(submission.sent_at):
+            id = string(batch.get("id"))
+            size = sum(map(count, mapping(batch.get("request_counts")).values()))
+            if (
+                size != submission.requests
+                or id in others
+                or (submission.label, id) in self._disproved
+            ):
                 continue
-            status = _status(id, job)
+            status = _status(id, batch)
             if status.phase is not Phase.ENDED:
                 verdict = Search.UNSURE
-            elif await self._holds(status, order.label):
+            elif await self._holds(status, submission.label):
                 return id
             else:
-                self._disproved.add((order.label, id))
+                self._disproved.add((submission.label, id))
         return verdict
 
-    async def poll(self, id: str) -> Status:
+    async def poll(self, id: str) -> BatchStatus:
         return _status(id, await self.calls.json("GET", f"{_BATCHES}/{segment(id)}"))
 
     async def cancel(self, id: str) -> None:
@@ -88,7 +93,7 @@ class AnthropicBatches(BatchApi):
         if kind == "succeeded":
             return id, self._read(200, result.get("message"))
         if kind in _CUT_SHORT:
-            return id, failed(not_run(_CUT_SHORT[kind]))
+            return id, Reply.failed(not_run(_CUT_SHORT[kind]))
         envelope = mapping(result.get("error"))
         error = mapping(envelope.get("error")) or envelope
         return id, self._read(_STATUSES.get(string(error.get("type")), 500), {"error": error})
@@ -96,22 +101,22 @@ class AnthropicBatches(BatchApi):
     def _download_path(self, name: str) -> str:
         return f"{_BATCHES}/{segment(name)}/results"
 
-    async def _holds(self, status: Status, label: str) -> bool:
+    async def _holds(self, status: BatchStatus, label: str) -> bool:
         with tempfile.TemporaryFile() as file:
             await self.download(status, file)
             return any(id and line_number(label, id) for id, _ in self.results(file))
 
     async def _made_since(self, moment: float) -> AsyncIterator[dict[str, Any]]:
-        """The workspace's jobs, newest first, back to `moment` on our clock."""
+        """The workspace's batches, newest first, back to `moment` on our clock."""
         query: dict[str, Any] = {"limit": 1000}
         while True:
             response = await retried(lambda: self.calls.once("GET", _BATCHES, params=query))
             page = self.calls.object_in(response)
             oldest = moment - _our_lead(response.headers.get("date", "")) - _SKEW_SECONDS
-            for job in mappings(page.get("data")):
-                if _made_at(job) < oldest:
+            for batch in mappings(page.get("data")):
+                if _made_at(batch) < oldest:
                     return
-                yield job
+                yield batch
             last = string(page.get("last_id"))
             if not (page.get("has_more") and last) or last == query.get("after_id"):
                 return
@@ -134,22 +139,22 @@ class _Requests:
         yield _CLOSING
 
 
-def _status(id: str, job: dict[str, Any]) -> Status:
-    word = string(job.get("processing_status"))
-    counts = mapping(job.get("request_counts"))
+def _status(id: str, batch: dict[str, Any]) -> BatchStatus:
+    word = string(batch.get("processing_status"))
+    counts = mapping(batch.get("request_counts"))
     good = count(counts.get("succeeded"))
     bad = sum(count(counts.get(name)) for name in ("errored", "canceled", "expired"))
     if word != "ended":
-        return Status(id, word, Phase.RUNNING, good, bad)
-    if job.get("archived_at"):
+        return BatchStatus(id, word, Phase.RUNNING, good, bad)
+    if batch.get("archived_at"):
         gone = Failure("server", "the batch's results were not collected in time, and are gone")
-        return Status(id, "archived", Phase.ENDED, good, bad, gone)
-    return Status(id, word, Phase.ENDED, good, bad, files=(id,))
+        return BatchStatus(id, "archived", Phase.ENDED, good, bad, gone)
+    return BatchStatus(id, word, Phase.ENDED, good, bad, files=(id,))
 
 
-def _made_at(job: dict[str, Any]) -> float:
+def _made_at(batch: dict[str, Any]) -> float:
     with suppress(ValueError):
-        return datetime.fromisoformat(string(job.get("created_at"))).timestamp()
+        return datetime.fromisoformat(string(batch.get("created_at"))).timestamp()
     return float("inf")
 
 

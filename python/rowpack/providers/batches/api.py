@@ -1,27 +1,188 @@
-"""The life of a batch job: write, upload, create, poll, read, clean up."""
+"""The life of a batch, in no provider's words: write, upload, create, poll, read, clean up."""
 
+import asyncio
 import json
 import os
+import random
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from typing import IO, Any, ClassVar
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import IO, Any, ClassVar, TypeVar
 from urllib.parse import quote
 
+from rowpack import limits
+from rowpack.errors import ProviderError
 from rowpack.exchange import Failure, Reply, Request
-from rowpack.providers.batches.calls import BatchFault, Calls, retried
-from rowpack.providers.batches.jobs import Limits, Order, Search, Status
 from rowpack.providers.chat import ChatBackend
 from rowpack.providers.dialects import read_reply
 from rowpack.providers.dialects.common import string
+from rowpack.providers.dialects.failures import classify
+from rowpack.providers.http import Response, TransportError
 
-# A shorter key is a dummy, such as "EMPTY", and masking it would damage answers.
-_SHORTEST_REAL_KEY = 12
+#: The failure code of a request that never ran, and so was not billed.
+NOT_RUN = "not_run"
+
+T = TypeVar("T")
+
+ATTEMPTS = 4
+_LONGEST_PAUSE = 60.0
+_CALL_SECONDS = 120.0
+_SLOWEST_BYTES_PER_SECOND = 50_000
+# Gemini's status of a batch can hold its results.
+_LARGEST_OBJECT = 256 * 2**20
+
 # JSON allows these raw, but some readers take them for the end of a line.
 _LINE_BREAKS = ("\x85", "\u2028", "\u2029")
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 _decode = json.JSONDecoder(strict=False).decode
+
+
+@dataclass(frozen=True, slots=True)
+class BatchLimits:
+    """The most that one batch may hold, and the most batches at once."""
+
+    requests: int
+    bytes: int
+    batches: int = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    """What is saved before a batch is created, so that the batch can be found again."""
+
+    #: Unique, and the start of each of its requests' ids.
+    label: str
+    requests: int
+    #: Seconds since the epoch, by our clock.
+    sent_at: float
+    #: The uploaded file, where the provider takes one.
+    file: str | None = None
+
+
+class Phase(Enum):
+    RUNNING = auto()
+    #: The provider says that it has succeeded, but does not yet say where the results are.
+    WRAPPING_UP = auto()
+    ENDED = auto()
+
+
+class Search(Enum):
+    """How the search for a lost batch can end, other than with its id."""
+
+    ABSENT = auto()
+    #: A running batch may be ours; only its results will tell.
+    UNSURE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class BatchStatus:
+    id: str
+    #: The provider's own word for the state, to show.
+    word: str
+    phase: Phase
+    succeeded: int = 0
+    failed: int = 0
+    #: Why requests without a result line have none. None if each should have one.
+    failure: Failure | None = None
+    #: The lines, from 1, for which the provider rejected the whole file.
+    rejected: Mapping[int, Failure] = field(default_factory=dict)
+    #: Where the results are.
+    files: tuple[str, ...] = ()
+    inline: tuple[dict[str, Any], ...] = ()
+
+
+def line_id(label: str, line: int) -> str:
+    """A request's id. It holds the label, since Anthropic has nowhere else to put one."""
+    return f"{label}-{line}"
+
+
+def line_number(label: str, id: str) -> int | None:
+    """The inverse of `line_id`; None for an id that is not this batch's."""
+    digits = id.removeprefix(f"{label}-")
+    if digits.isascii() and digits.isdigit() and len(digits) < 10:
+        return int(digits) if line_id(label, int(digits)) == id else None
+    return None
+
+
+def not_run(why: str) -> Failure:
+    return Failure("server", f"the batch {why} before this request ran", code=NOT_RUN)
+
+
+class BatchFault(ProviderError):
+    """A call to a batch API failed. `unsure` is True if it may have taken effect all the same."""
+
+    def __init__(self, failure: Failure, unsure: bool = False) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+        self.unsure = unsure
+
+    @property
+    def is_passing(self) -> bool:
+        return self.failure.meaning == "passing"
+
+
+class ApiCalls:
+    def __init__(self, backend: ChatBackend) -> None:
+        self._backend = backend
+
+    async def once(self, method: str, target: str, size: int = 0, **options: Any) -> Response:
+        """One attempt. `size` is that of a large body, which needs more time."""
+        seconds = min(self._backend.model.timeout, _CALL_SECONDS) + size / _SLOWEST_BYTES_PER_SECOND
+        try:
+            response = await self._backend.session.request(
+                method, target, timeout=seconds, max_bytes=_LARGEST_OBJECT, **options
+            )
+        except TransportError as error:
+            raise BatchFault(Failure("server", str(error), code=error.kind), error.sent) from None
+        if not response.ok:
+            failure = classify(response.status, response.headers, response.json() or response.text)
+            raise BatchFault(self._backend.explain(failure), unsure=failure.kind == "server")
+        return response
+
+    def object_in(self, response: Response) -> dict[str, Any]:
+        body = response.json()
+        if not isinstance(body, dict):
+            raise self.garbled("a reply that is not a JSON object")
+        return body
+
+    def garbled(self, what: str) -> BatchFault:
+        failure = Failure("server", f"{self._backend.provider.label} sent {what}")
+        return BatchFault(failure, unsure=True)
+
+    async def json(self, method: str, target: str, **options: Any) -> dict[str, Any]:
+        """A call that is safe to repeat."""
+
+        async def attempt() -> dict[str, Any]:
+            return self.object_in(await self.once(method, target, **options))
+
+        return await retried(attempt)
+
+    async def download(self, target: str, file: IO[bytes], **options: Any) -> None:
+        """Add a whole body to the end of `file`, or nothing."""
+        start = file.tell()
+
+        async def attempt() -> None:
+            file.seek(start)
+            file.truncate()
+            await self.once("GET", target, sink=file.write, **options)
+
+        await retried(attempt)
+        file.write(b"\n")
+
+
+async def retried(attempt: Callable[[], Awaitable[T]], *, repeatable: bool = True) -> T:
+    """Try a few times. What is not `repeatable` is tried again only if it surely had no effect."""
+    for number in range(1, ATTEMPTS):
+        try:
+            return await attempt()
+        except BatchFault as fault:
+            if not fault.is_passing or (fault.unsure and not repeatable):
+                raise
+            pause = limits.FIRST_PAUSE * 2 ** (number - 1) * random.uniform(0.75, 1.25)
+            await asyncio.sleep(min(max(pause, fault.failure.retry_after or 0), _LONGEST_PAUSE))
+    return await attempt()
 
 
 class BatchApi(ABC):
@@ -30,14 +191,14 @@ class BatchApi(ABC):
     A call that fails raises `BatchFault`.
     """
 
-    limits: ClassVar[Limits]
+    limits: ClassVar[BatchLimits]
 
     def __init__(self, backend: ChatBackend) -> None:
         self.backend = backend
-        self.calls = Calls(backend)
+        self.calls = ApiCalls(backend)
 
     def line(self, id: str, request: Request) -> bytes:
-        """One request as a line of the job's file."""
+        """One request as a line of the batch's file."""
         text = _encode(self._entry(id, self.backend.body(request)))
         if not text.isascii():
             for character in _LINE_BREAKS:
@@ -49,21 +210,21 @@ class BatchApi(ABC):
         """Hand the lines over, if the provider takes them before `create`. This is not billed."""
 
     @abstractmethod
-    async def create(self, order: Order, file: IO[bytes]) -> str:
-        """Start the job and return its id. After an `unsure` fault, `find` it before any retry."""
+    async def create(self, submission: Submission, file: IO[bytes]) -> str:
+        """Start the batch and return its id. After an `unsure` fault, `find` it before a retry."""
 
     @abstractmethod
-    async def find(self, order: Order, others: Collection[str]) -> str | Search:
-        """Look for a job whose creation went unrecorded. `others` are known to be other jobs."""
+    async def find(self, submission: Submission, others: Collection[str]) -> str | Search:
+        """Look for a batch whose creation went unrecorded. `others` are the ids of known ones."""
 
     @abstractmethod
-    async def poll(self, id: str) -> Status: ...
+    async def poll(self, id: str) -> BatchStatus: ...
 
     @abstractmethod
     async def cancel(self, id: str) -> None: ...
 
-    async def download(self, status: Status, file: IO[bytes]) -> None:
-        """Write an ended job's result lines to `file`."""
+    async def download(self, status: BatchStatus, file: IO[bytes]) -> None:
+        """Write an ended batch's result lines to `file`."""
         for entry in status.inline:
             file.write(json.dumps(entry).encode() + b"\n")
         for name in status.files:
@@ -74,7 +235,7 @@ class BatchApi(ABC):
         file.seek(0)
         for line in file:
             try:
-                raw = self.backend.session.mask(line.decode("utf-8-sig"), _SHORTEST_REAL_KEY)
+                raw = self.backend.session.mask(line.decode("utf-8-sig"), is_answer=True)
                 entry = _decode(raw)
             except (ValueError, RecursionError):
                 continue
@@ -84,15 +245,15 @@ class BatchApi(ABC):
             failure = reply.failure and self.backend.explain(reply.failure)
             raw = self.backend.session.mask(raw) if failure else raw
             # Text that came with no count of tokens has an unknown cost, not none.
-            is_counted = reply.tokens.input or reply.tokens.output or not reply.text
+            is_counted = reply.has_tokens or not reply.text
             cost = self.backend.cost(reply.tokens, batch=True) if is_counted else None
             yield string(id) or None, replace(reply, failure=failure, cost=cost, raw=raw.strip())
 
-    async def clean_up(self, order: Order) -> None:
-        """Delete the upload of a job that is over. A provider drops it in time anyway."""
-        if order.file:
+    async def clean_up(self, submission: Submission) -> None:
+        """Delete the upload of a batch that is over. A provider drops it in time anyway."""
+        if submission.file:
             with suppress(BatchFault):
-                await self.calls.once("DELETE", self._upload_path(order.file))
+                await self.calls.once("DELETE", self._upload_path(submission.file))
 
     @abstractmethod
     def _entry(self, id: str, body: dict[str, Any]) -> dict[str, Any]: ...
@@ -110,7 +271,7 @@ class BatchApi(ABC):
         return read_reply(self.backend.dialect, status, {}, body)
 
     def _failure(self, status: int, error: Any) -> Failure:
-        """A job's own error, sorted and explained like a request's."""
+        """A batch's own error, sorted and explained like a request's."""
         failure = self._read(status, {"error": error}).failure
         assert failure is not None
         return self.backend.explain(failure)

@@ -7,14 +7,22 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import IO, Any
 
+from rowpack import limits
 from rowpack.exchange import Failure, Reply
-from rowpack.providers.batches import calls
-from rowpack.providers.batches.api import BatchApi, segment, size_of
-from rowpack.providers.batches.jobs import Limits, Order, Phase, Search, Status, failed, not_run
+from rowpack.providers.batches.api import (
+    BatchApi,
+    BatchLimits,
+    BatchStatus,
+    Phase,
+    Search,
+    Submission,
+    not_run,
+    retried,
+    segment,
+    size_of,
+)
 from rowpack.providers.dialects.common import count, mapping, mappings, string
 
-#: A multiple of 8 MiB, as all pieces of an upload but the last must be.
-PIECE_BYTES = 32 * 2**20
 _FILE_POLLS = 60
 _CUT_SHORT = {"EXPIRED": "expired", "CANCELLED": "was cancelled"}
 _GRPC_STATUSES = {3: 400, 5: 404, 7: 403, 8: 429, 9: 400, 16: 401}
@@ -30,48 +38,50 @@ _USERS_OWN = {
 
 
 class GeminiBatches(BatchApi):
-    # Gemini states no limit on requests. This one bounds the memory that a job takes here.
-    limits = Limits(requests=200_000, bytes=2_000_000_000, jobs=100)
+    # Gemini states no limit on requests. This one bounds the memory that a batch takes here.
+    limits = BatchLimits(requests=200_000, bytes=2_000_000_000, batches=100)
 
     async def upload(self, label: str, file: IO[bytes]) -> str:
-        uploaded = await calls.retried(lambda: self._transfer(label, file))
+        uploaded = await retried(lambda: self._transfer(label, file))
         name = string(uploaded.get("name"))
         for number in range(_FILE_POLLS):
             if not name or uploaded.get("state") == "FAILED":
                 raise self.calls.garbled("word that the upload failed")
             if uploaded.get("state") != "PROCESSING":
                 return name
-            await asyncio.sleep(calls.FIRST_PAUSE * min(number, 20))
+            await asyncio.sleep(limits.FIRST_PAUSE * min(number, 20))
             uploaded = await self.calls.json("GET", self._upload_path(name))
         raise self.calls.garbled("no word that the upload is ready")
 
-    async def create(self, order: Order, file: IO[bytes]) -> str:
+    async def create(self, submission: Submission, file: IO[bytes]) -> str:
         model = self.backend.dialect.chat_path(self.backend.name).rpartition(":")[0]
-        job = {"displayName": order.label, "inputConfig": {"fileName": order.file}}
-        return await self._create(f"{model}:batchGenerateContent", "name", json={"batch": job})
+        batch = {"displayName": submission.label, "inputConfig": {"fileName": submission.file}}
+        return await self._create(f"{model}:batchGenerateContent", "name", json={"batch": batch})
 
-    async def find(self, order: Order, others: Collection[str]) -> str | Search:
+    async def find(self, submission: Submission, others: Collection[str]) -> str | Search:
         query: dict[str, Any] = {"pageSize": 100}
         while True:
             page = await self.calls.json("GET", "/batches", params=query)
-            for job in mappings(page.get("operations")):
-                about = mapping(job.get("metadata"))
+            for batch in mappings(page.get("operations")):
+                about = mapping(batch.get("metadata"))
                 file = mapping(about.get("inputConfig")).get("fileName")
-                if about.get("displayName") == order.label or (file and file == order.file):
-                    return string(job.get("name"))
+                if about.get("displayName") == submission.label or (
+                    file and file == submission.file
+                ):
+                    return string(batch.get("name"))
             token = string(page.get("nextPageToken"))
             if token in ("", query.get("pageToken")):
                 return Search.ABSENT
             query["pageToken"] = token
 
-    async def poll(self, id: str) -> Status:
-        job = await self.calls.json("GET", _job_path(id))
-        about = mapping(job.get("metadata"))
+    async def poll(self, id: str) -> BatchStatus:
+        batch = await self.calls.json("GET", _batch_path(id))
+        about = mapping(batch.get("metadata"))
         state = string(about.get("state")).removeprefix("BATCH_STATE_").removeprefix("JOB_STATE_")
         counts = mapping(about.get("batchStats"))
-        outputs = mapping(about.get("output")) | mapping(job.get("response"))
+        outputs = mapping(about.get("output")) | mapping(batch.get("response"))
         file = string(outputs.get("responsesFile"))
-        status = Status(
+        status = BatchStatus(
             id,
             state.lower() or "pending",
             Phase.ENDED,
@@ -86,13 +96,13 @@ class GeminiBatches(BatchApi):
             return status if file or status.inline else replace(status, phase=Phase.WRAPPING_UP)
         if state in _CUT_SHORT:
             return replace(status, failure=not_run(_CUT_SHORT[state]))
-        if state == "FAILED" or (job.get("done") and job.get("error")):
-            error = mapping(job.get("error")) or {"message": "the batch failed"}
+        if state == "FAILED" or (batch.get("done") and batch.get("error")):
+            error = mapping(batch.get("error")) or {"message": "the batch failed"}
             return replace(status, word="failed", failure=self._failure(_http_status(error), error))
         return replace(status, phase=Phase.RUNNING)
 
     async def cancel(self, id: str) -> None:
-        await self.calls.json("POST", f"{_job_path(id)}:cancel")
+        await self.calls.json("POST", f"{_batch_path(id)}:cancel")
 
     def _entry(self, id: str, body: dict[str, Any]) -> dict[str, Any]:
         return {"key": id, "request": _in_snake_case(body)}
@@ -106,7 +116,9 @@ class GeminiBatches(BatchApi):
             return id, self._read(_http_status(error), {"error": error})
         if "candidates" in entry or "promptFeedback" in entry:
             return id, self._read(200, entry)
-        return id, failed(Failure("server", "the result line holds neither a reply nor an error"))
+        return id, Reply.failed(
+            Failure("server", "the result line holds neither a reply nor an error")
+        )
 
     def _download_path(self, name: str) -> str:
         return f"{self._upload_path(name)}:download?alt=media"
@@ -114,9 +126,9 @@ class GeminiBatches(BatchApi):
     async def _transfer(self, label: str, file: IO[bytes]) -> dict[str, Any]:
         size = size_of(file)
         target = await self._start_upload(label, size)
-        for offset in range(0, size, PIECE_BYTES):
+        for offset in range(0, size, limits.UPLOAD_PIECE_BYTES):
             file.seek(offset)
-            piece = file.read(PIECE_BYTES)
+            piece = file.read(limits.UPLOAD_PIECE_BYTES)
             command = "upload, finalize" if offset + len(piece) == size else "upload"
             headers = {"x-goog-upload-offset": str(offset), "x-goog-upload-command": command}
             reply = await self.calls.once(
@@ -163,7 +175,7 @@ def _snake(name: str) -> str:
     return re.sub("(?<=[a-z0-9])([A-Z])", r"_\1", name).lower()
 
 
-def _job_path(id: str) -> str:
+def _batch_path(id: str) -> str:
     return f"/batches/{segment(id.removeprefix('batches/'))}"
 
 

@@ -5,20 +5,29 @@ from dataclasses import replace
 from typing import IO, Any
 
 from rowpack.exchange import Failure, Reply
-from rowpack.providers.batches.api import BatchApi, segment, size_of
-from rowpack.providers.batches.jobs import Limits, Order, Phase, Search, Status, failed, not_run
+from rowpack.providers.batches.api import (
+    BatchApi,
+    BatchLimits,
+    BatchStatus,
+    Phase,
+    Search,
+    Submission,
+    not_run,
+    segment,
+    size_of,
+)
 from rowpack.providers.dialects.common import count, mapping, mappings, string
 
 _ENDPOINT = "/v1/chat/completions"
 _CUT_SHORT = {"expired": "expired", "cancelled": "was cancelled"}
 _QUEUE_FULL = "token_limit_exceeded"
 _REQUEST_FAULTS = {"rate_limit_exceeded": 429, "invalid_request_error": 400, "invalid_request": 400}
-# No clock is so wrong that a job of ours could be listed as this much older than it is.
+# No clock is so wrong that a batch of ours could be listed as this much older than it is.
 _SEARCH_BACK_SECONDS = 7 * 86400
 
 
 class OpenAIBatches(BatchApi):
-    limits = Limits(requests=50_000, bytes=200_000_000)
+    limits = BatchLimits(requests=50_000, bytes=200_000_000)
 
     async def upload(self, label: str, file: IO[bytes]) -> str:
         uploaded = await self.calls.json(
@@ -32,34 +41,36 @@ class OpenAIBatches(BatchApi):
             return id
         raise self.calls.garbled("no id for the uploaded file")
 
-    async def create(self, order: Order, file: IO[bytes]) -> str:
-        job = {
-            "input_file_id": order.file,
+    async def create(self, submission: Submission, file: IO[bytes]) -> str:
+        batch = {
+            "input_file_id": submission.file,
             "endpoint": _ENDPOINT,
             "completion_window": "24h",
-            "metadata": {"rowpack": order.label},
+            "metadata": {"rowpack": submission.label},
         }
-        return await self._create("/batches", "id", json=job)
+        return await self._create("/batches", "id", json=batch)
 
-    async def find(self, order: Order, others: Collection[str]) -> str | Search:
+    async def find(self, submission: Submission, others: Collection[str]) -> str | Search:
         query, asked = self._first_page(), []
         while query not in asked:
             asked.append(query)
             page = await self.calls.json("GET", "/batches", params=query)
-            jobs = mappings(page.get("data"))
-            for job in jobs:
-                label = mapping(job.get("metadata")).get("rowpack")
-                if label == order.label or (order.file and job.get("input_file_id") == order.file):
-                    return string(job.get("id"))
-            query = self._next_page(page, order) or query
+            batches = mappings(page.get("data"))
+            for batch in batches:
+                label = mapping(batch.get("metadata")).get("rowpack")
+                if label == submission.label or (
+                    submission.file and batch.get("input_file_id") == submission.file
+                ):
+                    return string(batch.get("id"))
+            query = self._next_page(page, submission) or query
         return Search.ABSENT
 
-    async def poll(self, id: str) -> Status:
-        job = await self.calls.json("GET", f"/batches/{segment(id)}")
-        word = string(job.get("status"))
-        counts = mapping(job.get("request_counts"))
-        names = (string(job.get("output_file_id")), string(job.get("error_file_id")))
-        status = Status(
+    async def poll(self, id: str) -> BatchStatus:
+        batch = await self.calls.json("GET", f"/batches/{segment(id)}")
+        word = string(batch.get("status"))
+        counts = mapping(batch.get("request_counts"))
+        names = (string(batch.get("output_file_id")), string(batch.get("error_file_id")))
+        status = BatchStatus(
             id,
             word,
             Phase.ENDED,
@@ -72,7 +83,7 @@ class OpenAIBatches(BatchApi):
         if word in _CUT_SHORT:
             return replace(status, failure=not_run(_CUT_SHORT[word]))
         if word == "failed":
-            return self._rejection(status, mappings(mapping(job.get("errors")).get("data")))
+            return self._rejection(status, mappings(mapping(batch.get("errors")).get("data")))
         return replace(status, phase=Phase.RUNNING)
 
     async def cancel(self, id: str) -> None:
@@ -87,7 +98,7 @@ class OpenAIBatches(BatchApi):
             return id, self._read(count(response.get("status_code")) or 200, response.get("body"))
         code = string(mapping(entry["error"]).get("code"))
         if why := _CUT_SHORT.get(code.removeprefix("batch_")):
-            return id, failed(not_run(why))
+            return id, Reply.failed(not_run(why))
         status = count(response.get("status_code")) or _REQUEST_FAULTS.get(code, 500)
         return id, self._read(status, entry)
 
@@ -97,18 +108,18 @@ class OpenAIBatches(BatchApi):
     def _first_page(self) -> dict[str, Any]:
         return {"limit": 100}
 
-    def _next_page(self, page: dict[str, Any], order: Order) -> dict[str, Any] | None:
+    def _next_page(self, page: dict[str, Any], submission: Submission) -> dict[str, Any] | None:
         # A gateway in front of Groq has this dialect's name and Groq's paging.
         if cursor := string(mapping(page.get("paging")).get("next_cursor")):
             return {"cursor": cursor}
-        jobs = mappings(page.get("data"))
-        if not (jobs and page.get("has_more")):
+        batches = mappings(page.get("data"))
+        if not (batches and page.get("has_more")):
             return None
-        if 0 < count(jobs[-1].get("created_at")) < order.sent_at - _SEARCH_BACK_SECONDS:
+        if 0 < count(batches[-1].get("created_at")) < submission.sent_at - _SEARCH_BACK_SECONDS:
             return None
-        return {"limit": 100, "after": string(page.get("last_id") or jobs[-1].get("id"))}
+        return {"limit": 100, "after": string(page.get("last_id") or batches[-1].get("id"))}
 
-    def _rejection(self, status: Status, errors: list[dict[str, Any]]) -> Status:
+    def _rejection(self, status: BatchStatus, errors: list[dict[str, Any]]) -> BatchStatus:
         """The file was refused and nothing ran: for some of its lines, or as a whole."""
         rejected: dict[int, Failure] = {}
         for error in errors:
@@ -123,7 +134,7 @@ class OpenAIBatches(BatchApi):
 
 
 class GroqBatches(OpenAIBatches):
-    limits = Limits(requests=50_000, bytes=100_000_000)
+    limits = BatchLimits(requests=50_000, bytes=100_000_000)
 
     def _first_page(self) -> dict[str, Any]:
         return {}

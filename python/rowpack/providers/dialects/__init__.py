@@ -5,10 +5,10 @@ from typing import Any, Protocol
 
 from rowpack.exchange import Failure, Reply, Request
 from rowpack.providers.dialects import anthropic, gemini, openai
-from rowpack.providers.dialects.common import Listed, Settings
+from rowpack.providers.dialects.common import Listed, RequestSettings
 from rowpack.providers.dialects.failures import classify, failed_generation
 
-__all__ = ["DIALECTS", "Dialect", "Listed", "Settings", "read_reply"]
+__all__ = ["DIALECTS", "Dialect", "Listed", "RequestSettings", "read_reply"]
 
 
 class Dialect(Protocol):
@@ -17,7 +17,7 @@ class Dialect(Protocol):
 
     def auth_headers(self, key: str | None) -> dict[str, str]: ...
 
-    def build(self, request: Request, settings: Settings) -> dict[str, Any]: ...
+    def build(self, request: Request, settings: RequestSettings) -> dict[str, Any]: ...
 
     def read(self, body: dict[str, Any]) -> Reply:
         """Read a body that came with a 200 and holds no top-level error."""
@@ -35,7 +35,7 @@ def read_reply(dialect: Dialect, status: int, headers: Mapping[str, str], body: 
         return Reply(failed_generation(body), "other", failure=classify(status, headers, body))
     if not isinstance(body, dict):
         failure = Failure("server", "the reply is not a JSON object", status)
-        return Reply(finish="other", failure=failure)
+        return Reply.failed(failure)
     reply = dialect.read(body)
     if body.get("error"):
         return Reply("", "other", reply.tokens, classify(status, {}, body), reply.cost, reply.id)

@@ -4,7 +4,14 @@ from typing import Any
 
 from rowpack.exchange import Attachment, Failure, Finish, Message, Reply, Request
 from rowpack.providers.dialects import common
-from rowpack.providers.dialects.common import Listed, Settings, count, mapping, mappings, string
+from rowpack.providers.dialects.common import (
+    Listed,
+    RequestSettings,
+    count,
+    mapping,
+    mappings,
+    string,
+)
 from rowpack.providers.dialects.schemas import Rules, fit_schema
 
 _RULES = Rules(
@@ -35,7 +42,7 @@ def auth_headers(key: str | None) -> dict[str, str]:
     return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
 
 
-def build(request: Request, settings: Settings) -> dict[str, Any]:
+def build(request: Request, settings: RequestSettings) -> dict[str, Any]:
     roomy = request.answer_tokens + settings.thinking_room
     body: dict[str, Any] = {
         "model": settings.model,

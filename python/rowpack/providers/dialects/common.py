@@ -5,18 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rowpack.exchange import Attachment, Request, Tokens
+from rowpack.exchange import THINKING_ROOM, Attachment, Request, Tokens
 from rowpack.providers.registry import Structured
 
-#: Output tokens left for thinking when rowpack has to choose a limit.
-THINKING_ROOM = 8192
 _HARD_THINKING_ROOM = 32768
 _LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 _MOST_TOKENS = 10**12
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class RequestSettings:
     model: str
     temperature: float | None = None
     max_tokens: int | None = None
@@ -38,7 +36,7 @@ class Listed:
     output_tokens: int | None = None
 
 
-def output_limit(request: Request, settings: Settings) -> int | None:
+def output_limit(request: Request, settings: RequestSettings) -> int | None:
     """The tightest limit that was set, or None."""
     if request.max_tokens is None:
         return settings.max_tokens

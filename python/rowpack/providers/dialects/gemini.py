@@ -5,7 +5,14 @@ from urllib.parse import quote
 
 from rowpack.exchange import Attachment, Failure, Finish, Message, Reply, Request
 from rowpack.providers.dialects import common
-from rowpack.providers.dialects.common import Listed, Settings, count, mapping, mappings, string
+from rowpack.providers.dialects.common import (
+    Listed,
+    RequestSettings,
+    count,
+    mapping,
+    mappings,
+    string,
+)
 from rowpack.providers.dialects.schemas import Rules, fit_schema
 
 _RULES = Rules(
@@ -32,7 +39,7 @@ def auth_headers(key: str | None) -> dict[str, str]:
     return {"x-goog-api-key": key} if key else {}
 
 
-def build(request: Request, settings: Settings) -> dict[str, Any]:
+def build(request: Request, settings: RequestSettings) -> dict[str, Any]:
     body: dict[str, Any] = {}
     if system := [p for each in request.messages if each.role == "system" for p in _parts(each)]:
         body["systemInstruction"] = {"parts": system}

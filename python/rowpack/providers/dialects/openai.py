@@ -5,7 +5,14 @@ from typing import Any
 
 from rowpack.exchange import Attachment, Failure, Finish, Message, Reply, Request, Tokens
 from rowpack.providers.dialects import common
-from rowpack.providers.dialects.common import Listed, Settings, count, mapping, mappings, string
+from rowpack.providers.dialects.common import (
+    Listed,
+    RequestSettings,
+    count,
+    mapping,
+    mappings,
+    string,
+)
 from rowpack.providers.dialects.failures import classify
 from rowpack.providers.dialects.schemas import Rules, fit_schema
 
@@ -36,7 +43,7 @@ def auth_headers(key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
-def build(request: Request, settings: Settings) -> dict[str, Any]:
+def build(request: Request, settings: RequestSettings) -> dict[str, Any]:
     body: dict[str, Any] = {
         "model": settings.model,
         "messages": [{"role": each.role, "content": _content(each)} for each in request.messages],
@@ -71,7 +78,7 @@ def _part(attachment: Attachment) -> dict[str, Any]:
 
 
 def _format(
-    schema: Mapping[str, Any], request: Request, settings: Settings
+    schema: Mapping[str, Any], request: Request, settings: RequestSettings
 ) -> dict[str, Any] | None:
     # Both modes force an object, so any other root is left to the messages.
     if settings.structured == "off" or schema.get("type") != "object":

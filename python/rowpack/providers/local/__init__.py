@@ -2,9 +2,5 @@
 
 `source` reads the name, `cache` finds or makes the GGUF file (through `hub` and `convert`),
 `engine` runs llama.cpp on it in a process of its own (`serve`), and `backend` talks to that
-(over `wire`), a blank at a time where a request has an outline (`filling`).
+through `server`.
 """
-
-from rowpack.providers.local.backend import LocalBackend
-
-__all__ = ["LocalBackend"]

@@ -10,16 +10,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rowpack.errors import ConfigurationError
-from rowpack.exchange import Failure, Message, Reply, Request, Tokens
-from rowpack.outline import Blank, OutlinedRequest
-from rowpack.providers.backend import Backend, Traits
-from rowpack.providers.dialects import Settings, openai
+from rowpack.exchange import Backend, Blank, Failure, Message, Reply, Request, Tokens, Traits
+from rowpack.providers.dialects import RequestSettings, openai
 from rowpack.providers.dialects.common import attached_text, take_limit, with_extra
 from rowpack.providers.http import TransportError
 from rowpack.providers.local import cache, engine, source
-from rowpack.providers.local.filling import fill
-from rowpack.providers.local.progress import Watcher
-from rowpack.providers.local.wire import Rejected, Wire
+from rowpack.providers.local.server import LlamaServer, Rejected, fill
+from rowpack.providers.local.source import Watcher
 from rowpack.providers.model import Model
 
 T = TypeVar("T")
@@ -33,7 +30,7 @@ _EXTRA = ("xllamacpp", "gguf", "huggingface_hub", "safetensors", "ml_dtypes", "n
 
 
 class LocalBackend(Backend):
-    _wire: Wire
+    _server: LlamaServer
 
     def __init__(self, model: Model) -> None:
         self.label = model.name
@@ -63,7 +60,9 @@ class LocalBackend(Backend):
 
     def body(self, request: Request) -> dict[str, Any]:
         limit = self._max_tokens or request.answer_tokens
-        settings = Settings(self.label, self._model.temperature or 0.0, limit, structured="off")
+        settings = RequestSettings(
+            self.label, self._model.temperature or 0.0, limit, structured="off"
+        )
         body = openai.build(replace(request, messages=_joined(request.messages)), settings)
         if request.schema is not None and self._model.structured_output != "off":
             # llama.cpp takes a schema as it is, where OpenAI's strict mode would loosen it.
@@ -108,12 +107,12 @@ class LocalBackend(Backend):
             await asyncio.to_thread(engine.release, found)
             return
         self._engine = found
-        self._wire = Wire(found.origin, found.key, self._model.timeout)
+        self._server = LlamaServer(found.origin, found.key, self._model.timeout)
 
     async def _disconnect(self) -> None:
         held, self._engine = self._engine, None
         if held:
-            await self._wire.close()
+            await self._server.close()
             await asyncio.to_thread(engine.release, held)
 
     def _load(self, watcher: Watcher) -> engine.Engine:
@@ -138,18 +137,18 @@ class LocalBackend(Backend):
     async def _ask(self, request: Request) -> Reply:
         body = self.body(request)
         for message in body["messages"]:
-            message["content"] = await self._wire.as_text(message["content"])
-        outline = request.outline if isinstance(request, OutlinedRequest) else ()
+            message["content"] = await self._server.as_text(message["content"])
+        outline = request.outline
         is_loose = request.schema is not None and self._model.structured_output in ("json", "off")
         try:
             if outline and not is_loose:
-                return await fill(self._wire, body, outline)
-            return await self._wire.chat(body)
+                return await fill(self._server, body, outline)
+            return await self._server.chat(body)
         except Rejected as rejected:
             if "json_schema" not in body or "schema" not in rejected.failure.message.lower():
                 raise
         # llama.cpp has no grammar for some schemas. The answer is validated all the same.
-        return await fill(self._wire, body | {"json_schema": _ANY_OBJECT}, (Blank(_ANY_OBJECT),))
+        return await fill(self._server, body | {"json_schema": _ANY_OBJECT}, (Blank(_ANY_OBJECT),))
 
 
 def _joined(messages: tuple[Message, ...]) -> tuple[Message, ...]:

@@ -11,10 +11,16 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from rowpack.errors import ConfigurationError
-from rowpack.providers.home import cache_home
-from rowpack.providers.local import source as sources
-from rowpack.providers.local.progress import Watcher
-from rowpack.providers.local.source import Repository, Source
+from rowpack.files import AtomicFile, cache_home
+from rowpack.providers.local.source import (
+    SETTINGS_FILES,
+    ModelSource,
+    Repository,
+    Watcher,
+    fingerprint,
+    gguf_files,
+    weight_files,
+)
 
 # Raise it when `convert` writes something else, so that older files are not used.
 _CONVERSION = 1
@@ -24,7 +30,7 @@ def cache_folder() -> Path:
     return cache_home().absolute() / "models"
 
 
-def model_file(source: Source, label: str, watcher: Watcher) -> Path:
+def model_file(source: ModelSource, label: str, watcher: Watcher) -> Path:
     """The GGUF file to load. It touches the network only for a repository not yet used."""
     if isinstance(source, Repository):
         return _once(source, watcher, lambda entry: _from_hub(source, entry, label, watcher))
@@ -34,15 +40,15 @@ def model_file(source: Source, label: str, watcher: Watcher) -> Path:
         names = os.listdir(source)
     except OSError as error:
         raise ConfigurationError(f"Cannot read {source}: {error.strerror}.", "model") from error
-    if shards := sources.gguf_files(names, None, label):
+    if shards := gguf_files(names, None, label):
         return source / shards[0]
     _require_weights(names, label)
     return _once(source, watcher, lambda entry: _convert(source, entry, label, watcher))
 
 
-def _once(source: Source, watcher: Watcher, make: Callable[[Path], Path]) -> Path:
+def _once(source: ModelSource, watcher: Watcher, make: Callable[[Path], Path]) -> Path:
     """The cached file, or else what `make` gives. Other processes wait, and then find it."""
-    digest = hashlib.sha256(os.fsencode(f"{_CONVERSION} {sources.fingerprint(source)}"))
+    digest = hashlib.sha256(os.fsencode(f"{_CONVERSION} {fingerprint(source)}"))
     name = re.sub(r"[^A-Za-z0-9.-]+", "-", source.name)[-60:]
     entry = cache_folder() / f"{name}-{digest.hexdigest()[:12]}.gguf"
     try:
@@ -77,22 +83,22 @@ def _from_hub(repository: Repository, entry: Path, label: str, watcher: Watcher)
     from rowpack.providers.local.hub import Remote
 
     remote = Remote(repository.name, watcher)
-    if shards := sources.gguf_files(remote.files, repository.choice, label):
+    if shards := gguf_files(remote.files, repository.choice, label):
         first = remote.fetch_large(shards)[0].absolute()
         entry.with_suffix(".path").write_bytes(os.fsencode(first))
         return first
     _require_weights(remote.files, label)
     folder = remote.fetch("config.json").parent
-    for name in sources.SETTINGS_FILES[1:]:
+    for name in SETTINGS_FILES[1:]:
         if name in remote.files:
             remote.fetch(name)
     check_architecture(folder, label)
-    remote.fetch_large(sources.weight_files(remote.files))
+    remote.fetch_large(weight_files(remote.files))
     return _convert(folder, entry, label, watcher)
 
 
 def _require_weights(names: list[str], label: str) -> None:
-    if "config.json" not in names or not sources.weight_files(names):
+    if "config.json" not in names or not weight_files(names):
         raise ConfigurationError(
             f"{label} holds no model that rowpack can run. "
             "It needs a .gguf file, or config.json with model.safetensors.",
@@ -103,12 +109,6 @@ def _require_weights(names: list[str], label: str) -> None:
 def _convert(folder: Path, entry: Path, label: str, watcher: Watcher) -> Path:
     from rowpack.providers.local.convert import convert
 
-    partial = entry.with_suffix(".partial")
-    try:
-        with watcher.step("Converting the model (once only)") as report:
-            convert(folder, partial, label, report)
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        return partial.replace(entry)
-    finally:
-        partial.unlink(missing_ok=True)
+    with AtomicFile(entry) as file, watcher.step("Converting the model (once only)") as report:
+        convert(folder, file.path, label, report)
+    return entry

@@ -1,5 +1,6 @@
-"""Turn safetensors weights of the Llama architecture into a quantised GGUF file."""
+"""Turning a Llama model's safetensors weights and its tokenizer into a quantised GGUF file."""
 
+import json
 import math
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -14,8 +15,18 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from rowpack.errors import ConfigurationError
-from rowpack.providers.local.progress import Report
-from rowpack.providers.local.vocabulary import Unsupported, add_vocabulary, read_json
+
+_LLAMA3_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# llama.cpp knows each way of cutting text into words by a name. A wrong guess would load, and
+# quietly give worse answers, so any other way is refused.
+_PRE_TOKENIZERS = {
+    ("ByteLevel",): "gpt-2",
+    ("Digits", "ByteLevel"): "smollm",
+    (_LLAMA3_SPLIT, "ByteLevel"): "llama-bpe",
+}
 
 _Type = gguf.GGMLQuantizationType
 # Four bits are the fastest on a CPU, but spoil a model that is small already.
@@ -23,6 +34,48 @@ _FOUR_BITS_FROM = 1_000_000_000
 _BLOCK = 32
 # Few enough numbers at a time to stay in the processor's cache.
 _CHUNK = 1 << 17
+
+
+class Unsupported(Exception):
+    """A sound model that the converter does not know. The message is the part it does not know."""
+
+
+def _read_json(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8-sig"))
+
+
+def add_vocabulary(writer: Any, folder: Path, size: int) -> None:
+    """Write the tokens, merges, special tokens and chat template of the model in `folder`."""
+    tokenizer = _read_json(folder / "tokenizer.json")
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(_pre_tokenizer(tokenizer))
+
+    tokens = [f"[PAD{index}]" for index in range(size)]
+    kinds = [gguf.TokenType.UNUSED] * size
+    for text, index in tokenizer["model"]["vocab"].items():
+        tokens[index], kinds[index] = text, gguf.TokenType.NORMAL
+    for added in tokenizer["added_tokens"]:
+        kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
+        tokens[added["id"]], kinds[added["id"]] = added["content"], kind
+    writer.add_token_list(tokens)
+    writer.add_token_types(kinds)
+
+    special = gguf.SpecialVocab(folder, load_merges=True, n_vocab=size)
+    if not special.chat_template:
+        raise Unsupported("no chat template, so it was not trained to follow instructions")
+    special.add_special_token.setdefault("bos", False)
+    special.add_to_gguf(writer, quiet=True)
+
+
+def _pre_tokenizer(tokenizer: dict[str, Any]) -> str:
+    outer = tokenizer.get("pre_tokenizer") or {}
+    steps = tuple(
+        step.get("pattern", {}).get("Regex") or step.get("type")
+        for step in outer.get("pretokenizers", [outer])
+    )
+    if tokenizer["model"].get("type") != "BPE" or steps not in _PRE_TOKENIZERS:
+        raise Unsupported("a tokenizer other than those of SmolLM2, Llama 3 and GPT-2")
+    return _PRE_TOKENIZERS[steps]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +93,7 @@ def check_architecture(folder: Path, label: str) -> None:
         raise _refusal(fault, label) from fault
 
 
-def convert(folder: Path, target: Path, label: str, report: Report) -> None:
+def convert(folder: Path, target: Path, label: str, report: Callable[[int, int], None]) -> None:
     """Write the model in `folder` to `target`, a tensor at a time, reporting (done, total)."""
     try:
         with ExitStack() as files, closing(gguf.GGUFWriter(target, "llama")) as writer:
@@ -75,7 +128,7 @@ def _refusal(fault: Exception, label: str) -> ConfigurationError:
 
 
 def _describe(writer: Any, folder: Path) -> dict[str, Any]:
-    config: dict[str, Any] = read_json(folder / "config.json")
+    config: dict[str, Any] = _read_json(folder / "config.json")
     _check(config)
     _add_settings(writer, config)
     add_vocabulary(writer, folder, config["vocab_size"])
@@ -164,7 +217,7 @@ def _llama3_factors(rope: dict[str, Any], head_size: int) -> NDArray[Any]:
     return np.asarray(1 / (kept + (1 - kept) / rope["factor"]))
 
 
-def _write(writer: Any, tensors: list[_Tensor], report: Report) -> None:
+def _write(writer: Any, tensors: list[_Tensor], report: Callable[[int, int], None]) -> None:
     total = sum(math.prod(tensor.shape) for tensor in tensors)
     types = [_stored_as(tensor, total) for tensor in tensors]
     for tensor, stored in zip(tensors, types, strict=True):

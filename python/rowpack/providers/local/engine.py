@@ -61,7 +61,7 @@ class Engine:
             if not file.is_relative_to(cache_folder()):
                 cure = "check that it is a whole GGUF file of a chat model"
             message = (
-                f"llama.cpp could not load {file}: {self.last_words()}. Free memory, or {cure}."
+                f"llama.cpp could not load {file}: {self.why_it_ended()}. Free memory, or {cure}."
             )
             self.stop()
             raise ConfigurationError(message, "model")
@@ -70,8 +70,7 @@ class Engine:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def last_words(self) -> str:
-        """Why the process ended."""
+    def why_it_ended(self) -> str:
         if self._process.returncode == -signal.SIGILL:
             return "this processor lacks instructions that xllamacpp was built for, such as AVX2"
         self._log.seek(0)

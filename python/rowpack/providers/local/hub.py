@@ -10,7 +10,7 @@ from huggingface_hub import constants, errors
 from huggingface_hub.utils.tqdm import tqdm
 
 from rowpack.errors import ConfigurationError
-from rowpack.providers.local.progress import Abandoned, Report, Watcher
+from rowpack.providers.local.source import Abandoned, OnProgress, Watcher
 
 _LISTING_SECONDS = 20
 
@@ -45,11 +45,11 @@ class Remote:
         for number, file in enumerate(files, 1):
             part = f" ({number} of {len(files)})" if len(files) > 1 else ""
             title = f"Downloading {self._name.partition('/')[2]}{part}"
-            with self._watcher.step(title, in_bytes=True) as report:
+            with self._watcher.step(title, "bytes") as report:
                 paths.append(self._download(file, report))
         return paths
 
-    def _download(self, file: str, report: Report) -> Path:
+    def _download(self, file: str, report: OnProgress) -> Path:
         try:
             with warnings.catch_warnings():
                 # The client only warns, and then fills the disk.
@@ -94,13 +94,21 @@ class Remote:
 
 def _fetched_before(name: str) -> Path | None:
     """The newest snapshot of a repository that holds any weights."""
-    snapshots = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots")
-    weights = [*snapshots.glob("*/model*.safetensors"), *snapshots.glob("*/*.gguf")]
-    newest = max(weights, key=lambda path: path.lstat().st_mtime, default=None)
-    return newest.parent if newest else None
+    try:
+        repositories = huggingface_hub.scan_cache_dir(constants.HF_HUB_CACHE).repos
+    except errors.CacheNotFound:
+        return None
+    snapshots = [
+        revision
+        for repository in repositories
+        if (repository.repo_type, repository.repo_id) == ("model", name)
+        for revision in repository.revisions
+        if any(file.file_name.endswith((".safetensors", ".gguf")) for file in revision.files)
+    ]
+    return max(snapshots, key=lambda each: each.last_modified).snapshot_path if snapshots else None
 
 
-def _bar_class(report: Report) -> Any:
+def _bar_class(report: OnProgress) -> Any:
     """A tqdm that draws nothing, and passes its count on."""
 
     class Bar(tqdm):

@@ -1,12 +1,15 @@
-"""What a local model's name stands for."""
+"""What a local model's name stands for, and watching the slow work of fetching it."""
 
 import os
 import re
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from rowpack.errors import ConfigurationError
+from rowpack.progress import Progress, Unit
 
 DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -15,6 +18,9 @@ _ON_THE_HUB = re.compile(rf"({_PART}/{_PART})(?<!\.gguf)(?::([\w.-]+)|/(.+\.gguf
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 # In order of speed on a CPU.
 _QUANTISATIONS = ("q4_0", "q4_k_m", "q8_0")
+
+#: Takes how much is done, and how much there is.
+OnProgress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +33,10 @@ class Repository:
         return f"{self.name}:{self.choice}" if self.choice else self.name
 
 
-Source = Repository | Path
+ModelSource = Repository | Path
 
 
-def locate(name: str) -> Source:
+def locate(name: str) -> ModelSource:
     """Read `local` or `local/...`. A path that exists comes before a repository of that name."""
     rest = name.partition("/")[2]
     if not rest:
@@ -38,11 +44,11 @@ def locate(name: str) -> Source:
     path = os.path.expanduser(rest)
     if not os.path.exists(path) and (match := _ON_THE_HUB.fullmatch(rest)):
         return Repository(match[1], match[2] or match[3])
-    # Links stay as they are: a shard finds its fellows by name.
+    # Links stay as they are: a shard finds the other shards by name.
     return Path(os.path.abspath(path))
 
 
-def fingerprint(source: Source) -> str:
+def fingerprint(source: ModelSource) -> str:
     """Text that changes when the model does."""
     if isinstance(source, Repository):
         return str(source)
@@ -84,3 +90,34 @@ def gguf_files(names: Iterable[str], choice: str | None, label: str) -> list[str
         f"the files there are: {offered}.",
         "model",
     )
+
+
+class Abandoned(Exception):
+    """Nobody waits for this work any more."""
+
+
+class Watcher:
+    """Shows each step of a thread's work, and ends the work once it is `abandoned`."""
+
+    def __init__(self) -> None:
+        self.abandoned = threading.Event()
+
+    def check(self) -> None:
+        if self.abandoned.is_set():
+            raise Abandoned
+
+    @contextmanager
+    def step(self, title: str, unit: Unit = "percent") -> Iterator[OnProgress]:
+        progress, is_started = Progress(True), False
+
+        def report(done: int, total: int) -> None:
+            nonlocal is_started
+            self.check()
+            if total and not is_started:
+                is_started = True
+                progress.start(title, total, unit)
+            if is_started:
+                progress.show(done)
+
+        with closing(progress):
+            yield report

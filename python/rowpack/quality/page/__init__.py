@@ -7,6 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from rowpack.errors import ArgumentError, ArgumentTypeError, OutputError
+from rowpack.files import AtomicFile
 from rowpack.quality.audit import Audit
 from rowpack.quality.evidence import Tally
 from rowpack.quality.page import sections
@@ -15,8 +16,7 @@ from rowpack.quality.page.sections import row
 from rowpack.quality.tuning import Tuning
 from rowpack.running.answers import Count
 from rowpack.running.options import PathLike
-from rowpack.running.usage import Usage
-from rowpack.tables.atomic import AtomicFile
+from rowpack.usage import Usage
 
 _HEAD = (
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -49,13 +49,8 @@ class Report:
     def save(self, path: PathLike) -> None:
         target, data = page_path(path), self.html().encode()
         try:
-            file = AtomicFile(target)
-            try:
+            with AtomicFile(target) as file:
                 file.stream.write(data)
-                file.commit()
-            except BaseException:
-                file.discard()
-                raise
         except OSError as error:
             raise OutputError(f"Cannot write {target}: {error.strerror}.") from None
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rowpack.quality.evidence import Stretch
 from rowpack.quality.page.markup import Markup, joined, tag
 from rowpack.quality.trials import Trial
-from rowpack.running.usage import dollars
+from rowpack.usage import dollars
 
 _WIDTH, _LEFT, _TOP = 520, 44, 26
 _SCORES_END, _BARS_START, _BARS_END, _HEIGHT = 166, 214, 264, 302

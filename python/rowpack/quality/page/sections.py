@@ -11,7 +11,7 @@ from rowpack.quality.trials import pick
 from rowpack.quality.tuning import Tuning
 from rowpack.quality.wording import advice, field_cells, size_cells
 from rowpack.running.answers import Count
-from rowpack.running.usage import Usage, counted, dollars
+from rowpack.usage import Usage, counted, dollars
 
 _NOTHING = Markup("")
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from rowpack.packing.packs import Pack, Sheet
-from rowpack.providers.batches.jobs import Order
+from rowpack.providers.batches.api import Submission
 from rowpack.running.store.database import Database
 from rowpack.running.store.records import KEY_BYTES, split_keys
 from rowpack.running.windows import Window
@@ -95,8 +95,8 @@ class Batch:
     is_cancelled: bool = False
 
     @property
-    def order(self) -> Order:
-        return Order(self.label, self.requests, self.sent_at or 0.0, self.file)
+    def order(self) -> Submission:
+        return Submission(self.label, self.requests, self.sent_at or 0.0, self.file)
 
     @property
     def name(self) -> str:

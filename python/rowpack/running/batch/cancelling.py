@@ -7,25 +7,22 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from rowpack import limits
+from rowpack.checks import check_switch
 from rowpack.errors import ArgumentError, ArgumentTypeError, ProviderError, RunStopped, StoreError
 from rowpack.exchange import Reply
 from rowpack.packing.packs import Verdict
 from rowpack.packing.reader import Reader
 from rowpack.providers.batches import batch_api
-from rowpack.providers.batches.api import BatchApi
-from rowpack.providers.batches.calls import BatchFault
-from rowpack.providers.batches.jobs import Phase, Status
+from rowpack.providers.batches.api import BatchApi, BatchFault, BatchStatus, Phase
 from rowpack.providers.chat import ChatBackend
 from rowpack.providers.model import Model
 from rowpack.running.batch import results, sent, watching
 from rowpack.running.batch.book import Batch, Book, Slip, window_of
 from rowpack.running.batch.sending import find
-from rowpack.running.spec import check_switch
 from rowpack.running.store.opened import OpenStore, open_store
 from rowpack.running.store.records import Exchange
 
-#: How long to wait for cancelled batches to end, unless asked to wait for good.
-PATIENCE_SECONDS = 10.0
 _HANDOVER_SECONDS = 60.0
 
 
@@ -106,7 +103,7 @@ class _Canceller:
         self._fault: Exception | None = None
 
     async def run(self, out: list[Batch]) -> None:
-        deadline, pauses = time.monotonic() + PATIENCE_SECONDS, watching.pauses()
+        deadline, pauses = time.monotonic() + limits.CANCEL_SECONDS, watching.pauses()
         while out := [batch for batch in out if await self._is_winding_down(batch)]:
             if not self._how.wait and time.monotonic() >= deadline:
                 break
@@ -148,7 +145,7 @@ class _Canceller:
                 return False
         return self._leave(batch) and status.phase is Phase.WRAPPING_UP
 
-    async def _ask_to_cancel(self, api: BatchApi, batch: Batch) -> Status:
+    async def _ask_to_cancel(self, api: BatchApi, batch: Batch) -> BatchStatus:
         try:
             await api.cancel(batch.name)
         except BatchFault:
@@ -167,7 +164,7 @@ class _Canceller:
 
     def _save(self, batch: Batch, reader: Reader, slip: Slip, reply: Reply | None) -> None:
         """Only answers are verdicts here. Every other row is left for a later run to ask."""
-        if reply is None or (reply.failure and not (reply.tokens.input or reply.tokens.output)):
+        if reply is None or (reply.failure and not (reply.has_tokens)):
             return
         window = window_of([slip])
         read = reader.read(window.sheet, slip.pack, reply).verdicts

@@ -7,7 +7,7 @@ from rowpack.errors import ArgumentError
 from rowpack.running.batch.book import Batch, Book
 from rowpack.running.session import Session
 from rowpack.running.store.opened import OpenStore
-from rowpack.running.usage import counted
+from rowpack.usage import counted
 
 
 def describe(store: OpenStore) -> list[str]:

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from rowpack.errors import RowpackError, StoreError
+from rowpack.files import data_home
 from rowpack.providers.batches import batch_api
-from rowpack.providers.home import data_home
 from rowpack.running.batch.book import Book
 from rowpack.running.options import STORE_SUFFIX, Options
 from rowpack.running.roster import read_chunks

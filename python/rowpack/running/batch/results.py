@@ -9,9 +9,7 @@ from typing import IO
 
 from rowpack.errors import StoreError
 from rowpack.exchange import Reply
-from rowpack.providers.batches.api import BatchApi
-from rowpack.providers.batches.calls import BatchFault
-from rowpack.providers.batches.jobs import Status, line_number
+from rowpack.providers.batches.api import BatchApi, BatchFault, BatchStatus, line_number
 from rowpack.running.batch.book import STEP, Batch, Book, Slip
 from rowpack.running.store.opened import OpenStore
 
@@ -24,7 +22,7 @@ class NoResults(Exception):
 
 
 async def collect(
-    api: BatchApi, store: OpenStore, batch: Batch, status: Status, settle: Settle
+    api: BatchApi, store: OpenStore, batch: Batch, status: BatchStatus, settle: Settle
 ) -> None:
     """Settle the successes, then the failures, then the packs with no line.
 

@@ -10,33 +10,30 @@ import time
 from collections.abc import Iterable
 from typing import IO
 
+from rowpack import limits
 from rowpack.errors import RunStopped
-from rowpack.providers.batches.api import BatchApi
-from rowpack.providers.batches.calls import BatchFault
-from rowpack.providers.batches.jobs import Phase, Search, Status, line_id
+from rowpack.providers.batches.api import BatchApi, BatchFault, BatchStatus, Phase, Search, line_id
 from rowpack.running.batch import sent, settling
 from rowpack.running.batch.book import Batch, Book, Slip, window_of
 from rowpack.running.batch.budget import Budget
 from rowpack.running.batch.context import Context
 from rowpack.running.batch.results import scratch_file
-from rowpack.running.usage import counted
+from rowpack.usage import counted
 
-#: How long a job may take to appear in the provider's list. No provider states it.
-LISTING_SECONDS = 15.0
 _MOST_LOST_CREATES = 3
 
 
 async def find(api: BatchApi, book: Book, batch: Batch) -> bool:
     """Look for a batch with no id. If it was never created, its packs wait again: False."""
     others = [other.remote for other in book.batches() if other.remote]
-    deadline, pause = time.monotonic() + LISTING_SECONDS, LISTING_SECONDS / 32
+    deadline, pause = time.monotonic() + limits.LISTING_SECONDS, limits.LISTING_SECONDS / 32
     while (found := await api.find(batch.order, others)) is Search.ABSENT:
         if time.monotonic() >= deadline:
             await api.clean_up(batch.order)  # with its file gone, a late create fails
             book.close(batch)
             return False
         await asyncio.sleep(pause)
-        pause = min(2 * pause, LISTING_SECONDS / 4)
+        pause = min(2 * pause, limits.LISTING_SECONDS / 4)
     if isinstance(found, str):
         batch.remote = found
         book.save(batch)
@@ -71,13 +68,13 @@ class Sender:
 
     def _space(self, out: list[Batch]) -> int:
         """The most bytes for the next batch."""
-        limits, room = self._context.api.limits, self._context.lessons.room
-        if len(out) >= limits.jobs:
+        most, room = self._context.api.limits, self._context.lessons.room
+        if len(out) >= most.batches:
             return 0
         if room is None:
-            return limits.bytes
+            return most.bytes
         free = room - sum(batch.bytes for batch in out)
-        return 0 if out and free < room / 2 else min(max(free, 1), limits.bytes)
+        return 0 if out and free < room / 2 else min(max(free, 1), most.bytes)
 
     async def _write(
         self, batch: Batch, pages: Iterable[list[Slip]], file: IO[bytes], space: int
@@ -146,7 +143,7 @@ class Sender:
         """Return if the next attempt will differ from this one."""
         context, failure = self._context, fault.failure
         if failure.kind == "context_length" or settling.is_crowded(batch, failure):
-            status = Status(batch.label, "refused", Phase.ENDED, failure=failure)
+            status = BatchStatus(batch.label, "refused", Phase.ENDED, failure=failure)
             await settling.settle_batch(context, batch, status)
             return
         request = context.requests.read(next(context.book.packs_in(batch))[0].request)

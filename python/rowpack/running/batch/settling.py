@@ -14,7 +14,7 @@ from dataclasses import replace
 from rowpack.errors import RunStopped
 from rowpack.exchange import Failure, Reply, Request
 from rowpack.packing.packs import Settlement
-from rowpack.providers.batches.jobs import NOT_RUN, Status, failed
+from rowpack.providers.batches.api import NOT_RUN, BatchStatus
 from rowpack.running.batch import results
 from rowpack.running.batch.book import Batch, Slip, window_of
 from rowpack.running.batch.context import Context
@@ -24,7 +24,7 @@ JOB_FAILED = "batch_failed"
 _NO_LINE = Failure("server", "the batch's results hold no readable line for this request")
 
 
-async def settle_batch(context: Context, batch: Batch, status: Status) -> None:
+async def settle_batch(context: Context, batch: Batch, status: BatchStatus) -> None:
     """Take an ended batch out of the book, and raise if what it says must stop the run."""
     failure = status.failure
     if failure and not (status.files or status.inline) and is_crowded(batch, failure):
@@ -60,7 +60,7 @@ def make_room(context: Context, batch: Batch, failure: Failure) -> None:
 
 
 class _Settler:
-    def __init__(self, context: Context, batch: Batch, status: Status) -> None:
+    def __init__(self, context: Context, batch: Batch, status: BatchStatus) -> None:
         self._context, self._batch, self._status = context, batch, status
         #: Whether the batch decided anything. If so, sending the rest again cannot loop for ever.
         self.has_progress = bool(status.rejected)
@@ -87,7 +87,7 @@ class _Settler:
     def _settle_absent(self, slip: Slip) -> None:
         status = self._status
         if failure := status.rejected.get(slip.line):
-            self._settle_failed(slip, failed(failure), failure)
+            self._settle_failed(slip, Reply.failed(failure), failure)
             return
         if status.failure is None or self._unread_successes > 0:
             self._unread_successes -= 1
@@ -95,7 +95,9 @@ class _Settler:
         failure = status.failure or _NO_LINE
         if failure.kind == "bad_request":
             failure = replace(failure, code=JOB_FAILED)
-        self._settle_failed(slip, failed(failure), failure, split=failure.kind == "context_length")
+        self._settle_failed(
+            slip, Reply.failed(failure), failure, split=failure.kind == "context_length"
+        )
 
     def _settle_failed(
         self, slip: Slip, reply: Reply, failure: Failure, split: bool = True
@@ -119,7 +121,7 @@ class _Settler:
 
     def _again(self, slip: Slip, reply: Reply) -> None:
         """Like a live call that is repeated, it counts as a call only if it was billed."""
-        if reply.tokens.input or reply.tokens.output:
+        if reply.has_tokens:
             undecided = Settlement([None] * len(slip.rows), [])
             self._record(slip, reply, settlement=undecided)
         self._context.book.add(self._context.job, replace(slip, is_fresh=False))

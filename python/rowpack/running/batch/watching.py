@@ -6,26 +6,24 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from rowpack import limits
 from rowpack.errors import RunStopped
-from rowpack.providers.batches.api import BatchApi
-from rowpack.providers.batches.calls import BatchFault
-from rowpack.providers.batches.jobs import Status
+from rowpack.providers.batches.api import BatchApi, BatchFault, BatchStatus
 from rowpack.running.batch.book import Batch, Book
 from rowpack.running.store.database import Database
 
-FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 60.0
 _SECONDS_BETWEEN_GLANCES = 0.25
 
 
 def pauses() -> Iterator[float]:
-    pause = FIRST_PAUSE
+    pause = limits.FIRST_PAUSE
     while True:
         yield pause
         pause = min(1.5 * pause, _LONGEST_PAUSE)
 
 
-async def look(api: BatchApi, book: Book, batch: Batch) -> Status:
+async def look(api: BatchApi, book: Book, batch: Batch) -> BatchStatus:
     try:
         status = await api.poll(batch.name)
     except BatchFault as fault:

@@ -4,9 +4,9 @@ import asyncio
 import time
 from contextlib import suppress
 
+from rowpack import limits
 from rowpack.errors import RunStopped, StoreError
-from rowpack.providers.batches.calls import BatchFault
-from rowpack.providers.batches.jobs import Phase
+from rowpack.providers.batches.api import BatchFault, Phase
 from rowpack.running.batch import notices, watching
 from rowpack.running.batch.book import Batch, window_of
 from rowpack.running.batch.budget import load_cap
@@ -18,11 +18,6 @@ from rowpack.running.batch.sending import Sender, find
 from rowpack.running.batch.settling import settle_batch
 from rowpack.running.live import ask_live
 from rowpack.running.session import Session
-
-#: How long a batch that has succeeded may go without results.
-STALL_SECONDS = 120.0
-#: How long a provider that did answer may then be out of reach, as from a laptop on a train.
-OUTAGE_SECONDS = 1800.0
 
 
 async def ask_in_batches(session: Session) -> bool:
@@ -110,7 +105,9 @@ class _Waves:
                 stop = stop or error
             except BatchFault as fault:
                 since = self._last_contact
-                if not (fault.is_passing and since and time.monotonic() - since < OUTAGE_SECONDS):
+                if not (
+                    fault.is_passing and since and time.monotonic() - since < limits.OUTAGE_SECONDS
+                ):
                     raise
                 break
         if stop:
@@ -134,7 +131,7 @@ class _Waves:
                 return True
         batch.stalled_at = batch.stalled_at or time.time()
         self._book.save(batch)
-        if time.time() - batch.stalled_at >= STALL_SECONDS:
+        if time.time() - batch.stalled_at >= limits.STALL_SECONDS:
             raise RunStopped(
                 f"Batch {batch.name} has ended, but the provider gives no results for it. Try "
                 "again later. To pay for its rows anew, give it up with `rowpack cancel --forget`.",

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
+from rowpack import limits
 from rowpack.errors import StoreError
 from rowpack.packing.packs import Problem
 from rowpack.running.store import requests
@@ -21,7 +22,6 @@ from rowpack.running.store.database import Database
 from rowpack.running.store.records import Call, Exchange, Outcome, split_keys
 from rowpack.running.store.rescue import Rescue, Write
 
-_MOST_RECENT_ROWS = 250_000
 _MOST_RECENT_CHARACTERS = 32 << 20
 _PER_QUERY = 900
 #: In place of a call's request, reply and raw body.
@@ -78,7 +78,7 @@ class Ledger:
         self._remember(call, exchange.keys, exchange.verdicts)
         self._recent_characters += len(verdicts)
         if (
-            len(self._recent) > _MOST_RECENT_ROWS
+            len(self._recent) > limits.UNINDEXED_ROWS
             or self._recent_characters > _MOST_RECENT_CHARACTERS
         ):
             self._index()

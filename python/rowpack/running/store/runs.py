@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from rowpack.running.store.database import Database
 from rowpack.running.store.records import Chunk, RunRecord, split_keys
-from rowpack.running.usage import Usage
+from rowpack.usage import Usage
 
 _RUN = f"SELECT {', '.join(each.name for each in fields(RunRecord))} FROM runs"
 _TOKENS = "sum(input_tokens), sum(output_tokens), sum(cached_tokens), sum(reasoning_tokens)"

@@ -1,4 +1,4 @@
-"""What calls took."""
+"""What calls took, and how sums of money and counts are written."""
 
 from dataclasses import dataclass
 
@@ -41,7 +41,7 @@ class Usage:
 
 def usage_of(reply: Reply) -> Usage:
     tokens, cost = reply.tokens, reply.cost
-    if cost is None and reply.failure and not (tokens.input or tokens.output):
+    if cost is None and reply.failure and not reply.has_tokens:
         cost = 0.0
     return Usage(1, tokens.input, tokens.output, tokens.cached, tokens.reasoning, cost)
 

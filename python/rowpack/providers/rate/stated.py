@@ -1,13 +1,16 @@
-"""The limits that a provider states in its headers."""
+"""Rate limits that are known: those that the user sets, and those in a provider's headers."""
 
 from collections import deque
 from dataclasses import dataclass
 
-from rowpack.exchange import Tokens
-from rowpack.providers.headers import Allowance
+from rowpack.exchange import Allowance, Tokens
+
+_MINUTE = 60.0
+# Timers fire late. This much lost time is made up, so that high rates are reached.
+CATCH_UP = 0.02
 
 # Headers can be wrong or stale, so one request goes to look at least this often.
-_LONGEST_WAIT = 60.0
+_LONGEST_STATED_WAIT = 60.0
 # Requests take uneven times to arrive, so a period counts as a little longer than it is, and as
 # longer still after each refusal.
 _LEAST_MARGIN, _MARGIN_STEP, _MOST_MARGIN = 1.01, 0.005, 1.08
@@ -16,7 +19,47 @@ _SPREAD = 0.4
 
 
 @dataclass(slots=True)
-class _Reading:
+class Use:
+    at: float
+    amount: float
+
+
+class PerMinute:
+    """Spreads use evenly, as providers also police single seconds, and caps every 60 seconds."""
+
+    def __init__(self, limit: float) -> None:
+        self._limit = limit
+        self._next: float | None = None
+        self._recent: deque[Use] = deque()
+        self._total = 0.0
+
+    def ready_at(self, now: float, amount: float) -> float:
+        while self._recent and self._recent[0].at <= now - _MINUTE:
+            self._total -= self._recent.popleft().amount
+        ready = now if self._next is None else self._next
+        # An amount above the whole limit goes alone, once the minute is clear.
+        if self._recent and self._total + amount > self._limit:
+            return max(ready, self._recent[0].at + _MINUTE)
+        return ready
+
+    def take(self, now: float, amount: float) -> Use:
+        start = now if self._next is None else max(self._next, now - CATCH_UP)
+        self._next = start + amount * _MINUTE / self._limit
+        self._total += amount
+        self._recent.append(Use(now, amount))
+        return self._recent[-1]
+
+    def correct(self, use: Use, amount: float) -> None:
+        """Replace an estimate with what was really used."""
+        change, use.amount = amount - use.amount, amount
+        if self._recent and use.at >= self._recent[0].at:
+            self._total += change
+        if self._next is not None:
+            self._next += change * _MINUTE / self._limit
+
+
+@dataclass(slots=True)
+class _Statement:
     allowance: Allowance
     answered_at: float
     #: How many requests had been sent, its own included.
@@ -27,7 +70,7 @@ class StatedLimits:
     """Spends what the newest reply says is left, then waits for more to come back."""
 
     def __init__(self) -> None:
-        self._readings: dict[str, _Reading] = {}
+        self._statements: dict[str, _Statement] = {}
         self._per_request = {"requests": 1.0}
         #: Most limits refill steadily. One that refuses us for assuming so counts by the period.
         self._refills_steadily = True
@@ -44,7 +87,7 @@ class StatedLimits:
     def sent(self, now: float) -> None:
         self._last_sent_at = now
         self._recent.append(now)
-        while self._recent[0] < now - _LONGEST_WAIT * _MOST_MARGIN:
+        while self._recent[0] < now - _LONGEST_STATED_WAIT * _MOST_MARGIN:
             self._recent.popleft()
 
     def note(
@@ -57,9 +100,9 @@ class StatedLimits:
                 average = self._per_request.get(unit, amount)
                 self._per_request[unit] = average + (amount - average) / 8
         for allowance in allowances:
-            known = self._readings.get(allowance.unit)
+            known = self._statements.get(allowance.unit)
             if known is None or number > known.number:
-                self._readings[allowance.unit] = _Reading(allowance, now, number)
+                self._statements[allowance.unit] = _Statement(allowance, now, number)
             if allowance.unit == "requests":
                 self._period = max(self._period, allowance.reset)
 
@@ -84,17 +127,17 @@ class StatedLimits:
 
     def ready_at(self, sent: int) -> float:
         ready = 0.0
-        for unit, reading in self._readings.items():
-            _, remaining, limit, reset = reading.allowance
-            lacking = (sent + 1 - reading.number) * self._per_request.get(unit, 0.0) - remaining
+        for unit, statement in self._statements.items():
+            _, remaining, limit, reset = statement.allowance
+            lacking = (sent + 1 - statement.number) * self._per_request.get(unit, 0.0) - remaining
             if unit == "requests" and self.counts_own:
                 spaced = self._last_sent_at + _SPREAD * self._period / limit
                 ready = max(ready, self._ready_by_count(limit), spaced, self._blocked_until)
             elif lacking > 0:
                 if self._refills_steadily and limit > remaining:
                     reset *= lacking / (limit - remaining)
-                ready = max(ready, reading.answered_at + reset)
-        return min(ready, self._last_sent_at + _LONGEST_WAIT * self._margin)
+                ready = max(ready, statement.answered_at + reset)
+        return min(ready, self._last_sent_at + _LONGEST_STATED_WAIT * self._margin)
 
     def _ready_by_count(self, limit: float) -> float:
         count = max(int(limit), 1)

@@ -1,6 +1,8 @@
-"""Checks for the numbers that callers give. numpy's scalars pass, and come back as Python's."""
+"""Checks for the arguments that callers give. numpy's scalars pass, and come back as Python's."""
 
+import difflib
 import math
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
@@ -25,3 +27,19 @@ def amount(value: object, name: str, *, zero: bool = False) -> float:
         bound = "0 or more" if zero else "above 0"
         raise ArgumentError(f"{name} must be a finite number, {bound}, not {value}")
     return number
+
+
+def check_switch(value: object, name: str) -> None:
+    if not isinstance(value, bool) and type(value).__name__ not in ("bool", "bool_"):  # numpy's
+        raise ArgumentTypeError(f"{name} is True or False, not {value!r}.")
+
+
+def refuse_unknown(given: Iterable[str], known: Sequence[str], who: str) -> None:
+    """Refuse an option that `who` does not have, and name the one that was likely meant."""
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = (
+                f"Did you mean {close[0]!r}?" if close else f"Its options are {', '.join(known)}."
+            )
+            raise ArgumentTypeError(f"{who} has no option {name!r}. {hint}")

@@ -1,0 +1,136 @@
+"""The user's own folders, and writing a file so that it appears whole or not at all."""
+
+import glob
+import json
+import os
+import secrets
+import shutil
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, Self
+
+_SUFFIX = ".rowpack-partial"
+
+
+class AtomicFile:
+    """Written under a hidden name beside its target, and renamed over it when complete.
+
+    As a context manager, it commits unless an error is raised. A `private` file is never readable
+    by others. One that is not `durable` may be lost in a power cut, and is much quicker to write.
+    """
+
+    def __init__(self, target: Path, *, private: bool = False, durable: bool = True) -> None:
+        self._target = Path(os.path.realpath(target))  # write through a link, not over it
+        self._is_durable = durable
+        # Cut short, so that the longest legal name still has a legal temporary one.
+        prefix = f".{self._target.name[:40]}."
+        if durable:
+            for leftover in self._target.parent.glob(f"{glob.escape(prefix)}*{_SUFFIX}"):
+                _remove_if_abandoned(leftover)
+        #: The hidden name, for a library that opens the file itself.
+        self.path = self._target.with_name(f"{prefix}{secrets.token_hex(4)}{_SUFFIX}")
+        opener = partial(os.open, mode=0o600 if private else 0o666)
+        self.stream: IO[bytes] = open(self.path, "xb", opener=opener)  # noqa: SIM115
+        with suppress(OSError):  # not every file system has locks
+            _lock(self.stream)
+        if not private:
+            with suppress(OSError):  # a file that its owner made private stays so
+                shutil.copymode(self._target, self.path)
+
+    def commit(self) -> None:
+        self.stream.flush()
+        if self._is_durable:
+            os.fsync(self.stream.fileno())
+        if sys.platform == "win32":  # it cannot rename an open file
+            self.stream.close()
+        os.replace(self.path, self._target)
+        self.stream.close()
+        if self._is_durable:
+            _sync_folder(self._target.parent)
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self.stream.close()
+        with suppress(OSError):
+            self.path.unlink()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None:
+                self.commit()
+        finally:
+            self.discard()
+
+
+def _sync_folder(path: Path) -> None:
+    """Make a new name durable, where the system lets a folder be opened."""
+    with suppress(OSError):
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _lock(file: IO[bytes]) -> None:
+    """Mark a file as in use until it is closed or its process dies. Windows does so itself."""
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _remove_if_abandoned(path: Path) -> None:
+    with suppress(OSError):
+        with path.open("rb") as file:
+            _lock(file)
+        path.unlink()
+
+
+def home() -> Path:
+    if chosen := os.environ.get("ROWPACK_HOME"):
+        return Path(chosen).expanduser()
+    return _user_folder("XDG_CONFIG_HOME", ".config", "Application Support")
+
+
+def data_home() -> Path:
+    """For files that are too large to lie among settings."""
+    if os.environ.get("ROWPACK_HOME"):
+        return home()
+    return _user_folder("XDG_DATA_HOME", ".local/share", "Application Support")
+
+
+def cache_home() -> Path:
+    if chosen := os.environ.get("ROWPACK_CACHE"):
+        return Path(chosen).expanduser()
+    return _user_folder("XDG_CACHE_HOME", ".cache", "Caches")
+
+
+def _user_folder(variable: str, on_linux: str, on_macos: str) -> Path:
+    if sys.platform == "win32":
+        variable, usual = "LOCALAPPDATA", "AppData/Local"
+    else:
+        usual = f"Library/{on_macos}" if sys.platform == "darwin" else on_linux
+    chosen = Path(os.environ.get(variable, ""))
+    return (chosen if chosen.is_absolute() else Path("~", usual).expanduser()) / "rowpack"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The object in a file. An absent or damaged file reads as empty."""
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def write_json(path: Path, value: dict[str, Any]) -> None:
+    """Replace a small private file, making its folder if need be."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with AtomicFile(path, private=True, durable=False) as file:
+        file.stream.write(json.dumps(value, indent=2).encode())

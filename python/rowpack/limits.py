@@ -1,0 +1,26 @@
+"""The sizes that keep memory bounded, and the pauses and deadlines of a run.
+
+Read each as `limits.NAME` where it is used, so that a test can set it.
+"""
+
+#: The most rows in a chunk, and the most bytes.
+CHUNK_ROWS = 20_000
+CHUNK_BYTES = 16 << 20
+#: A store indexes its newest verdicts once it has this many.
+UNINDEXED_ROWS = 250_000
+
+#: Seconds between lines of progress in a log.
+LOG_SECONDS = 10.0
+
+#: The first pause between polls of a batch, and before a failed call to a batch API is repeated.
+FIRST_PAUSE = 0.5
+#: How long a new batch may take to appear in the provider's list. No provider states it.
+LISTING_SECONDS = 15.0
+#: How long a batch that has succeeded may go without results.
+STALL_SECONDS = 120.0
+#: How long a provider that did answer may then be out of reach, as from a laptop on a train.
+OUTAGE_SECONDS = 1800.0
+#: How long to wait for cancelled batches to end, unless asked to wait for good.
+CANCEL_SECONDS = 10.0
+#: The bytes in each piece of an upload to Gemini.
+UPLOAD_PIECE_BYTES = 32 << 20

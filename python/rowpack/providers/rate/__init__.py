@@ -1,0 +1,1 @@
+"""When a request may go. Only `Gate` reads a clock; the rest are handed the time."""
