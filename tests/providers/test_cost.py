@@ -9,13 +9,13 @@ from genai_prices.data import providers
 
 from providers.calling import DIALECTS, KEY, LABEL, call, call_all, request
 from providers.simulation import Scripted, drive, refusal, simulate
-from rowpack import ConfigurationError, Model, Price, RowpackError
+from rowpack import ConfigurationError, Model, Price, RowpackError, RunStopped
 from rowpack.exchange import Attachment, Failure, Message, Reply, Request, Tokens
-from rowpack.providers.cap import CapReached, CostCap
 from rowpack.providers.client import ModelClient
 from rowpack.providers.prices import listed_price
 from rowpack.providers.registry import PROVIDERS
 from rowpack.providers.resolve import resolve
+from rowpack.providers.spending import CostCap, worst_case
 from standins.chat import ChatServer, Text, reply_body
 from standins.server import Response, point_at
 
@@ -109,7 +109,7 @@ def test_openrouters_own_charge_is_the_cost(monkeypatch):
 )
 def test_what_cannot_be_bounded_is_refused_before_sending(settings, field):
     with ChatServer(lambda seen: "yes") as server, pytest.raises(ConfigurationError) as caught:
-        call(Model("m", server.url, **settings), cap=CostCap(5))
+        call(Model("m", server.url, **settings), spend_limits=[CostCap(5)])
     assert (caught.value.field, server.calls) == (field, [])
 
 
@@ -118,11 +118,11 @@ def test_a_model_that_never_stops_writing_stays_under_the_cap(dialect):
     cap = CostCap(1)
     with ChatServer(lambda seen: "x" * 100_000, latency=0.01) as server:
         model = Model("m", server.url, dialect, price=PRICE)
-        results = call_all(model, [request()] * 40, cap=cap, concurrency=40)
+        results = call_all(model, [request()] * 40, spend_limits=[cap], concurrency=40)
     billed = PRICE.cost(Tokens(server.input_tokens, server.output_tokens))
     assert 0.9 < billed <= 1
-    assert cap.spent == pytest.approx(billed)
-    assert isinstance(results[-1], CapReached)
+    assert cap.account.spent == pytest.approx(billed)
+    assert isinstance(results[-1], RunStopped)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -145,25 +145,27 @@ def test_the_cap_holds_against_the_dearest_legal_bill(seed):
     cap, one = CostCap(chance.uniform(0.5, 6)), request("語" * chance.randrange(1, 9000))
     for _ in range(2):
         results = simulate(
-            lambda: drive(ModelClient(Scripted(script, PRICE), cap=cap), 300, request=one)
+            lambda: drive(
+                ModelClient(Scripted(script, PRICE), spend_limits=[cap]), 300, request=one
+            )
         )
-        assert any(isinstance(result, CapReached) for result in results)
+        assert any(isinstance(result, RunStopped) for result in results)
     assert 0 < sum(bills) <= cap.max_cost
-    assert cap.reserved == pytest.approx(0, abs=1e-9)
+    assert cap.account.reserved == pytest.approx(0, abs=1e-9)
 
 
 def test_calls_wait_for_reservations_and_a_small_cap_is_usable():
     cap = CostCap(0.01)
     with ChatServer(lambda seen: "yes") as server:
         model = Model("m", server.url, price=PRICE)
-        replies = call_all(model, [request(answer_tokens=20)] * 50, cap=cap)
+        replies = call_all(model, [request(answer_tokens=20)] * 50, spend_limits=[cap])
     assert [reply.text for reply in replies] == ["yes"] * 50
 
 
 def test_the_bound_covers_schemas_images_and_documents():
     def worst(one, **settings):
         backend = resolve(Model("m", "https://gw.example.com/v1", price=Price(1e6, 0), **settings))
-        return CostCap(1).bound(backend, one)[1]
+        return worst_case(backend, one).dollars
 
     def attached(kind):
         return Request((Message("user", "", (Attachment(kind, b"1234"),)),))

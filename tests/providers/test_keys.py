@@ -153,7 +153,7 @@ def test_a_request_is_redirected_within_its_origin(server):
 
 def fetch(server, target, **options):
     async def main():
-        async with http.Session(server.url, {"x-api-key": KEY}) as session:
+        async with http.HttpSession(server.url, {"x-api-key": KEY}) as session:
             return await session.request("GET", target, **options)
 
     return asyncio.run(main())

@@ -17,7 +17,7 @@ import pytest
 import rowpack
 from rowpack.running.options import Options
 from rowpack.spark import folder, journal, shelf
-from rowpack.spark.cap import SharedCap
+from rowpack.spark.cap import FolderAccount
 from rowpack.spark.worker import Plan
 from standins.chat import ChatServer, Error
 from standins.model import answering, rows_of
@@ -232,17 +232,19 @@ def test_one_cap_holds_for_all_tasks_and_attempts(server, plan_for):
     assert times_asked(server) == Counter(TEXTS)
 
 
-def test_a_task_waits_for_what_the_living_hold_and_not_for_the_dead(tmp_path):
-    holder, waiter = SharedCap(1.0, tmp_path), SharedCap(1.0, tmp_path)
-    assert holder.reserve(0.9)
-    threading.Timer(0.2, holder.settle, (0.9, 0.1)).start()
-    assert waiter.reserve(0.5)
+def test_a_task_waits_for_a_running_tasks_reservation_and_not_for_a_killed_ones(tmp_path):
+    holder, waiter = FolderAccount(tmp_path), FolderAccount(tmp_path)
+    assert holder.reserve(0.9, 1.0)
+    assert not waiter.reserve(0.5, 1.0)
+    holder.settle(0.9, 0.1)
+    assert waiter.reserve(0.5, 1.0)
     waiter.settle(0.5, 0.1)
     dying = (
-        "import os, pathlib, sys; from rowpack.spark.cap import SharedCap; "
-        "cap = SharedCap(1.0, pathlib.Path(sys.argv[1])); os._exit(not cap.reserve(0.6))"
+        f"import os, pathlib, sys; from {FolderAccount.__module__} import FolderAccount; "
+        "os._exit(not FolderAccount(pathlib.Path(sys.argv[1])).reserve(0.6, 1.0))"
     )
     subprocess.run([sys.executable, "-c", dying, tmp_path], check=True)
-    assert not waiter.reserve(0.3)
+    with pytest.raises(rowpack.RunStopped, match="max_cost"):
+        waiter.reserve(0.3, 1.0)
     assert (waiter.spent, waiter.unsure) == pytest.approx((0.2, 0.6))
-    assert waiter.reserve(0.15)
+    assert waiter.reserve(0.15, 1.0)

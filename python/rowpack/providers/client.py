@@ -1,22 +1,25 @@
-"""Calling a backend within its limits, a budget and a number of retries."""
+"""Calling a backend within its rate limits, its limits on spending and a number of retries."""
 
 import asyncio
 import contextlib
 import random
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from typing import Self
 
 from rowpack.checks import amount, whole_number
+from rowpack.errors import RunStopped
 from rowpack.exchange import Backend, Failure, Reply, Request, estimate_tokens
-from rowpack.providers.cap import CapReached, CostCap
 from rowpack.providers.rate.throttle import Concurrency, Gate, Throttle
+from rowpack.providers.spending import Reservation, SpendLimit
 
 _FIRST_WINDOW = 8
 _LARGEST_WINDOW = 256
 _LONGEST_BACKOFF = 60.0
 _FIRST_CONTACT_RETRIES = 2
-_LEAST_OUTPUT = 256
+# Another process's requests settle with no word to us.
+_SECONDS_BETWEEN_RESERVING = 0.05
+_NOT_SENT = Reply(cost=0.0, unsent=True)
 # While others succeed, a refusal costs this share of a retry. It is not free, because some
 # providers answer a request that is too large with a 429 for ever.
 _SHARE_OF_A_RETRY = 1 / 8
@@ -38,7 +41,7 @@ class ModelClient:
         rpm: float | None = None,
         tpm: float | None = None,
         retries: int = 6,
-        cap: CostCap | None = None,
+        spend_limits: Sequence[SpendLimit] = (),
     ) -> None:
         self.backend = backend
         #: Attempts made so far, retries included.
@@ -47,7 +50,7 @@ class ModelClient:
         #: The failure that made the client stop itself, if one did.
         self.fatal: Failure | None = None
         self._retries = whole_number(retries, "retries", 0)
-        self._cap = cap
+        self._spend_limits = spend_limits
         self._counts_tokens = tpm is not None
         self._throttle = Throttle(
             _first_window(concurrency, backend),
@@ -59,10 +62,9 @@ class ModelClient:
         self._opening = asyncio.Lock()
         self._is_open = False
         self._resting = 0
-        self._cap_queue = asyncio.Lock()
-        self._cap_changed = asyncio.Event()
+        self._reserving = asyncio.Lock()
+        self._settled = asyncio.Event()
         self._reservations = 0
-        self._most_thinking = self._most_output = 0
 
     async def __aenter__(self) -> Self:
         return self
@@ -71,6 +73,8 @@ class ModelClient:
         self.stop()
         if self._is_open:
             self._is_open = False
+            for limit in self._spend_limits:
+                limit.flush()
             await self.backend.close()
 
     @property
@@ -83,13 +87,13 @@ class ModelClient:
         """Send nothing more. Requests on the wire finish, and calls that are waiting give up."""
         self.stopped = True
         self._stopping.set()
-        self._cap_changed.set()
+        self._settled.set()
         self._gate.close()
 
     async def call(self, request: Request) -> Reply:
         """The reply, or the last failure, with the tokens and cost of every attempt.
 
-        Raises `NotSent` or `CapReached` only if no attempt was billed.
+        Raises `NotSent`, or a limit's `RunStopped`, only if no attempt was billed.
         """
         if not self._is_open:
             await self._open()
@@ -99,7 +103,7 @@ class ModelClient:
         while True:
             try:
                 reply = await self._attempt(request, total is not None)
-            except (NotSent, CapReached):
+            except (NotSent, RunStopped):
                 if total is not None and (total.has_tokens or total.cost):
                     return total
                 raise
@@ -120,8 +124,8 @@ class ModelClient:
 
     def _retries_for(self, reply: Reply) -> int:
         """An address that has never answered is more likely wrong than briefly down."""
-        is_unheard_of = reply.unsent and not self._throttle.successes
-        return min(self._retries, _FIRST_CONTACT_RETRIES) if is_unheard_of else self._retries
+        has_never_answered = reply.unsent and not self._throttle.successes
+        return min(self._retries, _FIRST_CONTACT_RETRIES) if has_never_answered else self._retries
 
     async def _open(self) -> None:
         async with self._opening:
@@ -130,8 +134,8 @@ class ModelClient:
             if not self._is_open:
                 try:
                     self.backend.check()
-                    if self._cap is not None:
-                        self._cap.check(self.backend)
+                    for limit in self._spend_limits:
+                        limit.check(self.backend)
                     await self.backend.open()
                 except Exception:
                     self.stop()
@@ -139,48 +143,40 @@ class ModelClient:
                 self._is_open = True
 
     async def _attempt(self, request: Request, is_retry: bool) -> Reply:
-        if self._cap is None:
+        if not self._spend_limits:
             return await self._send(request, is_retry)
-        request, worst = await self._reserve(self._cap, request)
-        cost: float | None = None
+        reserved: dict[SpendLimit, Reservation] = {}
+        reply: Reply | None = _NOT_SENT
         try:
-            reply = await self._send(request, is_retry)
-            cost = None if _may_hide_a_charge(reply) else reply.cost
-            thought = reply.thinking_tokens
-            self._most_thinking = max(self._most_thinking, thought)
-            self._most_output = max(self._most_output, reply.tokens.output)
-            return reply
-        except NotSent:
-            cost = 0.0
-            raise
+            async with self._reserving:
+                for limit in self._spend_limits:
+                    reserved[limit] = await self._reserve(limit, request)
+                    request = reserved[limit].request
+            reply, self._reservations = None, self._reservations + 1
+            try:
+                return (reply := await self._send(request, is_retry))
+            except NotSent:
+                reply = _NOT_SENT
+                raise
+            finally:
+                self._reservations -= 1
         finally:
-            self._cap.settle(worst, cost)
-            self._reservations -= 1
-            self._cap_changed.set()
+            for limit, reservation in reserved.items():
+                limit.settle(reservation, reply)
+            self._settled.set()
 
-    async def _reserve(self, cap: CostCap, request: Request) -> tuple[Request, float]:
-        async with self._cap_queue:
-            bounded, worst = cap.bound(self.backend, request)
-            while not self.stopped:
-                if worst > cap.left:
-                    bounded, worst = self._squeezed(cap, request)
-                if cap.reserve(worst):
-                    self._reservations += 1
-                    return bounded, worst
+    async def _reserve(self, limit: SpendLimit, request: Request) -> Reservation:
+        while not self.stopped:
+            try:
+                if reservation := limit.reserve(self.backend, request):
+                    return reservation
+            except RunStopped:
+                # Stopping now would drop calls that have their reservations and await their turn.
                 if not self._reservations:
-                    raise cap.reached(worst)
-                self._cap_changed.clear()
-                await self._cap_changed.wait()
-            raise NotSent
-
-    def _squeezed(self, cap: CostCap, request: Request) -> tuple[Request, float]:
-        """At the end of the budget, leave only the room that replies have needed so far."""
-        bounded, worst = cap.bound(self.backend, request, room=2 * self._most_thinking)
-        if worst <= cap.left:
-            return bounded, worst
-        needed = max(2 * self._most_output, request.answer_tokens // 8, _LEAST_OUTPUT)
-        room = min(needed - request.answer_tokens, 2 * self._most_thinking)
-        return cap.bound(self.backend, request, room=room)
+                    raise
+            self._settled.clear()
+            await _at_most(_SECONDS_BETWEEN_RESERVING, self._settled.wait())
+        raise NotSent
 
     async def _send(self, request: Request, is_retry: bool) -> Reply:
         guess = _guess_tokens(request) if self._counts_tokens else 0
@@ -252,19 +248,6 @@ async def _at_most(seconds: float, waiting: Awaitable[object]) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await waiting
-
-
-def _may_hide_a_charge(reply: Reply) -> bool:
-    """Whether the provider may have done the work without our seeing the count."""
-    if reply.has_tokens:
-        return False
-    failure = reply.failure
-    if failure is None:
-        return reply.finish != "refusal"
-    if reply.unsent:
-        return False
-    # The 5xx statuses here are a gateway's, giving up on a model that may still be running.
-    return failure.kind == "bad_output" or failure.status in (None, 200, 502, 504, 524)
 
 
 def _combined(earlier: Reply, last: Reply) -> Reply:

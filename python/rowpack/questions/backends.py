@@ -1,72 +1,115 @@
-"""What answers a table's questions: a judge under its budget, or a chat model for batches."""
+"""What answers typed questions: a service, or a chat model of the caller's own."""
 
-from dataclasses import asdict, dataclass, replace
+import asyncio
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from rowpack.exchange import Failure, Reply, Request, Tokens, Traits
-from rowpack.providers.cap import Metered
+from rowpack.checks import amount, whole_number
+from rowpack.errors import ConfigurationError
+from rowpack.exchange import Backend, Failure, Reply, Request, Tokens, Traits
 from rowpack.providers.chat import ChatBackend
-from rowpack.providers.dialects import RequestSettings
-from rowpack.providers.prices import Tariff
-from rowpack.questions.errors import ValidationError
+from rowpack.providers.dialects.common import RequestSettings
+from rowpack.providers.keys import find_key
+from rowpack.providers.registry import Provider
+from rowpack.providers.resolve import resolve
+from rowpack.questions.admission import MAX_INPUT_BYTES
+from rowpack.questions.errors import check_setting
 from rowpack.questions.failures import reworded
-from rowpack.questions.judge import Judge, key_place, size_of
-from rowpack.questions.service import Service
+from rowpack.questions.service import TIMEOUT_SECONDS, USD_PER_MTOK, Service
 
 
-class Budgeted(Metered):
-    """`send` raises `BudgetError` once a cap is reached, which stops the run."""
+@dataclass(frozen=True, slots=True)
+class BackendSettings:
+    """None leaves a setting to the service or the chat model."""
 
-    def __init__(self, judge: Judge) -> None:
-        self._judge, self._backend = judge, judge.backend
-        self._metered = judge.backend if isinstance(judge.backend, Metered) else None
-        self.label = judge.backend.label
+    api_key: str | None = field(default=None, repr=False)
+    timeout: float | None = None
+    usd_per_mtok: float | None = None
+    max_input_bytes: int = MAX_INPUT_BYTES
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.api_key, str | None):
+            raise ConfigurationError("api_key must be text", "api_key")
+        if self.timeout is not None:
+            check_setting(amount, self.timeout, "timeout")
+        if self.usd_per_mtok is not None:
+            check_setting(amount, self.usd_per_mtok, "usd_per_mtok", zero=True)
+        check_setting(whole_number, self.max_input_bytes, "max_input_bytes")
+
+
+def question_backend(provider: Provider | None, model: Any, settings: BackendSettings) -> Backend:
+    """`provider` is a service, or None when `model` is a chat model."""
+    if provider:
+        return Service(
+            provider,
+            model,
+            api_key=settings.api_key,
+            timeout=settings.timeout or TIMEOUT_SECONDS,
+            usd_per_mtok=USD_PER_MTOK if settings.usd_per_mtok is None else settings.usd_per_mtok,
+            max_input_bytes=settings.max_input_bytes,
+        )
+    if model is None:
+        raise ConfigurationError(
+            "ownmodel needs a chat model, as in model='openai/gpt-4.1-mini' or 'local'", "model"
+        )
+    if settings.api_key is not None:
+        raise ConfigurationError(
+            "a chat model takes its key from rowpack.Model(..., api_key=...)", "api_key"
+        )
+    return OwnModel(resolve(model), settings)
+
+
+class OwnModel(Backend):
+    """A chat model with the price and timeout of typed questions. Its failures quote no state."""
+
+    def __init__(self, chat: Backend, settings: BackendSettings) -> None:
+        self.chat, self.label, self._settings = chat, chat.label, settings
 
     @property
     def traits(self) -> Traits:
-        return self._backend.traits
-
-    @property
-    def tariff(self) -> Tariff | None:
-        return self._metered.tariff if self._metered else None
+        return self.chat.traits
 
     @property
     def thinking_room(self) -> int:
-        return self._metered.thinking_room if self._metered else 0
+        return self.chat.thinking_room
 
     def unbounded_charge(self) -> str | None:
-        return self._metered.unbounded_charge() if self._metered else None
+        return self.chat.unbounded_charge()
 
     def identity(self) -> dict[str, Any]:
-        return self._backend.identity()
+        return self.chat.identity()
 
     def cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
-        return self._judge.cost(tokens)
+        rate = self._settings.usd_per_mtok
+        return self.chat.cost(tokens) if rate is None else tokens.input * rate / 1e6
+
+    def most_cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
+        return max(self.cost(tokens) or 0.0, self.chat.most_cost(tokens) or 0.0)
 
     def body(self, request: Request) -> dict[str, Any]:
-        return self._backend.body(request)
+        return self.chat.body(request)
 
     def check(self) -> None:
-        self._judge.check()
+        self.chat.check()
 
     async def open(self) -> None:
-        await self._backend.open()
+        await self.chat.open()
 
     async def close(self) -> None:
-        self._judge.budget.flush()
-        await self._backend.close()
+        await self.chat.close()
 
     async def send(self, request: Request) -> Reply:
-        if isinstance(self._backend, Service):
-            try:
-                self._backend.admit(request)
-            except ValidationError as error:
-                failure = Failure("context_length", str(error))
-                return Reply.failed(failure, unsent=True)
-        async with self._judge.budget.attempt(size_of(request)) as bill:
-            reply = await self._judge.send(request, bill)
-            bill.ok = reply.failure is None
-        return reply
+        seconds = self._settings.timeout
+        try:
+            async with asyncio.timeout(seconds):
+                reply = await self.chat.send(request)
+        except TimeoutError:
+            message = f"{self.label} did not answer within {seconds} s"
+            reply = Reply.failed(Failure("server", message, code="timeout"))
+        if reply.cost is None or self._settings.usd_per_mtok is not None:
+            reply = replace(reply, cost=self.cost(reply.tokens))
+        failure = reply.failure and reworded(reply.failure, self.label, _key_place(self.chat))
+        return replace(reply, failure=failure)
 
 
 @dataclass(frozen=True, slots=True, repr=False, kw_only=True)
@@ -74,13 +117,21 @@ class _Reworded(Failure):
     original: Failure
 
 
-class Discreet(ChatBackend):
-    """Its failures quote nothing of the provider's, which may quote the state."""
+class OwnModelInBatches(ChatBackend):
+    """The same for a batch, which needs a `ChatBackend` and has no timeout or price of its own."""
 
     def explain(self, failure: Failure) -> Failure:
-        message = reworded(failure, self.label, key_place(self)).message
+        message = reworded(failure, self.label, _key_place(self)).message
         return _Reworded(**asdict(replace(failure, message=message)), original=failure)
 
     def adapt(self, used: RequestSettings, request: Request, failure: Failure) -> bool:
         original = failure.original if isinstance(failure, _Reworded) else failure
         return super().adapt(used, request, original)
+
+
+def _key_place(chat: Backend) -> str:
+    if isinstance(chat, ChatBackend):
+        key = find_key(chat.provider, chat.model.api_key)
+        if key.value:
+            return f"the key in {key.source}"
+    return "the key (none was sent: name its variable with key_env)"

@@ -12,16 +12,18 @@ import os
 import struct
 import threading
 import uuid
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from rowpack.checks import amount
-from rowpack.exchange import Tokens
+from rowpack.errors import ConfigurationError
+from rowpack.exchange import Backend, Failure, Reply, Request, Tokens
+from rowpack.providers.spending import Reservation, SpendLimit
+from rowpack.questions.daily_use import BufferedDailyUse, DailyUse, open_daily_use
 from rowpack.questions.errors import BudgetError, check_setting
-from rowpack.questions.ledger import Ledger, Tally, open_ledger
 from rowpack.running.fan_out import Aborted, Signal
 
 _USD_PLACES = 6
@@ -69,35 +71,32 @@ class _Cap(NamedTuple):
         return self.limit < math.inf
 
 
-@dataclass(slots=True)
-class Bill:
-    """One attempt: what it may spend, and what it has."""
+class _Claim(NamedTuple):
+    """What one attempt in flight may spend."""
 
-    size: int
+    id: str
     day: str
-    claim: Spend
-    ok: bool = False
-    tokens: Tokens = field(default_factory=Tokens)
-    usd: float = 0.0
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    size: int
+    spend: Spend
 
 
-class Budget:
+class Budget(SpendLimit):
     """Safe to share among threads, and among processes forked after it was made."""
 
-    def __init__(self, caps: Caps, *, is_busy: bool = False) -> None:
-        """A busy one tells the day's ledger late, unless it has a daily cap. It needs a `flush`."""
+    def __init__(self, caps: Caps, *, is_service: bool, is_busy: bool = False) -> None:
+        """A busy budget with no daily cap saves the day's counts late, so it needs a `flush`."""
+        self._is_service = is_service
         names = [f"max_{unit}" for unit in Spend._fields]
         self._own = [_given(caps, name) for name in names]
         self._daily = [_lowered(_given(caps, f"{name}_per_day")) for name in names]
         self._has_daily_cap = any(cap.is_set for cap in self._daily)
-        self._tally = Tally() if is_busy and not self._has_daily_cap else None
+        self._buffer = BufferedDailyUse() if is_busy and not self._has_daily_cap else None
         # Anonymous memory stays shared after a fork, so a child cannot spend the budget afresh.
         self._totals = mmap.mmap(-1, _LAYOUT.size)
         self._dearest_per_byte: Spend | None = None
         self._dearest = Spend()
         self._process = os.getpid()
-        self._claims: dict[str, Spend] = {}
+        self._claims: dict[Reservation, _Claim] = {}
         self._lock = threading.Lock()
         self._queues: WeakKeyDictionary[object, asyncio.Lock] = WeakKeyDictionary()
 
@@ -107,80 +106,88 @@ class Budget:
         return Spend(int(requests), int(tokens), round(usd, _USD_PLACES))
 
     @property
-    def dollar_cap(self) -> str | None:
-        """The setting that caps dollars, if one does."""
-        return next((cap.source for cap in (self._own[2], self._daily[2]) if cap.is_set), None)
-
-    @property
     def any_cap(self) -> str | None:
         """The first setting that caps anything, if one does."""
         return next((cap.source for cap in (*self._own, *self._daily) if cap.is_set), None)
 
-    @asynccontextmanager
-    async def attempt(self, size: int, cancel: Signal | None = None) -> AsyncIterator[Bill]:
-        """Count an attempt of `size` bytes or raise `BudgetError`. The caller fills in the bill."""
-        if self._process != os.getpid():
-            self._process, self._claims, self._lock = os.getpid(), {}, threading.Lock()
-        # Only the first in line looks at the ledger while it waits.
+    def check(self, backend: Backend) -> None:
+        cap = next((cap.source for cap in (self._own[2], self._daily[2]) if cap.is_set), None)
+        if cap and backend.cost(Tokens(1, 1)) is None:
+            raise ConfigurationError(
+                f"{cap} needs a price, and none is known for {backend.label}; give one with "
+                "usd_per_mtok, or with Model(..., price=Price(input, output))",
+                "price",
+            )
+
+    async def wait_to_reserve(
+        self, backend: Backend, request: Request, cancel: Signal | None
+    ) -> Reservation:
+        # Only the first in line reads the day's file while it waits.
         async with self._queues.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
-            while True:
-                if cancel is not None and cancel.is_set():
-                    raise Aborted("Not sent: cancelled.")
-                if bill := self._start(size):
-                    break
+            while cancel is None or not cancel.is_set():
+                if reservation := self.reserve(backend, request):
+                    return reservation
                 await asyncio.sleep(_POLL_SECONDS)
-        try:
-            yield bill
-        finally:
-            self._settle(bill)
+        raise Aborted("Not sent: cancelled.")
 
     def flush(self) -> None:
-        if self._tally:
+        if self._buffer:
             with self._lock:
-                self._tally.flush()
+                self._buffer.flush()
 
-    def _ledger(self, required: bool) -> AbstractContextManager[Ledger]:
-        return nullcontext(self._tally) if self._tally else open_ledger(required)
+    def _days(self, required: bool) -> AbstractContextManager[DailyUse]:
+        return nullcontext(self._buffer) if self._buffer else open_daily_use(required)
 
-    def _start(self, size: int) -> Bill | None:
-        """None means that the attempts in flight must end first."""
-        with self._lock, self._ledger(required=self._has_daily_cap) as ledger:
-            today = Spend(*ledger.spent())
+    def reserve(self, backend: Backend, request: Request) -> Reservation | None:
+        if self._process != os.getpid():
+            self._process, self._claims, self._lock = os.getpid(), {}, threading.Lock()
+        with self._lock, self._days(required=self._has_daily_cap) as days:
+            today = Spend(*days.spent())
             _refuse_if_reached(self._own, self.spent, "Raise it to go on")
             _refuse_if_reached(self._daily, today, "Raise it, or go on tomorrow")
-            if _could_fill(self._own, self.spent, self._claims.values()):
+            if _could_fill(self._own, self.spent, (each.spend for each in self._claims.values())):
                 return None
-            if _could_fill(self._daily, today, (Spend(0, *held) for held in ledger.claims())):
+            if _could_fill(self._daily, today, (Spend(0, *held) for held in days.claims())):
                 return None
-            bill = Bill(size, ledger.today, self._guess(size))
-            ledger.add(bill.day, requestsStarted=1)
+            size = sum(len(message.text.encode()) for message in request.messages)
+            claim = _Claim(uuid.uuid4().hex, days.today, size, self._guess(size))
+            days.add(claim.day, requestsStarted=1)
             if any(cap.is_set for cap in self._daily[1:]):
-                ledger.hold(bill.id, bill.claim.input_tokens, bill.claim.usd)
-            ledger.save()
-            self._claims[bill.id] = bill.claim
+                days.hold(claim.id, claim.spend.input_tokens, claim.spend.usd)
+            days.save()
+            self._claims[reservation := Reservation(request, claim.spend.usd)] = claim
             self._add(Spend(requests=1))
-            return bill
+            return reservation
 
-    def _settle(self, bill: Bill) -> None:
-        # An answer that was paid for is worth more than its entry in the ledger.
-        with self._lock, self._ledger(required=False) as ledger:
-            del self._claims[bill.id]
-            spent = Spend(0, bill.tokens.input, bill.usd)
+    def settle(self, reservation: Reservation, reply: Reply | None) -> None:
+        reply = reply or Reply.failed(Failure("server", "abandoned"))
+        is_answered = reply.failure is None and not reply.unsent
+        # A request counts once it is tried, even if it finds no connection.
+        is_tried = not reply.unsent or (
+            reply.failure is not None and reply.failure.kind == "server"
+        )
+        # Only a service's answers count towards the caps on tokens and dollars.
+        billed = reply if is_answered or not self._is_service else Reply()
+        spent = Spend(0 if is_tried else -1, billed.tokens.input, billed.cost or 0.0)
+        # An answer that was paid for matters more than its entry in the day's file.
+        with self._lock, self._days(required=False) as days:
+            claim = self._claims.pop(reservation)
             self._add(spent)
-            if bill.ok:
+            if is_answered:
                 self._dearest = Spend(*map(max, spent, self._dearest))
-                rates = Spend(*(used / bill.size for used in spent))
+                rates = Spend(*(used / claim.size for used in spent))
                 self._dearest_per_byte = Spend(*map(max, rates, self._dearest_per_byte or rates))
-            ledger.release(bill.id)
-            ledger.add(
-                bill.day,
-                requestsSucceeded=bill.ok,
-                requestsFailed=not bill.ok,
-                inputTokens=bill.tokens.input,
-                outputTokens=bill.tokens.output,
-                usd=bill.usd,
+            days.release(claim.id)
+            days.add(
+                claim.day,
+                requestsStarted=spent.requests,
+                requestsSucceeded=is_answered,
+                requestsFailed=is_tried and not is_answered,
+                inputTokens=billed.tokens.input,
+                outputTokens=billed.tokens.output,
+                usd=spent.usd,
             )
-            ledger.save()
+            days.save()
 
     def _guess(self, size: int) -> Spend:
         if self._dearest_per_byte is None:

@@ -11,15 +11,16 @@ from typing import Any, Self
 
 from rowpack.checks import whole_number
 from rowpack.errors import ArgumentTypeError, ConfigurationError, Interrupted
+from rowpack.exchange import Backend
 from rowpack.providers.keys import AuthState
 from rowpack.providers.model import Model
 from rowpack.providers.resolve import ModelLike
 from rowpack.questions.admission import MAX_INPUT_BYTES, admit, chunk_request
+from rowpack.questions.backends import BackendSettings, question_backend
 from rowpack.questions.budget import Budget, Caps, Spend
 from rowpack.questions.endpoint import OWN_MODEL, Endpoint, auth_state, names_its_provider, route
 from rowpack.questions.errors import check_setting
 from rowpack.questions.evaluation import Evaluator
-from rowpack.questions.judge import Judge, Settings
 from rowpack.questions.loop import BackgroundLoop, on_callers_loop
 from rowpack.questions.own_model import Mode, Style
 from rowpack.questions.service import Service
@@ -68,18 +69,19 @@ class Client:
             max_input_tokens_per_day=max_input_tokens_per_day,
             max_usd_per_day=max_usd_per_day,
         )
-        settings = Settings(api_key, timeout, usd_per_mtok, max_input_bytes)
+        settings = BackendSettings(api_key, timeout, usd_per_mtok, max_input_bytes)
         check_setting(whole_number, malformed_retries, "malformed_retries", least=0)
-        self._evaluator = Evaluator(Style(mode, normalize), malformed_retries, max_input_bytes)
-        self._budget = Budget(caps)
+        self._budget = Budget(caps, is_service=provider is not None)
+        style = Style(mode, normalize)
+        self._evaluator = Evaluator(style, malformed_retries, max_input_bytes, self._budget)
         self._model = on_callers_loop(model)
-        self._new_judge = partial(Judge, provider, settings=settings, budget=self._budget)
-        self._first = self._checked_judge(None)
-        self._line: _Line | None = None
+        self._new_backend = partial(question_backend, provider, settings=settings)
+        self._first = self._checked_backend(None)
+        self._connection: _Connection | None = None
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:
-        return f"<Client for {self._first.backend.label}>"
+        return f"<Client for {self._first.label}>"
 
     def __reduce__(self) -> Any:
         raise ArgumentTypeError(
@@ -94,7 +96,7 @@ class Client:
 
     def auth_state(self) -> AuthState:
         """Whether there is a key, and what last happened to it."""
-        backend = self._first.backend
+        backend = self._first
         return backend.auth_state() if isinstance(backend, Service) else auth_state(OWN_MODEL)
 
     def evaluate(
@@ -107,8 +109,8 @@ class Client:
     ) -> Result:
         """Answer up to 32 questions. Takes a state and its questions, or one whole request."""
         request = admit(_request(state, questions, model))
-        line = self._open_line()
-        return line.loop.run(self._evaluate(line, request, cancel))
+        connection = self._connect()
+        return connection.loop.run(self._evaluate(connection, request, cancel))
 
     async def aevaluate(
         self,
@@ -119,8 +121,8 @@ class Client:
         cancel: Signal | None = None,
     ) -> Result:
         request = admit(_request(state, questions, model))
-        line = self._open_line()
-        return await line.loop.arun(self._evaluate(line, request, cancel))
+        connection = self._connect()
+        return await connection.loop.arun(self._evaluate(connection, request, cancel))
 
     def evaluate_many(
         self,
@@ -186,19 +188,19 @@ class Client:
 
     def list_models(self) -> list[str]:
         """The service's model ids. This counts against no budget."""
-        line = self._open_line()
-        return line.loop.run(self._list_models(line))
+        connection = self._connect()
+        return connection.loop.run(self._list_models(connection))
 
     async def alist_models(self) -> list[str]:
-        line = self._open_line()
-        return await line.loop.arun(self._list_models(line))
+        connection = self._connect()
+        return await connection.loop.arun(self._list_models(connection))
 
     def close(self) -> None:
         """Wait for the requests in flight, and let go of connections and any local model."""
         with self._lock:
-            line, self._line = self._line, None
-        if line is not None:
-            line.close()
+            connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self.close)
@@ -215,61 +217,64 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def _open_line(self) -> "_Line":
+    def _connect(self) -> "_Connection":
         with self._lock:
-            if self._line is None:
-                self._line = _Line(self, self._first)
-            elif self._line.loop.is_inherited:
+            if self._connection is None:
+                self._connection = _Connection(self, self._first)
+            elif self._connection.loop.is_inherited:
                 # The parent's backend holds the parent's sockets.
-                self._first = self._checked_judge(None)
-                self._line = _Line(self, self._first)
-            return self._line
+                self._first = self._checked_backend(None)
+                self._connection = _Connection(self, self._first)
+            return self._connection
 
-    def _checked_judge(self, name: str | None) -> Judge:
+    def _checked_backend(self, name: str | None) -> Backend:
         model = self._model if name is None else name
         if name and isinstance(self._model, Model) and self._model.base_url:
             model = replace(self._model, name=name)
-        judge = self._new_judge(model)
-        judge.check()
-        return judge
+        backend = self._new_backend(model)
+        backend.check()
+        self._budget.check(backend)
+        return backend
 
     async def _evaluate(
-        self, line: "_Line", request: dict[str, Any], cancel: Signal | None
+        self, connection: "_Connection", request: dict[str, Any], cancel: Signal | None
     ) -> Result:
         name = request.get("model")
-        if name not in line.judges:
-            is_first = name == self._first.backend.label
-            line.judges[name] = self._first if is_first else self._checked_judge(name)
-        judge = line.judges[name]
-        return await self._evaluator.evaluate(judge, request, partial(line.ready, judge), cancel)
+        if name not in connection.backends:
+            is_first = name == self._first.label
+            connection.backends[name] = self._first if is_first else self._checked_backend(name)
+        backend = connection.backends[name]
+        return await self._evaluator.evaluate(
+            backend, request, partial(connection.ready, backend), cancel
+        )
 
-    async def _list_models(self, line: "_Line") -> list[str]:
-        service = self._first.backend
+    async def _list_models(self, connection: "_Connection") -> list[str]:
+        service = self._first
         if not isinstance(service, Service):
             raise ConfigurationError(
                 "ownmodel has no list of models; `rowpack models` lists chat models", "backend"
             )
-        await line.ready(self._first)
+        await connection.ready(self._first)
         return await service.list_models()
 
 
-class _Line:
+class _Connection:
     """A client's loop, and the backends that are open on it."""
 
-    def __init__(self, client: Client, first: Judge) -> None:
+    def __init__(self, client: Client, first: Backend) -> None:
         self.loop = BackgroundLoop()
         self.close = weakref.finalize(client, self.loop.stop)
         #: By the model that a request names.
-        self.judges: dict[str | None, Judge] = {None: first}
-        self._open: set[Judge] = set()
+        self.backends: dict[str | None, Backend] = {None: first}
+        self._open: set[Backend] = set()
         self._opening = asyncio.Lock()
 
-    async def ready(self, judge: Judge) -> None:
+    async def ready(self, backend: Backend) -> None:
         async with self._opening:
-            if judge not in self._open:
-                await judge.backend.open()
-                self.loop.resources.push_async_callback(judge.backend.close)
-                self._open.add(judge)
+            if backend not in self._open:
+                await backend.open()
+                self.loop.resources.push_async_callback(backend.close)
+                self._open.add(backend)
 
 
 def _request(state: Any, questions: Questions | None, model: str | None) -> Any:

@@ -5,12 +5,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rowpack.exchange import Message, Reply, Request
+from rowpack.exchange import Backend, Failure, Message, Reply, Request, Tokens
 from rowpack.questions.admission import check_size, compact
-from rowpack.questions.budget import Bill
+from rowpack.questions.budget import Budget
 from rowpack.questions.errors import CallError
 from rowpack.questions.failures import call_error
-from rowpack.questions.judge import Judge, size_of
 from rowpack.questions.own_model import Form, Style, read_output
 from rowpack.questions.replies import decode, read_result, refuse
 from rowpack.questions.service import Service, service_request
@@ -27,16 +26,17 @@ class Evaluator:
     style: Style
     malformed_retries: int
     max_input_bytes: int
+    budget: Budget
 
     async def evaluate(
         self,
-        judge: Judge,
+        backend: Backend,
         admitted: dict[str, Any],
         ready: Callable[[], Awaitable[None]],
         cancel: Signal | None,
     ) -> Result:
         """`ready` opens the backend, which is put off until the request is known to be sound."""
-        backend, state, questions = judge.backend, admitted["state"], admitted["questions"]
+        state, questions = admitted["state"], admitted["questions"]
         form = None
         if isinstance(backend, Service):
             request = service_request(state, questions)
@@ -46,19 +46,30 @@ class Evaluator:
             check_size(admitted | {"model": backend.label}, self.max_input_bytes)
             request = _chat_request(state, form)
         await ready()
-        async with judge.budget.attempt(size_of(request), cancel) as bill:
-            began = time.perf_counter()
+        reservation = await self.budget.wait_to_reserve(backend, request, cancel)
+        replies: list[Reply] = []
+        failure: Failure | None = Failure("bad_output", "no answers")
+        began = time.perf_counter()
+        try:
             if form is None:
-                result = read_result(decode((await _call(judge, request, bill)).text), questions)
+                result = read_result(
+                    decode((await _call(backend, request, replies)).text), questions
+                )
             else:
-                result = await self._converse(judge, request, form, bill)
-            bill.ok = True
+                result = await self._converse(backend, request, form, replies)
+            failure = None
+        finally:
+            tokens = sum((reply.tokens for reply in replies), Tokens())
+            cost = sum(reply.cost or 0.0 for reply in replies)
+            self.budget.settle(reservation, Reply(tokens=tokens, cost=cost, failure=failure))
         return replace(result, elapsed_ms=1000 * (time.perf_counter() - began))
 
-    async def _converse(self, judge: Judge, request: Request, form: Form, bill: Bill) -> Result:
+    async def _converse(
+        self, backend: Backend, request: Request, form: Form, replies: list[Reply]
+    ) -> Result:
         retries = self.malformed_retries
         while True:
-            reply = await _call(judge, request, bill)
+            reply = await _call(backend, request, replies)
             if reply.finish == "refusal":
                 refuse("the model declined to answer")
             if reply.finish == "length":
@@ -74,14 +85,14 @@ class Evaluator:
                 request = replace(request, messages=(*request.messages, *turns))
             else:
                 usage = Usage(reply.tokens.input, reply.tokens.output)
-                return Result(judge.backend.label, answers, usage)
+                return Result(backend.label, answers, usage)
 
 
-async def _call(judge: Judge, request: Request, bill: Bill) -> Reply:
-    reply = await judge.send(request, bill)
+async def _call(backend: Backend, request: Request, replies: list[Reply]) -> Reply:
+    replies.append(reply := await backend.send(request))
     # The endpoint refused a field, such as native structured output, that has now been dropped.
     while reply.resend:
-        reply = await judge.send(request, bill)
+        replies.append(reply := await backend.send(request))
     if reply.failure:
         raise call_error(reply.failure)
     return reply

@@ -91,7 +91,9 @@ class Service(Backend):
 
     def admit(self, request: Request) -> None:
         """Raise `ValidationError` for a request that is too large to send."""
-        body = self.body(request)
+        self._check_size(self.body(request), request)
+
+    def _check_size(self, body: dict[str, Any], request: Request) -> None:
         check_size(body, self._max_input_bytes)
         state = estimate_tokens(request.messages[-1].text)
         each = [estimate_tokens(compact(question)) for question in body["questions"].values()]
@@ -116,6 +118,10 @@ class Service(Backend):
 
     async def send(self, request: Request) -> Reply:
         body = self.body(request)
+        try:
+            self._check_size(body, request)
+        except ValidationError as error:
+            return Reply.failed(Failure("context_length", str(error)), unsent=True)
         try:
             response = await self._request("POST", self._route.path, compact(body).encode())
         except TransportError as error:

@@ -10,12 +10,12 @@ from rowpack.packing.formats.base import named_fields
 from rowpack.packing.template import Template, TextRows
 from rowpack.providers.chat import ChatBackend
 from rowpack.providers.registry import Provider
+from rowpack.providers.spending import SpendLimit
 from rowpack.questions.admission import MAX_QUESTIONS
-from rowpack.questions.backends import Budgeted, Discreet
+from rowpack.questions.backends import BackendSettings, OwnModelInBatches, question_backend
 from rowpack.questions.budget import Budget, Caps
 from rowpack.questions.columns import column_names
 from rowpack.questions.formats import ChatFormat, QuestionFormat, ServiceFormat
-from rowpack.questions.judge import Judge, Settings
 from rowpack.questions.own_model import Mode, Style
 from rowpack.questions.service import Service, service_request
 from rowpack.questions.state import State, StateRows
@@ -30,7 +30,7 @@ class Survey(Spec):
     questions: Admitted = field(hash=False)
     #: The question service. None means that `model` is a chat model.
     provider: Provider | None
-    settings: Settings
+    settings: BackendSettings
     caps: Caps
     batch: bool
     mode: Mode | None = None
@@ -52,7 +52,7 @@ class Survey(Spec):
                 if name not in offered:
                     raise ArgumentError(f"fields names {name!r}. On offer are {listed(offered)}.")
         super().__post_init__()
-        backend = self._judge().backend
+        backend = self._live_backend()
         if isinstance(backend, Service):
             for part in self._format.parts():
                 backend.admit(service_request("", part.questions))
@@ -65,7 +65,7 @@ class Survey(Spec):
 
     @cached_property
     def _format(self) -> QuestionFormat:
-        small = self._judge().backend.traits.small
+        small = self._live_backend().traits.small
         # A small model picks an answer with a word or two, where numbers take it many tokens.
         style = Style(self.mode or ("discrete" if small else "probabilities"), self.normalize)
         # And it lets one question colour its answer to the next.
@@ -76,20 +76,24 @@ class Survey(Spec):
 
     @property
     def _backend(self) -> Backend:
-        judge = self._judge()
-        if not (self.batch and isinstance(judge.backend, ChatBackend)):
-            return Budgeted(judge)
-        if cap := judge.budget.any_cap:
+        live = self._live_backend()
+        if not (self.batch and isinstance(chat := getattr(live, "chat", None), ChatBackend)):
+            return live
+        if cap := Budget(self.caps, is_service=False).any_cap:
             raise ArgumentError(
                 f"{cap} cannot hold a batch, which is paid for all at once. Limit a batch with "
                 "max_cost, or ask live."
             )
         if self.settings.usd_per_mtok is not None:
             raise ArgumentError("A batch takes its price from Model(price=...) or --price.")
-        return Discreet(judge.backend.model)
+        return OwnModelInBatches(chat.model)
 
     def _text_rows(self, template: Template) -> TextRows:
         return StateRows(self.state, template, is_chat=self.provider is None)
 
-    def _judge(self) -> Judge:
-        return Judge(self.provider, self.model, self.settings, Budget(self.caps, is_busy=True))
+    def _spend_limits(self) -> list[SpendLimit]:
+        is_service = self.provider is not None
+        return [] if self.batch else [Budget(self.caps, is_service=is_service, is_busy=True)]
+
+    def _live_backend(self) -> Backend:
+        return question_backend(self.provider, self.model, self.settings)

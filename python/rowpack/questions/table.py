@@ -9,9 +9,9 @@ from typing import Any
 from rowpack.errors import ArgumentTypeError
 from rowpack.providers.resolve import ModelLike
 from rowpack.questions.admission import admit_questions
+from rowpack.questions.backends import BackendSettings
 from rowpack.questions.budget import Caps
 from rowpack.questions.endpoint import Endpoint, route
-from rowpack.questions.judge import Settings
 from rowpack.questions.state import State
 from rowpack.questions.survey import Survey
 from rowpack.questions.types import Questions
@@ -27,7 +27,7 @@ _OF_SURVEY = [
     *("rows_per_prompt", "payload", "recovery", "renumber_guard", "hoist", "dedupe", "echo"),
     *("shuffle", "seed", "group_by"),
 ]
-_OF_SETTINGS = [each.name for each in fields(Settings)]
+_OF_SETTINGS = [each.name for each in fields(BackendSettings)]
 _OF_CAPS = [each.name for each in fields(Caps)]
 _OF_RUN = [name for name in Options.names() if name != "audit"]
 
@@ -57,7 +57,7 @@ class Asking:
         provider, model = route(self.model, self.backend)
         arguments: dict[str, Any] = _picked(self.given, _OF_SURVEY) | {
             "questions": admit_questions(self.questions),
-            "settings": Settings(**_picked(self.given, _OF_SETTINGS)),
+            "settings": BackendSettings(**_picked(self.given, _OF_SETTINGS)),
             "caps": Caps(**_picked(self.given, _OF_CAPS)),
             "batch": self.options.batch,
         }

@@ -9,7 +9,6 @@ from rowpack.exchange import Failure, Reply, Request
 from rowpack.packing.machine import Machine
 from rowpack.packing.packs import Pack
 from rowpack.packing.sizing import Sizer
-from rowpack.providers.cap import CapReached
 from rowpack.providers.client import NotSent
 from rowpack.running import breaker
 from rowpack.running.session import Session
@@ -105,9 +104,7 @@ class _Live:
         self._landed.set()
         if task.cancelled():
             self._session.stop(asyncio.CancelledError())
-        elif isinstance(error := task.exception(), CapReached):
-            self._session.stop(RunStopped(f"{error}. Raise max_cost to go on.", "max_cost"))
-        elif error and not isinstance(error, NotSent):
+        elif (error := task.exception()) and not isinstance(error, NotSent):
             self._session.stop(error)
         elif fatal := self._session.client.fatal:
             self._session.stop(RunStopped(fatal.message, fatal.kind))

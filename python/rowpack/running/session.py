@@ -11,8 +11,8 @@ from rowpack.errors import StoreError
 from rowpack.exchange import Reply, Request, Tokens
 from rowpack.packing.packs import Pack, Problem, Verdict
 from rowpack.progress import Progress
-from rowpack.providers.cap import CostCap
 from rowpack.providers.client import ModelClient
+from rowpack.providers.spending import CostCap
 from rowpack.running import changes
 from rowpack.running.options import Options
 from rowpack.running.parts import part_keys
@@ -35,7 +35,7 @@ class Session:
             rpm=options.rpm,
             tpm=options.tpm,
             retries=options.retries,
-            cap=cap,
+            spend_limits=[*filter(None, [cap]), *task.spend_limits],
         )
         self.meter = Progress(options.progress)
         self.savings = Savings(task.composer)
@@ -161,8 +161,8 @@ def _bearer(verdicts: Sequence[Verdict | None]) -> int:
 async def open_session(task: Task, options: Options, path: Path | None) -> AsyncIterator[Session]:
     """Open the store at `path`, or a temporary one. The caller begins the run."""
     cap = None if options.max_cost is None else CostCap(options.max_cost)
-    if cap:
-        cap.check(task.backend)
+    for limit in [*filter(None, [cap]), *task.spend_limits]:
+        limit.check(task.backend)
     if path is None or not path.exists():
         # With stored answers there may be nothing to send, and so no need for a key.
         task.backend.check()

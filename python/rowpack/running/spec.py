@@ -16,6 +16,7 @@ from rowpack.packing.formats.base import AnswerFormat, Fields
 from rowpack.packing.recovery import POLICIES, Policy
 from rowpack.packing.template import Template, TextRows
 from rowpack.providers.resolve import ModelLike, resolve
+from rowpack.providers.spending import SpendLimit
 from rowpack.running.layout import Layout
 
 Missing = Literal["skip", "send", "error"]
@@ -91,6 +92,10 @@ class Spec:
         if isinstance(self.group_by, list | tuple):
             return list(self.group_by)
         return [] if self.group_by is None else [self.group_by]  # type: ignore[list-item]
+
+    def _spend_limits(self) -> list[SpendLimit]:
+        """The job's own limits, which hold beside a run's `max_cost`."""
+        return []
 
     def _text_rows(self, template: Template) -> TextRows:
         """How rows are written. `template` is `_template`, bound to a table."""

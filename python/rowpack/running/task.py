@@ -35,6 +35,7 @@ class Task:
 
         self.spec = spec
         self.backend = spec._backend
+        self.spend_limits = spec._spend_limits()
         self.format = spec._format
         self.layout = spec._layout
         self.template = _with_constant_system(_bound(spec._template, source), source)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from rowpack.checks import whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError, ConfigurationError
-from rowpack.providers.cap import CostCap
 from rowpack.providers.model import Model, secret_headers
+from rowpack.providers.spending import CostCap
 from rowpack.running.answers import Answers
 from rowpack.running.layout import Columns
 from rowpack.running.options import Options, PathLike

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from rowpack.errors import InputError, RunStopped, StoreError
 from rowpack.exchange import Reply, Request
 from rowpack.packing.packs import Pack, Problem, Verdict
+from rowpack.providers.spending import CostCap
 from rowpack.running.answers import UNFINISHED, Answers
 from rowpack.running.layout import Columns
 from rowpack.running.live import ask_live
@@ -24,7 +25,7 @@ from rowpack.running.store.opened import open_store
 from rowpack.running.store.records import SKIPPED, Call, Chunk, Outcome, variant
 from rowpack.running.task import Task
 from rowpack.running.windows import Window, window_of
-from rowpack.spark.cap import SharedCap
+from rowpack.spark.cap import FolderAccount
 from rowpack.spark.folder import check_visible, explained, run_folder
 from rowpack.spark.frames import Batches, numbers
 from rowpack.spark.journal import Journal, Outcomes
@@ -108,7 +109,8 @@ class _Worker:
             if plan.options.store is not None:
                 self._shelf = Shelf(plan.folder, self._task.fingerprint, plan.run)
             if plan.options.max_cost is not None:
-                cap = SharedCap(plan.options.max_cost, run_folder(plan.folder, plan.run))
+                account = FolderAccount(run_folder(plan.folder, plan.run))
+                cap = CostCap(plan.options.max_cost, account)
         store = cleanup.enter_context(open_store(None, write=True))
         self._session = session = _Session(self._task, plan.options, store, cap)
         session.plan, session.run = plan, run_number(plan.run)

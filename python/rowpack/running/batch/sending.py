@@ -15,7 +15,7 @@ from rowpack.errors import RunStopped
 from rowpack.providers.batches.api import BatchApi, BatchFault, BatchStatus, Phase, Search, line_id
 from rowpack.running.batch import sent, settling
 from rowpack.running.batch.book import Batch, Book, Slip, window_of
-from rowpack.running.batch.budget import Budget
+from rowpack.running.batch.budget import load_cap
 from rowpack.running.batch.context import Context
 from rowpack.running.batch.results import scratch_file
 from rowpack.usage import counted
@@ -80,29 +80,33 @@ class Sender:
         self, batch: Batch, pages: Iterable[list[Slip]], file: IO[bytes], space: int
     ) -> bool:
         context, cap = self._context, self._context.session.cap
-        budget = Budget(context, cap) if cap else None
+        if cap:
+            load_cap(context, cap)
+        queued = context.book.count_waiting(context.job).packs
         for page in pages:
             with context.session.store.ledger.together():
-                if not all(self._add(batch, slip, file, space, budget) for slip in page):
+                if not all(self._add(batch, slip, file, space, queued) for slip in page):
                     break
             await asyncio.sleep(0)
-        if cap and budget and budget.refused and not (batch.requests or batch.ahead):
-            raise RunStopped(f"{cap.reached(budget.refused)}. Raise max_cost to go on.", "max_cost")
         return batch.requests > 0
 
-    def _add(
-        self, batch: Batch, slip: Slip, file: IO[bytes], space: int, budget: Budget | None
-    ) -> bool:
+    def _add(self, batch: Batch, slip: Slip, file: IO[bytes], space: int, queued: int) -> bool:
         """Write a pack's line. False if the batch is full."""
         context = self._context
         if batch.requests == context.api.limits.requests:
             return False
         request = context.session.task.composer.request(window_of([slip]).sheet, slip.pack.rows)
         slip.worst = None
-        if budget:
-            if (admitted := budget.admit(request)) is None:
+        if cap := context.session.cap:
+            try:
+                reservation = cap.reserve(context.api.backend, request, queued)
+            except RunStopped:
+                if not batch.ahead:
+                    raise
                 return False
-            request, slip.worst = admitted
+            if reservation is None:
+                return False
+            request, slip.worst = reservation.request, reservation.dollars
         line = context.api.line(line_id(batch.label, batch.requests + 1), request)
         if batch.bytes + len(line) > space and (batch.requests or batch.ahead):
             return False

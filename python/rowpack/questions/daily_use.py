@@ -14,12 +14,12 @@ from rowpack.files import home, read_json, write_json
 _DAYS_KEPT = 31
 _COUNTS = ("requestsStarted", "requestsSucceeded", "requestsFailed", "inputTokens", "outputTokens")
 _LOCK_SECONDS = 10.0
-_TALLY_SECONDS = 1.0
+_BUFFER_SECONDS = 1.0
 # A process that is killed never withdraws its claims, so they lapse.
 _CLAIM_SECONDS = 30.0
 
 
-class Ledger:
+class DailyUse:
     """The file's contents. Whatever is damaged in them reads as nothing."""
 
     def __init__(self, stored: dict[str, Any], write: Callable[[dict[str, Any]], None]) -> None:
@@ -61,12 +61,17 @@ class Ledger:
         )
 
 
-class Tally(Ledger):
+class BufferedDailyUse(DailyUse):
     """Counts that reach the file about once a second, since that takes milliseconds each time."""
 
     def __init__(self) -> None:
         super().__init__({}, lambda _: None)
         self._due = 0.0
+
+    def add(self, day: str, **amounts: float) -> None:
+        # A change may be negative here: it undoes a count that the file already has.
+        record = self._days.setdefault(day, {})
+        record.update({name: record.get(name, 0) + change for name, change in amounts.items()})
 
     def save(self) -> None:
         if time.monotonic() >= self._due:
@@ -74,16 +79,16 @@ class Tally(Ledger):
 
     def flush(self) -> None:
         days, self._days = self._days, {}
-        with open_ledger(required=False) as ledger:
+        with open_daily_use(required=False) as saved:
             for day, amounts in days.items():
-                ledger.add(day, **amounts)
-            ledger.save()
-        self.today, self._due = ledger.today, time.monotonic() + _TALLY_SECONDS
+                saved.add(day, **amounts)
+            saved.save()
+        self.today, self._due = saved.today, time.monotonic() + _BUFFER_SECONDS
 
 
 @contextmanager
-def open_ledger(required: bool) -> Iterator[Ledger]:
-    """The ledger, locked. Unless it is `required`, a file that cannot be kept is let go."""
+def open_daily_use(required: bool) -> Iterator[DailyUse]:
+    """The file's counts, locked. Unless it is `required`, a file that cannot be kept is ignored."""
     path = home() / "usage.json"
 
     @contextmanager
@@ -107,7 +112,7 @@ def open_ledger(required: bool) -> Iterator[Ledger]:
         with guarded():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             stack.enter_context(lock.acquire(_LOCK_SECONDS, poll_interval=0.002))
-        yield Ledger(read_json(path), write)
+        yield DailyUse(read_json(path), write)
 
 
 def _objects(value: object) -> dict[str, dict[str, Any]]:
