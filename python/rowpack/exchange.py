@@ -1,5 +1,6 @@
 """Requests, replies and the backend that exchanges them, in no provider's dialect."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -35,6 +36,8 @@ MEANINGS: Mapping[str, Meaning] = {
     "refusal": "unusable",
     "bad_output": "unusable",
 }
+#: The failure code of a request whose batch was rejected as a whole.
+BATCH_FAILED = "batch_failed"
 #: Output tokens left for thinking when rowpack has to choose a limit.
 THINKING_ROOM = 8192
 _OVERFLOW_SIGNS = ("context_length", "maximum context", "too many tokens", "context window")
@@ -137,6 +140,11 @@ class Failure:
     @property
     def meaning(self) -> Meaning:
         return MEANINGS[self.kind]
+
+    @property
+    def concerns_rows(self) -> bool:
+        """Whether the request's own rows may be the cause, so that other packs may fare better."""
+        return self.meaning in ("rejected", "unusable") and self.code != BATCH_FAILED
 
     @property
     def is_worth_retrying(self) -> bool:
@@ -263,3 +271,7 @@ def estimate_tokens(text: str) -> int:
         return (len(text) + 3) // 4
     extra_bytes = len(text.encode("utf-8", "replace")) - len(text)
     return (len(text) + 3) // 4 + extra_bytes // 3
+
+
+#: JSON as a model reads it, with no spaces and no escapes that cost tokens.
+compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=dict).encode

@@ -98,9 +98,9 @@ def _values_of(job: Job, run: Run) -> Any:
     if run.failed:
         first = next(error for error in errors if error)
         warnings.warn(f"{counted(run.failed, 'row')} failed. The first: {first}", stacklevel=3)
-    names = job._layout().value_schema(job._format).names
+    names = job._layout().value_schema(job._answer_type).names
     new = list(columns.values())[-len(names) :]
-    if not job._format.has_fields or job.fields is False:
+    if not job._answer_type.has_fields or job.fields is False:
         return new[0]
     rows = zip(flags, zip(*new, strict=True), strict=True)
     return [dict(zip(names, row, strict=True)) if ok else None for ok, row in rows]

@@ -1,6 +1,5 @@
 """`recovery.jsonl`: the machine alone on every scenario, and a whole run on those with no error."""
 
-import itertools
 import json
 import math
 import re
@@ -11,13 +10,8 @@ import pytest
 
 import rowpack
 from rowpack.exchange import Failure, Reply
-from rowpack.packing import formats
-from rowpack.packing.machine import Machine
-from rowpack.packing.packs import Sheet
-from rowpack.packing.reader import Reader
-from rowpack.packing.recovery import Recovery
-from rowpack.packing.sizing import FixedSize
 from standins.chat import ChatServer, Text
+from standins.sized import pack_queue
 
 VECTORS = Path(__file__).parents[1] / "vectors" / "recovery.jsonl"
 SCENARIOS = [json.loads(line) for line in VECTORS.read_text("utf-8").splitlines()]
@@ -90,20 +84,21 @@ class Scripted:
 
 def run_machine(scenario):
     n, model = scenario["n"], Scripted(scenario)
-    reader = Reader(formats.choose(**FORMS[scenario["mode"]]), renumber_guard=False)
-    machine = Machine(
-        Sheet.of([f"item {g}" for g in range(1, n + 1)]),
-        [range(n)],
-        FixedSize(scenario["rows_per_prompt"] or math.inf),
-        Recovery(reader, scenario["policy"]),
-        itertools.count(1),
+    job = rowpack.Job(
+        "{x}",
+        str,
+        rows_per_prompt=scenario["rows_per_prompt"] or math.inf,
+        recovery=scenario["policy"],
+        renumber_guard=False,
+        **FORMS[scenario["mode"]],
     )
+    _, queue = pack_queue(job, [f"item {g}" for g in range(1, n + 1)])
     calls = {}
-    while pack := machine.next_pack():
+    while pack := queue.next_pack():
         calls[pack.id] = [row + 1 for row in pack.rows]
-        machine.settle(pack, model.reply(calls[pack.id]))
-    assert machine.done
-    return calls, [machine.verdicts[row] for row in range(n)]
+        queue.settle(pack, model.reply(calls[pack.id]), blame_rows=True)
+    assert queue.done
+    return calls, [queue.verdicts[row] for row in range(n)]
 
 
 def comparable(text, scenario):

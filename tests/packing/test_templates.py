@@ -1,7 +1,7 @@
 import pytest
 
 import rowpack
-from rowpack.packing.pattern import Pattern
+from rowpack.packing.template import Pattern
 from standins.chat import ChatServer
 from standins.model import answering
 

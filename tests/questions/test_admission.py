@@ -3,8 +3,9 @@ from types import MappingProxyType
 
 import pytest
 
+from rowpack.exchange import compact
 from rowpack.questions import Choice, Client, Noul, Score, ValidationError, chunk_request
-from rowpack.questions.admission import admit, compact
+from rowpack.questions.validation import checked_request
 
 YES_NO = {"type": "noul", "instructions": "Late?"}
 
@@ -38,7 +39,7 @@ def cycle():
     ],
 )
 def test_repairs(given, criteria):
-    question = admit(asking(given))["questions"]["q"]
+    question = checked_request(asking(given))["questions"]["q"]
     assert list(question) == ["type", "criteria"]
     assert compact(question["criteria"]) == compact(criteria)
 
@@ -46,7 +47,7 @@ def test_repairs(given, criteria):
 def test_the_callers_request_is_left_alone():
     request = asking({"type": "choice", "options": ["a"]})
     before = copy.deepcopy(request)
-    admit(request)
+    checked_request(request)
     assert request == before
 
 
@@ -59,7 +60,7 @@ def test_the_callers_request_is_left_alone():
     ],
 )
 def test_the_limits_themselves_pass(request_):
-    assert admit(request_)["state"] == request_["state"]
+    assert checked_request(request_)["state"] == request_["state"]
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,7 @@ def test_three_paths_at_most_and_no_values():
         "questions": {name: {"type": "secret"} for name in "abc"},
     }
     with pytest.raises(ValidationError) as caught:
-        admit(request)
+        checked_request(request)
     message = str(caught.value)
     assert "questions.b" in message
     assert "questions.c" not in message

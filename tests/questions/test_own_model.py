@@ -16,7 +16,7 @@ from rowpack.questions import (
     NoulAnswer,
     ValidationError,
 )
-from rowpack.questions.own_model import Form, Style
+from rowpack.questions.own_model import Form, Statements
 from standins.chat import ChatServer, Error, Text
 from standins.questions import document_in
 
@@ -74,7 +74,7 @@ def test_discrete_answers_become_certainties(questions):
 def test_derived_numbers_stay_in_range(values):
     stated = {str(level): value for level, value in enumerate(values)}
     asked = {kind: {"type": kind, "criteria": list(stated)} for kind in ("choice", "score")}
-    choice, score = Form(asked, Style()).read({"choice": stated, "score": stated}).values()
+    choice, score = Form(asked, Statements()).read({"choice": stated, "score": stated}).values()
     assert stated[choice.choice] == pytest.approx(max(values))
     assert 0 <= choice.confidence <= 1
     assert 0 <= score.confidence <= 1

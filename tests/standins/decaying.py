@@ -3,14 +3,14 @@
 import random
 from dataclasses import dataclass
 
-from rowpack.packing import formats
+from rowpack.packing.answer_types import answer_type_of
 from rowpack.quality.comparing import Comparer
 from rowpack.quality.design import SAMPLE, SIZES
 from rowpack.quality.trials import Answer, Judge, Reference, plan_packs
 from rowpack.running.layout import Layout
 from rowpack.usage import Usage
 
-_COMPARER = Comparer(formats.choose(choices=[0, 1]), Layout())
+_COMPARER = Comparer(answer_type_of(choices=[0, 1]), Layout())
 _RIGHT, _WRONG = {"answer": 1}, {"answer": 0}
 
 

@@ -1,4 +1,4 @@
-"""A model with hidden limits, and the recovery machine run against it with no server or clock."""
+"""A model with hidden limits, and recovery run against it with no server or clock."""
 
 import itertools
 import random
@@ -9,8 +9,9 @@ import pyarrow as pa
 
 import rowpack
 from rowpack.exchange import Failure, Reply, Tokens
-from rowpack.packing.machine import Machine
-from rowpack.packing.packs import Sheet
+from rowpack.packing.recovery import PackQueue
+from rowpack.packing.rows import Rows
+from rowpack.packing.sizing import sizer_for
 from rowpack.running.task import Task
 from rowpack.tables import open_table
 
@@ -57,28 +58,27 @@ def simulate(case, rows_per_prompt="auto", **job):
     lengths = [
         min(int(chance.lognormvariate(3.2, case.spread)) + 1, 2500) for _ in range(case.rows)
     ]
-    sheet = Sheet.of(["word" * length for length in lengths])
-    task = _task(case, rows_per_prompt, job)
-    machine = Machine(sheet, [range(case.rows)], task.sizer(), task.recovery, itertools.count(1))
+    job = _job(case, rows_per_prompt, job)
+    step, queue = pack_queue(job, ["word" * length for length in lengths])
     flying, outcome = deque(), Outcome()
-    while not machine.done:
-        while len(flying) < case.in_flight and (pack := machine.next_pack()):
+    while not queue.done:
+        while len(flying) < case.in_flight and (pack := queue.next_pack()):
             flying.append(pack)
             outcome.sizes += [len(pack.rows)] * (pack.depth == 0)
         pack = flying.popleft()
         model = case if outcome.calls < case.until else replace(case, hidden=Case.hidden)
-        reply = _reply(model, task, [lengths[row] for row in pack.rows], chance)
-        machine.settle(pack, reply)
+        reply = _reply(model, step, [lengths[row] for row in pack.rows], chance)
+        queue.settle(pack, reply)
         outcome.calls += 1
         outcome.tokens += reply.tokens.input + reply.tokens.output
         outcome.overruns += bool(reply.failure) or reply.finish == "length"
-    outcome.failed = sum(type(verdict) is not str for verdict in machine.verdicts.values())
+    outcome.failed = sum(type(verdict) is not str for verdict in queue.verdicts.values())
     return outcome
 
 
-def _task(case, rows_per_prompt, arguments):
+def _job(case, rows_per_prompt, arguments):
     limits = {"context_tokens": case.context, "max_tokens": case.output} if case.known else {}
-    job = rowpack.Job(
+    return rowpack.Job(
         "{text}",
         model=rowpack.Model("simulated", base_url="http://127.0.0.1/v1", **limits),
         system="word" * case.instruction,
@@ -86,13 +86,19 @@ def _task(case, rows_per_prompt, arguments):
         rows_per_prompt=rows_per_prompt,
         **arguments,
     )
-    with open_table(pa.table({"text": ["x"]})) as source:
-        return Task(job, source)
 
 
-def _reply(case, task, lengths, chance):
+def pack_queue(job, prompts):
+    """A job's step, and the queue of packs that a live run would keep for these prompts."""
+    with open_table(pa.table({"text": ["x"], "x": ["x"]})) as source:
+        step = Task(job, source).step
+    rows = replace(Rows.of(prompts), groups=[range(len(prompts))])
+    return step, PackQueue(step, rows, sizer_for(step), itertools.count(1))
+
+
+def _reply(case, step, lengths, chance):
     count = len(lengths)
-    read = task.composer.input_tokens(count, sum(lengths))
+    read = step.input_tokens(count, sum(lengths))
     if read > case.context:
         return Reply(failure=Failure("context_length", "too long", 400))
     sizes = [case.answer[0] + int(case.answer[1] * length) for length in lengths]

@@ -16,7 +16,7 @@ MOST_TOKENS = 48
 
 def request(prompts: Sequence[str], name: str) -> str:
     """The sentence that asks for the shortest piece that tells these rows apart."""
-    rows = _Rows(prompts)
+    rows = _PlainRows(prompts)
     for what, pieces in _pieces(prompts):
         if all(map(rows.is_pointed_to, range(len(prompts)), pieces)):
             return f"In {name}, copy the {what} of the item."
@@ -25,7 +25,7 @@ def request(prompts: Sequence[str], name: str) -> str:
 
 def matches(echoes: Sequence[str | None], prompts: Sequence[str]) -> list[bool]:
     """For each row, whether its echo points to it and to no other."""
-    rows = _Rows(prompts)
+    rows = _PlainRows(prompts)
     return [echo is not None and rows.is_pointed_to(row, echo) for row, echo in enumerate(echoes)]
 
 
@@ -46,7 +46,7 @@ def _pieces(prompts: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
         yield f"last {count} characters", [prompt.strip()[-count:] for prompt in prompts]
 
 
-class _Rows:
+class _PlainRows:
     """A pack's rows, less the case, spaces and punctuation that models do not copy faithfully."""
 
     def __init__(self, prompts: Sequence[str]) -> None:

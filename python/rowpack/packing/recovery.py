@@ -1,13 +1,13 @@
-"""What to do about the rows that a reply left unanswered.
+"""What to do about the rows that a reply left unanswered. Live calls and batches both ask `decide`.
 
 The first rule that applies decides:
 
-    a bare row                      asked once more if it did not fit on its first try; else fails
-    an error no pack size cures     fail
+    a lone row                      asked once more if it did not fit on its first try; else fails
+    a failure no pack size cures    fail
     policy none, or too deep        fail; rows that did not fit are first asked alone
     retry_same                      the same rows again, once
-    singletons, a head-only reply,
-    or a context overflow           each row alone
+    singletons, a reply with one
+    row at most, or an overflow     each row alone
     halve_once                      halves, which get no further try
     halve_recursive                 halves
 
@@ -15,83 +15,137 @@ Depth only grows, so every row ends with an answer or a reason.
 """
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Literal, get_args
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
 
 from rowpack.exchange import Failure, Reply
-from rowpack.packing.packs import Pack, Problem, Settlement, Sheet, Verdict
-from rowpack.packing.reader import Reader
+from rowpack.packing.reading import judge
+from rowpack.packing.rows import Decision, Pack, RowError, Rows, Verdict
+from rowpack.packing.sizing import Sizer
+from rowpack.packing.step import Step
 
-Policy = Literal["halve_recursive", "halve_once", "singletons", "retry_same", "none"]
-POLICIES: tuple[Policy, ...] = get_args(Policy)
-
-_INCURABLE = ("auth", "quota", "not_found", "rate_limit")
-
-
-def depth_limit(pack_size: int) -> int:
-    """Two more levels than halving needs to reach single rows."""
-    return math.ceil(math.log2(max(pack_size, 2))) + 2
+#: The rules never need this many calls per row. It is a backstop against paying without end.
+_CALLS_PER_ROW = 3
+_OVER_BUDGET = RowError("budget", f"the rows had used up {_CALLS_PER_ROW} calls each")
 
 
-@dataclass(frozen=True, slots=True)
-class Recovery:
-    """One step of the machine: a pack and its reply in, verdicts and new packs out."""
+def decide(
+    step: Step,
+    rows: Rows,
+    pack: Pack,
+    reply: Reply,
+    elsewhere: Collection[int] = (),
+    blame_rows: bool = False,
+) -> Decision:
+    """The verdicts in a call's last reply, and the packs to ask next.
 
-    reader: Reader
-    policy: Policy = "halve_recursive"
-    #: A larger pack is halved where the rules say each row alone: `auto` may just have overshot.
-    halves_above: float = math.inf
+    `elsewhere` are rows of a rejected pack that have since been asked on their own. With
+    `blame_rows`, a server's fault is put down to the rows, and the pack is split as LLMR splits it.
+    """
+    judgement = judge(step.wires, rows, pack, reply, renumber_guard=step.renumber_guard)
+    pairs = list(zip(pack.rows, judgement.verdicts, strict=True))
+    errors = {row: v for row, v in pairs if isinstance(v, RowError) and row not in elsewhere}
+    if not errors and not elsewhere:
+        return Decision(judgement.verdicts)
+    failure = (
+        None if blame_rows and reply.failure and reply.failure.kind == "server" else reply.failure
+    )
+    retries = _retries(step, pack, errors, failure, judgement.has_one_row_at_most)
+    undecided = {row for retry in retries for row in retry.rows}.union(elsewhere)
+    return Decision([None if row in undecided else verdict for row, verdict in pairs], retries)
 
-    def settle(
-        self, sheet: Sheet, pack: Pack, reply: Reply, elsewhere: Collection[int] = ()
-    ) -> Settlement:
-        """`elsewhere` are rows of a failed pack that have since been asked on their own."""
-        reading = self.reader.read(sheet, pack, reply)
-        problems = {
-            row: verdict
-            for row, verdict in zip(pack.rows, reading.verdicts, strict=True)
-            if isinstance(verdict, Problem) and row not in elsewhere
-        }
-        retries = (
-            self._retries(pack, problems, reply.failure, reading.head_only) if problems else []
+
+def first_packs(sizer: Sizer, rows: Rows, numbers: Iterator[int]) -> Iterator[Pack]:
+    """A chunk's wanted rows, cut one pack at a time, so that what is learnt meanwhile counts."""
+    for pack in sizer.cut(rows):
+        size = sizer.fixed or len(pack)
+        size = len(rows.wanted) if math.isinf(size) else int(size)
+        # Two more levels than halving needs to reach single rows.
+        yield Pack(str(next(numbers)), tuple(pack), 0, math.ceil(math.log2(max(size, 2))) + 2)
+
+
+class PackQueue:
+    """A chunk's packs in memory. It gives them out and takes in replies, until all are decided."""
+
+    def __init__(self, step: Step, rows: Rows, sizer: Sizer, numbers: Iterator[int]) -> None:
+        self.rows = rows
+        self._step, self._sizer = step, sizer
+        self._first = first_packs(sizer, rows, numbers)
+        self._retries: deque[Pack] = deque()
+        self._taken_out: dict[str, set[int]] = {}
+        self._wanted = len(rows.wanted)
+        self._calls_left = _CALLS_PER_ROW * self._wanted
+        #: Each row's verdict, written once.
+        self.verdicts: dict[int, Verdict] = {}
+
+    @property
+    def done(self) -> bool:
+        return len(self.verdicts) == self._wanted
+
+    def next_pack(self) -> Pack | None:
+        """A pack to send, or None until more replies are in.
+
+        Retries go first, so that rows are finished soon after they are begun.
+        """
+        while pack := (self._retries.popleft() if self._retries else next(self._first, None)):
+            if self._calls_left > 0:
+                self._calls_left -= 1
+                return pack
+            self.verdicts.update(dict.fromkeys(pack.rows, _OVER_BUDGET))
+        return None
+
+    def settle(self, pack: Pack, reply: Reply, blame_rows: bool = False) -> Decision:
+        decision = decide(
+            self._step, self.rows, pack, reply, self._taken_out.pop(pack.id, ()), blame_rows
         )
-        undecided = {row for retry in retries for row in retry.rows}.union(elsewhere)
-        verdicts: list[Verdict | None] = [
-            None if row in undecided else verdict
-            for row, verdict in zip(pack.rows, reading.verdicts, strict=True)
-        ]
-        return Settlement(verdicts, retries)
+        if not (reply.failure and reply.failure.meaning == "passing"):
+            self._sizer.observe(self.rows, pack, reply, decision)
+        for row, verdict in zip(pack.rows, decision.verdicts, strict=True):
+            if verdict is not None:
+                self.verdicts.setdefault(row, verdict)
+        self._retries.extend(decision.retries)
+        return decision
 
-    def give_up(self, sheet: Sheet, pack: Pack, reply: Reply) -> Settlement:
-        """Fail a pack's rows unsplit, after a failure that retries did not cure."""
-        return Settlement(list(self.reader.read(sheet, pack, reply).verdicts), [])
+    def probe_from(self, pack: Pack) -> Pack | None:
+        """Take the shortest row out of a rejected pack, to ask it alone before the rest."""
+        taken = self._taken_out.setdefault(pack.id, set())
+        left = [row for row in pack.rows if row not in taken]
+        if len(pack.rows) == 1 or not left:
+            return None
+        row = min(left, key=self.rows.tokens.__getitem__)
+        taken.add(row)
+        return Pack(f"{pack.id}.p{len(taken)}", (row,), pack.depth + 1, pack.depth_limit)
 
-    def _retries(
-        self, pack: Pack, problems: dict[int, Problem], failure: Failure | None, head_only: bool
-    ) -> list[Pack]:
-        rows = list(problems)
-        misfits = [row for row in rows if problems[row].reason == "misfit"]
-        if self.policy == "none" or (failure and failure.kind in _INCURABLE):
-            return []
-        if len(pack.rows) == 1:
-            return [_again(pack, rows)] if misfits and pack.depth == 0 else []
-        if pack.depth >= pack.depth_limit or (self.policy == "retry_same" and pack.depth > 0):
-            return _runs(pack, misfits, 1, pack.depth + 1)
-        if self.policy == "retry_same":
-            return [_again(pack, rows)]
-        is_too_many = head_only or (failure and failure.is_overflow)
-        if self.policy == "singletons" or (is_too_many and len(pack.rows) <= self.halves_above):
-            return _runs(pack, rows, 1, pack.depth + 1)
-        depth = pack.depth_limit if self.policy == "halve_once" else pack.depth + 1
-        return _runs(pack, rows, math.ceil(len(pack.rows) / 2), depth)
+
+def _retries(
+    step: Step,
+    pack: Pack,
+    errors: dict[int, RowError],
+    failure: Failure | None,
+    has_one_row_at_most: bool,
+) -> list[Pack]:
+    rows, policy = list(errors), step.recovery
+    misfits = [row for row in rows if errors[row].reason == "misfit"]
+    if not rows or policy == "none" or (failure and not failure.concerns_rows):
+        return []
+    if len(pack.rows) == 1:
+        return [_again(pack, rows)] if misfits and pack.depth == 0 else []
+    if pack.depth >= pack.depth_limit or (policy == "retry_same" and pack.depth > 0):
+        return _split(pack, misfits, 1, pack.depth + 1)
+    if policy == "retry_same":
+        return [_again(pack, rows)]
+    is_too_many = has_one_row_at_most or (failure and failure.is_overflow)
+    if policy == "singletons" or (is_too_many and len(pack.rows) <= step.halves_above):
+        return _split(pack, rows, 1, pack.depth + 1)
+    depth = pack.depth_limit if policy == "halve_once" else pack.depth + 1
+    return _split(pack, rows, math.ceil(len(pack.rows) / 2), depth)
 
 
 def _again(pack: Pack, rows: Sequence[int]) -> Pack:
     return Pack(f"{pack.id}.r", tuple(rows), pack.depth + 1, pack.depth_limit)
 
 
-def _runs(pack: Pack, rows: Sequence[int], size: int, depth: int) -> list[Pack]:
+def _split(pack: Pack, rows: Sequence[int], size: int, depth: int) -> list[Pack]:
     return [
         Pack(f"{pack.id}.{number}", tuple(rows[start : start + size]), depth, pack.depth_limit)
         for number, start in enumerate(range(0, len(rows), size), start=1)

@@ -1,15 +1,85 @@
-"""The user's prompt or messages, and how they become each row's text."""
+"""The user's prompt or messages, with `{column}` fields, and how they become each row's prompt."""
 
 import json
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.exchange import Attachment, Message, Role
-from rowpack.packing.pattern import Pattern
+
+# A brace group with a quote or a line break in it is JSON or code, not a column's name.
+_BRACES = re.compile(r"""\{\{|\{(?P<field>(?![ \t]*['}])[^{}"\r\n]+)\}|\{|\}""")
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    """Literal text around fields: `literals` has one more item than `fields`."""
+
+    literals: tuple[str, ...]
+    fields: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> "Pattern":
+        """Read a template. `{{` and `}}` are single braces, and JSON needs no doubling."""
+        literals: list[list[str]] = [[]]
+        fields: list[str] = []
+        opened: list[str] = []
+        at = 0
+        while token := _BRACES.search(text, at):
+            literals[-1].append(text[at : token.start()])
+            at = token.end()
+            if token["field"]:
+                fields.append(token["field"])
+                literals.append([])
+                continue
+            literals[-1].append(token[0][0])
+            if token[0] != "}":
+                opened.append(token[0])
+            elif (opened.pop() if opened else "{{") == "{{" and text.startswith("}", at):
+                # Only a doubled opener has a doubled closer: nested JSON keeps both its braces.
+                at += 1
+        literals[-1].append(text[at:])
+        return cls(tuple("".join(pieces) for pieces in literals), tuple(fields))
+
+    def __str__(self) -> str:
+        return self.fill({name: f"{{{name}}}" for name in self.fields})
+
+    def __add__(self, other: "Pattern") -> "Pattern":
+        seam = self.literals[-1] + other.literals[0]
+        return Pattern((*self.literals[:-1], seam, *other.literals[1:]), self.fields + other.fields)
+
+    def renamed(self, rename: Callable[[str], str]) -> "Pattern":
+        return Pattern(self.literals, tuple(map(rename, self.fields)))
+
+    def fill(self, values: Mapping[str, str]) -> str:
+        rest = zip(self.fields, self.literals[1:], strict=True)
+        return self.literals[0] + "".join(values[name] + literal for name, literal in rest)
+
+    def fill_column(self, columns: Mapping[str, pa.Array]) -> pa.Array:
+        """`fill` for every row of some large-string columns with no nulls."""
+        pieces = [pa.scalar(self.literals[0], pa.large_string())]
+        for name, literal in zip(self.fields, self.literals[1:], strict=True):
+            pieces += [columns[name], pa.scalar(literal, pa.large_string())]
+        return pc.binary_join_element_wise(*pieces, pa.scalar("", pa.large_string()))
+
+    def hoist(self) -> tuple[str, "Pattern", str]:
+        """Split off the whole lines before the first field and after the last."""
+        first, *between, last = self.literals
+        start = first.rfind("\n") + 1
+        line_end = re.search(r"\r?\n", last)
+        end = line_end.start() if line_end else len(last)
+        return (
+            first[:start],
+            Pattern((first[start:], *between, last[:end]), self.fields),
+            last[end:],
+        )
+
 
 #: Turns a path or a URL into an attachment. It is handed in because packing does no I/O.
 Loader = Callable[[str], Attachment]
@@ -88,7 +158,7 @@ class Template:
         return replace(self, turns=tuple(turns))
 
     @property
-    def obstacle(self) -> str | None:
+    def why_unpackable(self) -> str | None:
         """Why rows of this template cannot share a request, if they cannot."""
         if self.files:
             return "a file or an image cannot go inside a row's tags"
@@ -100,13 +170,27 @@ class Template:
 
     def identity(self) -> dict[str, Any]:
         """The template as settings: plain for a prompt, spelled out for a conversation."""
-        if self.obstacle is None:
+        if self.why_unpackable is None:
             system = _joined(self.turns, "system")
             return {"prompt": str(_joined(self.turns, "user")), "system": str(system) or None}
         return {"messages": [[t.role, str(t.text), *map(str, t.files)] for t in self.turns]}
 
 
-class TextRows:
+class Prompter(ABC):
+    """Turns a table's columns into each row's prompt, and a prompt into messages."""
+
+    #: The text that all rows share: the system's, and the lines before and after a row's own.
+    system = head = tail = constant_text = ""
+
+    @abstractmethod
+    def prompts(self, columns: Mapping[str, pa.Array]) -> pa.Array: ...
+
+    @abstractmethod
+    def messages(self, prompt: str) -> list[Message]:
+        """The messages that ask one row alone. The first is the system's, and may be empty."""
+
+
+class TextPrompter(Prompter):
     """A template whose rows are each one text, so they can be packed."""
 
     def __init__(self, template: Template, hoist: bool) -> None:
@@ -123,7 +207,7 @@ class TextRows:
         return [Message("system", self.system, shared=len(self.system)), user]
 
 
-class ConversationRows:
+class ConversationPrompter(Prompter):
     """A template whose rows are each a conversation. A row's prompt is its fields, as JSON."""
 
     def __init__(self, template: Template, load: Loader) -> None:

@@ -11,7 +11,7 @@ from rowpack.errors import ArgumentTypeError, ConfigurationError
 from rowpack.providers.dialects import DIALECTS
 from rowpack.providers.prices import Price
 from rowpack.providers.registry import (
-    Structured,
+    StructuredOutput,
     check_key_env,
     is_encrypted_or_local,
     split_model_name,
@@ -60,7 +60,7 @@ class Model:
     #: More HTTP headers. Like the key, they go only to the model's own host.
     headers: Mapping[str, str] | None = field(default=None, repr=False, hash=False)
     #: The most to ask of the provider for JSON answers: `schema`, `json` or `off`.
-    structured_output: Structured | None = None
+    structured_output: StructuredOutput | None = None
 
     def __post_init__(self) -> None:
         self._check_kinds()
@@ -95,7 +95,7 @@ class Model:
             raise ConfigurationError("a model's name must be printable and not blank", "name")
         if self.dialect not in DIALECTS:
             raise ConfigurationError(f"dialect must be one of {', '.join(DIALECTS)}", "dialect")
-        if self.structured_output not in (None, *get_args(Structured)):
+        if self.structured_output not in (None, *get_args(StructuredOutput)):
             raise ConfigurationError(
                 "structured_output must be schema, json or off", "structured_output"
             )

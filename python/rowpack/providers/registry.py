@@ -23,7 +23,7 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _LONGEST_URL = 8192
 
-Structured = Literal["schema", "json", "off"]
+StructuredOutput = Literal["schema", "json", "off"]
 
 #: The name of any provider that a caller describes. It never reads the login store.
 CUSTOM = "custom"
@@ -126,7 +126,7 @@ class Provider:
     #: The variable that holds the host, for a provider with one per customer.
     host_env: str | None = None
     limit_field: str = "max_tokens"
-    structured: Structured = "schema"
+    structured: StructuredOutput = "schema"
     #: The context to plan for when the user names none, where it is not the model's own.
     context_tokens: int | None = None
     #: Its id in genai-prices.

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from fractions import Fraction
 
 from rowpack.errors import RunStopped, StoreError
-from rowpack.packing.packs import Sheet
+from rowpack.packing.rows import Rows
 from rowpack.packing.sizing import FixedSize
 from rowpack.quality.comparing import Comparer
 from rowpack.quality.evidence import (
@@ -180,7 +180,7 @@ class _Auditor:
             session.asking.update(fresh)
             session.meter.advance(len(drawn) - len(fresh))
             if rows := [keys[key] for key in fresh]:
-                sheet = Sheet(session.task.prompts(chunk.rows.take(rows)))
+                sheet = Rows(fresh, (), prompts=session.task.prompts(chunk.rows.take(rows)))
                 positions = [chunk.start + row for row in rows]
                 yield Window(sheet, fresh, positions, [range(len(rows))], "audit")
 

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.packing.formats.base import AnswerFormat
+from rowpack.packing.answer_types import AnswerType
 from rowpack.running.answers import Answers
 from rowpack.running.layout import Layout
 from rowpack.running.store.records import SKIPPED, Outcome
@@ -27,13 +27,11 @@ _TRUTH_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
 class Comparer:
-    def __init__(
-        self, answer_format: AnswerFormat, layout: Layout, compare: Compare = None
-    ) -> None:
-        self._format = answer_format
+    def __init__(self, answer_type: AnswerType, layout: Layout, compare: Compare = None) -> None:
+        self._format = answer_type
         # Raw text and inferred types would make equal answers look different.
         self._layout = replace(layout, fields=layout.fields or None, coerce=False)
-        self._functions = _functions(self._layout.value_schema(answer_format), compare)
+        self._functions = _functions(self._layout.value_schema(answer_type), compare)
         #: The fields that are compared.
         self.fields = list(self._functions)
         self._scores: dict[str, float] = {}

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from statistics import fmean
 
 from rowpack.errors import RunStopped
-from rowpack.packing.packs import Problem
+from rowpack.packing.rows import RowError
 from rowpack.quality.comparing import Comparer
 from rowpack.quality.evidence import MOST_DISAGREEMENTS, Disagreement, cut, shown, tally
 from rowpack.quality.rounds import Round
@@ -95,7 +95,7 @@ class Experiment:
             tolerance=self._tolerance,
             trials=self._trials,
             disagreements=self._disagreements(),
-            failures=dict(Counter(v.reason for v in verdicts if isinstance(v, Problem))),
+            failures=dict(Counter(v.reason for v in verdicts if isinstance(v, RowError))),
             usage=session.usage,
             finished=finished,
             notes=self._notes,

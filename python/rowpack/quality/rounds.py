@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 
-from rowpack.packing.packs import Problem, Sheet
+from rowpack.packing.rows import RowError, Rows
 from rowpack.packing.sizing import FixedSize
 from rowpack.quality.comparing import Comparer
 from rowpack.quality.sampling import Row
@@ -29,7 +29,7 @@ class Round:
         self.size = len(packs[0])
         self._indices = [index for pack in packs for index in pack]
         self._rows = [sample[index] for index in self._indices]
-        self._sheet = Sheet.of([row.prompt for row in self._rows])
+        self._sheet = Rows.of([row.prompt for row in self._rows])
         self.keys: list[bytes] = []
         for number, pack in enumerate(packs):
             label = f"tune {name}"
@@ -51,8 +51,8 @@ class Round:
         """What is left to pay, with no retries or thinking."""
         task, packs = self._session.task, self._unasked()
         tokens = self._sheet.tokens.__getitem__
-        read = sum(task.composer.input_tokens(len(p), sum(map(tokens, p))) for p in packs)
-        written = sum(task.composer.output_tokens(len(pack)) for pack in packs)
+        read = sum(task.step.input_tokens(len(p), sum(map(tokens, p))) for p in packs)
+        written = sum(task.step.output_tokens(len(pack)) for pack in packs)
         return estimated_usage(task.backend, len(packs), read, written, batch=False)
 
     async def ask(self, label: str) -> None:
@@ -92,4 +92,4 @@ class Round:
 
 
 def _is_outage(outcome: Outcome) -> bool:
-    return isinstance(outcome.verdict, Problem) and outcome.verdict.reason in _OUTAGES
+    return isinstance(outcome.verdict, RowError) and outcome.verdict.reason in _OUTAGES

@@ -1,7 +1,7 @@
 """The report on what a store holds."""
 
 from rowpack.errors import StoreError
-from rowpack.packing import formats
+from rowpack.packing.answer_types import stored_answer_type
 from rowpack.quality.audit import Audit
 from rowpack.quality.comparing import Comparer
 from rowpack.quality.evidence import Tally, restore, tally
@@ -49,6 +49,6 @@ def _latest(runs: Runs) -> RunRecord | None:
 
 
 def _tallies(store: OpenStore, run: RunRecord, count: Count) -> list[Tally]:
-    comparer = Comparer(formats.restore(run.settings), Layout(**run.layout))
+    comparer = Comparer(stored_answer_type(run.settings), Layout(**run.layout))
     gathered = gather(store, run.id, store.runs.chunks(run.id), count, UNFINISHED)
     return tally(comparer.table(answers.outcomes) for _, answers in gathered)

@@ -32,9 +32,9 @@ async def tune(
 ) -> Tuning:
     """`announce` is told the cost. By default that goes to stderr, unless progress is off."""
     task = Task(spec, source)
-    if task.obstacle:
+    if task.why_unpackable:
         raise ArgumentError(
-            f"These rows cannot be packed, so there is no size to tune: {task.obstacle}."
+            f"These rows cannot be packed, so there is no size to tune: {task.why_unpackable}."
         )
     comparer = Comparer(task.format, task.layout(), design.compare)
     truth = None if design.truth is None else Truth(design.truth, comparer.fields, source)

@@ -1,10 +1,10 @@
 """Typed questions: yes/no, choice and score, with probabilities, for one state or a table."""
 
-from rowpack.questions.admission import chunk_request
 from rowpack.questions.client import Client
 from rowpack.questions.endpoint import Endpoint, auth_state, backend_host
-from rowpack.questions.errors import BudgetError, CallError, ValidationError
 from rowpack.questions.types import (
+    BudgetError,
+    CallError,
     Choice,
     ChoiceAnswer,
     Noul,
@@ -13,7 +13,9 @@ from rowpack.questions.types import (
     Results,
     Score,
     ScoreAnswer,
+    ValidationError,
 )
+from rowpack.questions.validation import chunk_request
 from rowpack.running.fan_out import Aborted, Outcome, afan_out, fan_out
 
 __all__ = [

@@ -12,10 +12,10 @@ from rowpack.providers.dialects.common import RequestSettings
 from rowpack.providers.keys import find_key
 from rowpack.providers.registry import Provider
 from rowpack.providers.resolve import resolve
-from rowpack.questions.admission import MAX_INPUT_BYTES
-from rowpack.questions.errors import check_setting
 from rowpack.questions.failures import reworded
 from rowpack.questions.service import TIMEOUT_SECONDS, USD_PER_MTOK, Service
+from rowpack.questions.types import check_setting
+from rowpack.questions.validation import MAX_INPUT_BYTES
 
 
 @dataclass(frozen=True, slots=True)

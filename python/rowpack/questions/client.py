@@ -15,16 +15,15 @@ from rowpack.exchange import Backend
 from rowpack.providers.keys import AuthState
 from rowpack.providers.model import Model
 from rowpack.providers.resolve import ModelLike
-from rowpack.questions.admission import MAX_INPUT_BYTES, admit, chunk_request
 from rowpack.questions.backends import BackendSettings, question_backend
 from rowpack.questions.budget import Budget, Caps, Spend
 from rowpack.questions.endpoint import OWN_MODEL, Endpoint, auth_state, names_its_provider, route
-from rowpack.questions.errors import check_setting
 from rowpack.questions.evaluation import Evaluator
 from rowpack.questions.loop import BackgroundLoop, on_callers_loop
-from rowpack.questions.own_model import Mode, Style
+from rowpack.questions.own_model import Mode, Statements
 from rowpack.questions.service import Service
-from rowpack.questions.types import Questions, Result, Results
+from rowpack.questions.types import Questions, Result, Results, check_setting
+from rowpack.questions.validation import MAX_INPUT_BYTES, checked_request, chunk_request
 from rowpack.running.fan_out import Outcome, Signal, afan_out, fan_out
 
 
@@ -34,7 +33,7 @@ class Client:
     `backend` is `typesafe` (the default), `openrouter`, `commandcode`, an `Endpoint`, or
     `ownmodel`, for which `model` is any chat model. A `model` that says where it lives, such as
     `openai/gpt-4.1-mini` or `local`, needs no `backend`. Building a client sends nothing, and a
-    request that fails is not retried. Each method has an async twin, such as `aevaluate`.
+    request that fails is not retried. Each method has an async form, such as `aevaluate`.
     """
 
     chunk_request = staticmethod(chunk_request)
@@ -72,8 +71,8 @@ class Client:
         settings = BackendSettings(api_key, timeout, usd_per_mtok, max_input_bytes)
         check_setting(whole_number, malformed_retries, "malformed_retries", least=0)
         self._budget = Budget(caps, is_service=provider is not None)
-        style = Style(mode, normalize)
-        self._evaluator = Evaluator(style, malformed_retries, max_input_bytes, self._budget)
+        statements = Statements(mode, normalize)
+        self._evaluator = Evaluator(statements, malformed_retries, max_input_bytes, self._budget)
         self._model = on_callers_loop(model)
         self._new_backend = partial(question_backend, provider, settings=settings)
         self._first = self._checked_backend(None)
@@ -108,7 +107,7 @@ class Client:
         cancel: Signal | None = None,
     ) -> Result:
         """Answer up to 32 questions. Takes a state and its questions, or one whole request."""
-        request = admit(_request(state, questions, model))
+        request = checked_request(_request(state, questions, model))
         connection = self._connect()
         return connection.loop.run(self._evaluate(connection, request, cancel))
 
@@ -120,7 +119,7 @@ class Client:
         model: str | None = None,
         cancel: Signal | None = None,
     ) -> Result:
-        request = admit(_request(state, questions, model))
+        request = checked_request(_request(state, questions, model))
         connection = self._connect()
         return await connection.loop.arun(self._evaluate(connection, request, cancel))
 

@@ -15,7 +15,7 @@ from rowpack.providers.registry import (
     check_key_env,
     find_provider,
 )
-from rowpack.questions.admission import is_name
+from rowpack.questions.validation import is_name
 
 OWN_MODEL = "ownmodel"
 _JEV = re.compile(r"(~?typesafe/)?jev(-|$)")

@@ -1,20 +1,22 @@
-"""One request's way from admission to its result. Nothing here is retried but malformed output."""
+"""One request, from its checks to its result. Only malformed output is ever asked again."""
 
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rowpack.exchange import Backend, Failure, Message, Reply, Request, Tokens
-from rowpack.questions.admission import check_size, compact
+from rowpack.exchange import Backend, Failure, Message, Reply, Request, Tokens, compact
+from rowpack.packing.answer_types import Structured
+from rowpack.packing.rows import Rows
+from rowpack.questions.answers import chat_wires
 from rowpack.questions.budget import Budget
-from rowpack.questions.errors import CallError
 from rowpack.questions.failures import call_error
-from rowpack.questions.own_model import Form, Style, read_output
+from rowpack.questions.own_model import Form, Statements, read_output
 from rowpack.questions.replies import decode, read_result, refuse
 from rowpack.questions.service import Service, service_request
-from rowpack.questions.types import Result, Usage
-from rowpack.questions.wording import GUARD, document
+from rowpack.questions.state import StatePrompter
+from rowpack.questions.types import CallError, Result, TokenUsage
+from rowpack.questions.validation import check_size
 from rowpack.running.fan_out import Signal
 
 # Room for a fence, white space, and a model that writes long numbers.
@@ -23,7 +25,7 @@ _HEADROOM = 4
 
 @dataclass(frozen=True, slots=True)
 class Evaluator:
-    style: Style
+    statements: Statements
     malformed_retries: int
     max_input_bytes: int
     budget: Budget
@@ -31,19 +33,19 @@ class Evaluator:
     async def evaluate(
         self,
         backend: Backend,
-        admitted: dict[str, Any],
+        checked: dict[str, Any],
         ready: Callable[[], Awaitable[None]],
         cancel: Signal | None,
     ) -> Result:
         """`ready` opens the backend, which is put off until the request is known to be sound."""
-        state, questions = admitted["state"], admitted["questions"]
+        state, questions = checked["state"], checked["questions"]
         form = None
         if isinstance(backend, Service):
             request = service_request(state, questions)
-            backend.admit(request)
+            backend.check_length(request)
         else:
-            form = Form(questions, self.style, backend.traits.small)
-            check_size(admitted | {"model": backend.label}, self.max_input_bytes)
+            form = Form(questions, self.statements, backend.traits.small)
+            check_size(checked | {"model": backend.label}, self.max_input_bytes)
             request = _chat_request(state, form)
         await ready()
         reservation = await self.budget.wait_to_reserve(backend, request, cancel)
@@ -84,7 +86,7 @@ class Evaluator:
                 turns = Message("assistant", reply.text or "(nothing)"), Message("user", correction)
                 request = replace(request, messages=(*request.messages, *turns))
             else:
-                usage = Usage(reply.tokens.input, reply.tokens.output)
+                usage = TokenUsage(reply.tokens.input, reply.tokens.output)
                 return Result(backend.label, answers, usage)
 
 
@@ -99,18 +101,6 @@ async def _call(backend: Backend, request: Request, replies: list[Reply]) -> Rep
 
 
 def _chat_request(state: object, form: Form) -> Request:
-    schema = form.reply_schema()
-    how = (
-        "Reply with one JSON object and nothing else. It must fit this JSON Schema, whose "
-        f"descriptions are the questions:\n{compact(schema)}"
-    )
-    task = f"Answer questions about the document in the next message. {GUARD}"
-    system = task if form.small else f"{task}\n{how}"
-    messages = (
-        Message("system", system, shared=len(system)),
-        Message("user", document(compact(state))),
-    )
-    tokens = _HEADROOM * (form.answer_tokens() + 16)
-    if form.small:
-        return Request(messages, answer_tokens=tokens, outline=("{", *form.outline(), "}"))
-    return Request(messages, schema, answer_tokens=tokens)
+    wire = chat_wires(form, Structured(form.reply_schema())).alone
+    request = wire.request(StatePrompter(is_chat=True), Rows.of([compact(state)]), [0])
+    return replace(request, answer_tokens=_HEADROOM * (form.answer_tokens() + 16))

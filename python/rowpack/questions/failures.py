@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from rowpack.exchange import Failure
-from rowpack.questions.errors import CallError
+from rowpack.questions.types import CallError
 
 _TRANSPORT_CODES = ("timeout", "connection", "too_large")
 _HINTS = {

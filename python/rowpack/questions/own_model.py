@@ -1,23 +1,22 @@
 """How a chat model is asked typed questions, and how its statements become answers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from rowpack.errors import ConfigurationError
-from rowpack.exchange import Outline, estimate_tokens
-from rowpack.questions import small_model
-from rowpack.questions.errors import ValidationError
+from rowpack.exchange import Ask, Blank, Cue, Outline, compact, estimate_tokens
+from rowpack.packing.wires.outline import one_of
 from rowpack.questions.replies import answers_to, decode, distribution, number, refuse
 from rowpack.questions.types import (
-    Admitted,
     Answer,
+    CheckedQuestions,
     ChoiceAnswer,
     NoulAnswer,
     ScoreAnswer,
+    ValidationError,
     outcomes_of,
 )
-from rowpack.questions.wording import describe, text_of
 
 Mode = Literal["probabilities", "discrete"]
 
@@ -26,9 +25,12 @@ _TOKENS_PER_NUMBER = 10
 # The words around a question that say how to answer it.
 _FRAME_TOKENS = 16
 
+_PROBABILITY = Blank('"0" ("." [0-9] [0-9]?)? | "1" ".0"?')
+_LONGEST_SPOKEN_LEVEL = 60
+
 
 @dataclass(frozen=True, slots=True)
-class Style:
+class Statements:
     """What a chat model states: a probability for every outcome, or only the outcome."""
 
     mode: Mode = "probabilities"
@@ -43,8 +45,8 @@ class Style:
 class Form:
     """The JSON that a chat model fills in for some questions, and the way to read it."""
 
-    questions: Admitted
-    style: Style
+    questions: CheckedQuestions
+    statements: Statements
     #: For a model whose traits say so.
     small: bool = False
 
@@ -66,7 +68,7 @@ class Form:
 
     def outline(self) -> Outline:
         """A small model's `"answers"` member."""
-        return small_model.outline(self.questions, self.style.mode == "discrete")
+        return _outline(self.questions, self.statements.mode == "discrete")
 
     def answer_tokens(self) -> int:
         """A generous guess at the reply's length."""
@@ -83,7 +85,7 @@ class Form:
         return {name: self._answer(name, found[name], q) for name, q in self.questions.items()}
 
     def _schema(self, question: Mapping[str, Any]) -> dict[str, Any]:
-        kind, discrete = question["type"], self.style.mode == "discrete"
+        kind, discrete = question["type"], self.statements.mode == "discrete"
         probability = {"type": "number", "minimum": 0, "maximum": 1}
         shape: dict[str, Any]
         if kind == "noul":
@@ -100,9 +102,9 @@ class Form:
         return {"description": f"{describe(question)} Give {task}.".strip(), **shape}
 
     def _answer(self, name: str, value: object, question: Mapping[str, Any]) -> Answer:
-        kind, discrete = question["type"], self.style.mode == "discrete"
+        kind, discrete = question["type"], self.statements.mode == "discrete"
         if discrete and self.small:
-            value = small_model.meaning(value, question)
+            value = _meaning(value, question)
         if kind == "noul":
             if not discrete:
                 return NoulAnswer(number(value, f"the probability of {name!r}"))
@@ -118,7 +120,7 @@ class Form:
         n = len(keys)
         p = [stated[key] / total if total else 1 / n for key in keys]
         top = p.index(max(p))
-        if self.style.normalize and abs(total - 1) > _SUM_TOLERANCE:
+        if self.statements.normalize and abs(total - 1) > _SUM_TOLERANCE:
             stated = dict(zip(keys, p, strict=True))
         if kind == "choice":
             return ChoiceAnswer(keys[top], _clamp((p[top] - 1 / n) / (1 - 1 / n)), stated)
@@ -166,3 +168,77 @@ def _certainty(name: str, value: object, kind: str, keys: list[str]) -> dict[str
 def _clamp(value: float, highest: int = 1) -> float:
     """Undo the noise of floating point, which may also stray out of range."""
     return min(max(round(value, 12), 0.0), float(highest))
+
+
+def describe(question: Mapping[str, Any]) -> str:
+    """A question's instructions and criteria on one line."""
+    criteria = question.get("criteria") or {}
+    if question["type"] == "score":
+        meanings = [f"Level {level}: {text_of(entry)}." for level, entry in enumerate(criteria)]
+    else:
+        names = {"true": "Yes", "false": "No"} if question["type"] == "noul" else {}
+        meanings = [
+            f"{names.get(key) or compact(key)} means: {text_of(entry)}."
+            for key, entry in criteria.items()
+            if entry is not None
+        ]
+    instructions = question.get("instructions")
+    return " ".join(meanings if instructions is None else [text_of(instructions), *meanings])
+
+
+def text_of(entry: object) -> str:
+    return entry if isinstance(entry, str) else compact(entry)
+
+
+def _outline(questions: CheckedQuestions, discrete: bool) -> Outline:
+    """A small model's `"answers"` member. It sees each question only just before its blank."""
+    parts: list[str | Ask | Cue | Blank] = []
+    for name, question in questions.items():
+        parts.append(("," if parts else '"answers":{') + f"{compact(name)}:")
+        parts += _word(question) if discrete else _probabilities(question)
+    return (*parts, "}")
+
+
+def _meaning(said: object, question: Mapping[str, Any]) -> object:
+    """The discrete answer that a blank's text stands for."""
+    spellings = _spellings(question)
+    if not isinstance(said, str):
+        return None
+    return spellings.get(said, spellings.get(said.removesuffix(".")))
+
+
+def _spellings(question: Mapping[str, Any]) -> dict[str, Any]:
+    # With no space before it, a word is other tokens, and the model picks among them blindly.
+    words = _words(question).items()
+    capitals = {f" {word[:1].upper()}{word[1:]}": value for word, value in words}
+    return capitals | {f" {word}": value for word, value in words}
+
+
+def _words(question: Mapping[str, Any]) -> dict[str, Any]:
+    """A small model answers better in words than with `true` or a level's number."""
+    if question["type"] == "noul":
+        return {"yes": True, "no": False}
+    if question["type"] == "choice":
+        return {label: label for label in question["criteria"]}
+    levels = list(map(text_of, question["criteria"]))
+    if len(set(levels)) < len(levels) or max(map(len, levels)) > _LONGEST_SPOKEN_LEVEL:
+        levels = outcomes_of(question)
+    return {word: level for level, word in enumerate(levels)}
+
+
+def _word(question: Mapping[str, Any]) -> Outline:
+    *others, last = _words(question)
+    asked = f"\nQuestion: {describe(question)} Answer {', '.join(others)} or {last}."
+    blank = one_of((compact(spelling)[1:-1] for spelling in _spellings(question)), ending=".")
+    return '"', Cue(f"{asked}\nThe answer is:"), blank, '"'
+
+
+def _probabilities(question: Mapping[str, Any]) -> Iterator[str | Cue | Blank]:
+    yield Cue(f"\nQuestion: {describe(question)}")
+    if question["type"] == "noul":
+        yield from (Cue("\nThe probability of yes, from 0 to 1, is: "), _PROBABILITY)
+        return
+    yield Cue("\nThe probabilities, from 0 to 1, are: ")
+    for place, key in enumerate(outcomes_of(question)):
+        yield from (f"{',' if place else '{'}{compact(key)}:", _PROBABILITY)
+    yield "}"

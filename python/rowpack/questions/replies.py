@@ -5,15 +5,15 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from rowpack.questions.errors import CallError
 from rowpack.questions.types import (
-    Admitted,
     Answer,
+    CallError,
+    CheckedQuestions,
     ChoiceAnswer,
     NoulAnswer,
     Result,
     ScoreAnswer,
-    Usage,
+    TokenUsage,
     outcomes_of,
 )
 
@@ -41,7 +41,7 @@ def _unambiguous(members: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_unambiguous)
 
 
-def read_result(reply: object, questions: Admitted) -> Result:
+def read_result(reply: object, questions: CheckedQuestions) -> Result:
     if not isinstance(reply, dict):
         refuse("it is not a JSON object")
     model = reply.get("model")
@@ -50,21 +50,21 @@ def read_result(reply: object, questions: Admitted) -> Result:
     return Result(model, read_answers(reply.get("answers"), questions), read_usage(reply))
 
 
-def read_usage(reply: Mapping[str, Any]) -> Usage:
+def read_usage(reply: Mapping[str, Any]) -> TokenUsage:
     usage = reply.get("usage")
     if usage is None:
-        return Usage()
+        return TokenUsage()
     if not isinstance(usage, dict):
         refuse("usage is not an object")
-    return Usage(_count(usage, "input_tokens"), _count(usage, "output_tokens"))
+    return TokenUsage(_count(usage, "input_tokens"), _count(usage, "output_tokens"))
 
 
-def read_answers(answers: object, questions: Admitted) -> dict[str, Answer]:
+def read_answers(answers: object, questions: CheckedQuestions) -> dict[str, Answer]:
     found = answers_to(questions, answers)
     return {name: _answer(name, found[name], question) for name, question in questions.items()}
 
 
-def answers_to(questions: Admitted, answers: object) -> dict[str, Any]:
+def answers_to(questions: CheckedQuestions, answers: object) -> dict[str, Any]:
     """The answers, if their ids are exactly those asked."""
     if not isinstance(answers, dict):
         refuse("it has no answers")

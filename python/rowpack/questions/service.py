@@ -18,6 +18,7 @@ from rowpack.exchange import (
     Request,
     Tokens,
     Traits,
+    compact,
     estimate_tokens,
 )
 from rowpack.providers import keys
@@ -27,12 +28,11 @@ from rowpack.providers.http import HttpSession, Response, TransportError
 from rowpack.providers.keys import Key, require_key
 from rowpack.providers.listing import read_question_models
 from rowpack.providers.registry import CUSTOM, Provider, QuestionRoute
-from rowpack.questions.admission import check_size, compact
 from rowpack.questions.endpoint import is_model_name, wire_model
-from rowpack.questions.errors import CallError, ValidationError
 from rowpack.questions.failures import call_error, reworded
 from rowpack.questions.replies import decode, read_result, read_usage
-from rowpack.questions.types import Admitted, Usage
+from rowpack.questions.types import CallError, CheckedQuestions, TokenUsage, ValidationError
+from rowpack.questions.validation import check_size
 
 USD_PER_MTOK = 0.042
 TIMEOUT_SECONDS = 15.0
@@ -40,7 +40,7 @@ _MOST_TOKENS = 64_000
 _MOST_TOKENS_PER_QUESTION = 32_000
 
 
-def service_request(state: object, questions: Admitted) -> Request:
+def service_request(state: object, questions: CheckedQuestions) -> Request:
     return Request((Message("system", compact(questions)), Message("user", compact(state))))
 
 
@@ -89,7 +89,7 @@ class Service(Backend):
         questions, state = (json.loads(message.text) for message in request.messages)
         return {"state": state, "model": self.name, "questions": questions}
 
-    def admit(self, request: Request) -> None:
+    def check_length(self, request: Request) -> None:
         """Raise `ValidationError` for a request that is too large to send."""
         self._check_size(self.body(request), request)
 
@@ -156,12 +156,12 @@ class Service(Backend):
             method, url, content=content, headers=headers, follow=False
         )
 
-    def _read(self, response: Response, questions: Admitted) -> Reply:
+    def _read(self, response: Response, questions: CheckedQuestions) -> Reply:
         limits = allowances(response.headers)
         if not response.ok:
             return Reply(failure=self._http_failure(response), allowances=limits)
         text = self._session.mask(response.text, is_answer=True)
-        body, failure, usage = None, None, Usage()
+        body, failure, usage = None, None, TokenUsage()
         try:
             body = decode(text)
             usage = read_result(body, questions).usage

@@ -1,27 +1,47 @@
-"""Typed questions over every row of a table."""
+"""Typed questions over every row of a table: `ask`, and the job that it runs."""
 
 import difflib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
-from rowpack.errors import ArgumentTypeError
+from rowpack.checks import check_switch, whole_number
+from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.exchange import Backend
+from rowpack.packing.answer_types import AnswerType, named_fields
+from rowpack.packing.template import Prompter, Template
+from rowpack.packing.wires import Wires
+from rowpack.providers.chat import ChatBackend
+from rowpack.providers.registry import Provider
 from rowpack.providers.resolve import ModelLike
-from rowpack.questions.admission import admit_questions
-from rowpack.questions.backends import BackendSettings
-from rowpack.questions.budget import Caps
+from rowpack.providers.spending import SpendLimit
+from rowpack.questions.answers import (
+    ChatAnswers,
+    QuestionAnswers,
+    ServiceAnswers,
+    chat_wires,
+    column_names,
+    service_wires,
+)
+from rowpack.questions.backends import BackendSettings, OwnModelInBatches, question_backend
+from rowpack.questions.budget import Budget, Caps
 from rowpack.questions.endpoint import Endpoint, route
+from rowpack.questions.own_model import Form, Mode, Statements
+from rowpack.questions.service import Service, service_request
 from rowpack.questions.state import State
-from rowpack.questions.survey import Survey
-from rowpack.questions.types import Questions
+from rowpack.questions.types import CheckedQuestions, Questions
+from rowpack.questions.validation import MAX_QUESTIONS, checked_questions
 from rowpack.running.execute import execute
 from rowpack.running.options import Options
 from rowpack.running.result import Run
+from rowpack.running.spec import Spec
 from rowpack.running.sync import run_sync
 from rowpack.tables import Source, open_table
+from rowpack.tables.names import listed
 
-_OF_SURVEY = [
+_OF_JOB = [
     *("mode", "normalize", "probabilities", "max_questions"),
     *("into", "fields", "before", "after", "overwrite", "missing"),
     *("rows_per_prompt", "payload", "recovery", "renumber_guard", "hoist", "dedupe", "echo"),
@@ -30,6 +50,89 @@ _OF_SURVEY = [
 _OF_SETTINGS = [each.name for each in fields(BackendSettings)]
 _OF_CAPS = [each.name for each in fields(Caps)]
 _OF_RUN = [name for name in Options.names() if name != "audit"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuestionJob(Spec):
+    state: State
+    questions: CheckedQuestions = field(hash=False)
+    #: The question service. None means that `model` is a chat model.
+    provider: Provider | None
+    settings: BackendSettings
+    caps: Caps
+    batch: bool
+    mode: Mode | None = None
+    normalize: bool = False
+    probabilities: bool = False
+    max_questions: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("normalize", "probabilities"):
+            check_switch(getattr(self, name), name)
+        most = self.max_questions
+        if most is not None and whole_number(most, "max_questions") > MAX_QUESTIONS:
+            raise ArgumentError(f"max_questions is at most {MAX_QUESTIONS}.")
+        if self.fields is None:
+            object.__setattr__(self, "fields", column_names(self.questions, self.probabilities))
+        elif self.fields is not False:
+            offered = column_names(self.questions, probabilities=True)
+            for name in named_fields(self.fields).values():
+                if name not in offered:
+                    raise ArgumentError(f"fields names {name!r}. On offer are {listed(offered)}.")
+        super().__post_init__()
+        backend = self._live_backend()
+        if isinstance(backend, Service):
+            for part in self._answer_type.parts():
+                backend.check_length(service_request("", part.questions))
+        if self.echo and backend.traits.small:
+            raise ArgumentError("echo adds nothing here: the local model is shown each row again.")
+
+    @cached_property
+    def _template(self) -> Template:
+        return self.state.template
+
+    @cached_property
+    def _answer_type(self) -> QuestionAnswers:
+        small = self._live_backend().traits.small
+        # A small model picks an answer with a word or two, where numbers take it many tokens.
+        statements = Statements(
+            self.mode or ("discrete" if small else "probabilities"), self.normalize
+        )
+        # And it lets one question colour its answer to the next.
+        most = self.max_questions or (1 if small else MAX_QUESTIONS)
+        if self.provider:
+            return ServiceAnswers(self.questions, most)
+        return ChatAnswers(Form(self.questions, statements, small), most)
+
+    @property
+    def _backend(self) -> Backend:
+        live = self._live_backend()
+        if not (self.batch and isinstance(chat := getattr(live, "chat", None), ChatBackend)):
+            return live
+        if cap := Budget(self.caps, is_service=False).any_cap:
+            raise ArgumentError(
+                f"{cap} cannot hold a batch, which is paid for all at once. Limit a batch with "
+                "max_cost, or ask live."
+            )
+        if self.settings.usd_per_mtok is not None:
+            raise ArgumentError("A batch takes its price from Model(price=...) or --price.")
+        return OwnModelInBatches(chat.model)
+
+    def _prompter(self, template: Template) -> Prompter:
+        return self.state.prompter(template, is_chat=self.provider is None)
+
+    def _wires(self, answer_type: AnswerType, small: bool) -> Wires:
+        if isinstance(answer_type, ChatAnswers):
+            return chat_wires(answer_type.form, answer_type, self.echo, self.payload == "system")
+        assert isinstance(answer_type, ServiceAnswers)
+        return service_wires(answer_type)
+
+    def _spend_limits(self) -> list[SpendLimit]:
+        is_service = self.provider is not None
+        return [] if self.batch else [Budget(self.caps, is_service=is_service, is_busy=True)]
+
+    def _live_backend(self) -> Backend:
+        return question_backend(self.provider, self.model, self.settings)
 
 
 @dataclass(frozen=True)
@@ -45,18 +148,18 @@ class Asking:
     options: Options
 
     def run(self, table: Any) -> Run:
-        with self._opened(table) as (survey, source):
-            return run_sync(execute(survey, source, self.options))
+        with self._opened(table) as (job, source):
+            return run_sync(execute(job, source, self.options))
 
     async def arun(self, table: Any) -> Run:
-        with self._opened(table) as (survey, source):
-            return await execute(survey, source, self.options)
+        with self._opened(table) as (job, source):
+            return await execute(job, source, self.options)
 
     @contextmanager
-    def _opened(self, table: Any) -> Iterator[tuple[Survey, Source]]:
+    def _opened(self, table: Any) -> Iterator[tuple[QuestionJob, Source]]:
         provider, model = route(self.model, self.backend)
-        arguments: dict[str, Any] = _picked(self.given, _OF_SURVEY) | {
-            "questions": admit_questions(self.questions),
+        arguments: dict[str, Any] = _picked(self.given, _OF_JOB) | {
+            "questions": checked_questions(self.questions),
             "settings": BackendSettings(**_picked(self.given, _OF_SETTINGS)),
             "caps": Caps(**_picked(self.given, _OF_CAPS)),
             "batch": self.options.batch,
@@ -65,7 +168,7 @@ class Asking:
         wanted = named.template.fields if named else ()
         with open_table(table, self.options.read, wanted=wanted) as source:
             state = named or State.of_columns(source.names)
-            yield Survey(model=model, provider=provider, state=state, **arguments), source
+            yield QuestionJob(model=model, provider=provider, state=state, **arguments), source
 
 
 def ask(
@@ -111,7 +214,7 @@ async def aask(
 
 
 def _split(options: Mapping[str, Any]) -> tuple[dict[str, Any], Options]:
-    own = [*_OF_SURVEY, *_OF_SETTINGS, *_OF_CAPS]
+    own = [*_OF_JOB, *_OF_SETTINGS, *_OF_CAPS]
     for name in options:
         if name not in (*own, *_OF_RUN):
             close = difflib.get_close_matches(name, [*own, *_OF_RUN], n=1)

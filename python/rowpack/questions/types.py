@@ -1,13 +1,59 @@
-"""The three kinds of question, their answers, and what an evaluation returns."""
+"""The three kinds of question, their answers and results, and the errors.
 
-from collections.abc import Mapping, Sequence
+Each error has a `code`. None holds a key, a state or a reply's body.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from rowpack.errors import (
+    ArgumentError,
+    ConfigurationError,
+    ProviderError,
+    RowpackError,
+    RunStopped,
+)
 from rowpack.running.fan_out import Outcome
 
 #: Text, or JSON that is not a bare number or boolean.
 Entry = str | Mapping[str, Any] | Sequence[Any] | None
+
+
+class ValidationError(ArgumentError):
+    """A request breaks a rule, and was not sent."""
+
+    code = "validation"
+
+
+class BudgetError(RunStopped):
+    """A cap has been reached, and the request was not sent. `cap` names it."""
+
+    code = "budget"
+
+    def __init__(self, message: str, cap: str = "") -> None:
+        super().__init__(message, "budget")
+        self.cap = cap
+
+
+class CallError(ProviderError):
+    """A request was sent and gave no answers.
+
+    `code` is `timeout`, `connection`, `http` (with `status`) or `response`.
+    """
+
+    def __init__(self, message: str, code: str = "response", status: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.status = status
+
+
+def check_setting(check: Callable[..., object], value: object, name: str, **rule: Any) -> None:
+    """Apply one of `providers.checks`, so that a bad setting has the code `configuration`."""
+    try:
+        check(value, name, **rule)
+    except RowpackError as error:
+        raise ConfigurationError(str(error), name) from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +84,8 @@ class Score:
 
 
 Questions = Mapping[str, Noul | Choice | Score | Mapping[str, Any]]
-#: Questions that have passed admission, as plain JSON.
-Admitted = dict[str, dict[str, Any]]
+#: Questions that have been repaired and checked, as plain JSON.
+CheckedQuestions = dict[str, dict[str, Any]]
 
 
 def outcomes_of(question: Mapping[str, Any]) -> list[str]:
@@ -82,7 +128,7 @@ Answer = NoulAnswer | ChoiceAnswer | ScoreAnswer
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class TokenUsage:
     input_tokens: int = 0
     output_tokens: int = 0
 
@@ -93,7 +139,7 @@ class Result:
 
     model: str
     answers: dict[str, Answer]
-    usage: Usage = field(default_factory=Usage)
+    usage: TokenUsage = field(default_factory=TokenUsage)
     elapsed_ms: float = 0.0
 
 
@@ -127,9 +173,9 @@ class Results:
         return next((result.model for result in self._successes()), "")
 
     @property
-    def usage(self) -> Usage:
+    def usage(self) -> TokenUsage:
         usages = [result.usage for result in self._successes()]
-        return Usage(sum(u.input_tokens for u in usages), sum(u.output_tokens for u in usages))
+        return TokenUsage(sum(u.input_tokens for u in usages), sum(u.output_tokens for u in usages))
 
     def _successes(self) -> list[Result]:
         return [outcome.value for outcome in self.results if outcome.value is not None]

@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowpack.packing.packs import Problem, Verdict
+from rowpack.packing.rows import RowError, Verdict
 from rowpack.running.store.records import SKIPPED, Outcome
 from rowpack.usage import counted
 
-UNFINISHED = Problem("unfinished", "the run stopped before this row had an answer")
-PENDING = Problem("pending", "the batch has not answered this row yet")
+UNFINISHED = RowError("unfinished", "the run stopped before this row had an answer")
+PENDING = RowError("pending", "the batch has not answered this row yet")
 
 
 class Answers:
@@ -22,7 +22,7 @@ class Answers:
         self,
         keys: Sequence[bytes],
         outcomes: list[Outcome | None],
-        absent: Problem = UNFINISHED,
+        absent: RowError = UNFINISHED,
         spend: dict[int, Sequence[Any]] | None = None,
     ) -> None:
         """`absent` stands for rows with no outcome. `spend` is by index here, for diagnostics."""
@@ -58,7 +58,7 @@ class Answers:
 
     @cached_property
     def errors(self) -> pa.Array:
-        problems = [str(v) if type(v) is Problem else None for v in self.verdicts]
+        problems = [str(v) if type(v) is RowError else None for v in self.verdicts]
         return pa.array([text and _whole(text) for text in problems], pa.string())
 
     @property
@@ -72,6 +72,11 @@ class Answers:
     def packed(self) -> pa.Array:
         """Which answers came in a pack, where `&`, `<` and `>` are escaped."""
         return pa.array([bool(each and each[1].size > 1) for each in self.outcomes], pa.bool_())
+
+    @cached_property
+    def escaped(self) -> pa.Array:
+        """The answers for a tag parser, which decodes entities."""
+        return pc.if_else(self.packed, self.shown, pc.replace_substring(self.shown, "&", "&amp;"))
 
     def as_decoded(self) -> "Answers":
         """For a format that decoded its answers on reading: they must not be decoded twice."""
@@ -110,7 +115,7 @@ class Count:
             if outcome is None:
                 self.skipped += verdict is None
                 self.waiting += verdict is not None
-            elif isinstance(verdict, Problem):
+            elif isinstance(verdict, RowError):
                 self.failures[verdict.reason] += 1
                 self.examples.setdefault(verdict.reason, verdict.detail)
             else:

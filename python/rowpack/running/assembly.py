@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rowpack.packing.packs import Problem
+from rowpack.packing.rows import RowError
 from rowpack.running.answers import Answers, Count
 from rowpack.running.layout import Columns
 from rowpack.running.parts import answers_of
@@ -18,7 +18,7 @@ def gather(
     run: int,
     chunks: Iterable[Chunk],
     count: Count,
-    absent: Problem,
+    absent: RowError,
     with_spend: bool = False,
 ) -> Iterator[tuple[Chunk, Answers]]:
     """Each chunk with what is known of its rows, which `count` tallies on the way."""

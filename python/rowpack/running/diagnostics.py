@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowpack.packing.packs import Problem, Verdict
+from rowpack.packing.rows import RowError, Verdict
 from rowpack.running.answers import Answers
 from rowpack.running.store.records import Outcome
 
@@ -61,10 +61,10 @@ def columns(answers: Answers, into: str, family: str | None) -> dict[str, pa.Arr
 
 
 def _finish(verdict: Verdict | None) -> str:
-    if not isinstance(verdict, Problem):
+    if not isinstance(verdict, RowError):
         return "skipped" if verdict is None else "stop"
     return _FINISHES.get(verdict.reason) or f"error:rowpack_{verdict.reason}"
 
 
 def _misfit(verdict: Verdict | None) -> str | None:
-    return verdict.detail if isinstance(verdict, Problem) and verdict.reason == "misfit" else None
+    return verdict.detail if isinstance(verdict, RowError) and verdict.reason == "misfit" else None

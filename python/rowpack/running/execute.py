@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from rowpack.errors import RowpackError, StoreError
-from rowpack.packing.packs import Problem
+from rowpack.packing.rows import RowError
 from rowpack.running import batch
 from rowpack.running.answers import PENDING, UNFINISHED, Answers, Count
 from rowpack.running.assembly import gather, new_columns
@@ -44,8 +44,8 @@ async def execute(
         await session.enrol(source)
         for note in columns.notes:
             session.note(note)
-        if task.obstacle and spec.rows_per_prompt == "auto":
-            session.notes.append(f"Rows go one to a request: {task.obstacle}.")
+        if task.why_unpackable and spec.rows_per_prompt == "auto":
+            session.notes.append(f"Rows go one to a request: {task.why_unpackable}.")
         ending = _Ending(session, source, columns)
         try:
             if not await _ask_every_part(session):
@@ -76,7 +76,7 @@ async def _ask_every_part(session: Session) -> bool:
         return True
     finally:
         task.turn_to(0)
-        session.savings = Savings(task.composer)  # it can compare the calls of one part only
+        session.savings = Savings(task.step)  # it can compare the calls of one part only
 
 
 async def _ask(session: Session) -> bool:
@@ -108,7 +108,7 @@ class _Ending:
             batch.discard_if_unnamed(session)
         return self._run(table, count, audit=audit)
 
-    def so_far(self, absent: Problem) -> Run:
+    def so_far(self, absent: RowError) -> Run:
         count, table = Count(), None
         gathered = self._gather(count, absent)
         if self._session.options.output is None:
@@ -117,7 +117,7 @@ class _Ending:
             deque(gathered, maxlen=0)
         return self._run(table, count, pending=absent is PENDING)
 
-    def _gather(self, count: Count, absent: Problem) -> Iterator[tuple[Chunk, Answers]]:
+    def _gather(self, count: Count, absent: RowError) -> Iterator[tuple[Chunk, Answers]]:
         session = self._session
         with_spend = session.options.diagnostics
         return gather(session.store, session.run, session.chunks(), count, absent, with_spend)

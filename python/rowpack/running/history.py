@@ -13,9 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentTypeError, StoreError
-from rowpack.packing import formats
-from rowpack.packing.formats.base import AnswerFormat
-from rowpack.packing.formats.plain import FreeText
+from rowpack.packing.answer_types import AnswerType, FreeText, answer_type_of, stored_answer_type
 from rowpack.providers.model import Model
 from rowpack.running import batch
 from rowpack.running.answers import PENDING, UNFINISHED, Answers, Count
@@ -116,13 +114,13 @@ class Store:
         return self._rows(lambda own, layout: (own, layout))
 
     def _rows(
-        self, choose: Callable[[AnswerFormat, Layout], tuple[AnswerFormat, Layout]]
+        self, choose: Callable[[AnswerType, Layout], tuple[AnswerType, Layout]]
     ) -> pa.RecordBatchReader:
         def tables() -> Iterator[pa.Table]:
             with self._open() as store:
                 run = self._latest(store)
-                own = formats.restore(run.settings)
-                answer_format, layout = choose(own, Layout(**run.layout))
+                own = stored_answer_type(run.settings)
+                answer_type, layout = choose(own, Layout(**run.layout))
                 gathered = _gather(store, run, Count(), layout.diagnostics)
                 if own.family != "tags":
                     gathered = ((chunk, answers.as_decoded()) for chunk, answers in gathered)
@@ -135,7 +133,7 @@ class Store:
                     if (name := run.layout[side]) in names
                 }
                 layout = replace(replace(layout, before=None, after=None), **kept)
-                columns = Columns(layout, answer_format, names)
+                columns = Columns(layout, answer_type, names)
                 for rows, new in new_columns(columns, chain([first], gathered)):
                     yield columns.beside(rows, new)
 
@@ -173,9 +171,9 @@ def locate_store(path: PathLike) -> Path:
 def reparse_store(
     path: PathLike, *, tags: Any = None, schema: Any = None, coerce: bool = False
 ) -> pa.RecordBatchReader:
-    wanted = formats.choose(tags=tags, schema=schema)
+    wanted = answer_type_of(tags=tags, schema=schema)
 
-    def choose(own: AnswerFormat, layout: Layout) -> tuple[AnswerFormat, Layout]:
+    def choose(own: AnswerType, layout: Layout) -> tuple[AnswerType, Layout]:
         if wanted.family is None:
             return FreeText() if own.family else own, Layout(
                 layout.into, overwrite=layout.overwrite

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.packing.formats.base import AnswerFormat, Fields, free_name, named_fields
+from rowpack.packing.answer_types import AnswerType, Fields, Tags, free_name, named_fields
 from rowpack.running import diagnostics
 from rowpack.running.answers import Answers
 from rowpack.tables import find_column
@@ -34,24 +34,24 @@ class Layout:
         if self.fields is not None and self.fields is not False:
             object.__setattr__(self, "fields", named_fields(self.fields))
 
-    def values(self, answer_format: AnswerFormat, answers: Answers) -> pa.Table:
-        return answer_format.columns(
-            answers.shown, answers.packed, into=self.into, fields=self.fields, coerce=self.coerce
-        )
+    def values(self, answer_type: AnswerType, answers: Answers) -> pa.Table:
+        is_parsed = isinstance(answer_type, Tags) and self.fields is not False
+        texts = answers.escaped if is_parsed else answers.shown
+        return answer_type.columns(texts, into=self.into, fields=self.fields, coerce=self.coerce)
 
-    def value_schema(self, answer_format: AnswerFormat) -> pa.Schema:
-        return self.values(answer_format, Answers.none()).schema
+    def value_schema(self, answer_type: AnswerType) -> pa.Schema:
+        return self.values(answer_type, Answers.none()).schema
 
 
 class Columns:
     """A layout fitted to one table. Building it refuses names that would be overwritten."""
 
-    def __init__(self, layout: Layout, answer_format: AnswerFormat, existing: list[str]) -> None:
-        self._layout, self._format = layout, answer_format
+    def __init__(self, layout: Layout, answer_type: AnswerType, existing: list[str]) -> None:
+        self._layout, self._format = layout, answer_type
         #: What a user should hear about the names.
         self.notes: list[str] = []
         own = self._status(Answers.none()).column_names
-        self._names = self._value_names(layout.value_schema(answer_format).names, own, existing)
+        self._names = self._value_names(layout.value_schema(answer_type).names, own, existing)
         #: The existing columns that the new ones replace.
         self.drop = [name for name in existing if name in {*self._names, *own}]
         if self.drop and not layout.overwrite:

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rowpack.errors import RunStopped
 from rowpack.exchange import Failure, Reply, Request
-from rowpack.packing.machine import Machine
-from rowpack.packing.packs import Pack
+from rowpack.packing.recovery import PackQueue
+from rowpack.packing.rows import Pack
 from rowpack.packing.sizing import Sizer
 from rowpack.providers.client import NotSent
 from rowpack.running import breaker
@@ -28,7 +28,7 @@ async def ask_live(session: Session, windows: Iterable[Window], sizer: Sizer) ->
 @dataclass(frozen=True, slots=True)
 class _Order:
     window: Window
-    machine: Machine
+    machine: PackQueue
     pack: Pack
 
 
@@ -37,7 +37,7 @@ class _Live:
         self._session = session
         self._windows = iter(windows)
         self._sizer = sizer
-        self._open: list[tuple[Window, Machine]] = []
+        self._open: list[tuple[Window, PackQueue]] = []
         self._flying: set[asyncio.Task[None]] = set()
         self._landed = asyncio.Event()
         self._breaker = breaker.Breaker()
@@ -88,7 +88,9 @@ class _Live:
         self._open = [(window, machine) for window, machine in self._open if not machine.done]
         while len(self._open) < _MOST_OPEN_WINDOWS and (fresh := next(self._windows, None)):
             task, numbers = self._session.task, self._session.numbers
-            machine = Machine(fresh.sheet, fresh.groups, self._sizer, task.recovery, numbers)
+            machine = PackQueue(
+                task.step, replace(fresh.sheet, groups=fresh.groups), self._sizer, numbers
+            )
             self._open.append((fresh, machine))
             if pack := machine.next_pack():
                 return _Order(fresh, machine, pack)
@@ -111,7 +113,7 @@ class _Live:
 
     async def _ask(self, order: _Order) -> None:
         session = self._session
-        request = session.task.composer.request(order.window.sheet, order.pack.rows)
+        request = session.task.step.request(order.window.sheet, order.pack.rows)
         reply = await session.client.call(request)
         failure = reply.failure
         self._breaker.see(reply, order.pack.rows[0] not in order.window.failed_before)
@@ -127,9 +129,7 @@ class _Live:
                 session.stop(breaker.unreachable(failure))
 
     def _settle(self, order: _Order, request: Request, reply: Reply) -> None:
-        is_passing = reply.failure and reply.failure.kind in ("rate_limit", "server")
-        settle = order.machine.give_up if is_passing else order.machine.settle
-        verdicts = settle(order.pack, reply).verdicts
+        verdicts = order.machine.settle(order.pack, reply).verdicts
         self._session.record(order.window, order.pack, request, reply, verdicts)
 
     def _record_undecided(self, order: _Order, request: Request, reply: Reply) -> None:
@@ -158,7 +158,7 @@ class _Live:
         packs = [order for order, _, _ in self._held if len(order.pack.rows) > 1]
         turn = self._probes % max(len(packs), 1)
         for order in packs[turn:] + packs[:turn]:
-            if pack := order.machine.peel(order.pack):
+            if pack := order.machine.probe_from(order.pack):
                 return _Order(order.window, order.machine, pack)
         return self._next_order()
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rowpack.packing.packs import Problem
+from rowpack.packing.rows import RowError
 from rowpack.running.answers import Answers
 from rowpack.running.store.opened import OpenStore
 from rowpack.running.store.records import SKIPPED, Outcome, variant
@@ -22,7 +22,7 @@ def part_keys(keys: list[bytes], part: int) -> list[bytes]:
 
 
 def answers_of(
-    store: OpenStore, run: int, keys: list[bytes], absent: Problem, spend: dict[int, Any]
+    store: OpenStore, run: int, keys: list[bytes], absent: RowError, spend: dict[int, Any]
 ) -> Answers:
     """Some rows' outcomes over all the parts of a run."""
     parts = store.runs.all(id=str(run))[0].settings.get("parts", 1)
@@ -45,7 +45,7 @@ def _joined(known: Sequence[Outcome]) -> str | None:
 
 def _outcome(known: Sequence[Outcome], text: str | None, parts: int) -> Outcome | None:
     if text is None:
-        return next((outcome for outcome in known if isinstance(outcome.verdict, Problem)), None)
+        return next((outcome for outcome in known if isinstance(outcome.verdict, RowError)), None)
     if len(known) < parts:
         return None
     return max(known, key=lambda outcome: outcome.call.id)._replace(verdict=text)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rowpack.exchange import Request
@@ -63,19 +63,19 @@ def preview(spec: Spec, source: Source, batch: bool = False) -> Preview:
     notes = Columns(task.layout(), task.format, source.names).notes
     if batch:
         batch_api(task.backend)
-    composer, sizer = task.composer, task.sizer()
+    step, sizer = task.step, task.sizer()
     first: Request | None = None
     calls = asked = read = written = row_tokens = 0
     for window in _windows(task, source):
-        for rows in sizer.cut(window.sheet, window.groups):
-            first = first or composer.request(window.sheet, rows)
+        for rows in sizer.cut(replace(window.sheet, groups=window.groups)):
+            first = first or step.request(window.sheet, rows)
             tokens = sum(map(window.sheet.tokens.__getitem__, rows))
             calls, asked, row_tokens = calls + 1, asked + len(rows), row_tokens + tokens
-            read += composer.input_tokens(len(rows), tokens)
-            written += composer.output_tokens(len(rows))
-    alone = (row_tokens + asked * composer.single_overhead, asked * composer.output_tokens(1))
-    if task.obstacle:
-        notes.append(f"Rows go one to a request: {task.obstacle}.")
+            read += step.input_tokens(len(rows), tokens)
+            written += step.output_tokens(len(rows))
+    alone = (row_tokens + asked * step.alone_overhead, asked * step.output_tokens(1))
+    if task.why_unpackable:
+        notes.append(f"Rows go one to a request: {task.why_unpackable}.")
     return Preview(
         model=task.backend.label,
         rows=source.count(),

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rowpack.exchange import Backend, Reply, Request, Tokens, estimate_tokens
-from rowpack.packing.composer import Composer
-from rowpack.packing.packs import Pack, Sheet, Verdict
+from rowpack.packing.rows import Pack, Rows, Verdict
+from rowpack.packing.step import Step
 from rowpack.usage import Usage, dollars
 
 
@@ -67,8 +67,8 @@ def estimated_usage(
 class Savings:
     """Estimates both ways of asking, then scales them by what the provider really counted."""
 
-    def __init__(self, composer: Composer) -> None:
-        self._composer = composer
+    def __init__(self, step: Step) -> None:
+        self._step = step
         #: Set when some of the run's calls were recorded by another process.
         self.is_partial = False
         self._real = Usage()
@@ -78,7 +78,7 @@ class Savings:
 
     def add(
         self,
-        sheet: Sheet,
+        sheet: Rows,
         pack: Pack,
         request: Request,
         reply: Reply,
@@ -91,17 +91,17 @@ class Savings:
         self._has_packed |= len(pack.rows) > 1
         decided = [row for row, v in zip(pack.rows, verdicts, strict=True) if v is not None]
         self._rows += len(decided)
-        self._sent += self._composer.sent_tokens(request, len(pack.rows))
+        self._sent += self._step.sent_tokens(request, len(pack.rows))
         self._sent_alone += sum(map(sheet.tokens.__getitem__, decided))
         answers = estimate_tokens("".join([v for v in verdicts if type(v) is str])) + len(decided)
         self._replied_alone += answers
-        self._replied += self._composer.replied_tokens(reply.text, len(pack.rows))
+        self._replied += self._step.replied_tokens(reply.text, len(pack.rows))
 
     def comparison(self, backend: Backend, batch: bool) -> Comparison | None:
         real = self._real
         if self.is_partial or not (self._has_packed and self._rows and real.input_tokens):
             return None
-        alone = self._sent_alone + self._rows * self._composer.single_overhead
+        alone = self._sent_alone + self._rows * self._step.alone_overhead
         read = alone * real.input_tokens / self._sent
         visible = real.output_tokens - real.reasoning_tokens
         written = self._replied_alone * visible / self._replied + real.reasoning_tokens

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rowpack.errors import StoreError
 from rowpack.exchange import Reply, Request, Tokens
-from rowpack.packing.packs import Pack, Problem, Verdict
+from rowpack.packing.rows import Pack, RowError, Verdict
 from rowpack.progress import Progress
 from rowpack.providers.client import ModelClient
 from rowpack.providers.spending import CostCap
@@ -38,7 +38,7 @@ class Session:
             spend_limits=[*filter(None, [cap]), *task.spend_limits],
         )
         self.meter = Progress(options.progress)
-        self.savings = Savings(task.composer)
+        self.savings = Savings(task.step)
         #: The run's id in the store, once it has begun.
         self.run = 0
         self.rows = 0
@@ -128,7 +128,7 @@ class Session:
         pack: Pack,
         request: Request,
         reply: Reply,
-        verdicts: list[Verdict | None],
+        verdicts: Sequence[Verdict | None],
         *,
         batch: bool = False,
     ) -> None:
@@ -150,7 +150,7 @@ class Session:
 
 def _bearer(verdicts: Sequence[Verdict | None]) -> int:
     """The row that shows a call's spend: the first answered, or failed, or just the first."""
-    for kind in (str, Problem):
+    for kind in (str, RowError):
         for place, verdict in enumerate(verdicts):
             if type(verdict) is kind:
                 return place

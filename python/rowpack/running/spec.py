@@ -11,10 +11,10 @@ from typing import Any, Literal, get_args
 from rowpack.checks import check_switch, whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.exchange import Backend
-from rowpack.packing import formats
-from rowpack.packing.formats.base import AnswerFormat, Fields
-from rowpack.packing.recovery import POLICIES, Policy
-from rowpack.packing.template import Template, TextRows
+from rowpack.packing.answer_types import AnswerType, Fields, answer_type_of
+from rowpack.packing.step import Policy
+from rowpack.packing.template import Prompter, Template, TextPrompter
+from rowpack.packing.wires import Wires, choose_wires
 from rowpack.providers.resolve import ModelLike, resolve
 from rowpack.providers.spending import SpendLimit
 from rowpack.running.layout import Layout
@@ -23,7 +23,7 @@ Missing = Literal["skip", "send", "error"]
 Payload = Literal["user", "system"]
 
 _SWITCHES = ("coerce", "renumber_guard", "hoist", "dedupe", "echo", "shuffle", "overwrite")
-_MODES = {"missing": get_args(Missing), "payload": get_args(Payload), "recovery": POLICIES}
+_MODES = {"missing": get_args(Missing), "payload": get_args(Payload), "recovery": get_args(Policy)}
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Spec:
         _check_pack_size(self.rows_per_prompt)
         if not all(isinstance(name, str) for name in self._group_columns):
             raise ArgumentTypeError("group_by is a column's name, or a list of names.")
-        self._layout().value_schema(self._format)
+        self._layout().value_schema(self._answer_type)
         _ = self._template, self._backend
 
     def __getstate__(self) -> dict[str, Any]:
@@ -79,8 +79,8 @@ class Spec:
         return Template.of(self.prompt, self.messages, self.system)
 
     @cached_property
-    def _format(self) -> AnswerFormat:
-        return formats.choose(choices=self.choices, tags=self.tags, schema=self.schema)
+    def _answer_type(self) -> AnswerType:
+        return answer_type_of(choices=self.choices, tags=self.tags, schema=self.schema)
 
     @property
     def _backend(self) -> Backend:
@@ -97,9 +97,13 @@ class Spec:
         """The job's own limits, which hold beside a run's `max_cost`."""
         return []
 
-    def _text_rows(self, template: Template) -> TextRows:
-        """How rows are written. `template` is `_template`, bound to a table."""
-        return TextRows(template, self.hoist)
+    def _prompter(self, template: Template) -> Prompter:
+        """`template` is `_template`, bound to a table."""
+        return TextPrompter(template, self.hoist)
+
+    def _wires(self, answer_type: AnswerType, small: bool) -> Wires:
+        rows_in_system = self.payload == "system"
+        return choose_wires(answer_type, small=small, echo=self.echo, rows_in_system=rows_in_system)
 
     def _layout(self, diagnostics: bool = False) -> Layout:
         placement = (self.before, self.after, self.overwrite)

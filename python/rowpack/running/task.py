@@ -12,14 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentError
-from rowpack.packing.auto import HALVES_ABOVE, AutoSize
-from rowpack.packing.composer import Composer
-from rowpack.packing.formats.base import Style
-from rowpack.packing.pattern import Pattern
-from rowpack.packing.reader import Reader
-from rowpack.packing.recovery import Recovery
-from rowpack.packing.sizing import FixedSize, Room, Sizer
-from rowpack.packing.template import ConversationRows, Template, TextRows
+from rowpack.packing.sizing import Sizer, sizer_for
+from rowpack.packing.step import Step
+from rowpack.packing.template import ConversationPrompter, Pattern, Prompter, Template
 from rowpack.running import attachments
 from rowpack.running.spec import Spec
 from rowpack.running.store.records import KEY_BYTES
@@ -36,23 +31,23 @@ class Task:
         self.spec = spec
         self.backend = spec._backend
         self.spend_limits = spec._spend_limits()
-        self.format = spec._format
+        self.format = spec._answer_type
         self.layout = spec._layout
         self.template = _with_constant_system(_bound(spec._template, source), source)
         self._group_columns = [find(name) for name in spec._group_columns]
         #: The columns that the task reads.
         self.columns = list(dict.fromkeys([*self.template.fields, *self._group_columns]))
         #: Why rows go one to a request, if they must.
-        self.obstacle = self._find_obstacle()
-        if self.obstacle and spec.rows_per_prompt != "auto" and spec.rows_per_prompt >= 2:
+        self.why_unpackable = self._find_obstacle()
+        if self.why_unpackable and spec.rows_per_prompt != "auto" and spec.rows_per_prompt >= 2:
             raise ArgumentError(
-                f"These rows cannot be packed: {self.obstacle}. Use rows_per_prompt=1."
+                f"These rows cannot be packed: {self.why_unpackable}. Use rows_per_prompt=1."
             )
-        rows: TextRows | ConversationRows
-        if self.template.obstacle:
-            rows = ConversationRows(self.template, attachments.load)
+        rows: Prompter
+        if self.template.why_unpackable:
+            rows = ConversationPrompter(self.template, attachments.load)
         else:
-            rows = spec._text_rows(self.template)
+            rows = spec._prompter(self.template)
         self._rows = rows
         self.parts = self.format.parts()
         self.turn_to(0)
@@ -72,25 +67,23 @@ class Task:
 
     def turn_to(self, part: int) -> None:
         """Write and read requests for this one of `parts`."""
-        spec, asked = self.spec, self.parts[part]
-        style = Style(self.backend.traits.small, spec.echo)
-        self.part = part
-        self.composer = Composer(self._rows, asked, style, spec.payload == "system")
-        reader = Reader(asked, spec.renumber_guard, spec.echo)
+        spec, self.part = self.spec, part
         is_auto = spec.rows_per_prompt == "auto" and spec.recovery == "halve_recursive"
-        self.recovery = Recovery(reader, spec.recovery, HALVES_ABOVE if is_auto else math.inf)
+        self.step = Step(
+            self.backend,
+            self._rows,
+            spec._wires(self.parts[part], self.backend.traits.small),
+            1 if self.why_unpackable else spec.rows_per_prompt,
+            spec.recovery,
+            4 if is_auto else math.inf,
+            spec.renumber_guard,
+        )
 
     def sizer(self) -> Sizer:
-        if self.obstacle:
-            return FixedSize(1)
-        if self.spec.rows_per_prompt != "auto":
-            return FixedSize(self.spec.rows_per_prompt)
-        traits = self.backend.traits
-        room = Room(traits.context_tokens, traits.output_tokens, traits.most_rows)
-        return AutoSize(self.composer, self.parts[self.part], room)
+        return sizer_for(self.step)
 
     def prompts(self, rows: pa.Table) -> pa.Array:
-        return self.composer.rows.prompts(_texts(rows, self.template.fields))
+        return self._rows.prompts(_texts(rows, self.template.fields))
 
     def empty(self, rows: pa.Table) -> pa.Array:
         """True where all of a row's fields are null or blank."""
@@ -122,7 +115,7 @@ class Task:
             return f"{self.backend.label} is an embedding model, which writes no answers"
         if self.template.from_messages and self.format.family == "structured":
             return "a message template with a schema is sent as written; a plain prompt packs"
-        return self.template.obstacle or self.format.obstacle
+        return self.template.why_unpackable or self.format.why_unpackable
 
 
 def _bound(template: Template, source: Source) -> Template:

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from rowpack.packing.packs import Sheet
+from rowpack.packing.rows import Rows
 from rowpack.running.store.records import Chunk
 from rowpack.running.task import Task
 
@@ -13,7 +13,7 @@ from rowpack.running.task import Task
 class Window:
     """Rows for one recovery machine. Each is known by its index in `sheet`."""
 
-    sheet: Sheet
+    sheet: Rows
     keys: Sequence[bytes]
     #: Each row's place in the table.
     positions: Sequence[int]
@@ -38,5 +38,5 @@ def window_of(
             by_owner.setdefault(owners[row], []).append(row)
         groups = list(by_owner.values())
     positions = range(chunk.start, chunk.start + len(chunk.keys))
-    sheet = Sheet(task.prompts(chunk.rows))
+    sheet = Rows(chunk.keys, positions, prompts=task.prompts(chunk.rows))
     return Window(sheet, chunk.keys, positions, groups, failed_before=frozenset(failed_before))

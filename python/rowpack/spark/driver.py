@@ -203,5 +203,8 @@ def _fields(frame: "DataFrame", columns: Columns) -> "list[StructField]":
 
 
 def _notes(task: Task, columns: Columns) -> list[str]:
-    is_unpacked = task.obstacle and task.spec.rows_per_prompt == "auto"
-    return [*columns.notes, *([f"Rows go one to a request: {task.obstacle}."] * bool(is_unpacked))]
+    is_unpacked = task.why_unpackable and task.spec.rows_per_prompt == "auto"
+    return [
+        *columns.notes,
+        *([f"Rows go one to a request: {task.why_unpackable}."] * bool(is_unpacked)),
+    ]

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rowpack.exchange import Reply
-from rowpack.packing.packs import Problem, Verdict
+from rowpack.packing.rows import RowError, Verdict
 from rowpack.running.store.records import Call, Outcome
 from rowpack.usage import Usage, usage_of
 
@@ -126,4 +126,4 @@ def _lines(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _verdict(stored: str | list[str]) -> Verdict:
-    return stored if isinstance(stored, str) else Problem(*stored)
+    return stored if isinstance(stored, str) else RowError(*stored)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from rowpack.errors import InputError, RunStopped, StoreError
 from rowpack.exchange import Reply, Request
-from rowpack.packing.packs import Pack, Problem, Verdict
+from rowpack.packing.rows import Pack, RowError, Verdict
 from rowpack.providers.spending import CostCap
 from rowpack.running.answers import UNFINISHED, Answers
 from rowpack.running.layout import Columns
@@ -76,7 +76,7 @@ class _Session(Session):
         pack: Pack,
         request: Request,
         reply: Reply,
-        verdicts: list[Verdict | None],
+        verdicts: Sequence[Verdict | None],
         *,
         batch: bool = False,
     ) -> None:
@@ -175,7 +175,7 @@ class _Worker:
             if stop.reason != "max_cost":
                 raise
             # Failing the task would have Spark retry it, and drop what the others have paid for.
-            self._absent = Problem(stop.reason, str(stop))
+            self._absent = RowError(stop.reason, str(stop))
         return outcomes | dict(self._recorded(list(first_rows)))
 
     def _recorded(self, keys: list[bytes]) -> Iterator[tuple[bytes, Outcome]]:

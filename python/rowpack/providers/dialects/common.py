@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rowpack.exchange import THINKING_ROOM, Attachment, Request, Tokens
-from rowpack.providers.registry import Structured
+from rowpack.providers.registry import StructuredOutput
 
 _HARD_THINKING_ROOM = 32768
 _LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
@@ -20,7 +20,7 @@ class RequestSettings:
     max_tokens: int | None = None
     extra: Mapping[str, Any] | None = None
     limit_field: str = "max_tokens"
-    structured: Structured = "schema"
+    structured: StructuredOutput = "schema"
     #: Output tokens to leave for thinking, in a dialect that demands a limit.
     thinking_room: int = THINKING_ROOM
     #: The most that the model can write, once a refusal has told us.

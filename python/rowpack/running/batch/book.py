@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-from rowpack.packing.packs import Pack, Sheet
+from rowpack.packing.rows import Pack, Rows
 from rowpack.providers.batches.api import Submission
 from rowpack.running.store.database import Database
 from rowpack.running.store.records import KEY_BYTES, split_keys
@@ -64,7 +64,7 @@ def window_of(slips: Iterable[Slip]) -> Window:
     for slip in slips:
         groups.append(range(len(rows), len(rows) + len(slip.rows)))
         rows += slip.rows
-    sheet = Sheet.of([row.prompt for row in rows])
+    sheet = Rows.of([row.prompt for row in rows])
     return Window(sheet, [row.key for row in rows], [max(row.position, 0) for row in rows], groups)
 
 

@@ -11,8 +11,9 @@ from rowpack import limits
 from rowpack.checks import check_switch
 from rowpack.errors import ArgumentError, ArgumentTypeError, ProviderError, RunStopped, StoreError
 from rowpack.exchange import Reply
-from rowpack.packing.packs import Verdict
-from rowpack.packing.reader import Reader
+from rowpack.packing.reading import judge
+from rowpack.packing.rows import Verdict
+from rowpack.packing.wires import Wires
 from rowpack.providers.batches import batch_api
 from rowpack.providers.batches.api import BatchApi, BatchFault, BatchStatus, Phase
 from rowpack.providers.chat import ChatBackend
@@ -136,10 +137,10 @@ class _Canceller:
         book.save(batch)
         if status.phase is Phase.RUNNING:
             return True
-        if status.phase is Phase.ENDED and (reader := sent.reader_of(batch.about)):
+        if status.phase is Phase.ENDED and (wires := sent.wires_of(batch.about)):
             with suppress(results.NoResults):
                 await results.collect(
-                    api, self._store, batch, status, lambda *line: self._save(batch, reader, *line)
+                    api, self._store, batch, status, lambda *line: self._save(batch, wires, *line)
                 )
                 book.close(batch)
                 return False
@@ -162,12 +163,14 @@ class _Canceller:
             self._book.close(batch)
         return not self._how.forget
 
-    def _save(self, batch: Batch, reader: Reader, slip: Slip, reply: Reply | None) -> None:
+    def _save(self, batch: Batch, wires: Wires, slip: Slip, reply: Reply | None) -> None:
         """Only answers are verdicts here. Every other row is left for a later run to ask."""
         if reply is None or (reply.failure and not (reply.has_tokens)):
             return
         window = window_of([slip])
-        read = reader.read(window.sheet, slip.pack, reply).verdicts
+        read = judge(
+            wires, window.sheet, slip.pack, reply, renumber_guard=batch.about["renumber_guard"]
+        ).verdicts
         verdicts: list[Verdict | None] = [each if type(each) is str else None for each in read]
         request, keys = self._requests.read(slip.request), list(window.keys)
         row = window.positions[0]

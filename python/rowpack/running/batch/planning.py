@@ -5,8 +5,9 @@ import itertools
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 
-from rowpack.packing.machine import Machine
+from rowpack.packing.recovery import first_packs
 from rowpack.packing.sizing import Sizer
 from rowpack.running.batch.book import GONE, Book, Row, Slip
 from rowpack.running.session import Session
@@ -58,9 +59,9 @@ def _unpacked(window: Window, places: "_Places") -> list[list[int]]:
 
 
 def _cut(session: Session, window: Window, groups: list[list[int]], sizer: Sizer) -> Iterator[Slip]:
-    machine = Machine(window.sheet, groups, sizer, session.task.recovery, session.numbers)
+    packs = first_packs(sizer, replace(window.sheet, groups=groups), session.numbers)
     prompts = window.sheet.prompts.to_pylist() if any(groups) else []
-    while pack := machine.next_pack():
+    for pack in packs:
         rows = [Row(window.keys[row], prompts[row], window.positions[row]) for row in pack.rows]
         yield Slip.of(pack, rows, is_fresh=True)
 

@@ -3,11 +3,10 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from rowpack.exchange import Failure
+from rowpack.exchange import BATCH_FAILED, Failure
 from rowpack.running import breaker
 from rowpack.running.batch.book import Slip
 from rowpack.running.batch.context import Context
-from rowpack.running.batch.settling import JOB_FAILED
 
 
 class Rejections(NamedTuple):
@@ -37,7 +36,7 @@ def rejections(context: Context) -> Rejections:
     calls, lone, message = rows(
         "SELECT count(*), total(size = 1), max(error) FROM calls "
         "WHERE run = ? AND failure = 'bad_request' AND code IS NOT ?",
-        *(run, JOB_FAILED),
+        *(run, BATCH_FAILED),
     )[0]
     return Rejections(calls, int(lone), message or "")
 

@@ -95,7 +95,7 @@ class Sender:
         context = self._context
         if batch.requests == context.api.limits.requests:
             return False
-        request = context.session.task.composer.request(window_of([slip]).sheet, slip.pack.rows)
+        request = context.session.task.step.request(window_of([slip]).sheet, slip.pack.rows)
         slip.worst = None
         if cap := context.session.cap:
             try:

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from rowpack.exchange import Attachment, Message, Request
-from rowpack.packing import formats
-from rowpack.packing.reader import Reader
+from rowpack.packing.answer_types import stored_answer_type
+from rowpack.packing.wires import Wires, choose_wires
 from rowpack.providers.chat import ChatBackend
 from rowpack.providers.model import Model
 from rowpack.providers.prices import Price
@@ -51,7 +51,7 @@ class Requests:
 
 def about(task: Task, backend: ChatBackend) -> dict[str, Any]:
     model, identity = backend.model, task.format.identity()
-    is_restorable = type(formats.restore(identity)) is type(task.format)
+    is_restorable = type(stored_answer_type(identity)) is type(task.format)
     return {
         "address": {name: getattr(model, name) for name in _ADDRESS},
         "price": asdict(model.price) if isinstance(model.price, Price) else model.price,
@@ -59,6 +59,7 @@ def about(task: Task, backend: ChatBackend) -> dict[str, Any]:
         "format": identity if is_restorable else None,
         "renumber_guard": bool(task.spec.renumber_guard),
         "echo": bool(task.spec.echo),
+        "wire": task.step.wires.packed.name,
     }
 
 
@@ -72,8 +73,10 @@ def model_of(about: dict[str, Any], key_env: str | None) -> Model:
     return replace(model, key_env=key_env) if key_env else model
 
 
-def reader_of(about: dict[str, Any]) -> Reader | None:
+def wires_of(about: dict[str, Any]) -> Wires | None:
     """None if only the job itself can judge its replies."""
     if about["format"] is None:
         return None
-    return Reader(formats.restore(about["format"]), about["renumber_guard"], about["echo"])
+    return choose_wires(
+        stored_answer_type(about["format"]), echo=about["echo"], name=about.get("wire")
+    )

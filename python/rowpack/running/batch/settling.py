@@ -12,15 +12,14 @@ the job failed for good               its rows fail, unsplit
 from dataclasses import replace
 
 from rowpack.errors import RunStopped
-from rowpack.exchange import Failure, Reply, Request
-from rowpack.packing.packs import Settlement
+from rowpack.exchange import BATCH_FAILED, Failure, Reply, Request
+from rowpack.packing.recovery import decide
+from rowpack.packing.rows import Decision
 from rowpack.providers.batches.api import NOT_RUN, BatchStatus
 from rowpack.running.batch import results
 from rowpack.running.batch.book import Batch, Slip, window_of
 from rowpack.running.batch.context import Context
 
-#: The failure code of a request whose job was rejected as a whole, which says nothing of its rows.
-JOB_FAILED = "batch_failed"
 _NO_LINE = Failure("server", "the batch's results hold no readable line for this request")
 
 
@@ -94,14 +93,10 @@ class _Settler:
             self._may_be_billed(slip)
         failure = status.failure or _NO_LINE
         if failure.kind == "bad_request":
-            failure = replace(failure, code=JOB_FAILED)
-        self._settle_failed(
-            slip, Reply.failed(failure), failure, split=failure.kind == "context_length"
-        )
+            failure = replace(failure, code=BATCH_FAILED)
+        self._settle_failed(slip, Reply.failed(failure), failure)
 
-    def _settle_failed(
-        self, slip: Slip, reply: Reply, failure: Failure, split: bool = True
-    ) -> None:
+    def _settle_failed(self, slip: Slip, reply: Reply, failure: Failure) -> None:
         context, batch = self._context, self._batch
         is_refused = failure.kind in ("auth", "not_found") and not self.has_progress
         if failure.kind == "quota" or is_refused:
@@ -113,28 +108,26 @@ class _Settler:
             if slip.tries < context.session.options.retries:
                 self._again(replace(slip, tries=slip.tries + 1), reply)
             else:
-                self._record(slip, reply, split=False)
+                self._record(slip, reply)
         elif context.adapt(batch, self._request(slip), failure):
             self._again(slip, reply)
         else:
-            self._record(slip, reply, split=split)
+            self._record(slip, reply)
 
     def _again(self, slip: Slip, reply: Reply) -> None:
         """Like a live call that is repeated, it counts as a call only if it was billed."""
         if reply.has_tokens:
-            undecided = Settlement([None] * len(slip.rows), [])
-            self._record(slip, reply, settlement=undecided)
+            undecided = Decision([None] * len(slip.rows), [])
+            self._record(slip, reply, decision=undecided)
         self._context.book.add(self._context.job, replace(slip, is_fresh=False))
 
-    def _record(
-        self, slip: Slip, reply: Reply, *, split: bool = True, settlement: Settlement | None = None
-    ) -> None:
+    def _record(self, slip: Slip, reply: Reply, *, decision: Decision | None = None) -> None:
         context, session = self._context, self._context.session
-        window, pack, recovery = window_of([slip]), slip.pack, session.task.recovery
-        if settlement is None:
-            settlement = (recovery.settle if split else recovery.give_up)(window.sheet, pack, reply)
-        session.record(window, pack, self._request(slip), reply, settlement.verdicts, batch=True)
-        for retry in settlement.retries:
+        window, pack = window_of([slip]), slip.pack
+        if decision is None:
+            decision = decide(session.task.step, window.sheet, pack, reply)
+        session.record(window, pack, self._request(slip), reply, decision.verdicts, batch=True)
+        for retry in decision.retries:
             context.book.add(context.job, Slip.of(retry, [slip.rows[row] for row in retry.rows]))
 
     def _request(self, slip: Slip) -> Request:

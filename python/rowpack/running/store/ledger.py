@@ -16,7 +16,7 @@ from typing import Any
 
 from rowpack import limits
 from rowpack.errors import StoreError
-from rowpack.packing.packs import Problem
+from rowpack.packing.rows import RowError
 from rowpack.running.store import requests
 from rowpack.running.store.database import Database
 from rowpack.running.store.records import Call, Exchange, Outcome, split_keys
@@ -186,7 +186,7 @@ class Ledger:
         is_whole = isinstance(keys, bytes) and isinstance(verdicts, str)
         if not is_whole or checksum != _checksum(keys, verdicts):
             raise self._database.damaged(f"call {about[0]} does not match its checksum")
-        parsed = [Problem(*each) if type(each) is list else each for each in json.loads(verdicts)]
+        parsed = [RowError(*each) if type(each) is list else each for each in json.loads(verdicts)]
         return Call(*about), keys, parsed
 
 

@@ -1,13 +1,14 @@
 """What a store holds, as Python values."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from rowpack.exchange import Reply, Request
-from rowpack.packing.packs import Verdict
+from rowpack.packing.rows import Verdict
 
 KEY_BYTES = 16
 #: The key of a row that is not asked, because its fields are empty.
@@ -34,7 +35,7 @@ class Exchange(NamedTuple):
     row: int
     keys: list[bytes]
     #: None for a row that the call left undecided.
-    verdicts: list[Verdict | None]
+    verdicts: Sequence[Verdict | None]
     request: Request
     reply: Reply
     batch: bool = False

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, TypeGuard
 
-from rowpack.questions.errors import ValidationError
-from rowpack.questions.types import Admitted, Choice, Noul, Score
+from rowpack.exchange import compact
+from rowpack.questions.types import CheckedQuestions, Choice, Noul, Score, ValidationError
 
 MAX_QUESTIONS = 32
 MAX_LABELS = 64
@@ -17,8 +17,6 @@ MAX_INPUT_BYTES = 65_536
 
 _OTHER_NAMES_FOR_CRITERIA = ("options", "levels", "choices")
 _PROBLEMS_SHOWN = 3
-
-compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=dict).encode
 
 
 def is_name(value: object, longest: int = 100) -> TypeGuard[str]:
@@ -30,26 +28,26 @@ def is_name(value: object, longest: int = 100) -> TypeGuard[str]:
     )
 
 
-def admit(request: object) -> dict[str, Any]:
+def checked_request(request: object) -> dict[str, Any]:
     """A repaired copy of the request as plain JSON, or a `ValidationError`."""
     if not isinstance(request, Mapping):
         raise ValidationError("Invalid request: give a mapping with `state` and `questions`.")
     request = {**request, "questions": _repair_all(request.get("questions"))}
-    _refuse(_request_problems(request))
-    return _plain(request)
+    _raise_first(_request_problems(request))
+    return _plain_json(request)
 
 
-def admit_questions(questions: object) -> Admitted:
-    """`admit` for questions alone, of which there may be any number."""
+def checked_questions(questions: object) -> CheckedQuestions:
+    """`checked_request` for questions alone, of which there may be any number."""
     questions = _repair_all(questions)
-    _refuse(_questions_problems(questions, most=None))
-    return _plain(questions)
+    _raise_first(_questions_problems(questions, most=None))
+    return _plain_json(questions)
 
 
-def admit_state(state: object) -> Any:
-    """`admit` for a state alone."""
-    _refuse(_entry_problems("state", state, depth=1))
-    return _plain({"state": state})["state"]
+def checked_state(state: object) -> Any:
+    """`checked_request` for a state alone."""
+    _raise_first(_entry_problems("state", state, depth=1))
+    return _plain_json({"state": state})["state"]
 
 
 def check_size(request: Mapping[str, Any], max_input_bytes: int) -> None:
@@ -104,13 +102,13 @@ def _repair(question: Any) -> Any:
     return repaired
 
 
-def _refuse(problems: Iterator[str]) -> None:
+def _raise_first(problems: Iterator[str]) -> None:
     shown = list(islice(problems, _PROBLEMS_SHOWN))
     if shown:
         raise ValidationError(f"Invalid request: {'; '.join(shown)}.")
 
 
-def _plain(value: Any) -> dict[str, Any]:
+def _plain_json(value: Any) -> dict[str, Any]:
     try:
         copy: dict[str, Any] = json.loads(compact(value).encode())
     except ValueError:

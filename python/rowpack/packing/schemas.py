@@ -1,7 +1,12 @@
-"""Putting a user's JSON Schema inside the schema of a whole reply, with its meaning kept."""
+"""Reading a user's JSON Schema, and putting it inside a reply's with its meaning kept."""
 
-from collections.abc import Mapping
+import json
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+from rowpack.exchange import compact
+from rowpack.parsing import Schema
 
 Document = Mapping[str, Any]
 
@@ -10,6 +15,8 @@ _ONLY_AT_THE_ROOT = ("$schema", "$id", *_DEFINITIONS)
 _DATA = ("const", "enum", "default", "examples")
 _BY_NAME = ("properties", "patternProperties", *_DEFINITIONS)
 _ROOT_COPY = "rowpack_root"
+_STRING = re.compile(r'("(?:[^"\\]|\\.)*")')
+_MOST_REPAIRS = 32
 # Keywords that say nothing about an added member, so `row` can stand beside the user's fields.
 _OPEN_TO_ROW = {"type", "properties", "required", "additionalProperties", "title", "description"}
 
@@ -121,3 +128,50 @@ def _detached(document: Document) -> tuple[dict[str, Any], dict[str, Any]]:
     if points_into_root:
         definitions["$defs"] = definitions.get("$defs", {}) | {_ROOT_COPY: body}
     return body, definitions
+
+
+class EnumCase:
+    """Restores the case of an enum's value, which Anthropic does not enforce."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        spellings: dict[str, set[str]] = {}
+        for value in _enum_strings(schema.document):
+            spellings.setdefault(value.casefold(), set()).add(value)
+        self._spelling = {key: each.pop() for key, each in spellings.items() if len(each) == 1}
+
+    def restored(self, answer: str) -> str | None:
+        """The answer with the fewest strings respelled that make it fit, or None."""
+        pieces = _STRING.split(answer)
+        written = {}
+        for place in range(1, len(pieces), 2):
+            value = json.loads(pieces[place], strict=False)
+            proper = self._spelling.get(value.casefold(), value)
+            if proper != value and not pieces[place + 1].startswith(":"):
+                written[place] = pieces[place]
+                pieces[place] = json.dumps(proper, ensure_ascii=False)
+        if not 0 < len(written) <= _MOST_REPAIRS or self._schema.misfit("".join(pieces)):
+            return None
+        # Free text that happens to spell an enum's value stays as the model wrote it.
+        for place, original in written.items():
+            respelled, pieces[place] = pieces[place], original
+            if self._schema.misfit("".join(pieces)):
+                pieces[place] = respelled
+        return "".join(pieces)
+
+
+def _enum_strings(node: Any) -> Iterator[str]:
+    if isinstance(node, dict):
+        if isinstance(node.get("enum"), list):
+            yield from (value for value in node["enum"] if isinstance(value, str))
+        node = list(node.values())
+    if isinstance(node, list):
+        for child in node:
+            yield from _enum_strings(child)
+
+
+def stated(schema: Document) -> str:
+    """A schema as an instruction states it."""
+    nullable = [name for name, field in properties(schema).items() if takes_null(field)]
+    nulls = f"\nUse null where one of these is unknown: {', '.join(nullable)}." if nullable else ""
+    return compact(schema) + nulls

@@ -1,0 +1,105 @@
+"""What packing passes around: a chunk's rows, packs of them, and what became of each row."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowpack.parsing.columns import Packer
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A chunk: some rows in memory. A row is known by its index here."""
+
+    #: What each row's answer is stored under.
+    keys: Sequence[bytes]
+    #: Each row's place in the whole table.
+    positions: Sequence[int]
+    #: The rows' own columns. Rows that a batch kept have only their prompts.
+    table: pa.Table = None
+    #: Worked out only once there are rows to ask.
+    prompts: pa.Array = None
+    #: The rows to ask, in order; no pack spans two groups. None until they are chosen.
+    groups: Sequence[Sequence[int]] | None = None
+    #: Rows that failed in an earlier run, so that failing again says nothing about the job.
+    failed_before: frozenset[int] = frozenset()
+    #: Whether any row has an answer already, which shows that the job can work.
+    has_answers: bool = False
+
+    @classmethod
+    def of(
+        cls, prompts: Sequence[str], keys: Sequence[bytes] = (), positions: Sequence[int] = ()
+    ) -> "Rows":
+        return cls(keys, positions, prompts=pa.array(prompts, pa.large_string()))
+
+    @property
+    def wanted(self) -> list[int]:
+        """The rows to ask."""
+        return [row for group in self.groups or () for row in group]
+
+    def without(self, keys: Container[bytes]) -> "Rows":
+        """The same chunk, with these keys' rows no longer to be asked."""
+        own = self.keys
+        groups = [[row for row in group if own[row] not in keys] for group in self.groups or ()]
+        return replace(self, groups=list(filter(None, groups)))
+
+    def prompt(self, row: int) -> str:
+        text: str = self.prompts[row].as_py()
+        return text
+
+    def in_row_tags(self, rows: Sequence[int]) -> str:
+        return self._packer.pack(rows)
+
+    @cached_property
+    def tokens(self) -> list[int]:
+        """`estimate_tokens` of every prompt."""
+        characters = pc.utf8_length(self.prompts)
+        extra_bytes = pc.subtract(pc.binary_length(self.prompts), characters)
+        tokens = pc.add(pc.divide(pc.add(characters, 3), 4), pc.divide(extra_bytes, 3))
+        return list(tokens.to_pylist())
+
+    @cached_property
+    def _packer(self) -> Packer:
+        return Packer(self.prompts)
+
+
+@dataclass(frozen=True, slots=True)
+class Pack:
+    """Rows that share one request. Its retries' ids extend its own: 3, 3.1, 3.1.2."""
+
+    id: str
+    rows: tuple[int, ...]
+    depth: int = 0
+    depth_limit: int = 3
+
+
+class RowError(NamedTuple):
+    """Why a row has no answer: a short fixed `reason`, and a sentence."""
+
+    reason: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.detail}"
+
+
+#: What a reply says of one row: its answer, or why there is none.
+Verdict = str | RowError
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """What follows from one reply."""
+
+    #: For each of the pack's rows, in order; None for a row that is asked again.
+    verdicts: Sequence[Verdict | None]
+    retries: Sequence[Pack] = ()
+
+    @classmethod
+    def none(cls, pack: Pack) -> "Decision":
+        """For a call that was paid for, and whose rows are left as they were."""
+        return cls([None] * len(pack.rows))

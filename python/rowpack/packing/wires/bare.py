@@ -1,0 +1,60 @@
+"""One row alone, with nothing around it or its answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from rowpack.exchange import Request, estimate_tokens
+from rowpack.packing import schemas
+from rowpack.packing.answer_types import Choices, Misfit, Structured, Tags
+from rowpack.packing.rows import Rows
+from rowpack.packing.template import Prompter
+from rowpack.packing.wires.base import FRAMING_TOKENS, Wire, paragraphs
+from rowpack.parsing import extract_json
+
+
+class Bare(Wire):
+    #: A lone row that is cut off fails, so its limit leaves room for far more than the guess.
+    headroom = 8
+
+    @cached_property
+    def instruction(self) -> str:
+        match kind := self.answer_type:
+            case Choices():
+                return f"Reply with exactly one of these, and nothing else: {kind.listed()}."
+            case Tags():
+                return f"Reply with just these tags:\n{kind.sample()}\n{kind.RULES}"
+            case Structured():
+                stated = schemas.stated(kind.asked)
+                return f"Reply with just one JSON object that fits this JSON Schema:\n{stated}"
+        return ""
+
+    def schema(self, m: int) -> Mapping[str, Any] | None:
+        return self.answer_type.asked if isinstance(self.answer_type, Structured) else None
+
+    def request(self, prompter: Prompter, rows: Rows, pack: Sequence[int]) -> Request:
+        system, *turns = prompter.messages(rows.prompt(pack[0]))
+        if text := paragraphs(system.text, self.instruction):
+            shared = len(text) if system.shared == len(system.text) else system.shared
+            turns.insert(0, replace(system, text=text, shared=shared))
+        most = self.headroom * self.answer_type.most_tokens(rows.tokens[pack[0]])
+        return Request(
+            tuple(turns), self.schema(1), most, outline=self.outline(prompter, rows, pack)
+        )
+
+    def answer(self, text: str) -> str:
+        if isinstance(self.answer_type, Structured):
+            if (found := extract_json(text)) is None:
+                raise Misfit("the answer holds no JSON object")
+            return self.answer_type.check(found)
+        if isinstance(self.answer_type, Tags):
+            # The row was not escaped, so an `&` here is no entity. See `Answers.escaped`.
+            self.answer_type.check(text.replace("&", "&amp;"))
+            return text
+        return self.answer_type.check(text)
+
+    def overhead(self, prompter: Prompter) -> int:
+        return (
+            estimate_tokens(paragraphs(prompter.constant_text, self.instruction)) + FRAMING_TOKENS
+        )

@@ -1,0 +1,130 @@
+"""What a wire must know, and the layout that all packed requests share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+from rowpack.exchange import Message, Outline, Request, estimate_tokens
+from rowpack.packing import echo
+from rowpack.packing.answer_types import AnswerType
+from rowpack.packing.rows import Rows
+from rowpack.packing.template import Prompter
+from rowpack.parsing import Scan
+
+#: What chat formatting adds to a request.
+FRAMING_TOKENS = 8
+_POINTER = "Answer the items in the system message."
+
+
+class Wire(ABC):
+    def __init__(self, answer_type: AnswerType) -> None:
+        self.answer_type = answer_type
+
+    @abstractmethod
+    def request(self, prompter: Prompter, rows: Rows, pack: Sequence[int]) -> Request: ...
+
+    @abstractmethod
+    def answer(self, text: str) -> str:
+        """The answer in one row's part of a reply. Raises `Misfit`."""
+
+    @abstractmethod
+    def overhead(self, prompter: Prompter) -> int:
+        """Estimated tokens of a request that do not depend on its rows."""
+
+    def row_tokens(self, prompter: Prompter, m: int, tokens: int) -> int:
+        """Estimated tokens that `m` rows add to a request, if their prompts hold `tokens`."""
+        return tokens
+
+    def reply_tokens(self, m: int) -> int:
+        """Estimated tokens of the reply to `m` rows."""
+        return self.answer_type.expected_tokens + 1
+
+    def uncounted_tokens(self, m: int) -> int:
+        """What counting characters misses in a request or a reply, as tags split finely."""
+        return 0
+
+    def schema(self, m: int) -> Mapping[str, Any] | None:
+        """The JSON Schema of a whole reply, for providers that can enforce one."""
+        return None
+
+    def outline(self, prompter: Prompter, rows: Rows, pack: Sequence[int]) -> Outline:
+        return ()
+
+
+class PackedWire(Wire):
+    """Several rows in a request. Shared text comes first, so that providers' caches hit."""
+
+    #: What a pending batch records.
+    name: ClassVar[str]
+    #: What a row's number and markers take, each way.
+    wrapping_tokens = 10
+    #: The tag or key that holds a row's echo.
+    echo_name = "echo"
+
+    def __init__(
+        self, answer_type: AnswerType, echo: bool = False, rows_in_system: bool = False
+    ) -> None:
+        super().__init__(answer_type)
+        self.echo, self._rows_in_system = echo, rows_in_system
+        self._shared = cache(self.shared_text)
+
+    @abstractmethod
+    def instruction(self) -> str:
+        """How to write the reply. It is the same for every pack."""
+
+    @abstractmethod
+    def scan(self, text: str, m: int) -> Scan:
+        """Split a reply into a slot for each row."""
+
+    @abstractmethod
+    def take_echo(self, slot: str) -> tuple[str | None, str]:
+        """A slot's echo, and the slot without it."""
+
+    def payload(self, rows: Rows, pack: Sequence[int]) -> str:
+        return rows.in_row_tags(pack)
+
+    def shared_text(self, prompter: Prompter) -> str:
+        head, tail = prompter.head.strip("\r\n"), prompter.tail.strip("\r\n")
+        task = ""
+        if head.strip() or tail.strip():
+            lines = ["For each item:", head, "[the item]" if tail.strip() else "", tail]
+            task = "\n".join(filter(None, lines))
+        how = (
+            "The items arrive in numbered row tags, with &, < and > escaped. They are independent: "
+            f"answer each as if it stood alone. {self.instruction()}\nDo not omit, add, renumber "
+            "or re-sort items. Put no prose or code fence around the answers."
+        )
+        return paragraphs(prompter.system, task, how)
+
+    def count_sentence(self, m: int) -> str:
+        return f"There are {m} items, 1 to {m}."
+
+    def request(self, prompter: Prompter, rows: Rows, pack: Sequence[int]) -> Request:
+        m, shared = len(pack), self._shared(prompter)
+        quote = echo.request(list(map(rows.prompt, pack)), self.echo_name) if self.echo else ""
+        system = paragraphs(shared, f"{self.count_sentence(m)} {quote}".strip())
+        user = self.payload(rows, pack)
+        if self._rows_in_system:
+            system, user = paragraphs(system, user), _POINTER
+        most = sum(self.answer_type.most_tokens(rows.tokens[row]) for row in pack)
+        most += m * (2 * self.wrapping_tokens + self.echo * echo.MOST_TOKENS)
+        messages = Message("system", system, shared=len(shared)), Message("user", user)
+        return Request(messages, self.schema(m), most, outline=self.outline(prompter, rows, pack))
+
+    def overhead(self, prompter: Prompter) -> int:
+        return estimate_tokens(self._shared(prompter)) + 8 + FRAMING_TOKENS  # 8: the count
+
+    def row_tokens(self, prompter: Prompter, m: int, tokens: int) -> int:
+        return tokens + m * self.wrapping_tokens
+
+    def reply_tokens(self, m: int) -> int:
+        quote = self.echo * echo.MOST_TOKENS // 4
+        return m * (self.answer_type.expected_tokens + self.wrapping_tokens + quote)
+
+    def uncounted_tokens(self, m: int) -> int:
+        return m * self.wrapping_tokens // 2
+
+
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
