@@ -41,14 +41,12 @@ if TYPE_CHECKING:
     from rowpack.providers.model import Model
     from rowpack.providers.prices import Price
     from rowpack.quality.audit import Audit
-    from rowpack.quality.page import Report
-    from rowpack.quality.stored import report
-    from rowpack.quality.tuning import Tuning
+    from rowpack.quality.report import Report, Tuning, report
     from rowpack.questions.table import aask, ask
     from rowpack.reparsing import reparse_files
-    from rowpack.running.fan_out import afan_out, fan_out
+    from rowpack.running.assemble import Run
+    from rowpack.running.concurrency import afan_out, fan_out
     from rowpack.running.history import Store
-    from rowpack.running.result import Run
     from rowpack.shortcuts import amap, amutate, map, mutate, preview
     from rowpack.tables import ReadOptions, WriteOptions
     from rowpack.usage import Usage
@@ -114,13 +112,11 @@ _LAZY = {
     "providers.prices": ["Price"],
     "questions.table": ["aask", "ask"],
     "quality.audit": ["Audit"],
-    "quality.page": ["Report"],
-    "quality.stored": ["report"],
-    "quality.tuning": ["Tuning"],
     "reparsing": ["reparse_files"],
-    "running.fan_out": ["afan_out", "fan_out"],
+    "quality.report": ["Report", "Tuning", "report"],
+    "running.assemble": ["Run"],
+    "running.concurrency": ["afan_out", "fan_out"],
     "running.history": ["Store"],
-    "running.result": ["Run"],
     "shortcuts": ["amap", "amutate", "map", "mutate", "preview"],
     "tables": ["ReadOptions", "WriteOptions"],
     "usage": ["Usage"],

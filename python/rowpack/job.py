@@ -4,17 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rowpack.quality.audit import audit
+from rowpack.quality.audit import Auditor
 from rowpack.quality.comparing import Compare
-from rowpack.quality.design import Design, split_arguments
-from rowpack.quality.tune import tune
-from rowpack.quality.tuning import Tuning
-from rowpack.running.execute import execute
-from rowpack.running.options import Options, PathLike
-from rowpack.running.preview import Preview, preview
-from rowpack.running.result import Run
-from rowpack.running.spec import Spec
-from rowpack.running.sync import run_sync
+from rowpack.quality.report import Tuning
+from rowpack.quality.tune import Design, split_arguments, tune
+from rowpack.running.arguments import Options, PathLike, Spec
+from rowpack.running.assemble import Run
+from rowpack.running.concurrency import run_sync
+from rowpack.running.estimate import Preview, preview
+from rowpack.running.plan import make_plan
+from rowpack.running.run import run_plan
 from rowpack.tables import ReadOptions, Source, WriteOptions, open_table
 
 
@@ -104,7 +103,7 @@ class Job(Spec):
     ) -> Preview:
         """The first request, and the calls, tokens and dollars to expect. Sends nothing."""
         with open_table(table, read, self._template.fields) as source:
-            return preview(self, source, batch)
+            return preview(make_plan(self, source), source, batch)
 
     def tune(
         self,
@@ -146,7 +145,7 @@ class Job(Spec):
         """`tune`, on the caller's event loop."""
         design, options = split_arguments({"truth": truth, **arguments})
         with open_table(table, options.read, wanted=self._template.fields) as source:
-            return await tune(self, source, design, options)
+            return await tune(make_plan(self, source), source, design, options)
 
     def _tune(
         self,
@@ -156,11 +155,15 @@ class Job(Spec):
         announce: Callable[[str], None] | None = None,
     ) -> Tuning:
         with open_table(table, options.read, wanted=self._template.fields) as source:
-            return run_sync(tune(self, source, design, options, announce))
+            return run_sync(tune(make_plan(self, source), source, design, options, announce))
 
     def _run(self, table: Any, options: Options) -> Run:
         with open_table(table, options.read, self._template.fields) as source:
             return run_sync(self._execute(source, options))
 
     async def _execute(self, source: Source, options: Options) -> Run:
-        return await execute(self, source, options, audit if options.audit else None)
+        plan = make_plan(self, source)
+        if not options.audit:
+            return await run_plan(plan, source, options)
+        auditor = Auditor(plan, options.audit)
+        return await run_plan(plan.then(auditor.step), source, options, auditor.read)

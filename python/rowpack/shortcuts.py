@@ -1,6 +1,5 @@
 """One-line forms of `Job(...).run(...)`. Each takes a job's arguments and a run's together."""
 
-import difflib
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
@@ -8,12 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from rowpack.checks import refuse_unknown
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.job import Job
 from rowpack.providers.resolve import ModelLike
-from rowpack.running.options import Options
-from rowpack.running.preview import Preview
-from rowpack.running.result import Run
+from rowpack.running.arguments import Options
+from rowpack.running.assemble import Run, table_or_run
+from rowpack.running.estimate import Preview
 from rowpack.usage import counted
 
 
@@ -22,7 +22,7 @@ def mutate(
 ) -> Any:
     """The table with new columns; or the `Run`, if that is pending or has an `output`."""
     job, rest = _split(prompt, model, options)
-    return _table_of(job.run(table, **rest))
+    return table_or_run(job.run(table, **rest))
 
 
 async def amutate(
@@ -30,7 +30,7 @@ async def amutate(
 ) -> Any:
     """`mutate`, on the caller's event loop."""
     job, rest = _split(prompt, model, options)
-    return _table_of(await job.arun(table, **rest))
+    return table_or_run(await job.arun(table, **rest))
 
 
 def map(
@@ -66,16 +66,9 @@ def _split(
     prompt: str | None, model: ModelLike, options: dict[str, Any]
 ) -> tuple[Job, dict[str, Any]]:
     of_job = [each.name for each in fields(Job)]
-    for name in options.keys() - {*of_job, *Options.names()}:
-        close = difflib.get_close_matches(name, [*of_job, *Options.names()], n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else "See rowpack.Job and Job.run."
-        raise ArgumentTypeError(f"There is no option {name!r}. {hint}")
+    refuse_unknown(options, [*of_job, *Options.names()], "A job")
     job = Job(prompt, model, **{name: options[name] for name in of_job if name in options})
     return job, {name: value for name, value in options.items() if name not in of_job}
-
-
-def _table_of(run: Run) -> Any:
-    return run if run.pending or run.table is None else run.table
 
 
 def _column(values: Any, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,10 +18,10 @@ from standins.server import HANG_UP
 DYING = """
 import itertools, os, sys
 from rowpack.cli.app import main
-from rowpack.running.store.ledger import Ledger
+from rowpack.store.sqlite import SqliteStore
 
-record, numbers, last = Ledger.record, itertools.count(1), int(sys.argv.pop(1))
-Ledger.record = lambda *call: record(*call) or (next(numbers) == last and os._exit(9))
+record, numbers, last = SqliteStore.record, itertools.count(1), int(sys.argv.pop(1))
+SqliteStore.record = lambda *call: record(*call) or (next(numbers) == last and os._exit(9))
 main()
 """
 

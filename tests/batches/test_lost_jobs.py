@@ -4,7 +4,7 @@ import pytest
 
 from batches.runs import answers, first_batch, only, shout, texts
 from rowpack import RunStopped, Store, StoreError
-from rowpack.running.store.database import Database
+from rowpack.store.database import Database
 from standins.batch import Batch
 from standins.chat import see
 from standins.server import HANG_UP, Response

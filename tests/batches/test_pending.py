@@ -8,7 +8,7 @@ import pytest
 import rowpack
 from batches.runs import KEY, MODELS, answers, dropping, first_batch, only, shout, texts
 from rowpack import RunStopped, Store
-from rowpack.running.batch import watching
+from rowpack.running.batch import transport
 from standins.server import HANG_UP
 
 ENTRIES = {
@@ -126,7 +126,7 @@ def test_polls_come_at_once_then_ever_more_slowly(provider, monkeypatch, set_lim
         rests.append(seconds)
 
     set_limits(FIRST_PAUSE=1)
-    monkeypatch.setattr(watching, "rest", rest)
+    monkeypatch.setattr(transport, "pause", rest)
     provider.server.plan = first_batch(polls=15)
     provider.run(texts(4))
     pauses = [seconds for seconds in rests if seconds]

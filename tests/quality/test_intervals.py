@@ -3,13 +3,13 @@ from statistics import fmean
 
 import pytest
 
-from rowpack.quality.intervals import Score, difference, rows_to_narrow, share, t_quantile
+from rowpack.quality.evidence import RowScore, difference, rows_to_narrow, share, t_quantile
 from rowpack.quality.trials import pick, plan_packs
 from standins.decaying import Decay, simulate
 
 
 def alone(values):
-    return [Score(row, row, value) for row, value in enumerate(values)]
+    return [RowScore(row, row, value) for row, value in enumerate(values)]
 
 
 @pytest.mark.parametrize(
@@ -31,15 +31,15 @@ def test_perfect_agreement_still_leaves_doubt():
 
 
 def test_errors_that_share_a_pack_widen_the_interval():
-    together = share([Score(row, row // 20, row >= 40) for row in range(400)])
-    apart = share([Score(row, row % 20, row >= 40) for row in range(400)])
+    together = share([RowScore(row, row // 20, row >= 40) for row in range(400)])
+    apart = share([RowScore(row, row % 20, row >= 40) for row in range(400)])
     assert together.value == apart.value == 0.9
     assert together.high - together.low > 4 * (apart.high - apart.low)
 
 
 def test_asking_the_same_rows_again_adds_no_certainty_about_steady_errors():
-    once = [Score(row, (0, row % 50), row >= 20) for row in range(200)]
-    again = [Score(row, (turn, row % 50), row >= 20) for row in range(200) for turn in range(4)]
+    once = [RowScore(row, (0, row % 50), row >= 20) for row in range(200)]
+    again = [RowScore(row, (turn, row % 50), row >= 20) for row in range(200) for turn in range(4)]
     assert share(again).low == pytest.approx(share(once).low, abs=0.003)
 
 
@@ -47,7 +47,9 @@ def test_coverage_holds_when_whole_packs_go_wrong():
     chance, covered = random.Random(1).random, []
     for _ in range(300):
         rates = [0.5 if chance() < 0.2 else 1.0 for _ in range(32)]
-        estimate = share([Score(row, row // 8, chance() < rates[row // 8]) for row in range(256)])
+        estimate = share(
+            [RowScore(row, row // 8, chance() < rates[row // 8]) for row in range(256)]
+        )
         covered.append(estimate.low <= 0.9 <= estimate.high)
     assert fmean(covered) > 0.92
 

@@ -6,8 +6,8 @@ import pytest
 
 import rowpack
 from rowpack import ArgumentError, ArgumentTypeError, ConfigurationError, Job, Model
-from rowpack.running.options import Options
-from rowpack.spark.limits import share_out
+from rowpack.running.arguments import Options
+from rowpack.spark.driver import share_out
 
 pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet:FutureWarning")
 

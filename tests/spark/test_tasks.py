@@ -13,12 +13,13 @@ from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
+from pyspark import TaskContext
 
 import rowpack
-from rowpack.running.options import Options
-from rowpack.spark import folder, journal, shelf
-from rowpack.spark.cap import FolderAccount
-from rowpack.spark.worker import Plan
+from rowpack.running.arguments import Options
+from rowpack.spark.task import SparkRun
+from rowpack.store import folder
+from rowpack.store.folder import FolderAccount
 from standins.chat import ChatServer, Error
 from standins.model import answering, rows_of
 
@@ -29,7 +30,7 @@ running = threading.local()
 
 @pytest.fixture(autouse=True)
 def task_context(monkeypatch):
-    monkeypatch.setattr(shelf, "current_task", lambda: running.task)
+    monkeypatch.setattr(TaskContext, "get", lambda: running.task)
 
 
 @pytest.fixture
@@ -44,8 +45,8 @@ def plan_for(server, tmp_path):
         model = rowpack.Model("m", base_url=server.url, price=PRICE, max_tokens=200)
         job = rowpack.Job("Shout:\n{text}", model, **{"rows_per_prompt": 10, **settings})
         options = Options(store=tmp_path, max_cost=max_cost, diagnostics=diagnostics, retries=0)
-        plan = Plan(job, ["text"], options, shelf.new_run(), tmp_path)
-        folder.prepare(tmp_path, plan.run)
+        plan = SparkRun(job, ["text"], options, folder.new_name(), tmp_path)
+        folder.prepare_folder(tmp_path, plan.run)
         return plan
 
     return plan_for
@@ -93,11 +94,11 @@ def test_a_batch_that_comes_again_reads_only_its_own_file(server, plan_for, monk
     plan, read = plan_for(), []
     run_task(plan, TEXTS + TEXTS[:20] + TEXTS[100:])
 
-    def read_outcomes(path, wanted):
+    def read_verdicts(path, wanted, real=folder.read_verdicts):
         read.append(path)
-        return journal.read_outcomes(path, wanted)
+        return real(path, wanted)
 
-    monkeypatch.setattr(shelf, "read_outcomes", read_outcomes)
+    monkeypatch.setattr(folder, "read_verdicts", read_verdicts)
     run_task(plan, [f"other {text}" for text in TEXTS], partition=1)
     assert not read
     run_task(plan, TEXTS + TEXTS[:20] + TEXTS[100:], stage=1)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from rowpack.packing.answer_types import answer_type_of
 from rowpack.quality.comparing import Comparer
-from rowpack.quality.design import SAMPLE, SIZES
-from rowpack.quality.trials import Answer, Judge, Reference, plan_packs
-from rowpack.running.layout import Layout
+from rowpack.quality.trials import Assessor, Reference, SlotAnswer, plan_packs
+from rowpack.quality.tune import SAMPLE, SIZES
+from rowpack.running.columns import Layout
 from rowpack.usage import Usage
 
 _COMPARER = Comparer(answer_type_of(choices=[0, 1]), Layout())
@@ -42,11 +42,11 @@ def simulate(model, seed, tolerance=0.02):
 
     rows = range(model.sample)
     references = {row: Reference(answer(), answer(), _RIGHT if model.truth else {}) for row in rows}
-    judge = Judge(_COMPARER, references, tolerance)
+    judge = Assessor(_COMPARER, references, tolerance)
     trials = [judge.baseline(0.0, Usage(), model.sample)]
     for size in SIZES:
         answers = [
-            Answer(row, number, place, answer(loss))
+            SlotAnswer(row, number, place, answer(loss))
             for number, pack in enumerate(plan_packs([rows], size, seed))
             for place, (row, loss) in enumerate(
                 zip(pack, _losses(model, size, chance), strict=True)

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 import rowpack
-from rowpack.running.store import schema
+from rowpack.store import database
 from standins.model import answering
 
 ROWS = [f"r{row}" for row in range(200)]
@@ -37,11 +37,11 @@ def test_a_newer_store_is_left_alone(store):
 
 
 def test_an_older_store_is_migrated_whole(store, monkeypatch):
-    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "CREATE TABLE later (x)"])
+    monkeypatch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, "CREATE TABLE later (x)"])
     run = rowpack.Job("{x}", SHOUT).run({"x": ROWS}, store=store)
     assert (run.answered, run.usage.calls) == (200, 0)
     with closing(sqlite3.connect(store)) as db:
-        assert db.execute("PRAGMA user_version").fetchone()[0] == len(schema.MIGRATIONS)
+        assert db.execute("PRAGMA user_version").fetchone()[0] == len(database.MIGRATIONS)
         assert db.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
 
 

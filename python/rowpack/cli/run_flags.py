@@ -10,7 +10,7 @@ from rowpack.cli.console import stderr
 from rowpack.cli.flags import flag
 
 if TYPE_CHECKING:
-    from rowpack.running.options import Options
+    from rowpack.running.arguments import Options
 
 Input = Annotated[
     str,
@@ -44,7 +44,7 @@ class LimitFlags:
     progress: Annotated[bool, _flag("Show progress on stderr.", None)] = True
 
     def options(self, **more: Any) -> "Options":
-        from rowpack.running.options import Options
+        from rowpack.running.arguments import Options
 
         return Options(**vars(self), **more, notify=stderr.print)
 

@@ -10,7 +10,7 @@ from rowpack.cli.console import Status, stderr
 from rowpack.errors import ArgumentError, Interrupted, RowpackError
 
 if TYPE_CHECKING:
-    from rowpack.running.result import Run
+    from rowpack.running.assemble import Run
 
 
 def run_and_report(start: "Callable[[], Run]", output: str) -> NoReturn:

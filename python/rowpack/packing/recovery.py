@@ -57,9 +57,9 @@ def decide(
 
 def first_packs(sizer: Sizer, rows: Rows, numbers: Iterator[int]) -> Iterator[Pack]:
     """A chunk's wanted rows, cut one pack at a time, so that what is learnt meanwhile counts."""
+    fixed = len(rows.wanted) if sizer.fixed == math.inf else sizer.fixed
     for pack in sizer.cut(rows):
-        size = sizer.fixed or len(pack)
-        size = len(rows.wanted) if math.isinf(size) else int(size)
+        size = fixed or len(pack)
         # Two more levels than halving needs to reach single rows.
         yield Pack(str(next(numbers)), tuple(pack), 0, math.ceil(math.log2(max(size, 2))) + 2)
 

@@ -1,6 +1,6 @@
 """What packing passes around: a chunk's rows, packs of them, and what became of each row."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rowpack.exchange import MEANINGS
 from rowpack.parsing.columns import Packer
 
 
@@ -68,6 +69,21 @@ class Rows:
 
 
 @dataclass(frozen=True, slots=True)
+class Chunks:
+    """A table's rows, which can be read any number of times, a chunk at a time."""
+
+    count: int
+    read: Callable[[], Iterable[Rows]]
+
+    @classmethod
+    def of(cls, *chunks: Rows) -> "Chunks":
+        return cls(sum(len(rows.keys) for rows in chunks), lambda: chunks)
+
+    def __iter__(self) -> Iterator[Rows]:
+        return iter(self.read())
+
+
+@dataclass(frozen=True, slots=True)
 class Pack:
     """Rows that share one request. Its retries' ids extend its own: 3, 3.1, 3.1.2."""
 
@@ -103,3 +119,8 @@ class Decision:
     def none(cls, pack: Pack) -> "Decision":
         """For a call that was paid for, and whose rows are left as they were."""
         return cls([None] * len(pack.rows))
+
+
+def is_outage(verdict: Verdict) -> bool:
+    """Whether a row failed for a reason that says nothing of the model or of the pack."""
+    return isinstance(verdict, RowError) and MEANINGS.get(verdict.reason) in ("passing", "fatal")

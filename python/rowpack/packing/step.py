@@ -1,14 +1,14 @@
 """A step: one model, asked one way. A run is a list of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from rowpack.exchange import Ask, Backend, Request, estimate_tokens
 from rowpack.packing.answer_types import AnswerType
-from rowpack.packing.rows import Rows
+from rowpack.packing.rows import Chunks, Rows
 from rowpack.packing.template import Prompter
 from rowpack.packing.wires import Wires
 from rowpack.packing.wires.base import FRAMING_TOKENS
@@ -16,6 +16,8 @@ from rowpack.packing.wires.outline import TURN_TOKENS
 
 Policy = Literal["halve_recursive", "halve_once", "singletons", "retry_same", "none"]
 Purpose = Literal["run", "audit", "tune"]
+#: A store's `find`.
+Find = Callable[[Sequence[bytes]], Sequence[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,8 @@ class Step:
     purpose: Purpose = "run"
     #: Sets this step's answers apart from other steps' answers to the same rows.
     key_suffix: str = ""
+    #: Chooses the rows to ask, by what earlier steps have stored. By default, all of them.
+    pick: Callable[[Chunks, Find], Chunks] | None = None
     #: What the progress bar says.
     title: str = "Asking"
 

@@ -31,7 +31,7 @@ class NotSent(Exception):
 
 
 class ModelClient:
-    """Use it with `async with`, from one event loop."""
+    """Use it from one event loop, and close it."""
 
     def __init__(
         self,
@@ -70,6 +70,9 @@ class ModelClient:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
         self.stop()
         if self._is_open:
             self._is_open = False

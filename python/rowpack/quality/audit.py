@@ -3,29 +3,32 @@
 import heapq
 import math
 import random
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 
-from rowpack.errors import RunStopped, StoreError
-from rowpack.packing.rows import Rows
-from rowpack.packing.sizing import FixedSize
+from rowpack.errors import StoreError
+from rowpack.packing.rows import Chunks, Rows
+from rowpack.packing.step import Find
 from rowpack.quality.comparing import Comparer
 from rowpack.quality.evidence import (
     MOST_DISAGREEMENTS,
     Disagreement,
+    Estimate,
+    RowScore,
     Stretch,
     by_position,
     cut,
+    share,
     shown,
 )
-from rowpack.quality.intervals import Estimate, Score, share
 from rowpack.quality.trials import row_means
-from rowpack.running.live import ask_live
-from rowpack.running.session import Session
-from rowpack.running.store.records import Chunk, Outcome, variant
-from rowpack.running.windows import Window
+from rowpack.running.plan import Plan
+from rowpack.running.transport import Notes
+from rowpack.store.spellings import AUDIT, variants
+from rowpack.store.sqlite import SqliteStore
 from rowpack.usage import counted
 
 _LOW, _SURELY_LOW = 0.90, 0.95
@@ -75,75 +78,89 @@ class Audit:
     __repr__ = __str__
 
 
-async def audit(session: Session) -> Audit | None:
-    """The run has its answers by now, so a stop here does not keep them from the user."""
-    auditor = _Auditor(session)
-    try:
-        await auditor.ask()
-    except RunStopped as stop:
-        session.note(f"The audit stopped early, short of the table's later rows. {stop}")
-    if (result := auditor.result()) is None:
-        session.note("The audit has no answers to compare.")
-        return None
-    with suppress(StoreError):
-        session.store.runs.save_report(session.run, "audit", asdict(result))
-    if result.is_low:
-        field, worst = result._weakest, result.fields[result._weakest]
-        session.note(
-            f"Warning: the audit's agreement is low: {worst} for {field}. Tuning (job.tune or "
-            "rowpack tune) tells packing's share of that from the model's own noise."
+class Auditor:
+    """A run's last step, and what its answers show."""
+
+    def __init__(self, plan: Plan, fraction: float) -> None:
+        self._plan, self._fraction = plan, fraction
+        self.step = replace(
+            plan.steps[0],
+            rows_per_prompt=1,
+            purpose="audit",
+            key_suffix=AUDIT,
+            pick=self._draw,
+            title="Auditing",
         )
-    return result
+        self._drawn = Chunks.of()
+        self._population, self._packed = 0, False
 
+    def read(self, store: SqliteStore, run: int, notes: Notes) -> Audit | None:
+        if (result := self._compare(store)) is None:
+            notes.add("The audit has no answers to compare.")
+            return None
+        with suppress(StoreError):
+            store.runs.save_report(run, "audit", result)
+        if result.is_low:
+            field, worst = result._weakest, result.fields[result._weakest]
+            notes.add(
+                f"Warning: the audit's agreement is low: {worst} for {field}. Tuning (job.tune or "
+                "rowpack tune) tells packing's share of that from the model's own noise."
+            )
+        return result
 
-class _Auditor:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        answered = packed = 0
-        for _, outcome in self._answered():
-            answered, packed = answered + 1, packed + (outcome.call.size > 1)
+    def _draw(self, chunks: Chunks, find: Find) -> Chunks:
+        def answered() -> Iterator[tuple[int, bool]]:
+            for rows in chunks:
+                for position, stored in zip(rows.positions, find(rows.keys), strict=True):
+                    if stored and stored.is_answer:
+                        yield position, stored.call.size > 1
+
+        sizes = Counter(is_packed for _, is_packed in answered())
         # Rows that were answered alone would only flatter the packs.
-        self._packed, self._population = packed > 0, packed or answered
-        count = math.ceil(Fraction(str(session.options.audit)) * answered)
-        draw = random.Random(f"audit {session.task.spec.seed}").random
-        draws = ((draw(), position, outcome.call.size) for position, outcome in self._answered())
-        eligible = (each for each in draws if each[2] > 1 or not packed)
-        self._drawn = {position for _, position, _ in heapq.nsmallest(count, eligible)}
+        self._packed, self._population = sizes[True] > 0, sizes[True] or sizes[False]
+        count = math.ceil(Fraction(str(self._fraction)) * sizes.total())
+        draw = random.Random(f"audit {self._plan.job.seed}").random
+        draws = ((draw(), position, is_packed) for position, is_packed in answered())
+        eligible = (each for each in draws if each[2] == self._packed)
+        drawn = {position for _, position, _ in heapq.nsmallest(count, eligible)}
 
-    async def ask(self) -> None:
-        self._session.meter.start("Auditing", len(self._drawn))
-        await ask_live(self._session, self._windows(), FixedSize(1))
+        def read() -> Iterator[Rows]:
+            for rows in chunks:
+                if own := [row for row, position in enumerate(rows.positions) if position in drawn]:
+                    keys, positions = [rows.keys[r] for r in own], [rows.positions[r] for r in own]
+                    prompts = self._plan.prompts(rows.table.take(own))
+                    yield Rows(keys, positions, prompts=prompts, groups=[range(len(own))])
 
-    def result(self) -> Audit | None:
-        session, task = self._session, self._session.task
-        comparer = Comparer(task.format, task.layout())
-        scores: dict[str, list[Score]] = {name: [] for name in comparer.fields}
-        placed: list[tuple[int, Score]] = []
+        self._drawn = Chunks(len(drawn), read)
+        return self._drawn
+
+    def _compare(self, store: SqliteStore) -> Audit | None:
+        comparer = Comparer(self._plan.answer_type, self._plan.job._layout())
+        scores: dict[str, list[RowScore]] = {name: [] for name in comparer.fields}
+        placed: list[tuple[int, RowScore]] = []
         disagreements: dict[bytes, Disagreement] = {}
         largest = 1
-        for chunk, rows in self._chunks():
-            keys, prompts = [chunk.keys[row] for row in rows], task.prompts(chunk.rows)
-            own = session.store.ledger.find(keys)
-            again = comparer.values(session.store.ledger.find([_audit_key(key) for key in keys]))
-            for row, key, outcome, packed, single in zip(
-                rows, keys, own, comparer.values(own), again, strict=True
-            ):
-                if outcome is None or single is None:
+        for rows in self._drawn:
+            own = store.find(rows.keys)
+            again = comparer.values(store.find(variants(rows.keys, AUDIT)))
+            both = zip(rows.keys, own, comparer.values(own), again, strict=True)
+            for row, (key, stored, packed, single) in enumerate(both):
+                if stored is None or single is None:
                     continue
-                call, place = outcome.call, outcome.place
-                found = {n: Score(key, call.id, comparer.score(n, packed, single)) for n in scores}
+                call, slot = stored.call, stored.slot
+                found = {
+                    n: RowScore(key, call.id, comparer.score(n, packed, single)) for n in scores
+                }
                 for name, score in found.items():
                     scores[name].append(score)
-                placed.append((place, row_means(found.values())[0]))
+                placed.append((slot, row_means(found.values())[0]))
                 largest = max(largest, call.size)
                 changed = [name for name, score in found.items() if score.value < 1]
                 if changed and key not in disagreements and len(disagreements) < MOST_DISAGREEMENTS:
-                    alone, among = (
-                        shown(v, changed, named=len(scores) > 1) for v in (single, packed)
-                    )
-                    text = cut(prompts[row].as_py())
+                    texts = (shown(v, changed, named=len(scores) > 1) for v in (single, packed))
+                    alone, among, prompt = *texts, cut(rows.prompt(row))
                     disagreements[key] = Disagreement(
-                        chunk.start + row + 1, text, alone, among, call.size, place + 1
+                        rows.positions[row] + 1, prompt, alone, among, call.size, slot + 1
                     )
         if not placed:
             return None
@@ -155,35 +172,5 @@ class _Auditor:
             fields={name: share(each) for name, each in scores.items()},
             by_position=by_position(placed, largest),
             disagreements=list(disagreements.values()),
-            unanswered=len(self._drawn) - len(placed),
+            unanswered=self._drawn.count - len(placed),
         )
-
-    def _answered(self) -> Iterator[tuple[int, Outcome]]:
-        for chunk in self._session.chunks():
-            for position, outcome in enumerate(
-                self._session.store.ledger.find(chunk.keys), chunk.start
-            ):
-                if outcome and type(outcome.verdict) is str:
-                    yield position, outcome
-
-    def _chunks(self) -> Iterator[tuple[Chunk, list[int]]]:
-        for chunk in self._session.chunks():
-            if rows := [row for row in range(len(chunk.keys)) if chunk.start + row in self._drawn]:
-                yield chunk, rows
-
-    def _windows(self) -> Iterator[Window]:
-        session = self._session
-        for chunk, drawn in self._chunks():
-            keys = {_audit_key(chunk.keys[row]): row for row in drawn}
-            known = zip(keys, session.store.ledger.standing(list(keys), session.run), strict=True)
-            fresh = [key for key, outcome in known if not outcome and key not in session.asking]
-            session.asking.update(fresh)
-            session.meter.advance(len(drawn) - len(fresh))
-            if rows := [keys[key] for key in fresh]:
-                sheet = Rows(fresh, (), prompts=session.task.prompts(chunk.rows.take(rows)))
-                positions = [chunk.start + row for row in rows]
-                yield Window(sheet, fresh, positions, [range(len(rows))], "audit")
-
-
-def _audit_key(key: bytes) -> bytes:
-    return variant(key, "audit")

@@ -3,7 +3,7 @@
 import json
 import math
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -13,8 +13,9 @@ import pyarrow as pa
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.packing.answer_types import AnswerType
 from rowpack.running.answers import Answers
-from rowpack.running.layout import Layout
-from rowpack.running.store.records import SKIPPED, Outcome
+from rowpack.running.columns import Layout
+from rowpack.store.records import StoredVerdict
+from rowpack.store.spellings import SKIPPED
 
 #: Takes two values of one field, and returns True, False, or a score from 0 to 1.
 Likeness = Callable[[Any, Any], Any]
@@ -28,7 +29,7 @@ _TRUTH_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 class Comparer:
     def __init__(self, answer_type: AnswerType, layout: Layout, compare: Compare = None) -> None:
-        self._format = answer_type
+        self._answer_type = answer_type
         # Raw text and inferred types would make equal answers look different.
         self._layout = replace(layout, fields=layout.fields or None, coerce=False)
         self._functions = _functions(self._layout.value_schema(answer_type), compare)
@@ -36,16 +37,16 @@ class Comparer:
         self.fields = list(self._functions)
         self._scores: dict[str, float] = {}
 
-    def table(self, outcomes: list[Outcome | None]) -> pa.Table:
-        """The fields of the outcomes that are answers."""
-        answered = [each for each in outcomes if _is_answer(each)]
-        answers = Answers([SKIPPED] * len(answered), answered)
-        return self._layout.values(self._format, answers).select(self.fields)
+    def table(self, stored: Sequence[StoredVerdict | None]) -> pa.Table:
+        """The fields of the verdicts that are answers."""
+        answered = [each for each in stored if each and each.is_answer]
+        answers = Answers.of([SKIPPED] * len(answered), answered)
+        return self._layout.values(self._answer_type, answers).select(self.fields)
 
-    def values(self, outcomes: list[Outcome | None]) -> list[Values | None]:
+    def values(self, stored: Sequence[StoredVerdict | None]) -> list[Values | None]:
         """None where there is no answer."""
-        rows = iter(self.table(outcomes).to_pylist())
-        return [next(rows) if _is_answer(each) else None for each in outcomes]
+        rows = iter(self.table(stored).to_pylist())
+        return [next(rows) if each and each.is_answer else None for each in stored]
 
     def score(self, field: str, answer: Values | None, reference: Values) -> float:
         if answer is None:
@@ -79,10 +80,6 @@ def same(one: Any, other: Any) -> bool:
         except (TypeError, OverflowError):
             return False
     return bool(one == other) or (isinstance(other, str) and str(one) == other)
-
-
-def _is_answer(outcome: Outcome | None) -> bool:
-    return outcome is not None and type(outcome.verdict) is str
 
 
 def _normalised(text: str) -> str:

@@ -1,17 +1,24 @@
-"""What tuning and auditing both report, and how it is read back from a store."""
+"""What tuning and auditing both report, with 95% intervals for scores that are not independent.
+
+Answers in one pack can go wrong together, and a row that is hard in one pack is hard in the next.
+So the variance is clustered both ways (Cameron, Gelbach and Miller), and is never taken to be less
+than either clustering gives alone.
+"""
 
 import json
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, is_dataclass
-from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack.quality.comparing import Values
-from rowpack.quality.intervals import Estimate, Score, share
+
+_Z = 1.959964
+_FIRST_T = (12.706, 4.303, 3.182, 2.776)
 
 MOST_DISAGREEMENTS = 200
 _MOST_STRETCHES = 8
@@ -19,6 +26,87 @@ _LONGEST_TEXT = 600
 _MOST_BARS = 12
 # Free text has as many values as rows. Those that come after this many count among the others.
 _MOST_COUNTED = 20_000
+
+
+class RowScore(NamedTuple):
+    row: Hashable
+    pack: Hashable
+    value: float
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A share, from 0 to 1, or a difference of two, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __str__(self) -> str:
+        return f"{self.value:.1%} ({100 * self.low:.1f} to {100 * self.high:.1f})"
+
+
+def in_points(loss: Estimate) -> str:
+    value, low, high = (round(100 * each, 1) + 0.0 for each in (loss.value, loss.low, loss.high))
+    return f"{value} ({low} to {high})"
+
+
+def share(scores: Sequence[RowScore]) -> Estimate:
+    """Wilson's interval, on as many independent rows as the scores are worth."""
+    mean, variance, rows, t = _moments(scores)
+    worth = min(rows, mean * (1 - mean) / variance) if variance > 1e-18 else rows
+    pull = t * t / worth
+    centre = (mean + pull / 2) / (1 + pull)
+    half = math.sqrt(pull * mean * (1 - mean) + pull * pull / 4) / (1 + pull)
+    return Estimate(mean, max(min(centre - half, mean), 0.0), min(max(centre + half, mean), 1.0))
+
+
+def difference(scores: Sequence[RowScore]) -> Estimate:
+    """For paired differences, each from -1 to 1."""
+    mean, variance, rows, t = _moments(scores)
+    half = math.hypot(t * math.sqrt(variance), _unseen(rows))
+    return Estimate(mean, max(mean - half, -1.0), min(mean + half, 1.0))
+
+
+def rows_to_narrow(estimate: Estimate, rows: int, half: float) -> int:
+    """About how many rows bring a `difference` within `half` either way."""
+    now = (estimate.high - estimate.low) / 2
+    spread = rows * max(now**2 - _unseen(rows) ** 2, 0.0)
+    return math.ceil((spread + math.hypot(spread, 2 * half * _Z**2)) / (2 * half**2))
+
+
+def _unseen(rows: int) -> float:
+    """How common a fault can be and still miss every row. No spread is not the same as no doubt."""
+    return _Z**2 / (rows + _Z**2)
+
+
+def _moments(scores: Sequence[RowScore]) -> tuple[float, float, int, float]:
+    """The mean, its variance, the number of rows, and the t quantile to use."""
+    count = len(scores)
+    mean = math.fsum(score.value for score in scores) / count
+    by_row: dict[Hashable, float] = defaultdict(float)
+    by_pack: dict[Hashable, float] = defaultdict(float)
+    for row, pack, value in scores:
+        by_row[row] += value - mean
+        by_pack[pack] += value - mean
+
+    def variance(sums: Iterable[float], clusters: int) -> float:
+        return sum(each * each for each in sums) * clusters / max(clusters - 1, 1) / count**2
+
+    rows, packs = (variance(sums.values(), len(sums)) for sums in (by_row, by_pack))
+    alone = variance((score.value - mean for score in scores), count)
+    clusters = min(len(by_row), len(by_pack))
+    return mean, max(rows, packs, rows + packs - alone), len(by_row), t_quantile(clusters - 1)
+
+
+def t_quantile(freedom: int) -> float:
+    """Student's t at 97.5%: a table, then the Cornish-Fisher series."""
+    if freedom <= len(_FIRST_T):
+        return _FIRST_T[max(freedom, 1) - 1]
+    return _Z + 2.372272 / freedom + 2.822499 / freedom**2 + 2.555850 / freedom**3
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,10 +173,10 @@ def _value_counts(column: pa.ChunkedArray) -> Iterable[tuple[Any, int]]:
     return zip(values.to_pylist(), counts.to_pylist(), strict=True)
 
 
-def by_position(placed: Iterable[tuple[int, Score]], size: int) -> list[Stretch]:
+def by_position(placed: Iterable[tuple[int, RowScore]], size: int) -> list[Stretch]:
     """`placed` gives each score with its place in its pack, from 0."""
     width = -(-size // _MOST_STRETCHES)
-    stretches: dict[int, list[Score]] = defaultdict(list)
+    stretches: dict[int, list[RowScore]] = defaultdict(list)
     for place, score in placed:
         stretches[place - place % width].append(score)
     return [
@@ -113,20 +201,3 @@ def as_label(value: Any) -> str:
 
 def cut(text: str) -> str:
     return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
-
-
-def restore(kind: Any, data: Any) -> Any:
-    """The inverse of `dataclasses.asdict`."""
-    if data is None:
-        return None
-    origin, arguments = get_origin(kind), get_args(kind)
-    if origin is UnionType:
-        return restore(arguments[0], data)
-    if origin is list:
-        return [restore(arguments[0], item) for item in data]
-    if origin is dict:
-        return {key: restore(arguments[1], item) for key, item in data.items()}
-    if isinstance(kind, type) and is_dataclass(kind) and isinstance(data, Mapping):
-        hints = get_type_hints(kind)
-        return kind(**{name: restore(hints[name], data[name]) for name in hints if name in data})
-    return data

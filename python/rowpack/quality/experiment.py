@@ -1,43 +1,113 @@
 """A tuning under way: singly twice, then in ever larger packs."""
 
 from collections import Counter
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from rowpack.errors import RunStopped
-from rowpack.packing.rows import RowError
+from rowpack.packing.rows import Chunks, RowError, Rows, is_outage
 from rowpack.quality.comparing import Comparer
 from rowpack.quality.evidence import MOST_DISAGREEMENTS, Disagreement, cut, shown, tally
-from rowpack.quality.rounds import Round
-from rowpack.quality.sampling import Row
-from rowpack.quality.trials import Answer, Judge, Reference, Trial, pick
-from rowpack.quality.tuning import Tuning
-from rowpack.running.savings import estimated_usage
-from rowpack.running.session import Session
+from rowpack.quality.report import Tuning
+from rowpack.quality.sampling import SampledRow
+from rowpack.quality.trials import Assessor, Reference, SlotAnswer, Trial, pick
+from rowpack.running.estimate import estimated_usage
+from rowpack.running.loading import stands, unanswered
+from rowpack.running.plan import Plan
+from rowpack.running.transport import Transport
+from rowpack.store.records import StoredVerdict
+from rowpack.store.spellings import tuning_keys
+from rowpack.store.sqlite import SqliteStore
 from rowpack.usage import Usage, counted, dollars
 
 
-class Experiment:
+class _Asking:
+    """One of a tuning's steps, and its packs. Each slot of each pack has a key of its own."""
+
     def __init__(
         self,
-        session: Session,
+        plan: Plan,
+        store: SqliteStore,
+        sample: Sequence[SampledRow],
+        packs: Sequence[Sequence[int]],
+        name: str,
+        title: str,
+    ) -> None:
+        self._plan, self._store, self.size = plan, store, len(packs[0])
+        self.step = replace(plan.steps[0], rows_per_prompt=self.size, purpose="tune", title=title)
+        self._indices = [index for pack in packs for index in pack]
+        self.keys = [
+            key
+            for number, pack in enumerate(packs)
+            for key in tuning_keys(name, number, [sample[index].key for index in pack])
+        ]
+        slots = [sample[index] for index in self._indices]
+        rows = Rows.of([row.prompt for row in slots], self.keys, [row.position for row in slots])
+        groups = [range(start, start + self.size) for start in range(0, len(slots), self.size)]
+        self._chunks = Chunks.of(replace(rows, groups=groups))
+
+    def unanswered(self, run: int) -> Chunks:
+        return unanswered(self._plan, self.step, self._chunks, self._store, run)
+
+    def stored(self, run: int) -> list[StoredVerdict | None]:
+        found = self._store.find(self.keys)
+        return [each if each and stands(self.step, each, run) else None for each in found]
+
+    def estimate(self) -> Usage:
+        """What is left to pay, with no retries or thinking."""
+        (rows,) = self.unanswered(0)
+        packs, step = rows.groups or (), self.step
+        read = sum(step.input_tokens(len(p), sum(rows.tokens[r] for r in p)) for p in packs)
+        written = sum(step.output_tokens(len(pack)) for pack in packs)
+        return estimated_usage(step.backend, len(packs), read, written, batch=False)
+
+    def answers(self, comparer: Comparer) -> list[SlotAnswer]:
+        found = self._store.find(self.keys)
+        slots = enumerate(zip(self._indices, found, comparer.values(found), strict=True))
+        return [
+            SlotAnswer(row, *divmod(slot, self.size), values, self._was_recovered(stored))
+            for slot, (row, stored, values) in slots
+            if stored and not is_outage(stored.verdict)
+        ]
+
+    def spent(self) -> Usage:
+        return self._store.runs.tuning_usage(set(self.keys))
+
+    def _was_recovered(self, stored: StoredVerdict) -> bool:
+        return stored.call.size != self.size or "." in stored.call.pack
+
+
+class Experiment:
+    """A tuning's steps: singly twice, then in ever larger packs until one does badly."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        store: SqliteStore,
         comparer: Comparer,
         tolerance: float,
-        sample: list[Row],
-        plans: list[list[list[int]]],
+        sample: list[SampledRow],
+        packs_by_size: list[list[list[int]]],
         notes: list[str],
     ) -> None:
-        self._session, self._comparer, self._tolerance = session, comparer, tolerance
+        self._plan, self._store = plan, store
+        self._comparer, self._tolerance = comparer, tolerance
+        #: The run's id in the store, once it has begun, and what it has spent.
+        self._run, self._usage = 0, Usage()
         self._sample, self._notes = sample, notes
-        alone, spec = [[index] for index in range(len(sample))], session.task.spec
-        self._first = Round(session, sample, alone, "first")
-        self._second = Round(session, sample, alone, "second")
+        alone, spec = [[index] for index in range(len(sample))], plan.job
+        self._first = _Asking(plan, store, sample, alone, "first", "Asking singly")
+        self._second = _Asking(plan, store, sample, alone, "second", "Asking singly again")
         policy = f"{spec.recovery} {bool(spec.renumber_guard)}"
-        self._packed = [Round(session, sample, packs, policy) for packs in plans]
+        self._packed = [
+            _Asking(plan, store, sample, packs, policy, f"Asking in packs of {len(packs[0])}")
+            for packs in packs_by_size
+        ]
         self._references: dict[int, Reference] = {}
         self._trials: list[Trial] = []
-        self._answers: dict[int, list[Answer]] = {}
-        self._lend([row.key for row in sample], self._first.keys)
+        self._answers: dict[int, list[SlotAnswer]] = {}
+        self._share_answers([row.key for row in sample], self._first.keys)
         self._estimates = [each.estimate() for each in (self._first, self._second, *self._packed)]
 
     def forecast(self) -> str:
@@ -46,12 +116,12 @@ class Experiment:
         total = sum(self._estimates, Usage())
         if not total.calls:
             return f"{plan} Every answer is in the store."
-        length = counted(self._session.task.format.expected_tokens, "token")
+        length = counted(self._plan.answer_type.expected_tokens, "token")
         return f"{plan}\nWith every size, and answers of {length}, expect about {total}."
 
-    def check_budget(self) -> None:
+    def check_budget(self, cap: float | None) -> None:
         """Refuse to spend a cap that would be gone before the first pack was judged."""
-        cap, backend = self._session.options.max_cost, self._session.task.backend
+        backend = self._plan.backend
         first = sum(self._estimates[:3], Usage())
         # The answers' length is a guess, so only the input counts against the user.
         least = estimated_usage(backend, first.calls, first.input_tokens, 0, batch=False).cost
@@ -64,65 +134,70 @@ class Experiment:
                 "max_cost",
             )
 
-    async def run(self) -> None:
+    async def run(self, transport: Transport) -> None:
+        self._run = transport.recorder.run
+
+        async def ask(asking: _Asking) -> None:
+            try:
+                await transport.carry(asking.step, asking.unanswered(self._run))
+            finally:
+                self._usage = transport.recorder.usage
+
         try:
-            await self._first.ask("Asking singly")
+            await ask(self._first)
         finally:
-            self._lend(self._first.keys, [row.key for row in self._sample])
+            self._share_answers(self._first.keys, [row.key for row in self._sample])
         self._check_answered(self._first)
-        await self._second.ask("Asking singly again")
-        judge = self._judge()
+        await ask(self._second)
+        assessor = self._assessor()
         for each in self._packed:
-            await each.ask(f"Asking in packs of {each.size}")
+            await ask(each)
             answers = self._answers[each.size] = each.answers(self._comparer)
-            if (trial := judge.trial(each.size, answers, each.spent())) is None:
-                raise self._unanswered(each)
+            if (trial := assessor.trial(each.size, answers, each.spent())) is None:
+                raise self._no_answers(each)
             self._trials.append(trial)
             if trial.ends_search:
                 return
 
     def result(self, table_rows: int, *, finished: bool) -> Tuning:
-        session = self._session
-        session.meter.close()
         judged = [each for each in self._packed if each.size in self._answers]
-        outcomes = (o for each in (self._first, self._second, *judged) for o in each.outcomes())
-        verdicts = (outcome.verdict for outcome in outcomes if outcome)
-        spend = session.store.runs.usage_by_purpose(session.task.fingerprint)
+        asked = (self._first, self._second, *judged)
+        verdicts = (s.verdict for each in asked for s in each.stored(self._run) if s)
+        spend = self._store.runs.usage_by_purpose(self._plan.fingerprint)
         result = Tuning(
-            model=session.task.backend.label,
+            model=self._plan.backend.label,
             table_rows=table_rows,
             sample=len(self._sample),
             tolerance=self._tolerance,
             trials=self._trials,
             disagreements=self._disagreements(),
             failures=dict(Counter(v.reason for v in verdicts if isinstance(v, RowError))),
-            usage=session.usage,
+            usage=self._usage,
             finished=finished,
             notes=self._notes,
-            _total=spend.get("tune", session.usage),
-            _tallies=tally([self._comparer.table(self._first.outcomes())]),
+            _total=spend.get("tune", self._usage),
+            _tallies=tally([self._comparer.table(self._first.stored(self._run))]),
         )
-        if self._trials and not session.store.ledger.fault:
-            session.store.runs.save_report(session.run, "tune", asdict(result))
+        if self._trials and not self._store.fault:
+            self._store.runs.save_report(self._run, "tune", result)
         return result
 
-    def _lend(self, lenders: list[bytes], borrowers: list[bytes]) -> None:
+    def _share_answers(self, answered: list[bytes], others: list[bytes]) -> None:
         """Let single answers stand for keys that have no answer, so that none is bought twice."""
-        ledger = self._session.store.ledger
-        found = zip(borrowers, ledger.find(borrowers), ledger.find(lenders), strict=True)
-        ledger.lend(
-            (key, lent)
-            for key, own, lent in found
-            if lent and type(lent.verdict) is str and lent.call.size == 1
-            if not (own and type(own.verdict) is str)
+        found = zip(others, self._store.find(others), self._store.find(answered), strict=True)
+        self._store.alias(
+            (key, single)
+            for key, own, single in found
+            if single and single.is_answer and single.call.size == 1
+            if not (own and own.is_answer)
         )
 
-    def _check_answered(self, singles: Round) -> None:
+    def _check_answered(self, singles: _Asking) -> None:
         if not any(answer.values is not None for answer in singles.answers(self._comparer)):
-            raise self._unanswered(singles)
+            raise self._no_answers(singles)
 
-    def _unanswered(self, asked: Round) -> RunStopped:
-        verdicts = (each.verdict for each in asked.outcomes() if each)
+    def _no_answers(self, asked: _Asking) -> RunStopped:
+        verdicts = (each.verdict for each in asked.stored(self._run) if each)
         reason = next((f" ({v})" for v in verdicts if type(v) is not str), "")
         how = "alone" if asked.size == 1 else f"in a pack of {asked.size}"
         return RunStopped(
@@ -130,22 +205,22 @@ class Experiment:
             "no_answers",
         )
 
-    def _judge(self) -> Judge:
+    def _assessor(self) -> Assessor:
         first = {answer.row: answer.values for answer in self._first.answers(self._comparer)}
         second = self._second.answers(self._comparer)
         for row, _, _, again, _ in second:
             if again is not None and (once := first.get(row)) is not None:
                 self._references[row] = Reference(once, again, self._sample[row].labels)
         if not self._references:
-            raise self._unanswered(self._second)
+            raise self._no_answers(self._second)
         if left_out := len(self._sample) - len(self._references):
             self._notes.append(
                 f"Left out: {counted(left_out, 'row')} that failed when asked alone."
             )
-        judge = Judge(self._comparer, self._references, self._tolerance)
+        assessor = Assessor(self._comparer, self._references, self._tolerance)
         recovered = fmean(answer.recovered for answer in second)
-        self._trials.append(judge.baseline(recovered, self._second.spent(), len(second)))
-        return judge
+        self._trials.append(assessor.baseline(recovered, self._second.spent(), len(second)))
+        return assessor
 
     def _disagreements(self) -> list[Disagreement]:
         """Rows that were steady alone and changed in a pack: each once, the pick's first."""

@@ -8,8 +8,15 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from rowpack.quality.comparing import Comparer, Values
-from rowpack.quality.evidence import Stretch, by_position
-from rowpack.quality.intervals import Estimate, Score, difference, rows_to_narrow, share
+from rowpack.quality.evidence import (
+    Estimate,
+    RowScore,
+    Stretch,
+    by_position,
+    difference,
+    rows_to_narrow,
+    share,
+)
 from rowpack.usage import Usage
 
 Finding = Literal["baseline", "safe", "likely", "unclear", "worse", "breaks"]
@@ -65,7 +72,7 @@ class Trial:
         return self.finding in ("worse", "breaks")
 
 
-class Answer(NamedTuple):
+class SlotAnswer(NamedTuple):
     """What became of one sampled row in one pack."""
 
     row: int
@@ -95,7 +102,7 @@ def plan_packs(groups: Iterable[Sequence[int]], size: int, seed: int) -> list[li
     return packs
 
 
-class Judge:
+class Assessor:
     def __init__(
         self, comparer: Comparer, references: dict[int, Reference], tolerance: float
     ) -> None:
@@ -104,10 +111,10 @@ class Judge:
 
     def baseline(self, recovered: float, spent: Usage, rows_paid: int) -> Trial:
         self._recovered_alone = recovered
-        answers = [Answer(row, row, 0, each.second) for row, each in self._references.items()]
+        answers = [SlotAnswer(row, row, 0, each.second) for row, each in self._references.items()]
         return self._trial(1, answers, recovered, spent, rows_paid)
 
-    def trial(self, size: int, answers: Sequence[Answer], spent: Usage) -> Trial | None:
+    def trial(self, size: int, answers: Sequence[SlotAnswer], spent: Usage) -> Trial | None:
         """None if no row has single answers to be compared with."""
         known = [answer for answer in answers if answer.row in self._references]
         if not known:
@@ -116,7 +123,12 @@ class Judge:
         return self._trial(size, known, recovered, spent, len(answers))
 
     def _trial(
-        self, size: int, answers: Sequence[Answer], recovered: float, spent: Usage, rows_paid: int
+        self,
+        size: int,
+        answers: Sequence[SlotAnswer],
+        recovered: float,
+        spent: Usage,
+        rows_paid: int,
     ) -> Trial:
         fields: dict[str, FieldScore] = {}
         agreements, accuracies = [], []
@@ -152,8 +164,8 @@ class Judge:
         )
 
     def _scores(
-        self, field: str, answers: Sequence[Answer], is_baseline: bool
-    ) -> tuple[list[Score], list[Score], list[Score]]:
+        self, field: str, answers: Sequence[SlotAnswer], is_baseline: bool
+    ) -> tuple[list[RowScore], list[RowScore], list[RowScore]]:
         """Agreement, accuracy and loss. Both single answers count, which halves their noise."""
         score = self._comparer.score
         agreement, accuracy, disagreement, inaccuracy = [], [], [], []
@@ -161,13 +173,13 @@ class Judge:
             first, second, labels = self._references[row]
             noise = score(field, second, first)
             packed = (score(field, values, first) + score(field, values, second)) / 2
-            agreement.append(Score(row, pack, noise if is_baseline else packed))
-            disagreement.append(Score(row, pack, noise - packed))
+            agreement.append(RowScore(row, pack, noise if is_baseline else packed))
+            disagreement.append(RowScore(row, pack, noise - packed))
             if field in labels:
                 alone = (score(field, first, labels) + score(field, second, labels)) / 2
                 right = alone if is_baseline else score(field, values, labels)
-                accuracy.append(Score(row, pack, right))
-                inaccuracy.append(Score(row, pack, alone - right))
+                accuracy.append(RowScore(row, pack, right))
+                inaccuracy.append(RowScore(row, pack, alone - right))
         return agreement, accuracy, inaccuracy or disagreement
 
     def _finding(self, loss: Estimate) -> Finding:
@@ -181,12 +193,12 @@ class Judge:
         )
 
 
-def row_means(scores: Iterable[Score]) -> list[Score]:
+def row_means(scores: Iterable[RowScore]) -> list[RowScore]:
     """One score for each answer, from one for each of its fields."""
     values: dict[tuple[object, object], list[float]] = {}
     for row, pack, value in scores:
         values.setdefault((row, pack), []).append(value)
-    return [Score(row, pack, sum(each) / len(each)) for (row, pack), each in values.items()]
+    return [RowScore(row, pack, sum(each) / len(each)) for (row, pack), each in values.items()]
 
 
 def pick(trials: Sequence[Trial]) -> Trial:

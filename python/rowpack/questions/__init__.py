@@ -16,7 +16,7 @@ from rowpack.questions.types import (
     ValidationError,
 )
 from rowpack.questions.validation import chunk_request
-from rowpack.running.fan_out import Aborted, Outcome, afan_out, fan_out
+from rowpack.running.concurrency import Aborted, Outcome, afan_out, fan_out
 
 __all__ = [
     "Aborted",

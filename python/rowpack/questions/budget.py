@@ -24,7 +24,7 @@ from rowpack.exchange import Backend, Failure, Reply, Request, Tokens
 from rowpack.providers.spending import Reservation, SpendLimit
 from rowpack.questions.daily_use import BufferedDailyUse, DailyUse, open_daily_use
 from rowpack.questions.types import BudgetError, check_setting
-from rowpack.running.fan_out import Aborted, Signal
+from rowpack.running.concurrency import Aborted, Signal
 
 _USD_PLACES = 6
 _POLL_SECONDS = 0.01

@@ -24,7 +24,7 @@ from rowpack.questions.own_model import Mode, Statements
 from rowpack.questions.service import Service
 from rowpack.questions.types import Questions, Result, Results, check_setting
 from rowpack.questions.validation import MAX_INPUT_BYTES, checked_request, chunk_request
-from rowpack.running.fan_out import Outcome, Signal, afan_out, fan_out
+from rowpack.running.concurrency import Outcome, Signal, afan_out, fan_out
 
 
 class Client:

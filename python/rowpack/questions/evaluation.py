@@ -17,7 +17,7 @@ from rowpack.questions.service import Service, service_request
 from rowpack.questions.state import StatePrompter
 from rowpack.questions.types import CallError, Result, TokenUsage
 from rowpack.questions.validation import check_size
-from rowpack.running.fan_out import Signal
+from rowpack.running.concurrency import Signal
 
 # Room for a fence, white space, and a model that writes long numbers.
 _HEADROOM = 4

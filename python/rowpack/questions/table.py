@@ -1,14 +1,13 @@
 """Typed questions over every row of a table: `ask`, and the job that it runs."""
 
-import difflib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
-from rowpack.checks import check_switch, whole_number
-from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.checks import check_switch, refuse_unknown, whole_number
+from rowpack.errors import ArgumentError
 from rowpack.exchange import Backend
 from rowpack.packing.answer_types import AnswerType, named_fields
 from rowpack.packing.template import Prompter, Template
@@ -33,11 +32,11 @@ from rowpack.questions.service import Service, service_request
 from rowpack.questions.state import State
 from rowpack.questions.types import CheckedQuestions, Questions
 from rowpack.questions.validation import MAX_QUESTIONS, checked_questions
-from rowpack.running.execute import execute
-from rowpack.running.options import Options
-from rowpack.running.result import Run
-from rowpack.running.spec import Spec
-from rowpack.running.sync import run_sync
+from rowpack.running.arguments import Options, Spec
+from rowpack.running.assemble import Run, table_or_run
+from rowpack.running.concurrency import run_sync
+from rowpack.running.plan import make_plan
+from rowpack.running.run import run_plan
 from rowpack.tables import Source, open_table
 from rowpack.tables.names import listed
 
@@ -149,11 +148,11 @@ class Asking:
 
     def run(self, table: Any) -> Run:
         with self._opened(table) as (job, source):
-            return run_sync(execute(job, source, self.options))
+            return run_sync(run_plan(make_plan(job, source), source, self.options))
 
     async def arun(self, table: Any) -> Run:
         with self._opened(table) as (job, source):
-            return await execute(job, source, self.options)
+            return await run_plan(make_plan(job, source), source, self.options)
 
     @contextmanager
     def _opened(self, table: Any) -> Iterator[tuple[QuestionJob, Source]]:
@@ -197,7 +196,7 @@ def ask(
 
     The other options are those of `Job` for columns and packing, and those of `Job.run`.
     """
-    return _table_of(Asking(state, questions, model, backend, *_split(options)).run(table))
+    return table_or_run(Asking(state, questions, model, backend, *_split(options)).run(table))
 
 
 async def aask(
@@ -210,22 +209,16 @@ async def aask(
     **options: Any,
 ) -> Any:
     """`ask`, on the caller's event loop."""
-    return _table_of(await Asking(state, questions, model, backend, *_split(options)).arun(table))
+    return table_or_run(
+        await Asking(state, questions, model, backend, *_split(options)).arun(table)
+    )
 
 
 def _split(options: Mapping[str, Any]) -> tuple[dict[str, Any], Options]:
     own = [*_OF_JOB, *_OF_SETTINGS, *_OF_CAPS]
-    for name in options:
-        if name not in (*own, *_OF_RUN):
-            close = difflib.get_close_matches(name, [*own, *_OF_RUN], n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else "See help(rowpack.ask)."
-            raise ArgumentTypeError(f"ask has no option {name!r}. {hint}")
+    refuse_unknown(options, [*own, *_OF_RUN], "ask")
     return _picked(options, own), Options.of(_picked(options, _OF_RUN))
 
 
 def _picked(given: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
     return {name: given[name] for name in names if name in given}
-
-
-def _table_of(run: Run) -> Any:
-    return run if run.pending or run.table is None else run.table

@@ -14,7 +14,7 @@ from rowpack.errors import (
     RowpackError,
     RunStopped,
 )
-from rowpack.running.fan_out import Outcome
+from rowpack.running.concurrency import Outcome
 
 #: Text, or JSON that is not a bare number or boolean.
 Entry = str | Mapping[str, Any] | Sequence[Any] | None

@@ -1,60 +1,67 @@
-"""Consecutive rows' outcomes as Arrow arrays, and their count."""
+"""Putting stored verdicts back on their rows, by key, and counting what became of the rows."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowpack.packing.rows import RowError, Verdict
-from rowpack.running.store.records import SKIPPED, Outcome
+from rowpack.packing.rows import RowError, Rows, Verdict
+from rowpack.store.records import AnswerStore, StoredVerdict
+from rowpack.store.spellings import SKIPPED, part_suffix, variants
 from rowpack.usage import counted
 
 UNFINISHED = RowError("unfinished", "the run stopped before this row had an answer")
 PENDING = RowError("pending", "the batch has not answered this row yet")
 
 
+@dataclass(frozen=True)
 class Answers:
-    def __init__(
-        self,
+    """What is known of consecutive rows."""
+
+    stored: Sequence[StoredVerdict | None] = ()
+    #: None for a skipped row.
+    verdicts: Sequence[Verdict | None] = ()
+    #: What the columns are made from: each row's answer, or those parts of it that are in.
+    shown: Sequence[str | None] = ()
+    #: For diagnostics: the tokens and seconds of the calls that each row shows, by its index here.
+    spend: Mapping[int, Sequence[Any]] = field(default_factory=dict)
+    #: Whether the job asked for tags. Any other answer has had its entities decoded.
+    are_tags: bool = True
+
+    @classmethod
+    def of(
+        cls,
         keys: Sequence[bytes],
-        outcomes: list[Outcome | None],
+        stored: Sequence[StoredVerdict | None],
         absent: RowError = UNFINISHED,
-        spend: dict[int, Sequence[Any]] | None = None,
-    ) -> None:
-        """`absent` stands for rows with no outcome. `spend` is by index here, for diagnostics."""
-        self.outcomes = outcomes
-        self.spend = spend or {}
-        #: None for a skipped row.
-        self.verdicts: list[Verdict | None] = [
-            outcome[0] if outcome else None if key == SKIPPED else absent
-            for key, outcome in zip(keys, outcomes, strict=True)
+    ) -> "Answers":
+        """`absent` stands for the rows that have no verdict."""
+        verdicts = [
+            each.verdict if each else None if key == SKIPPED else absent
+            for key, each in zip(keys, stored, strict=True)
         ]
+        return cls(stored, verdicts, [each if type(each) is str else None for each in verdicts])
 
     @classmethod
-    def none(cls) -> "Answers":
-        return cls([], [])
-
-    @classmethod
-    def joined(cls, parts: Iterable["Answers"]) -> "Answers":
-        whole = cls.none()
-        for part in parts:
-            whole.spend |= {len(whole.outcomes) + row: spent for row, spent in part.spend.items()}
-            whole.outcomes += part.outcomes
-            whole.verdicts += part.verdicts
-        return whole
+    def joined(cls, chunks: Sequence["Answers"]) -> "Answers":
+        starts = accumulate((len(each.stored) for each in chunks), initial=0)
+        pairs = zip(starts, chunks, strict=False)
+        return cls(
+            [stored for each in chunks for stored in each.stored],
+            [verdict for each in chunks for verdict in each.verdicts],
+            [text for each in chunks for text in each.shown],
+            {start + row: spent for start, each in pairs for row, spent in each.spend.items()},
+            chunks[0].are_tags,
+        )
 
     @cached_property
     def texts(self) -> pa.Array:
         return pa.array([v if type(v) is str else None for v in self.verdicts], pa.string())
-
-    @cached_property
-    def shown(self) -> pa.Array:
-        """What the columns are made from. See `parts.answers_of` for when it is not `texts`."""
-        return self.texts
 
     @cached_property
     def errors(self) -> pa.Array:
@@ -68,20 +75,17 @@ class Answers:
         asked = pc.or_(answered, pc.is_valid(self.errors))
         return pc.if_else(asked, answered, pa.scalar(None, pa.bool_()))
 
-    @cached_property
-    def packed(self) -> pa.Array:
-        """Which answers came in a pack, where `&`, `<` and `>` are escaped."""
-        return pa.array([bool(each and each[1].size > 1) for each in self.outcomes], pa.bool_())
-
-    @cached_property
+    @property
     def escaped(self) -> pa.Array:
-        """The answers for a tag parser, which decodes entities."""
-        return pc.if_else(self.packed, self.shown, pc.replace_substring(self.shown, "&", "&amp;"))
+        """`shown`, for a tag parser, which decodes entities.
 
-    def as_decoded(self) -> "Answers":
-        """For a format that decoded its answers on reading: they must not be decoded twice."""
-        self.packed = pa.repeat(False, len(self.outcomes))
-        return self
+        Tags from a pack have them already. A lone row's are kept as the model wrote them, since
+        `fields=False` shows them so, and there an `&` is just that.
+        """
+        shown = pa.array(self.shown, pa.string())
+        is_escaped = [self.are_tags and bool(each and each.call.size > 1) for each in self.stored]
+        literal = pc.replace_substring(shown, "&", "&amp;")
+        return pc.if_else(pa.array(is_escaped, pa.bool_()), shown, literal)
 
 
 def _whole(text: str) -> str:
@@ -89,14 +93,14 @@ def _whole(text: str) -> str:
 
 
 @dataclass
-class Count:
+class RowCounts:
     """Rows by what became of them."""
 
     answered: int = 0
     #: Of the answered rows, those whose answer an earlier run paid for.
     reused: int = 0
     skipped: int = 0
-    #: Rows with no outcome yet.
+    #: Rows with no verdict yet.
     waiting: int = 0
     failures: Counter[str] = field(default_factory=Counter)
     #: One row's full reason, for each short one.
@@ -111,8 +115,8 @@ class Count:
         return self.answered + self.failed + self.skipped + self.waiting
 
     def add(self, answers: Answers, run: int) -> None:
-        for verdict, outcome in zip(answers.verdicts, answers.outcomes, strict=True):
-            if outcome is None:
+        for verdict, stored in zip(answers.verdicts, answers.stored, strict=True):
+            if stored is None:
                 self.skipped += verdict is None
                 self.waiting += verdict is not None
             elif isinstance(verdict, RowError):
@@ -120,7 +124,7 @@ class Count:
                 self.examples.setdefault(verdict.reason, verdict.detail)
             else:
                 self.answered += 1
-                self.reused += outcome.call.run != run
+                self.reused += stored.call.run != run
 
     def lines(self) -> list[str]:
         reused = f" ({self.reused:,} from the store)" if self.reused else ""
@@ -139,3 +143,55 @@ class Count:
 def _printable(text: str) -> str:
     """A server's words on one line, with nothing in them that a terminal would obey."""
     return "".join(c if c.isprintable() else " " for c in text[:300])
+
+
+def gather(
+    store: AnswerStore,
+    run: int,
+    settings: Mapping[str, Any],
+    chunks: Iterable[Rows],
+    counts: RowCounts,
+    absent: RowError,
+    with_spend: bool = False,
+) -> Iterator[tuple[Rows, Answers]]:
+    """Each chunk with what is known of its rows, which `counts` adds up on the way."""
+    spends = store.spend_by_row(run) if with_spend else iter(())
+    ahead = next(spends, None)
+    for rows in chunks:
+        spend: dict[int, Any] = {}
+        while ahead and rows.keys and ahead[0] <= rows.positions[-1]:
+            spend[ahead[0] - rows.positions[0]] = ahead[1:]
+            ahead = next(spends, None)
+        parts = [
+            [each if each and each.stands_in(run) else None for each in store.find(keys)]
+            for part in range(settings.get("parts", 1))
+            for keys in [variants(rows.keys, part_suffix(part))]
+        ]
+        answers = (
+            Answers.of(rows.keys, parts[0], absent)
+            if len(parts) == 1
+            else _combined(rows.keys, parts, absent)
+        )
+        answers = replace(answers, spend=spend, are_tags="tags" in settings)
+        counts.add(answers, run)
+        yield rows, answers
+
+
+def _combined(
+    keys: Sequence[bytes], parts: Sequence[Sequence[StoredVerdict | None]], absent: RowError
+) -> Answers:
+    """A row's answer is its parts' JSON objects joined, once it has them all."""
+    whole: list[StoredVerdict | None] = []
+    shown: list[str | None] = []
+    for row in zip(*parts, strict=True):
+        known = list(filter(None, row))
+        failed = next((each for each in known if not each.is_answer), None)
+        members = (each.verdict[1:-1] for each in known if isinstance(each.verdict, str))
+        text = f"{{{','.join(members)}}}" if known and not failed else None
+        # A run that stops early still hands over the parts that it has paid for.
+        shown.append(text)
+        if text and len(known) == len(parts):
+            whole.append(max(known, key=lambda each: each.call.id)._replace(verdict=text))
+        else:
+            whole.append(failed)
+    return replace(Answers.of(keys, whole, absent), shown=shown)

@@ -19,7 +19,7 @@ _SIGNATURES = {
 }
 
 
-def load(place: str) -> Attachment:
+def load_attachment(place: str) -> Attachment:
     """A path's or data URL's bytes. A web address is left for the provider to fetch."""
     if place.lower().startswith(("http://", "https://")):
         kind = mimetypes.guess_type(urlsplit(place).path)[0]
@@ -38,9 +38,9 @@ def load(place: str) -> Attachment:
     return Attachment(_media_type(data, path), data, name=path.name)
 
 
-def digest(place: str) -> bytes:
+def attachment_digest(place: str) -> bytes:
     """What tells an edited file from the one that was answered before."""
-    return hashlib.sha256(load(place).data or b"").digest() if place else b""
+    return hashlib.sha256(load_attachment(place).data or b"").digest() if place else b""
 
 
 def _from_data_url(url: str) -> Attachment:

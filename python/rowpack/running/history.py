@@ -5,35 +5,26 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentTypeError, StoreError
 from rowpack.packing.answer_types import AnswerType, FreeText, answer_type_of, stored_answer_type
+from rowpack.packing.rows import Rows
 from rowpack.providers.model import Model
-from rowpack.running import batch
-from rowpack.running.answers import PENDING, UNFINISHED, Answers, Count
-from rowpack.running.assembly import gather, new_columns
-from rowpack.running.layout import Columns, Layout
-from rowpack.running.options import STORE_SUFFIX, PathLike
-from rowpack.running.store import requests
-from rowpack.running.store.opened import OpenStore, open_store
-from rowpack.running.store.records import Chunk, RunRecord
-from rowpack.running.sync import run_sync
+from rowpack.running.answers import PENDING, UNFINISHED, Answers, RowCounts, gather
+from rowpack.running.arguments import STORE_SUFFIX, PathLike
+from rowpack.running.batch.cancelling import Cancellation, cancel
+from rowpack.running.batch.stores import describe_batches
+from rowpack.running.columns import Columns, Layout
+from rowpack.running.concurrency import run_sync
+from rowpack.store.runs import RunRecord
+from rowpack.store.spellings import LAYOUT, in_order
+from rowpack.store.sqlite import SqliteStore, open_store
 from rowpack.usage import Usage
-
-_CALLS = pa.schema(
-    dict.fromkeys(["id", "run", "size"], pa.int64())
-    | dict.fromkeys(["pack", "purpose", "finish", "response_id", "failure", "error"], pa.string())
-    | dict.fromkeys(["status", "batch", "input_tokens", "output_tokens"], pa.int64())
-    | dict.fromkeys(["cached_tokens", "reasoning_tokens"], pa.int64())
-    | dict.fromkeys(["cost", "seconds", "time"], pa.float64())
-    | dict.fromkeys(["reply", "raw", "request"], pa.large_string())
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,14 +58,14 @@ class Store:
 
     def status(self) -> Status:
         with self._open() as store:
-            run, count = self._latest(store), Count()
-            deque(_gather(store, run, count), maxlen=0)
+            run, count = self._latest(store), RowCounts()
+            deque(stored_rows(store, run, count), maxlen=0)
             count.reused = 0
             state = "stopped" if run.state == "running" else run.state
             state = "running" if store.database.is_in_use() else state
             usage, latest = store.runs.usage(), store.runs.usage(run.id)
             lines = [f"{self.path}: {state}, with {run.model}.", *count.lines()]
-            lines += batch.describe(store)
+            lines += describe_batches(store)
             lines.append(f"Latest run: {latest}.")
             if usage != latest:
                 lines.append(f"All runs: {usage}.")
@@ -108,7 +99,7 @@ class Store:
         wait: wait until the provider has stopped, and not just for a few seconds.
         forget: give up batches whose results cannot be had. Their rows are then paid for anew.
         """
-        return run_sync(batch.cancel(self.path, batch.Cancellation(model, key_env, wait, forget)))
+        return run_sync(cancel(self.path, Cancellation(model, key_env, wait, forget)))
 
     def _answers(self) -> pa.RecordBatchReader:
         return self._rows(lambda own, layout: (own, layout))
@@ -120,12 +111,10 @@ class Store:
             with self._open() as store:
                 run = self._latest(store)
                 own = stored_answer_type(run.settings)
-                answer_type, layout = choose(own, Layout(**run.layout))
-                gathered = _gather(store, run, Count(), layout.diagnostics)
-                if own.family != "tags":
-                    gathered = ((chunk, answers.as_decoded()) for chunk, answers in gathered)
+                answer_type, layout = choose(own, stored_layout(run))
+                gathered = stored_rows(store, run, RowCounts(), layout.diagnostics)
                 first = next(gathered)
-                names = first[0].rows.column_names
+                names = first[0].table.column_names
                 # A run from Python keeps only the columns that it reads.
                 kept = {
                     side: name
@@ -134,7 +123,7 @@ class Store:
                 }
                 layout = replace(replace(layout, before=None, after=None), **kept)
                 columns = Columns(layout, answer_type, names)
-                for rows, new in new_columns(columns, chain([first], gathered)):
+                for rows, new in columns.build_each(chain([first], gathered)):
                     yield columns.beside(rows, new)
 
         return _reader(tables())
@@ -142,19 +131,14 @@ class Store:
     def _calls(self) -> pa.RecordBatchReader:
         def tables() -> Iterator[pa.Table]:
             with self._open() as store:
-                texts = dict(store.database.rows("SELECT id, text FROM texts"))
-                query = f"SELECT {', '.join(_CALLS.names)} FROM calls ORDER BY id"
-                rows = store.database.stream(query)
-                yield _calls_table([], texts)
-                while some := list(islice(rows, 2000)):
-                    yield _calls_table(some, texts)
+                yield from store.calls()
 
         return _reader(tables())
 
-    def _open(self) -> AbstractContextManager[OpenStore]:
+    def _open(self) -> AbstractContextManager[SqliteStore]:
         return open_store(self.path, write=False)
 
-    def _latest(self, store: OpenStore) -> RunRecord:
+    def _latest(self, store: SqliteStore) -> RunRecord:
         if run := store.runs.latest(purpose="run"):
             return run
         raise StoreError(f"The store {self.path} holds no run yet. Start one with `rowpack run`.")
@@ -183,23 +167,16 @@ def reparse_store(
     return Store(path)._rows(choose)
 
 
-def _gather(
-    store: OpenStore, run: RunRecord, count: Count, with_spend: bool = False
-) -> Iterator[tuple[Chunk, Answers]]:
+def stored_rows(
+    store: SqliteStore, run: RunRecord, counts: RowCounts, with_spend: bool = False
+) -> Iterator[tuple[Rows, Answers]]:
     absent = PENDING if run.state == "pending" else UNFINISHED
-    return gather(store, run.id, store.runs.chunks(run.id), count, absent, with_spend)
+    chunks = store.runs.chunks(run.id)
+    return gather(store, run.id, run.settings, chunks, counts, absent, with_spend)
 
 
-def _calls_table(rows: list[Any], texts: dict[int, str]) -> pa.Table:
-    columns = [[row[index] for row in rows] for index in range(len(_CALLS))]
-    columns[-1] = [request and requests.restore(request, texts) for request in columns[-1]]
-    table = pa.table(columns, schema=_CALLS)
-    milliseconds = pc.floor(pc.multiply(table["time"], 1000)).cast(pa.int64())
-    retyped = {
-        "time": milliseconds.cast(pa.timestamp("ms", "UTC")),
-        "batch": table["batch"].cast(pa.bool_()),
-    }
-    return pa.table({name: retyped.get(name, table[name]) for name in table.column_names})
+def stored_layout(run: RunRecord) -> Layout:
+    return Layout(*in_order(run.layout, LAYOUT))
 
 
 def _reader(tables: Iterator[pa.Table]) -> pa.RecordBatchReader:

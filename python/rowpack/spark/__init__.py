@@ -1,7 +1,6 @@
 """Running a job, and reparsing replies, on a Spark DataFrame. Needs the extra `spark`.
 
-`driver` checks and plans. Each task runs a `worker`, and tasks meet only in a shared folder:
-`journal` keeps their replies there, and `cap` their one budget.
+`driver` checks and plans. Each `task` runs a `Worker`, and tasks meet only in a shared folder.
 """
 
 from rowpack.spark.driver import run, usage

@@ -1,5 +1,9 @@
 """Planning a run on the driver, where whatever cannot work is refused before a task starts."""
 
+import atexit
+import re
+import shutil
+import tempfile
 import warnings
 import weakref
 from collections.abc import Callable
@@ -13,11 +17,9 @@ from rowpack.errors import ArgumentError, ArgumentTypeError, ConfigurationError
 from rowpack.providers.model import Model, secret_headers
 from rowpack.providers.spending import CostCap
 from rowpack.running.answers import Answers
-from rowpack.running.layout import Columns
-from rowpack.running.options import Options, PathLike
-from rowpack.running.spec import Spec
-from rowpack.running.task import Task
-from rowpack.spark import folder
+from rowpack.running.arguments import Options, PathLike, Spec
+from rowpack.running.columns import Columns
+from rowpack.running.plan import Plan
 from rowpack.spark.frames import (
     check_frame,
     context_of,
@@ -26,9 +28,8 @@ from rowpack.spark.frames import (
     numbered,
     refuse_coerce,
 )
-from rowpack.spark.limits import share_out
-from rowpack.spark.shelf import new_run, usage_in
-from rowpack.spark.worker import Plan
+from rowpack.spark.task import SparkRun
+from rowpack.store.folder import folder_path, new_name, prepare_folder, usage_in
 from rowpack.usage import Usage
 
 if TYPE_CHECKING:
@@ -36,6 +37,9 @@ if TYPE_CHECKING:
     from pyspark.sql.types import StructField
 
 _USAGE: "weakref.WeakKeyDictionary[DataFrame, Callable[[], Usage]]" = weakref.WeakKeyDictionary()
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 
 def run(
@@ -70,9 +74,9 @@ def run(
             "tpm, tasks, retries, max_cost and diagnostics."
         )
     _check_job(job)
-    place = None if store is None else folder.folder_path(store)
+    folder = None if store is None else folder_path(store)
     options = Options(
-        store=place,
+        store=folder,
         concurrency=concurrency,
         rpm=rpm,
         tpm=tpm,
@@ -81,21 +85,21 @@ def run(
         diagnostics=diagnostics,
         progress=False,
     )
-    plan = Plan(job, frame.columns, options, new_run(), place)
-    task, columns = plan.bind()
-    _check_task(task, frame, options)
+    shipped = SparkRun(job, frame.columns, options, new_name(), folder)
+    plan, columns = shipped.fit()
+    _check_plan(plan, frame, options)
     fields = _fields(frame, columns)
     if tasks is not None:
         tasks = whole_number(tasks, "tasks")
     rows, options = share_out(_input(frame, job, options), options, tasks)
-    if place is None and max_cost is not None:
-        place = _place_for_cap(frame)
-    if place is not None:
-        folder.prepare(place, plan.run)
-    plan = replace(plan, options=options, folder=place, tally=_tally(frame, options))
-    answered = map_batches(rows, plan.answer, fields)
-    _USAGE[answered] = partial(_usage_so_far, plan)
-    for note in _notes(task, columns):
+    if folder is None and max_cost is not None:
+        folder = _folder_for_cap(frame)
+    if folder is not None:
+        prepare_folder(folder, shipped.run)
+    shipped = replace(shipped, options=options, folder=folder, tally=_tally(frame, options))
+    answered = map_batches(rows, shipped.answer, fields)
+    _USAGE[answered] = partial(_usage_so_far, shipped)
+    for note in columns.notes + (plan.notes if job.rows_per_prompt == "auto" else []):
         warnings.warn(note, stacklevel=2)
     return answered
 
@@ -107,10 +111,10 @@ def usage(of: "DataFrame | PathLike") -> Usage:
     that finished.
     """
     if isinstance(of, str) or hasattr(type(of), "__fspath__"):
-        place = folder.folder_path(of)
-        if not (place / "runs").is_dir():
-            raise ArgumentError(f"{place} is not the store folder of a Spark run.")
-        return usage_in(place)
+        folder = folder_path(of)
+        if not (folder / "runs").is_dir():
+            raise ArgumentError(f"{folder} is not the store folder of a Spark run.")
+        return usage_in(folder)
     check_frame(of, "the run's .usage")
     if (count := _USAGE.get(of)) is None:  # type: ignore[arg-type]
         raise ArgumentError(
@@ -143,15 +147,15 @@ def _check_job(job: Spec) -> None:
         ) from None
 
 
-def _check_task(task: Task, frame: "DataFrame", options: Options) -> None:
+def _check_plan(plan: Plan, frame: "DataFrame", options: Options) -> None:
     for field in frame.schema:
-        if field.name in task.columns and field.dataType.typeName() == "variant":
+        if field.name in plan.columns and field.dataType.typeName() == "variant":
             raise ArgumentTypeError(
                 f"The column {field.name!r} holds variants, which only Spark can read. "
                 "Make it text first, with to_json."
             )
     if options.max_cost is not None:
-        CostCap(options.max_cost).check(task.backend)
+        CostCap(options.max_cost).check(plan.backend)
 
 
 def _input(frame: "DataFrame", job: Spec, options: Options) -> "DataFrame":
@@ -164,13 +168,13 @@ def _input(frame: "DataFrame", job: Spec, options: Options) -> "DataFrame":
     return rows.withColumn("hash", xxhash64(struct(*rows.columns).cast("string")))
 
 
-def _place_for_cap(frame: "DataFrame") -> Path:
+def _folder_for_cap(frame: "DataFrame") -> Path:
     if (context := context_of(frame)) is None or not str(context.master).startswith("local"):
         raise ArgumentError(
             "On a cluster, max_cost needs store: a shared folder is how tasks, their retries and "
             "later actions learn what has been spent."
         )
-    return folder.temporary_folder()
+    return _temporary_folder()
 
 
 def _tally(frame: "DataFrame", options: Options) -> Any:
@@ -181,12 +185,12 @@ def _tally(frame: "DataFrame", options: Options) -> Any:
     return context.accumulator(Usage(), AddingAccumulatorParam(Usage()))
 
 
-def _usage_so_far(plan: Plan) -> Usage:
-    if plan.options.store is not None:
-        return usage_in(Path(plan.options.store), plan.run)
-    if plan.tally is None:
+def _usage_so_far(shipped: SparkRun) -> Usage:
+    if shipped.options.store is not None:
+        return usage_in(Path(shipped.options.store), shipped.run)
+    if shipped.tally is None:
         raise ArgumentError("Spark Connect has no accumulators, so usage needs a run with a store.")
-    total: Usage = plan.tally.value
+    total: Usage = shipped.tally.value
     return total
 
 
@@ -198,13 +202,49 @@ def _fields(frame: "DataFrame", columns: Columns) -> "list[StructField]":
         for part in (own[: columns.position], own[columns.position :])
     )
     cure = "Rename it, or choose other names with into or fields."
-    new = new_fields(columns.build(Answers.none()).schema, before + after, cure)
+    new = new_fields(columns.build(Answers()).schema, before + after, cure)
     return before + new + after
 
 
-def _notes(task: Task, columns: Columns) -> list[str]:
-    is_unpacked = task.why_unpackable and task.spec.rows_per_prompt == "auto"
-    return [
-        *columns.notes,
-        *([f"Rows go one to a request: {task.why_unpackable}."] * bool(is_unpacked)),
-    ]
+def _temporary_folder() -> Path:
+    path = tempfile.mkdtemp(prefix="rowpack-")
+    atexit.register(shutil.rmtree, path, ignore_errors=True)
+    return Path(path)
+
+
+def share_out(
+    frame: "DataFrame", options: Options, tasks: int | None
+) -> "tuple[DataFrame, Options]":
+    """The frame in at most `tasks` partitions, and the limits for each.
+
+    Bounding the partitions keeps the sum within the limits however the cluster grows.
+    """
+    if tasks is None and not (options.rpm or options.tpm or options.concurrency):
+        return frame, options
+    bounds = (tasks or _cores(frame), options.concurrency, _known_partitions(frame))
+    tasks = min(filter(None, bounds))
+    return frame.coalesce(tasks), replace(
+        options,
+        concurrency=options.concurrency and options.concurrency // tasks,
+        rpm=options.rpm and options.rpm / tasks,
+        tpm=options.tpm and options.tpm / tasks,
+    )
+
+
+def _cores(frame: "DataFrame") -> int:
+    """How many tasks the cluster runs at once."""
+    if (context := context_of(frame)) is None:
+        raise ArgumentError(
+            "Spark Connect does not tell how many tasks run at once, so rpm, tpm and concurrency "
+            "cannot be shared out. Give the number with tasks=."
+        )
+    cores_per_task = float(context.getConf().get("spark.task.cpus", "1"))
+    return max(int(context.defaultParallelism / cores_per_task), 1)
+
+
+def _known_partitions(frame: "DataFrame") -> int | None:
+    """None where Spark would run part of the query to find out, which may cost money."""
+    if context_of(frame) is None or frame.isStreaming:
+        return None
+    plan = frame._jdf.queryExecution().executedPlan().toString()
+    return None if re.search("Exchange|Subquery|Adaptive", plan) else frame.rdd.getNumPartitions()

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
     from pyspark.sql.types import StructField
 
-Batches = Iterator[pa.RecordBatch]
+RecordBatches = Iterator[pa.RecordBatch]
 
 
 def check_frame(frame: Any, alternative: str) -> None:
@@ -77,16 +77,18 @@ def numbers(count: int) -> list[str]:
 
 
 def map_batches(
-    frame: "DataFrame", function: Callable[[Batches], Batches], fields: "Sequence[StructField]"
+    frame: "DataFrame",
+    function: Callable[[RecordBatches], RecordBatches],
+    fields: "Sequence[StructField]",
 ) -> "DataFrame":
     """`function` gets a numbered frame's batches, and gives those of `fields`, numbered too."""
     from pyspark.sql.types import StructType
 
     names = [field.name for field in fields]
     # Renaming afterwards copies every row, so it is kept for the names that need it.
-    has_twins = len({name.lower() for name in names}) < len(names)
+    has_repeats = len({name.lower() for name in names}) < len(names)
     schema = StructType()
-    for name, field in zip(numbers(len(names)) if has_twins else names, fields, strict=True):
+    for name, field in zip(numbers(len(names)) if has_repeats else names, fields, strict=True):
         schema.add(name, field.dataType, field.nullable, field.metadata)
     try:
         mapped = frame.mapInArrow(function, schema)
@@ -96,4 +98,4 @@ def map_batches(
             f"Spark cannot pass one of the types {', '.join(kinds)} through Arrow. The usual cause "
             "is an interval of years or months. Cast that column to a string, or drop it."
         ) from None
-    return mapped.toDF(*names) if has_twins else mapped
+    return mapped.toDF(*names) if has_repeats else mapped

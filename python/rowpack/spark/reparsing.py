@@ -11,7 +11,7 @@ from rowpack.errors import ArgumentTypeError
 from rowpack.parsing import columns
 from rowpack.parsing.paths import Fields
 from rowpack.spark.frames import (
-    Batches,
+    RecordBatches,
     check_frame,
     current_task,
     map_batches,
@@ -80,7 +80,7 @@ class _Parser:
     m: int | None
     options: dict[str, Any]
 
-    def parse(self, batches: Batches) -> Batches:
+    def parse(self, batches: RecordBatches) -> RecordBatches:
         threads = max(current_task().cpus(), 1)
         for batch in batches:
             for part in self._parts(batch):

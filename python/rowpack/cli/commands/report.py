@@ -35,14 +35,14 @@ def report(
     Example:
       rowpack report labelled.csv.rowpack -o report.html
     """
-    from rowpack.quality import stored
-    from rowpack.quality.page import page_path
+    from rowpack.quality import report as reports
+    from rowpack.quality.report import page_path
     from rowpack.running.history import locate_store
 
     if output == "-":
-        sys.stdout.buffer.write(stored.report(store).html().encode())
+        sys.stdout.buffer.write(reports.report(store).html().encode())
         return
     given = output and page_path(output)
-    page, target = stored.report(store), given or f"{locate_store(store)}.html"
+    page, target = reports.report(store), given or f"{locate_store(store)}.html"
     page.save(target)
     stderr.print(f"Wrote {target}.")

@@ -19,7 +19,7 @@ from rowpack.cli.run_flags import Input, LimitFlags
 from rowpack.errors import ArgumentError, Interrupted, RowpackError
 
 if TYPE_CHECKING:
-    from rowpack.quality.design import Design
+    from rowpack.quality.tune import Design
 
 
 def register(app: typer.Typer) -> None:
@@ -42,7 +42,7 @@ class DesignFlags:
     tolerance: Annotated[float, _flag("The loss to accept. Default: 0.02.", "SHARE")] = 0.02
 
     def design(self) -> "Design":
-        from rowpack.quality.design import Design
+        from rowpack.quality.tune import Design
 
         truth = None if self.truth is None else _truth(self.truth)
         sizes = None if self.sizes is None else _sizes(self.sizes)
@@ -80,7 +80,7 @@ def tune(
       rowpack tune reviews.csv -p 'Positive or negative?\\n{text}' \\
         --choices positive,negative --truth label --report tune.html
     """
-    from rowpack.quality.page import page_path
+    from rowpack.quality.report import page_path
 
     if report is None and output.lower().endswith((".html", ".htm")):
         report, output = output, "-"  # no table is written as HTML, so the page is meant

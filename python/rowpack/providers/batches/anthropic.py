@@ -16,11 +16,11 @@ from rowpack.providers.batches.api import (
     Phase,
     Search,
     Submission,
+    file_size,
     line_number,
     not_run,
     retried,
     segment,
-    size_of,
 )
 from rowpack.providers.chat import ChatBackend
 from rowpack.providers.dialects.common import count, mapping, mappings, string
@@ -128,7 +128,7 @@ class _Requests:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._length = size_of(file) - len(b"\n")
+        self._length = file_size(file) - len(b"\n")
         self.size = len(_OPENING) + self._length + len(_CLOSING)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:

@@ -291,5 +291,5 @@ def segment(name: str) -> str:
     return quote(name, safe="").replace("..", "%2E%2E")
 
 
-def size_of(file: IO[bytes]) -> int:
+def file_size(file: IO[bytes]) -> int:
     return file.seek(0, os.SEEK_END)

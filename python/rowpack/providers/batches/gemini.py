@@ -16,10 +16,10 @@ from rowpack.providers.batches.api import (
     Phase,
     Search,
     Submission,
+    file_size,
     not_run,
     retried,
     segment,
-    size_of,
 )
 from rowpack.providers.dialects.common import count, mapping, mappings, string
 
@@ -124,7 +124,7 @@ class GeminiBatches(BatchApi):
         return f"{self._upload_path(name)}:download?alt=media"
 
     async def _transfer(self, label: str, file: IO[bytes]) -> dict[str, Any]:
-        size = size_of(file)
+        size = file_size(file)
         target = await self._start_upload(label, size)
         for offset in range(0, size, limits.UPLOAD_PIECE_BYTES):
             file.seek(offset)

@@ -12,9 +12,9 @@ from rowpack.providers.batches.api import (
     Phase,
     Search,
     Submission,
+    file_size,
     not_run,
     segment,
-    size_of,
 )
 from rowpack.providers.dialects.common import count, mapping, mappings, string
 
@@ -33,7 +33,7 @@ class OpenAIBatches(BatchApi):
         uploaded = await self.calls.json(
             "POST",
             "/files",
-            size=size_of(file),
+            size=file_size(file),
             data={"purpose": "batch"},
             files={"file": (f"{label}.jsonl", file, "application/jsonl")},
         )

@@ -49,7 +49,7 @@ class LocalBackend(Backend):
     def identity(self) -> dict[str, Any]:
         return {
             "provider": "local",
-            "model": source.fingerprint(self._source),
+            "model": source.version_of(self._source),
             "temperature": self._model.temperature or 0.0,
             "max_tokens": self._max_tokens,
             "extra": self._extra,

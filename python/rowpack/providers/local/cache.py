@@ -17,8 +17,8 @@ from rowpack.providers.local.source import (
     ModelSource,
     Repository,
     Watcher,
-    fingerprint,
     gguf_files,
+    version_of,
     weight_files,
 )
 
@@ -48,7 +48,7 @@ def model_file(source: ModelSource, label: str, watcher: Watcher) -> Path:
 
 def _once(source: ModelSource, watcher: Watcher, make: Callable[[Path], Path]) -> Path:
     """The cached file, or else what `make` gives. Other processes wait, and then find it."""
-    digest = hashlib.sha256(os.fsencode(f"{_CONVERSION} {fingerprint(source)}"))
+    digest = hashlib.sha256(os.fsencode(f"{_CONVERSION} {version_of(source)}"))
     name = re.sub(r"[^A-Za-z0-9.-]+", "-", source.name)[-60:]
     entry = cache_folder() / f"{name}-{digest.hexdigest()[:12]}.gguf"
     try:

@@ -48,7 +48,7 @@ def locate(name: str) -> ModelSource:
     return Path(os.path.abspath(path))
 
 
-def fingerprint(source: ModelSource) -> str:
+def version_of(source: ModelSource) -> str:
     """Text that changes when the model does."""
     if isinstance(source, Repository):
         return str(source)

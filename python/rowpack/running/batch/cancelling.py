@@ -11,18 +11,20 @@ from rowpack import limits
 from rowpack.checks import check_switch
 from rowpack.errors import ArgumentError, ArgumentTypeError, ProviderError, RunStopped, StoreError
 from rowpack.exchange import Reply
+from rowpack.packing.answer_types import stored_answer_type
 from rowpack.packing.reading import judge
-from rowpack.packing.rows import Verdict
 from rowpack.packing.wires import Wires
 from rowpack.providers.batches import batch_api
 from rowpack.providers.batches.api import BatchApi, BatchFault, BatchStatus, Phase
 from rowpack.providers.chat import ChatBackend
 from rowpack.providers.model import Model
-from rowpack.running.batch import results, sent, watching
-from rowpack.running.batch.book import Batch, Book, Slip, window_of
-from rowpack.running.batch.sending import find
-from rowpack.running.store.opened import OpenStore, open_store
-from rowpack.running.store.records import Exchange
+from rowpack.running.batch.collecting import NoResults, collect, find_lost, look, pauses
+from rowpack.store.batches import Batch, BatchQueue, QueuedPack, model_of, rows_of, wires_of
+from rowpack.store.database import Database
+from rowpack.store.records import Call
+from rowpack.store.sqlite import SqliteStore, open_store
+
+_SECONDS_BETWEEN_CHECKS = 0.25
 
 _HANDOVER_SECONDS = 60.0
 
@@ -48,28 +50,28 @@ async def cancel(path: Path, how: Cancellation) -> int:
     if not await _take_over(path):
         return 0
     with open_store(path, write=True) as store:
-        book = Book(store.database)
-        out = book.out()
+        queue = BatchQueue(store)
+        out = queue.out()
         async with _opened(out, how) as apis:
             await _Canceller(store, apis, how).run(out)
-        return len(out) - sum(not batch.is_cancelled for batch in book.out())
+        return len(out) - sum(not batch.is_cancelled for batch in queue.out())
 
 
 async def _take_over(path: Path) -> bool:
     """Whether there is anything to cancel. If so, a run that waits for it is made to stop."""
     with open_store(path, write=False) as store:
         database = store.database
-        if not (Book(database).batches() or store.runs.all(state="pending")):
+        if not (BatchQueue(store).batches() or store.runs.all(state="pending")):
             return False
-    sign, deadline = watching.stop_sign(database), time.monotonic() + _HANDOVER_SECONDS
+    file, deadline = cancel_file(database), time.monotonic() + _HANDOVER_SECONDS
     try:
         while database.is_in_use() and time.monotonic() < deadline:
-            sign.touch()
+            file.touch()
             await asyncio.sleep(0.1)
     except OSError as error:
         raise StoreError(f"Cannot write beside the store {path}: {error.strerror}.") from None
     finally:
-        watching.remove(sign)
+        remove_cancel_file(file)
     return True
 
 
@@ -91,24 +93,23 @@ async def _opened(out: list[Batch], how: Cancellation) -> AsyncIterator[dict[int
 
 
 def _model(batch: Batch, how: Cancellation) -> Model:
-    stored, given = sent.model_of(batch.about, how.key_env), how.model
+    stored, given = model_of(batch, how.key_env), how.model
     is_same = given and (given.name, given.base_url) == (stored.name, stored.base_url)
     return given if given and is_same else stored
 
 
 class _Canceller:
-    def __init__(self, store: OpenStore, apis: dict[int, BatchApi], how: Cancellation) -> None:
+    def __init__(self, store: SqliteStore, apis: dict[int, BatchApi], how: Cancellation) -> None:
         self._store, self._apis, self._how = store, apis, how
-        self._book = Book(store.database)
-        self._requests = sent.Requests(store)
+        self._queue = BatchQueue(store)
         self._fault: Exception | None = None
 
     async def run(self, out: list[Batch]) -> None:
-        deadline, pauses = time.monotonic() + limits.CANCEL_SECONDS, watching.pauses()
+        deadline, waits = time.monotonic() + limits.CANCEL_SECONDS, pauses()
         while out := [batch for batch in out if await self._is_winding_down(batch)]:
             if not self._how.wait and time.monotonic() >= deadline:
                 break
-            await asyncio.sleep(next(pauses))
+            await asyncio.sleep(next(waits))
         self._end_runs()
         if self._fault:
             raise ProviderError(str(self._fault))
@@ -119,30 +120,32 @@ class _Canceller:
             return await self._step(self._apis[batch.id], batch)
         except (BatchFault, RunStopped) as fault:
             if self._how.forget and not (isinstance(fault, BatchFault) and fault.is_passing):
-                self._book.close(batch)
+                self._queue.close(batch)
             else:
                 self._fault = self._fault or fault
             return False
 
     async def _step(self, api: BatchApi, batch: Batch) -> bool:
-        book = self._book
-        if batch.remote is None and not await find(api, book, batch):
+        queue = self._queue
+        if batch.remote is None and not await find_lost(api, queue, batch):
             return False
         if batch.remote is None:  # it may be someone else's
             return self._leave(batch)
-        status = await watching.look(api, book, batch)
+        status = await look(api, queue, batch)
         if status.phase is Phase.RUNNING and not batch.is_cancelled:
             status = await self._ask_to_cancel(api, batch)
         batch.is_cancelled = True
-        book.save(batch)
+        queue.save(batch)
         if status.phase is Phase.RUNNING:
             return True
-        if status.phase is Phase.ENDED and (wires := sent.wires_of(batch.about)):
-            with suppress(results.NoResults):
-                await results.collect(
+        # With no stored answer type, only the job itself can judge the replies.
+        if status.phase is Phase.ENDED and batch.about["format"] is not None:
+            wires = wires_of(batch, stored_answer_type(batch.about["format"]))
+            with suppress(NoResults):
+                await collect(
                     api, self._store, batch, status, lambda *line: self._save(batch, wires, *line)
                 )
-                book.close(batch)
+                queue.close(batch)
                 return False
         return self._leave(batch) and status.phase is Phase.WRAPPING_UP
 
@@ -151,36 +154,56 @@ class _Canceller:
             await api.cancel(batch.name)
         except BatchFault:
             # It may have ended, or have been cancelled by other means, since the last look.
-            status = await watching.look(api, self._book, batch)
+            status = await look(api, self._queue, batch)
             if status.phase is Phase.RUNNING and not status.word.startswith("cancel"):
                 raise
             return status
-        return await watching.look(api, self._book, batch)
+        return await look(api, self._queue, batch)
 
     def _leave(self, batch: Batch) -> bool:
-        """Whether a batch that cannot be collected now stays in the book."""
+        """Whether a batch that cannot be collected now stays in the queue."""
         if self._how.forget:
-            self._book.close(batch)
+            self._queue.close(batch)
         return not self._how.forget
 
-    def _save(self, batch: Batch, wires: Wires, slip: Slip, reply: Reply | None) -> None:
+    def _save(self, batch: Batch, wires: Wires, pack: QueuedPack, reply: Reply | None) -> None:
         """Only answers are verdicts here. Every other row is left for a later run to ask."""
         if reply is None or (reply.failure and not (reply.has_tokens)):
             return
-        window = window_of([slip])
-        read = judge(
-            wires, window.sheet, slip.pack, reply, renumber_guard=batch.about["renumber_guard"]
-        ).verdicts
-        verdicts: list[Verdict | None] = [each if type(each) is str else None for each in read]
-        request, keys = self._requests.read(slip.request), list(window.keys)
-        row = window.positions[0]
-        exchange = Exchange("run", slip.name, row, keys, verdicts, request, reply, batch=True)
-        self._store.ledger.record(batch.run, exchange)
+        rows, guard = rows_of([pack]), batch.about["renumber_guard"]
+        read = judge(wires, rows, pack.as_pack, reply, renumber_guard=guard).verdicts
+        verdicts = [each if type(each) is str else None for each in read]
+        row, request = rows.positions[0], self._queue.request(pack)
+        self._store.record(
+            Call(
+                batch.run, "run", pack.name, row, rows.keys, verdicts, request, reply, in_batch=True
+            )
+        )
 
     def _end_runs(self) -> None:
         """A run goes on being pending only if a batch of it could not be cancelled."""
-        going = {batch.run for batch in self._book.out() if not batch.is_cancelled}
-        self._book.drop_waiting()
+        going = {batch.run for batch in self._queue.out() if not batch.is_cancelled}
+        self._queue.drop_waiting()
         for run in self._store.runs.all(state="pending"):
             if run.id not in going:
                 self._store.runs.end(run.id, "stopped")
+
+
+def cancel_file(database: Database) -> Path:
+    """A file by which `cancel` asks a waiting run to let go of the store."""
+    return database.beside("-cancel")
+
+
+def remove_cancel_file(file: Path) -> None:
+    with suppress(OSError):
+        file.unlink()
+
+
+async def pause(seconds: float, file: Path) -> None:
+    """Wait, unless `rowpack cancel` wants the store."""
+    deadline = time.monotonic() + seconds
+    while not file.exists():
+        if (left := deadline - time.monotonic()) <= 0:
+            return
+        await asyncio.sleep(min(left, _SECONDS_BETWEEN_CHECKS))
+    raise RunStopped("The run was cancelled with `rowpack cancel`.", "cancelled")

@@ -1,0 +1,158 @@
+"""The parts of the page. One that has nothing to show is empty."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from rowpack.quality import charts
+from rowpack.quality.audit import Audit
+from rowpack.quality.charts import Markup, joined, line, table, tag
+from rowpack.quality.evidence import MOST_DISAGREEMENTS, Disagreement, Estimate, Tally
+from rowpack.quality.findings import Findings, advice, field_cells, size_cells
+from rowpack.quality.trials import pick
+from rowpack.running.answers import RowCounts
+from rowpack.usage import Usage, counted, dollars
+
+_NOTHING = Markup("")
+
+
+def side_by_side(*cards: Markup) -> Markup:
+    return tag("div", "rp-side_by_side", *cards) if any(cards) else _NOTHING
+
+
+def _card(title: str, caption: str, *content: Markup) -> Markup:
+    return tag("section", "", tag("h2", "", title), tag("p", "rp-soft", caption), *content)
+
+
+def _figure(label: str, value: str, detail: str, classes: str = "") -> Markup:
+    parts = tag("small", "", label), tag("b", classes, value), tag("small", "", detail)
+    return tag("div", "rp-figure", *parts)
+
+
+def _share(label: str, share: Estimate, classes: str = "") -> Markup:
+    interval = f"95% interval {share.low:.1%} to {share.high:.1%}"
+    return _figure(label, f"{share.value:.1%}", interval, classes)
+
+
+def figures(
+    tuning: Findings | None, audit: Audit | None, count: RowCounts | None, spent: Usage
+) -> Iterator[Markup]:
+    if tuning and len(tuning.trials) > 1:
+        picked = pick(tuning.trials)
+        how = "conclusive" if tuning.conclusive else "not conclusive"
+        yield _figure("Rows per request", str(picked.size), f"{tuning.sample:,} rows, {how}")
+        what = "Accuracy" if picked.accuracy else "Agreement"
+        yield _share(f"{what} at that size", picked.accuracy or picked.agreement)
+    if count:
+        waiting = f", {count.waiting:,} to do" if count.waiting else ""
+        detail = f"of {count.rows:,}; {count.failed:,} failed{waiting}"
+        yield _figure("Rows answered", f"{count.answered:,}", detail)
+    if audit:
+        yield _share("Audited agreement", audit.agreement, "rp-worse" if audit.is_low else "")
+    tokens, calls = spent.input_tokens + spent.output_tokens, counted(spent.calls, "call")
+    if spent.cost:
+        yield _figure("Spent", dollars(spent.cost), f"in {calls}")
+    else:
+        yield _figure("Tokens", f"{tokens:,}", f"in {calls}")
+
+
+def conclusions(tuning: Findings | None, audit: Audit | None) -> Markup:
+    sentences = [*(advice(tuning) if tuning else ()), *(str(audit).splitlines() if audit else ())]
+    if not sentences:
+        sentences = [
+            "Whether packing changed these answers has not been measured.",
+            "Run the same job with --audit 0.02, or rowpack tune with this store.",
+        ]
+    return tag("section", "rp-advice", *(tag("p", "", sentence) for sentence in sentences))
+
+
+def sizes(tuning: Findings | None) -> Markup:
+    if not tuning or len(tuning.trials) < 2:
+        return _NOTHING
+    what = "accuracy" if tuning.trials[0].accuracy else "agreement"
+    chart = charts.sizes_chart(tuning.trials, tuning.rows_per_prompt, tuning.tolerance)
+    return _card(f"Cost against {what}", "The shaded size is the one to use.", chart)
+
+
+def positions(tuning: Findings | None, audit: Audit | None) -> Markup:
+    strips = {str(trial.size): trial.by_position for trial in tuning.trials[1:]} if tuning else {}
+    if audit and audit.packed:
+        strips["audit"] = audit.by_position
+    if not strips:
+        return _NOTHING
+    caption = (
+        "With the single answers, from a pack's first side_by_side to its last. Redder is lower."
+    )
+    usual = tuning.trials[0].agreement.value if tuning and tuning.trials else 1.0
+    return _card("Agreement by position", caption, charts.positions_chart(strips, usual))
+
+
+def trials(tuning: Findings | None) -> Markup:
+    if not tuning or not tuning.trials:
+        return _NOTHING
+    headings, *cells = size_cells(tuning.trials)
+    lines = (
+        line(
+            [*figures, tag("b", f"rp-{finding}", finding)],
+            "rp-picked" if trial.size == tuning.rows_per_prompt else "",
+        )
+        for trial, (*figures, finding) in zip(tuning.trials, cells, strict=True)
+    )
+    tables = [table("", headings, lines)]
+    if by_field := field_cells(tuning.trials):
+        tables.append(table("", by_field[0], map(line, by_field[1:])))
+    caption = (
+        "Size 1 holds two single answers against each other: the model's own noise. Loss is what "
+        "a size gives up beyond that, in its worst field. Tokens are input + output."
+    )
+    return _card("Every size", caption, *tables)
+
+
+def answers(tallies: Sequence[Tally], whose: str) -> Markup:
+    parts = (
+        joined([tag("h3", "", each.field) if len(tallies) > 1 else "", charts.bars(each.bars())])
+        for each in tallies
+        if each.bars()
+    )
+    return _card("Answers", whose, *parts) if any(each.bars() for each in tallies) else _NOTHING
+
+
+def failures(reasons: Mapping[str, int], examples: Mapping[str, str], whose: str) -> Markup:
+    if not reasons:
+        return _card("Failures", f"{whose}: none.")
+    ordered = sorted(reasons.items(), key=lambda item: -item[1])
+    details = (tag("p", "rp-soft", f"{name}: {text:.300}") for name, text in examples.items())
+    return _card("Failures", f"{whose}, by reason.", charts.bars(ordered, "rp-failures"), *details)
+
+
+def spend(by_purpose: Mapping[str, Usage]) -> Markup:
+    def cells(purpose: str, usage: Usage) -> Iterable[str]:
+        counts = (usage.calls, usage.input_tokens, usage.cached_tokens)
+        counts_out = (usage.output_tokens, usage.reasoning_tokens)
+        return purpose, *(f"{count:,}" for count in (*counts, *counts_out)), dollars(usage.cost)
+
+    lines = [line(cells(*each)) for each in by_purpose.items()]
+    if len(lines) > 1:
+        lines.append(line(cells("all", sum(by_purpose.values(), Usage()))))
+    headings = ["", "calls", "input tokens", "cached", "output tokens", "reasoning", "cost"]
+    return _card("Spend", "Failed and repeated calls count too.", table("", headings, lines))
+
+
+def disagreements(title: str, rows: Sequence[Disagreement]) -> Markup:
+    if not rows:
+        return _card(title, "None.")
+    has_truth = any(each.truth for each in rows)
+    headings = ["side_by_side", "text", "alone", "in a pack", *["truth"] * has_truth, "position"]
+    lines = (
+        line(
+            [
+                *(f"{each.row:,}", each.text, each.single, each.packed),
+                *[each.truth or ""] * has_truth,
+                f"{each.position} of {each.pack_size}",
+            ]
+        )
+        for each in rows
+    )
+    first = "The first " if len(rows) == MOST_DISAGREEMENTS else ""
+    caption = (
+        f"{first}{counted(len(rows), 'side_by_side')}. The table's first side_by_side is number 1."
+    )
+    return _card(title, caption, table("rp-texts", headings, lines))

@@ -1,0 +1,218 @@
+"""The arguments of a job and of a run, checked before any table is seen."""
+
+import copy
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from functools import cached_property
+from numbers import Real
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from rowpack.checks import amount, check_switch, refuse_unknown, whole_number
+from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.exchange import Backend
+from rowpack.packing.answer_types import AnswerType, Fields, answer_type_of
+from rowpack.packing.step import Policy
+from rowpack.packing.template import Prompter, Template, TextPrompter
+from rowpack.packing.wires import Wires, choose_wires
+from rowpack.providers.resolve import ModelLike, resolve
+from rowpack.providers.spending import SpendLimit
+from rowpack.running.columns import Layout
+from rowpack.tables import ReadOptions, WriteOptions
+
+Missing = Literal["skip", "send", "error"]
+Payload = Literal["user", "system"]
+
+_SWITCHES = ("coerce", "renumber_guard", "hoist", "dedupe", "echo", "shuffle", "overwrite")
+_MODES = {"missing": get_args(Missing), "payload": get_args(Payload), "recovery": get_args(Policy)}
+
+PathLike = str | os.PathLike[str]
+STORE_SUFFIX = ".rowpack"
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The arguments of `rowpack.Job`, which documents them."""
+
+    prompt: str | None = None
+    model: ModelLike = "local"
+    _: KW_ONLY
+    messages: Sequence[Mapping[str, Any]] | None = field(default=None, hash=False)
+    system: str | None = None
+    choices: Sequence[str] | Sequence[int] | None = field(default=None, hash=False)
+    tags: Sequence[str] | Mapping[str, Any] | None = field(default=None, hash=False)
+    schema: Any = field(default=None, hash=False)
+    into: str = "answer"
+    fields: Fields = field(default=None, hash=False)
+    coerce: bool = False
+    missing: Missing = "skip"
+    rows_per_prompt: float | Literal["auto"] = "auto"
+    payload: Payload = "user"
+    recovery: Policy = "halve_recursive"
+    renumber_guard: bool = True
+    hoist: bool = True
+    dedupe: bool = True
+    echo: bool = False
+    shuffle: bool = False
+    seed: int = 0
+    group_by: str | Sequence[str] | None = field(default=None, hash=False)
+    before: str | None = None
+    after: str | None = None
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("messages", "choices", "tags", "schema", "fields", "group_by"):
+            object.__setattr__(self, name, _own_copy(getattr(self, name)))
+        for name in _SWITCHES:
+            check_switch(getattr(self, name), name)
+        for name, modes in _MODES.items():
+            if (mode := getattr(self, name)) not in modes:
+                raise ArgumentError(f"{name} is one of {', '.join(modes)}; not {mode!r}.")
+        object.__setattr__(self, "seed", whole_number(self.seed, "seed", 0))
+        _check_pack_size(self.rows_per_prompt)
+        if not all(isinstance(name, str) for name in self._group_columns):
+            raise ArgumentTypeError("group_by is a column's name, or a list of names.")
+        self._layout().value_schema(self._answer_type)
+        _ = self._template, self._backend
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @cached_property
+    def _template(self) -> Template:
+        return Template.of(self.prompt, self.messages, self.system)
+
+    @cached_property
+    def _answer_type(self) -> AnswerType:
+        return answer_type_of(choices=self.choices, tags=self.tags, schema=self.schema)
+
+    @property
+    def _backend(self) -> Backend:
+        """A new one each time, since a backend holds one run's connections."""
+        return resolve(self.model)
+
+    @property
+    def _group_columns(self) -> list[str]:
+        if isinstance(self.group_by, list | tuple):
+            return list(self.group_by)
+        return [] if self.group_by is None else [self.group_by]  # type: ignore[list-item]
+
+    def _spend_limits(self) -> list[SpendLimit]:
+        """The job's own limits, which hold beside a run's `max_cost`."""
+        return []
+
+    def _prompter(self, template: Template) -> Prompter:
+        """`template` is `_template`, bound to a table."""
+        return TextPrompter(template, self.hoist)
+
+    def _wires(self, answer_type: AnswerType, small: bool) -> Wires:
+        rows_in_system = self.payload == "system"
+        return choose_wires(answer_type, small=small, echo=self.echo, rows_in_system=rows_in_system)
+
+    def _layout(self, diagnostics: bool = False) -> Layout:
+        placement = (self.before, self.after, self.overwrite)
+        return Layout(self.into, self.fields, self.coerce, diagnostics, *placement)
+
+
+def _own_copy(value: Any) -> Any:
+    """A copy, so that a caller who edits their list or dict later does not change the job."""
+    if isinstance(value, Iterator):
+        return list(value)
+    return copy.deepcopy(value) if isinstance(value, list | tuple | dict | set) else value
+
+
+def _check_pack_size(size: object) -> None:
+    message = f'rows_per_prompt is a number from 1 up, math.inf or "auto"; not {size!r}.'
+    if isinstance(size, bool) or not isinstance(size, Real | str):
+        raise ArgumentTypeError(message)
+    if size != "auto" and (isinstance(size, str) or math.isnan(size) or size < 1):
+        raise ArgumentError(message)
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, stacklevel=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments of `Job.run`, which documents them. None of them shapes an answer."""
+
+    store: PathLike | None = None
+    batch: bool = False
+    wait: bool = True
+    finish_live: int = 0
+    concurrency: int | None = None
+    rpm: float | None = None
+    tpm: float | None = None
+    retries: int = 6
+    max_cost: float | None = None
+    audit: float = 0.0
+    diagnostics: bool = False
+    progress: bool | None = None
+    output: PathLike | None = None
+    read: ReadOptions | None = None
+    write: WriteOptions | None = None
+    #: Where notes for the user go, as they arise. The command prints them.
+    notify: Callable[[str], None] = _warn
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [each.name for each in fields(cls) if each.name != "notify"]
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Options":
+        refuse_unknown(given, cls.names(), "A run")
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        for name in ("batch", "wait", "diagnostics"):
+            check_switch(getattr(self, name), name)
+        if self.progress is not None:
+            check_switch(self.progress, "progress")
+        for name in ("store", "output"):
+            path = getattr(self, name)
+            if not isinstance(path, str | os.PathLike | None):
+                raise ArgumentTypeError(f"{name} is a file's path, not {type(path).__name__}.")
+            if path == "":
+                raise ArgumentError(f"{name} is empty. Give a file's path.")
+        if not (isinstance(self.read, ReadOptions | None)):
+            raise ArgumentTypeError("read takes a rowpack.ReadOptions.")
+        if not (isinstance(self.write, WriteOptions | None)):
+            raise ArgumentTypeError("write takes a rowpack.WriteOptions.")
+        self._check_numbers()
+        if not self.batch and (not self.wait or self.finish_live):
+            raise ArgumentError("wait=False (--no-wait) and finish_live need batch=True (--batch).")
+
+    def _check_numbers(self) -> None:
+        whole_number(self.retries, "retries", 0)
+        whole_number(self.finish_live, "finish_live", 0)
+        if self.concurrency is not None:
+            whole_number(self.concurrency, "concurrency")
+        for name in ("rpm", "tpm", "max_cost"):
+            if getattr(self, name) is not None:
+                amount(getattr(self, name), name, zero=name == "max_cost")
+        if amount(self.audit, "audit", zero=True) > 1:
+            raise ArgumentError(f"audit is a share from 0 to 1, such as 0.02; not {self.audit}.")
+
+    def store_path(self, source: Path | None) -> Path | None:
+        """A run that writes a file always keeps a store, since it holds no answers in memory."""
+        if self.store is not None:
+            path = Path(self.store).expanduser()
+        elif self.output is None:
+            return None
+        elif _is_stream(self.output):
+            path = Path((source.name if source else "stdin") + STORE_SUFFIX)
+        else:
+            path = Path(os.path.expanduser(self.output) + STORE_SUFFIX)
+        if self.output is not None and path.resolve() == Path(self.output).expanduser().resolve():
+            raise ArgumentError("The store and the output are the same file. Rename one.")
+        return path
+
+
+def _is_stream(output: PathLike) -> bool:
+    path = Path(output)
+    is_device = path.exists() and not path.is_file()
+    return os.fspath(output) == "-" or is_device or path.parent in (Path("/dev"), Path("/dev/fd"))

@@ -1,0 +1,115 @@
+"""A run from start to end."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from rowpack.errors import RowpackError, RunStopped, StoreError
+from rowpack.packing.step import Step
+from rowpack.progress import Progress
+from rowpack.providers.spending import CostCap, SpendLimit
+from rowpack.running.answers import PENDING, UNFINISHED
+from rowpack.running.arguments import Options
+from rowpack.running.assemble import Assembly, Run, check_output
+from rowpack.running.batch.stores import refuse_if_pending, store_path
+from rowpack.running.batch.transport import Batches
+from rowpack.running.columns import Columns
+from rowpack.running.live import Live
+from rowpack.running.loading import describe_change, load_rows, unanswered
+from rowpack.running.plan import Plan
+from rowpack.running.transport import Notes, Recorder, Transport
+from rowpack.store.sqlite import SqliteStore, open_store
+from rowpack.tables import Source
+
+#: Compares the audit's answers with the run's. What it returns is the run's `audit`.
+AuditReader = Callable[[SqliteStore, int, Notes], Any]
+
+
+async def run_plan(
+    plan: Plan, source: Source, options: Options, audit: AuditReader | None = None
+) -> Run:
+    """Check, load the rows, ask each step's unanswered ones, and assemble the table."""
+    columns = Columns(plan.job._layout(options.diagnostics), plan.answer_type, source.names)
+    check_output(columns, source, options)
+    path = store_path(plan, options, source)
+    spend_limits, notes = checked_limits(plan, options, path), Notes(options.notify)
+    with open_store(path, write=True) as store:
+        if not options.batch:
+            refuse_if_pending(store, plan, notes)
+        change = _change_since_last_run(plan, store)
+        run, rows = await load_rows(source, plan, options, store)
+        notes.add(*source.notes, *change, *columns.notes)
+        notes.extend(plan.notes if plan.job.rows_per_prompt == "auto" else ())
+        async with open_transport(plan, options, store, run, spend_limits, notes) as transport:
+            assembly = Assembly(
+                plan, options, source, columns, store, rows, transport.recorder, notes
+            )
+            try:
+                for step in transport.in_order(plan.steps):
+                    with _audit_may_stop(step, notes):
+                        if not await transport.carry(
+                            step, unanswered(plan, step, rows, store, run)
+                        ):
+                            return assembly.so_far(PENDING)
+                return await assembly.finish(audit and audit(store, run, notes))
+            except (Exception, asyncio.CancelledError) as error:
+                with suppress(RowpackError):
+                    error.partial = assembly.so_far(UNFINISHED)  # type: ignore[union-attr]
+                raise
+
+
+def checked_limits(plan: Plan, options: Options, path: Path | None) -> list[SpendLimit]:
+    """A run's limits on spending. A model that they cannot limit, or with no key, is refused."""
+    cap = [] if options.max_cost is None else [CostCap(options.max_cost)]
+    spend_limits: list[SpendLimit] = [*cap, *plan.job._spend_limits()]
+    for limit in spend_limits:
+        limit.check(plan.backend)
+    if path is None or not path.exists():
+        # With stored answers there may be nothing to send, and so no need for a key.
+        plan.backend.check()
+    return spend_limits
+
+
+@asynccontextmanager
+async def open_transport(
+    plan: Plan,
+    options: Options,
+    store: SqliteStore,
+    run: int,
+    spend_limits: Sequence[SpendLimit],
+    notes: Notes,
+) -> AsyncIterator[Transport]:
+    with closing(Progress(options.progress)) as progress:
+        transport: Transport
+        if options.batch:
+            transport = Batches(plan, options, store, run, progress, spend_limits, notes)
+        else:
+            transport = Live(Recorder(store, run, plan, progress), options, spend_limits)
+        try:
+            yield transport
+        except BaseException:
+            if not options.batch:  # a batch run stays pending while it has a batch out
+                with suppress(StoreError):
+                    store.runs.end(run, "stopped")
+            raise
+        finally:
+            await transport.close()
+
+
+def _change_since_last_run(plan: Plan, store: SqliteStore) -> list[str]:
+    last = store.runs.latest(purpose="run")
+    has_changed = last and last.job != plan.fingerprint and not store.is_empty
+    return [describe_change(last.settings, plan.settings)] if last and has_changed else []
+
+
+@contextmanager
+def _audit_may_stop(step: Step, notes: Notes) -> Iterator[None]:
+    """The run has its answers by then, so the audit's stop must not keep them from the user."""
+    try:
+        yield
+    except RunStopped as stop:
+        if step.purpose != "audit":
+            raise
+        notes.add(f"The audit stopped early, short of the table's later rows. {stop}")

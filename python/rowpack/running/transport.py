@@ -1,0 +1,104 @@
+"""What live calls and batches have in common: one interface, and one way to record a reply."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from rowpack.exchange import Reply, Request, Tokens
+from rowpack.packing.rows import Chunks, Decision, Pack, RowError, Rows, Verdict
+from rowpack.packing.step import Step
+from rowpack.progress import Progress
+from rowpack.running.estimate import Savings
+from rowpack.running.plan import Plan
+from rowpack.store.records import AnswerStore, Call
+from rowpack.usage import Usage, usage_of
+
+
+class Notes(list[str]):
+    """What a run decided that the user should know. Each is passed on as it arises."""
+
+    def __init__(self, notify: Callable[[str], None]) -> None:
+        self._notify = notify
+
+    def add(self, *texts: str) -> None:
+        for text in texts:
+            if text not in self:
+                self.append(text)
+                self._notify(text)
+
+
+class Recorder:
+    """Saves and counts every call of a run, whichever transport carried it."""
+
+    def __init__(
+        self,
+        store: AnswerStore,
+        run: int,
+        plan: Plan,
+        progress: Progress,
+        *,
+        earlier: Usage | None = None,
+        first_pack: int = 1,
+    ) -> None:
+        """`earlier` is what other processes have spent on the same batch run."""
+        self.run, self.progress = run, progress
+        self._store = store
+        self.usage = Usage(cost=None if plan.backend.cost(Tokens(1, 1)) is None else 0.0)
+        self.pack_numbers = itertools.count(first_pack)
+        #: Only a run that was asked in one step, by one process, can be compared.
+        self.savings: Savings | None = None
+        if earlier and earlier.calls:
+            self.usage += earlier
+        elif "parts" not in plan.settings:
+            self.savings = Savings(plan.steps[0])
+
+    def record(
+        self,
+        step: Step,
+        rows: Rows,
+        pack: Pack,
+        request: Request,
+        reply: Reply,
+        decision: Decision,
+        *,
+        in_batch: bool = False,
+    ) -> None:
+        """Raises `StoreError` if the call is not safely saved. It is counted even so."""
+        verdicts, usage = decision.verdicts, usage_of(reply)
+        self.usage += usage
+        if self.savings and step.purpose == "run":
+            self.savings.add(rows, pack, request, reply, verdicts, usage)
+        self.progress.advance(len(verdicts) - verdicts.count(None))
+        keys = [rows.keys[row] for row in pack.rows]
+        row = rows.positions[pack.rows[_slot_that_shows_spend(verdicts)]]
+        self._store.record(
+            Call(self.run, step.purpose, pack.id, row, keys, verdicts, request, reply, in_batch)
+        )
+
+
+class Transport(ABC):
+    """Carries a step's requests, from a queue of its own. `decide` says what follows a reply."""
+
+    recorder: Recorder
+
+    def in_order(self, steps: Sequence[Step]) -> Sequence[Step]:
+        return steps
+
+    @abstractmethod
+    async def carry(self, step: Step, chunks: Chunks) -> bool:
+        """Get a verdict for each wanted row. False: a batch is pending.
+
+        What stops the run is raised once the replies in flight are recorded.
+        """
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+def _slot_that_shows_spend(verdicts: Sequence[Verdict | None]) -> int:
+    """The first row that was answered, or else failed, or else just the first."""
+    for kind in (str, RowError):
+        for slot, verdict in enumerate(verdicts):
+            if type(verdict) is kind:
+                return slot
+    return 0

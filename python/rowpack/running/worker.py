@@ -1,0 +1,85 @@
+"""A table in and a table out, time after time, for an engine that hands over its rows in pieces."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import pyarrow as pa
+
+from rowpack.errors import RunStopped
+from rowpack.packing.rows import Chunks, RowError
+from rowpack.progress import Progress
+from rowpack.providers.spending import SpendLimit
+from rowpack.running.answers import UNFINISHED, RowCounts, gather
+from rowpack.running.arguments import Options
+from rowpack.running.columns import Columns
+from rowpack.running.live import Live
+from rowpack.running.loading import keyed, unanswered
+from rowpack.running.plan import Plan
+from rowpack.running.transport import Recorder
+from rowpack.store.records import AnswerStore
+from rowpack.store.scratch import KeyMap
+from rowpack.store.spellings import variants
+from rowpack.usage import Usage
+
+
+class Worker:
+    """Keeps one client, pace and cap for all the tables. Call it from one thread, and close it."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        columns: Columns,
+        options: Options,
+        store: AnswerStore,
+        run: int,
+        spend_limits: Sequence[SpendLimit],
+    ) -> None:
+        self._plan, self._columns, self._options, self._store = plan, columns, options, store
+        self._recorder = Recorder(store, run, plan, Progress(False))
+        self._live = Live(self._recorder, options, spend_limits)
+        self._loop = asyncio.Runner()
+        self._seen, self._rows = KeyMap(), 0
+        #: Why a row has no verdict.
+        self._absent = UNFINISHED
+
+    @property
+    def usage(self) -> Usage:
+        return self._recorder.usage
+
+    def answer(self, table: pa.Table, ids: Sequence[int] | None = None) -> pa.Table:
+        """The table with the job's new columns. Without dedupe, `ids` tell equal rows apart."""
+        rows = keyed(self._plan, table, self._rows, self._seen, ids=ids, is_part=True)
+        self._rows += table.num_rows
+        keys = (key for step in self._plan.steps for key in variants(rows.keys, step.key_suffix))
+        with self._store.holding(keys):
+            if self._absent is UNFINISHED:
+                self._loop.run(self._ask(Chunks.of(rows)))
+            ((_, answers),) = gather(
+                self._store,
+                self._recorder.run,
+                self._plan.settings,
+                [rows],
+                RowCounts(),
+                self._absent,
+                self._options.diagnostics,
+            )
+        return self._columns.beside(table, self._columns.build(answers))
+
+    def close(self) -> None:
+        with closing(self._seen), self._loop:
+            self._loop.run(self._live.close())
+
+    async def _ask(self, chunks: Chunks) -> None:
+        try:
+            for step in self._plan.steps:
+                # A piece may hold a single row. If that is rejected, it says nothing of the job.
+                wanted = unanswered(self._plan, step, chunks, self._store, self._recorder.run)
+                trusted = (replace(rows, has_answers=True) for rows in wanted)
+                await self._live.carry(step, Chunks.of(*trusted))
+        except RunStopped as stop:
+            if stop.reason != "max_cost":
+                raise
+            # An error would have the engine try again, and drop what has been paid for.
+            self._absent = RowError(stop.reason, str(stop))
