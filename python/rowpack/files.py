@@ -1,4 +1,4 @@
-"""The user's own folders, and writing a file so that it appears whole or not at all."""
+"""The user's own folders, temporary storage, and files that appear whole or not at all."""
 
 import glob
 import json
@@ -6,10 +6,16 @@ import os
 import secrets
 import shutil
 import sys
-from contextlib import suppress
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self
+
+from rowpack.errors import OutputError
 
 _SUFFIX = ".rowpack-partial"
 
@@ -134,3 +140,42 @@ def write_json(path: Path, value: dict[str, Any]) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with AtomicFile(path, private=True, durable=False) as file:
         file.stream.write(json.dumps(value, indent=2).encode())
+
+
+class Spool:
+    """Blocks of bytes in a nameless file, which vanishes even if the process is killed."""
+
+    def __init__(self) -> None:
+        with temporary_space():
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._end = 0
+        self._lock = threading.Lock()
+        self._finalizer = weakref.finalize(self, self._file.close)
+
+    def put(self, block: bytes) -> tuple[int, int]:
+        """Store a block, and return the ticket that `get` takes."""
+        with self._lock, temporary_space():
+            start = self._file.seek(self._end)
+            self._end += self._file.write(block)
+            self._file.flush()
+        return start, len(block)
+
+    def get(self, ticket: tuple[int, int]) -> bytes:
+        with self._lock:
+            self._file.seek(ticket[0])
+            return self._file.read(ticket[1])
+
+    def close(self) -> None:
+        with suppress(OSError):  # a full disk was reported by `put`
+            self._finalizer()
+
+
+@contextmanager
+def temporary_space() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(
+            f"Cannot keep a working copy of the input: {error.strerror or error}. "
+            "Free some space, or set TMPDIR to a folder that has some."
+        ) from error

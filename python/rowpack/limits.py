@@ -1,11 +1,27 @@
-"""The sizes that keep memory bounded, and the pauses and deadlines of a run.
+"""The stated limits, the sizes that keep memory bounded, and the pauses and deadlines of a run.
 
 Read each as `limits.NAME` where it is used, so that a test can set it.
 """
 
+MIB = 1 << 20
+
+MAX_CELL = 16 * MIB  # characters in a CSV cell
+MAX_LINE = 64 * MIB  # characters in a line of text, or in one JSON record
+MAX_WORKBOOK = 1024 * MIB  # bytes of a workbook once unzipped
+MAX_COLUMNS = 16_384
+MAX_DEPTH = 200  # nesting of one JSON value
+
+EXCEL_ROWS = 1_048_576  # the header is one of them
+EXCEL_CELL = 32_767  # UTF-16 code units
+
+BLOCK_BYTES = 2 * MIB  # of a text file, read at once: small enough to stay in the cache
+BATCH_ROWS = 16_384
+BATCH_BYTES = 8 * MIB
+BATCH_CELLS = 500_000
+
 #: The most rows in a chunk, and the most bytes.
 CHUNK_ROWS = 20_000
-CHUNK_BYTES = 16 << 20
+CHUNK_BYTES = 16 * MIB
 #: A store indexes its newest verdicts once it has this many.
 UNINDEXED_ROWS = 250_000
 
@@ -23,4 +39,4 @@ OUTAGE_SECONDS = 1800.0
 #: How long to wait for cancelled batches to end, unless asked to wait for good.
 CANCEL_SECONDS = 10.0
 #: The bytes in each piece of an upload to Gemini.
-UPLOAD_PIECE_BYTES = 32 << 20
+UPLOAD_PIECE_BYTES = 32 * MIB

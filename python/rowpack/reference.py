@@ -283,8 +283,8 @@ class _Parser:
             for index, name in enumerate(self._entries("}")):
                 if not name.startswith('"') or self._next() != ":":
                     raise _Broken
-                place = index if holds_items else _STANDARD.decode(name)
-                self._value(self._next(), members, place, depth + 1)
+                member = index if holds_items else _STANDARD.decode(name)
+                self._value(self._next(), members, member, depth + 1)
             parent[key] = dict(members)
         elif token in "[]{},:" or (len(token) > _MAX_NUMBER_LENGTH and token[0] != '"'):
             raise _Broken

@@ -54,5 +54,5 @@ def dollars(cost: float | None) -> str:
     return f"${cost:.4f}" if cost >= 0.001 else f"${cost:.6f}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import rowpack
 from parsing.replies import TAGS, exactly, json_replies, seeded, tagged, vectors
 from rowpack.parsing import extract_json
-from rowpack.parsing.columns import Packer
+from rowpack.parsing.columns import PayloadWriter
 
 
 def columns_of(replies):
@@ -132,6 +132,6 @@ def test_one_column_may_hold_over_2_gib():
 
 def test_packing_rows_of_a_column():
     column = pa.chunked_array([["a<b", None], [], ["é&", "</row_1>"]])
-    assert Packer(column).pack([3, 0, 1, 2]) == rowpack.pack(["</row_1>", "a<b", "", "é&"])
+    assert PayloadWriter(column).pack([3, 0, 1, 2]) == rowpack.pack(["</row_1>", "a<b", "", "é&"])
     with pytest.raises(rowpack.ArgumentError, match="no row 4"):
-        Packer(column).pack([4])
+        PayloadWriter(column).pack([4])

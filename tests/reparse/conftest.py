@@ -1,7 +1,6 @@
 import pyarrow.parquet as pq
 import pytest
 
-from rowpack.tables import limits
 from tables.conftest import command, convert, folder, read, save  # noqa: F401
 
 
@@ -18,7 +17,5 @@ def reparse(command):  # noqa: F811
 
 
 @pytest.fixture
-def small_batches(monkeypatch):
-    monkeypatch.setattr(limits, "BATCH_BYTES", 200)
-    monkeypatch.setattr(limits, "BLOCK_BYTES", 200)
-    monkeypatch.setattr(limits, "BATCH_ROWS", 2)
+def small_batches(set_limits):
+    set_limits(BATCH_BYTES=200, BLOCK_BYTES=200, BATCH_ROWS=2)

@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import rowpack
-from rowpack.tables import limits
 
 REPLIES = [
     "<row_1><label>café &amp; tea</label><n>1</n></row_1>\n<row_2><label>b</label></row_2>",
@@ -134,8 +133,8 @@ def test_a_kept_type_waits_for_the_last_line(values, kind, save, reparse, small_
     assert columns["k"] == values and "Found 3 of 3" in done.stderr
 
 
-def test_lines_past_a_limit_are_skipped(save, reparse, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_LINE", 1000)
+def test_lines_past_a_limit_are_skipped(save, reparse, set_limits):
+    set_limits(MAX_LINE=1000)
     nested = ['{"text": "a", "x": ' + "[" * depth + "]" * depth + "}" for depth in (199, 200)]
     save("\n".join([*nested, json.dumps({"text": "b" * 1000}), '{"text": "c"} // no']), "in.jsonl")
     columns, done = reparse("in.jsonl --column text --unpacked")

@@ -123,7 +123,6 @@ def test_ctrl_c_waits_for_the_replies_in_flight(serve):
         signal.raise_signal(signal.SIGINT)
         threading.Timer(1.5, release.set).start()
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
     threading.Thread(target=press).start()
     with pytest.raises(KeyboardInterrupt) as caught:
         run(server, concurrency=3)

@@ -1,5 +1,4 @@
 import io
-import signal
 import sys
 from typing import NamedTuple
 
@@ -76,6 +75,4 @@ def command(monkeypatch, capsysbinary):
         stdout, stderr = capsysbinary.readouterr()
         return Done(exit.value.code or 0, stdout, stderr.decode())
 
-    handler = signal.getsignal(signal.SIGTERM)
-    yield command
-    signal.signal(signal.SIGTERM, handler)
+    return command

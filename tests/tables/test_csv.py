@@ -10,8 +10,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rowpack import ArgumentError, InputError
-from rowpack.tables import ReadOptions, as_text, find_column, limits, open_table
+from rowpack import ArgumentError, InputError, limits
+from rowpack.tables import ReadOptions, as_text, find_column, open_table
 
 ROWS = [
     {"id": "007", "text": "Café was “great”, naïve staff", "when": "01/02/2024"},
@@ -163,10 +163,9 @@ def test_a_missing_file_and_a_folder():
         open_table(".")
 
 
-def test_limits(save, read, monkeypatch):
+def test_limits(save, read, set_limits):
     assert len(read(save("id,text\n1," + "x" * 2_000_000))[0]["text"]) == 2_000_000
-    monkeypatch.setattr(limits, "MAX_CELL", 100_000)
-    monkeypatch.setattr(limits, "MAX_LINE", 200_000)
+    set_limits(MAX_CELL=100_000, MAX_LINE=200_000)
     with pytest.raises(InputError, match=r"Line 2 .* cell longer than the limit"):
         read(save("id,text\n1," + "x" * (limits.MAX_CELL + 1)))
     with pytest.raises(InputError, match=r"Line 1 .* longer than the limit of 200,000"):
@@ -216,8 +215,8 @@ def rows_by_the_standard_library(text, width):
 
 
 @pytest.mark.parametrize("block", [1, 7, 1000])
-def test_the_core_reads_rows_as_the_standard_library_does(block, save, monkeypatch):
-    monkeypatch.setattr(limits, "BLOCK_BYTES", block)
+def test_the_core_reads_rows_as_the_standard_library_does(block, save, set_limits):
+    set_limits(BLOCK_BYTES=block)
     rng = random.Random(block)
     pieces = ['"', '"', '""', ",", ",", ",", "\n", "\n", "\r\n", "\r", "a", "é", " ", "\xa0", "\0"]
     options = ReadOptions(delimiter=",", header_line=1, encoding="utf-8")

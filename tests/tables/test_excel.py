@@ -5,8 +5,8 @@ import openpyxl
 import pytest
 from openpyxl.styles import Font
 
-from rowpack import ArgumentError, InputError
-from rowpack.tables import limits, open_table
+from rowpack import ArgumentError, InputError, limits
+from rowpack.tables import open_table
 
 
 def workbook(**sheets):
@@ -73,10 +73,10 @@ def test_awkward_values_are_written_without_loss(convert, read):
     assert read("out.xlsx") == [{"text": t, "id": str(2**60), "x": 0.1 + 0.2} for t in texts]
 
 
-def test_what_a_sheet_cannot_hold_is_refused_at_once(convert, monkeypatch):
+def test_what_a_sheet_cannot_hold_is_refused_at_once(convert, set_limits):
     with pytest.raises(ArgumentError, match="Row 2 of the column 'text' is longer"):
         convert({"text": ["a", "x" * 32_768]}, "out.xlsx")
-    monkeypatch.setattr(limits, "EXCEL_ROWS", 3)
+    set_limits(EXCEL_ROWS=3)
     with pytest.raises(ArgumentError, match="at most 2 rows"):
         convert({"text": ["a", "b", "c"]}, "out.xlsx")
 
@@ -87,12 +87,12 @@ def test_a_workbook_is_never_replaced_by_one_of_its_sheets(convert):
         convert("in.xlsx", "in.xlsx")
 
 
-def test_damaged_and_oversized_workbooks(read, save, folder, monkeypatch):
+def test_damaged_and_oversized_workbooks(read, save, folder, set_limits):
     workbook(data=[["text"], ["a"]])
     with pytest.raises(InputError, match="is damaged"):
         read(save((folder / "in.xlsx").read_bytes()[:-99], "cut.xlsx"))
     with zipfile.ZipFile("in.xlsx", "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/padding.xml", bytes(3 * limits.MIB))
-    monkeypatch.setattr(limits, "MAX_WORKBOOK", 2 * limits.MIB)
+    set_limits(MAX_WORKBOOK=2 * limits.MIB)
     with pytest.raises(InputError, match="unpacks to 3 MiB, over the limit of 2 MiB"):
         read("in.xlsx")

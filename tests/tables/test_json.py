@@ -5,7 +5,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rowpack import InputError
-from rowpack.tables import limits
 
 ROWS = [{"id": 1, "text": "café\u2028au lait"}, {"id": 2, "text": "b\nc"}]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
@@ -45,8 +44,8 @@ def test_values_come_out_as_they_went_in(save, convert, folder):
     assert (folder / "out.jsonl").read_text() == lines
 
 
-def test_a_late_value_changes_the_type_of_its_whole_column(save, convert, folder, monkeypatch):
-    monkeypatch.setattr(limits, "BATCH_ROWS", 2)
+def test_a_late_value_changes_the_type_of_its_whole_column(save, convert, folder, set_limits):
+    set_limits(BATCH_ROWS=2)
     rows = [{"a": 1}, {"a": 2}, {"a": 3}, {"a": "x", "b": True}]
     convert(save(json.dumps(rows), "in.json"), "out.json")
     assert json.loads((folder / "out.json").read_text()) == rows
@@ -78,9 +77,8 @@ def test_faults_name_their_line(name, content, message, save, read):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_a_line_over_the_limit_is_refused_or_skipped(encoding, save, read, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_LINE", 100)
-    monkeypatch.setattr(limits, "BLOCK_BYTES", 50)
+def test_a_line_over_the_limit_is_refused_or_skipped(encoding, save, read, set_limits):
+    set_limits(MAX_LINE=100, BLOCK_BYTES=50)
     name = save(f'{{"a": 1}}\n{{"a": "{"x" * 999}"}}\n{{"a": 3}}\n'.encode(encoding), "in.jsonl")
     with pytest.raises(InputError, match=r"Line 2 .* longer than the limit"):
         read(name)

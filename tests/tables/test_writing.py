@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rowpack import ArgumentError, OutputError
-from rowpack.tables import limits, open_table, open_writer
+from rowpack import ArgumentError, OutputError, limits
+from rowpack.tables import open_table, open_writer
 from rowpack.tables.source import size_of
 
 NAMES = [f"out.{end}" for end in ["csv", "csv.gz", "json", "jsonl.zst", "xlsx", "parquet", "arrow"]]
@@ -66,12 +66,12 @@ def test_dictionaries_that_differ_between_batches(convert, read):
 
 @pytest.mark.parametrize("name", ["out.arrow", "out.parquet", "out.csv", "out.jsonl"])
 def test_slices_of_string_views_are_not_written_with_the_whole_column(
-    name, convert, read, folder, monkeypatch
+    name, convert, read, folder, set_limits
 ):
     texts = [f"{number:0200}" for number in range(300)]
     frame = pl.DataFrame({"a": texts, "b": [[{"c": text}] for text in texts], "kind": "x"})
     frame.with_columns(pl.col("kind").cast(pl.Categorical)).write_ipc("in.arrow")
-    monkeypatch.setattr("rowpack.tables.source.BATCH_BYTES", 5000)
+    set_limits(BATCH_BYTES=5000)
     assert len(list(open_table("in.arrow").batches())) < 40
     convert("in.arrow", name)
     assert (folder / name).stat().st_size < 2 * (folder / "in.arrow").stat().st_size

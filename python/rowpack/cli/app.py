@@ -4,13 +4,15 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Callable
 from copy import copy
 from typing import Annotated, NoReturn
 
 import typer
 
-from rowpack.cli.commands import ask, auth, cancel, models, reparse, report, run, status, tune
-from rowpack.cli.console import Status, stderr
+from rowpack.cli import ask, providers, reparse, run, stores
+from rowpack.cli.console import ExitStatus, stderr
+from rowpack.cli.flags import with_groups
 from rowpack.errors import RowpackError
 
 app = typer.Typer(
@@ -18,8 +20,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (run, tune, ask, status, cancel, report, reparse, models, auth):
-    module.register(app)
+_COMMANDS: list[Callable[..., None]] = [
+    *(run.run, run.preview, run.tune, ask.ask),
+    *(stores.status, stores.cancel, stores.report, reparse.reparse, providers.models),
+]
+for command in _COMMANDS:
+    app.command()(with_groups(command))
+_auth = typer.Typer(no_args_is_help=True, help="Manage providers' keys.")
+_auth.command()(providers.login)
+_auth.command("status")(providers.key_status)
+_auth.command()(providers.logout)
+app.add_typer(_auth, name="auth")
 
 
 def _show_version(wanted: bool) -> None:
@@ -55,7 +66,7 @@ def main() -> None:
         _invoke()
     except RowpackError as error:
         is_usage = isinstance(error, ValueError | TypeError)
-        _fail(str(error), Status.BAD_INPUT if is_usage else Status.STOPPED)
+        _fail(str(error), ExitStatus.BAD_INPUT if is_usage else ExitStatus.STOPPED)
     except MemoryError:
         _fail("Out of memory. Saved answers are kept: free some, and run this again.")
     except OSError as error:
@@ -92,6 +103,6 @@ def _invoke() -> None:
         _fail("Interrupted.")
 
 
-def _fail(message: str, code: Status = Status.STOPPED) -> NoReturn:
+def _fail(message: str, code: ExitStatus = ExitStatus.STOPPED) -> NoReturn:
     stderr.print(f"rowpack: {message}")
     sys.exit(code)

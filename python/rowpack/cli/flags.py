@@ -1,7 +1,14 @@
-"""Declaring a flag, and reading the text and JSON files that flags name."""
+"""Declaring flags and groups of them, and reading the lists, text and JSON that they name."""
 
+import csv
+import functools
+import inspect
+import io
 import json
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -10,28 +17,47 @@ import typer
 from rowpack.errors import ArgumentError
 
 
-def flag(panel: str, text: str, metavar: str | None, *names: str) -> Any:
-    """An option, shown under the heading `panel`. Its name comes from its field's by default."""
+class Panel(StrEnum):
+    """The headings that flags stand under in `--help`."""
+
+    ASKING = "What to ask"
+    COLUMNS = "New columns"
+    MODEL = "Model"
+    RUNNING = "Running"
+    PACKING = "Packing"
+    TUNING = "Tuning"
+    BUDGET = "Budget"
+    REPLIES = "Replies"
+    FILES = "Files"
+    OUTPUT = "Output"
+
+
+def flag(panel: Panel, text: str, metavar: str | None, *names: str, **rules: Any) -> Any:
+    """An option. With no `names`, it is named after its field, and a switch gets a --no- form."""
     return typer.Option(
-        *names, help=text, metavar=metavar or " ", show_default=False, rich_help_panel=panel
+        *names,
+        help=text,
+        metavar=metavar or " ",
+        show_default=False,
+        rich_help_panel=panel.value,
+        **rules,
     )
 
 
 def read_text(path: Path, what: str) -> str:
-    """A small text file as editors save it: UTF-8, UTF-16 or Windows-1252, with any line ends."""
+    """A small text file, such as a prompt, with LF for its line ends."""
+    from rowpack.tables.text import encoding_of
+
     try:
-        data = path.expanduser().read_bytes()
+        data = path.expanduser().read_bytes()  # once, since it may be a pipe
+        text = data.decode(encoding_of(io.BytesIO(data)))
     except OSError as error:
         raise ArgumentError(f"Cannot read {what} {path}: {error.strerror}.") from None
-    encodings = ["utf-16"] if data[:2] in (b"\xff\xfe", b"\xfe\xff") else ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
-    raise ArgumentError(f"Cannot read {what} {path}: it is not plain text. Save it as UTF-8.")
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise ArgumentError(f"Cannot read {what} {path}: it is not plain text. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
 
 
 def read_json(given: str, what: str) -> Any:
@@ -48,3 +74,34 @@ def read_json(given: str, what: str) -> Any:
         return json.loads(text, object_pairs_hook=unambiguous)
     except (ValueError, RecursionError) as error:
         raise ArgumentError(f"{what} is not valid JSON: {error}.") from None
+
+
+def split_list(text: str) -> list[str]:
+    """Items with commas between them. One that holds a comma goes in double quotes."""
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [item.strip() for row in rows for item in row if item.strip()]
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass parameter as flags, and rebuild it for the call."""
+    groups: dict[str, Any] = {}
+    flat: list[inspect.Parameter] = []
+    for parameter in inspect.signature(command, eval_str=True).parameters.values():
+        if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
+            groups[parameter.name] = parameter.annotation
+            flat.extend(inspect.signature(parameter.annotation, eval_str=True).parameters.values())
+        else:
+            flat.append(parameter)
+
+    @functools.wraps(command)
+    def call(**values: Any) -> None:
+        built = {
+            name: group(**{field.name: values.pop(field.name) for field in fields(group)})
+            for name, group in groups.items()
+        }
+        command(**values, **built)
+
+    keywords = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in flat]
+    call.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return call

@@ -1,53 +1,62 @@
-"""The flags that make a `Job`."""
+"""The flags that make a `Job` and its `Model`."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from rowpack.cli.answers import parse_fields_flag, parse_tags_flag, read_schema_file, split_list
-from rowpack.cli.flags import flag, read_json, read_text
+from rowpack.cli.flags import Panel, flag, read_json, read_text, split_list
 from rowpack.errors import ArgumentError
 
 if TYPE_CHECKING:
     from rowpack.job import Job
     from rowpack.providers.model import Model
 
+_TYPES = {"str": str, "int": int, "float": float, "bool": bool}
 
-def _asking(text: str, metavar: str | None, *names: str) -> Any:
-    return flag("What to ask", text, metavar, *names)
-
-
-def _columns(text: str, metavar: str | None, *names: str) -> Any:
-    return flag("New columns", text, metavar, *names)
-
-
-def _packing(text: str, metavar: str | None, *names: str) -> Any:
-    return flag("Packing", text, metavar, *names)
+if TYPE_CHECKING:
+    from rowpack.providers.model import Model
+    from rowpack.providers.prices import Price
 
 
 @dataclass(frozen=True)
-class QuestionFlags:
+class PromptFlags:
     prompt: Annotated[
         str | None,
-        _asking(r"The prompt, with {column} fields. \n starts a line.", "TEXT", "--prompt", "-p"),
+        flag(
+            Panel.ASKING,
+            r"The prompt, with {column} fields. \n starts a line.",
+            "TEXT",
+            "--prompt",
+            "-p",
+        ),
     ] = None
-    prompt_file: Annotated[Path | None, _asking("A file that holds the prompt.", "FILE")] = None
+    prompt_file: Annotated[
+        Path | None, flag(Panel.ASKING, "A file that holds the prompt.", "FILE")
+    ] = None
     messages: Annotated[
-        str | None, _asking("A JSON list of messages, in place of a prompt.", "FILE")
+        str | None, flag(Panel.ASKING, "A JSON list of messages, in place of a prompt.", "FILE")
     ] = None
-    system: Annotated[str | None, _asking("Text for the system message.", "TEXT")] = None
-    system_file: Annotated[Path | None, _asking("A file that holds that text.", "FILE")] = None
-    choices: Annotated[str | None, _asking("The answers allowed.", "A,B")] = None
+    system: Annotated[str | None, flag(Panel.ASKING, "Text for the system message.", "TEXT")] = None
+    system_file: Annotated[
+        Path | None, flag(Panel.ASKING, "A file that holds that text.", "FILE")
+    ] = None
+    choices: Annotated[str | None, flag(Panel.ASKING, "The answers allowed.", "A,B")] = None
     tags: Annotated[
-        str | None, _asking("Fields to fill, with types: topic,stars:int,'ok:yes|no'.", "A,B")
+        str | None,
+        flag(Panel.ASKING, "Fields to fill, with types: topic,stars:int,'ok:yes|no'.", "A,B"),
     ] = None
-    schema: Annotated[str | None, _asking("A JSON Schema for the answer.", "FILE")] = None
+    schema: Annotated[str | None, flag(Panel.ASKING, "A JSON Schema for the answer.", "FILE")] = (
+        None
+    )
     fields: Annotated[
-        str | None, _columns("The tags or paths to keep; NAME=PATH renames one.", "A,B")
+        str | None, flag(Panel.COLUMNS, "The tags or paths to keep; NAME=PATH renames one.", "A,B")
     ] = None
     coerce: Annotated[
-        bool, _columns("Infer the types of untyped fields from the answers.", None, "--coerce")
+        bool,
+        flag(
+            Panel.COLUMNS, "Infer the types of untyped fields from the answers.", None, "--coerce"
+        ),
     ] = False
 
     def arguments(self) -> dict[str, Any]:
@@ -62,7 +71,7 @@ class QuestionFlags:
             "system": _text(self.system, self.system_file, "--system"),
             "choices": None if self.choices is None else split_list(self.choices),
             "tags": None if self.tags is None else parse_tags_flag(self.tags),
-            "schema": None if self.schema is None else read_schema_file(self.schema),
+            "schema": None if self.schema is None else read_schema(self.schema),
             "fields": None if self.fields is None else parse_fields_flag(self.fields),
             "coerce": self.coerce,
         }
@@ -73,32 +82,48 @@ class PackingFlags:
     """What does not depend on the form of the question."""
 
     missing: Annotated[
-        str, _asking("For rows with empty fields: skip (default), send or error.", "MODE")
+        str,
+        flag(Panel.ASKING, "For rows with empty fields: skip (default), send or error.", "MODE"),
     ] = "skip"
-    into: Annotated[str, _columns("The answer's name. Default: answer.", "NAME")] = "answer"
-    before: Annotated[str | None, _columns("Put them before this column.", "NAME")] = None
-    after: Annotated[str | None, _columns("Put them after this column.", "NAME")] = None
+    into: Annotated[str, flag(Panel.COLUMNS, "The answer's name. Default: answer.", "NAME")] = (
+        "answer"
+    )
+    before: Annotated[str | None, flag(Panel.COLUMNS, "Put them before this column.", "NAME")] = (
+        None
+    )
+    after: Annotated[str | None, flag(Panel.COLUMNS, "Put them after this column.", "NAME")] = None
     overwrite: Annotated[
-        bool, _columns("Replace columns of the same names.", None, "--overwrite")
+        bool, flag(Panel.COLUMNS, "Replace columns of the same names.", None, "--overwrite")
     ] = False
     rows_per_prompt: Annotated[
-        str, _packing("A number, inf or auto (default).", "K", "--rows-per-prompt", "-k")
+        str, flag(Panel.PACKING, "A number, inf or auto (default).", "K", "--rows-per-prompt", "-k")
     ] = "auto"
     payload: Annotated[
-        str, _packing("The message that holds the rows: user (default) or system.", "ROLE")
+        str,
+        flag(Panel.PACKING, "The message that holds the rows: user (default) or system.", "ROLE"),
     ] = "user"
     recovery: Annotated[
         str,
-        _packing("halve_recursive (default), halve_once, singletons, retry_same or none.", "NAME"),
+        flag(
+            Panel.PACKING,
+            "halve_recursive (default), halve_once, singletons, retry_same or none.",
+            "NAME",
+        ),
     ] = "halve_recursive"
-    renumber_guard: Annotated[bool, _packing("Distrust slipped numbering.", None)] = True
-    hoist: Annotated[bool, _packing("Send constant lines once per request.", None)] = True
-    dedupe: Annotated[bool, _packing("Ask equal rows once.", None)] = True
-    echo: Annotated[bool, _packing("Have each answer quote its row.", None, "--echo")] = False
-    shuffle: Annotated[bool, _packing("Pack rows in a random order.", None, "--shuffle")] = False
-    seed: Annotated[int, _packing("The seed for shuffling and sampling.", "N")] = 0
+    renumber_guard: Annotated[bool, flag(Panel.PACKING, "Distrust slipped numbering.", None)] = True
+    hoist: Annotated[bool, flag(Panel.PACKING, "Send constant lines once per request.", None)] = (
+        True
+    )
+    dedupe: Annotated[bool, flag(Panel.PACKING, "Ask equal rows once.", None)] = True
+    echo: Annotated[
+        bool, flag(Panel.PACKING, "Have each answer quote its row.", None, "--echo")
+    ] = False
+    shuffle: Annotated[
+        bool, flag(Panel.PACKING, "Pack rows in a random order.", None, "--shuffle")
+    ] = False
+    seed: Annotated[int, flag(Panel.PACKING, "The seed for shuffling and sampling.", "N")] = 0
     group_by: Annotated[
-        str | None, _packing("Columns whose values never share a request.", "A,B")
+        str | None, flag(Panel.PACKING, "Columns whose values never share a request.", "A,B")
     ] = None
 
     def arguments(self) -> dict[str, Any]:
@@ -108,10 +133,10 @@ class PackingFlags:
         }
 
 
-def build_job(question: QuestionFlags, packing: PackingFlags, model: "Model") -> "Job":
+def build_job(prompt: PromptFlags, packing: PackingFlags, model: "Model") -> "Job":
     from rowpack.job import Job
 
-    return Job(model=model, **question.arguments(), **packing.arguments())
+    return Job(model=model, **prompt.arguments(), **packing.arguments())
 
 
 def _text(given: str | None, file: Path | None, name: str) -> str | None:
@@ -134,3 +159,128 @@ def _pack_size(text: str) -> float | str:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:
         return text
+
+
+def parse_tags_flag(text: str) -> list[str] | dict[str, Any]:
+    """`a,b` as a list of names; `a,b:int,c:x|y` as a mapping from name to type or choices."""
+    tags: dict[str, Any] = {}
+    for item in filter(str.strip, text.split(",")):
+        name, typed, kind = (part.strip() for part in item.partition(":"))
+        if not name:
+            raise ArgumentError(f"--tags has a type with no name: {item!r}.")
+        if name in tags:
+            raise ArgumentError(f"--tags names {name!r} twice.")
+        tags[name] = _tag_type(name, kind) if typed else str
+    if not tags:
+        raise ArgumentError("--tags needs at least one name, as in --tags topic,stars:int.")
+    return tags if ":" in text else list(tags)
+
+
+def _tag_type(name: str, kind: str) -> type | list[str]:
+    if kind.lower() in _TYPES:
+        return _TYPES[kind.lower()]
+    choices = [choice.strip() for choice in kind.split("|")]
+    if len(choices) < 2 or not all(choices):
+        raise ArgumentError(
+            f"The tag {name!r} has the type {kind!r}. A type is str, int, float, bool, or "
+            f"choices with bars between them, as in --tags '{name}:yes|no'."
+        )
+    return choices
+
+
+def parse_fields_flag(text: str) -> dict[str, str]:
+    """`a.b,x=c` as a mapping from a column's name to its tag or path."""
+    pairs = (item.partition("=") for item in split_list(text))
+    return {name.strip(): (path or name).strip() for name, _, path in pairs}
+
+
+def read_schema(given: str) -> dict[str, Any]:
+    schema = read_json(given, "--schema")
+    if not isinstance(schema, dict):
+        raise ArgumentError(
+            '--schema must be a JSON Schema, such as {"type": "object", "properties": {...}}.'
+        )
+    return schema
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    model: Annotated[
+        str | None,
+        flag(
+            Panel.MODEL,
+            "provider/model. The default, local, needs no key.",
+            "NAME",
+            "--model",
+            "-m",
+        ),
+    ] = None
+    base_url: Annotated[str | None, flag(Panel.MODEL, "Your own endpoint, up to /v1.", "URL")] = (
+        None
+    )
+    dialect: Annotated[
+        str,
+        flag(
+            Panel.MODEL, "What that endpoint speaks: openai (default), anthropic or gemini.", "NAME"
+        ),
+    ] = "openai"
+    key_env: Annotated[str | None, flag(Panel.MODEL, "The variable that holds the key.", "VAR")] = (
+        None
+    )
+    allow_http: Annotated[
+        bool, flag(Panel.MODEL, "Let a key cross the network unencrypted.", None, "--allow-http")
+    ] = False
+    temperature: Annotated[float | None, flag(Panel.MODEL, "Sent only if given.", "T")] = None
+    max_tokens: Annotated[
+        int | None, flag(Panel.MODEL, "The most that one reply may hold.", "N")
+    ] = None
+    context_tokens: Annotated[int | None, flag(Panel.MODEL, "The model's context window.", "N")] = (
+        None
+    )
+    extra: Annotated[
+        str | None, flag(Panel.MODEL, "More fields for each request's body.", "JSON")
+    ] = None
+    structured_output: Annotated[
+        str | None,
+        flag(Panel.MODEL, "The most to ask of the provider: schema, json or off.", "MODE"),
+    ] = None
+    price: Annotated[
+        str | None,
+        flag(Panel.MODEL, "Dollars per million tokens, or a model that costs the same.", "IN,OUT"),
+    ] = None
+    batch_factor: Annotated[
+        float | None, flag(Panel.MODEL, "What a batch costs against --price, as in 0.5.", "SHARE")
+    ] = None
+    timeout: Annotated[float, flag(Panel.MODEL, "Seconds for one attempt. Default: 600.", "S")] = (
+        600.0
+    )
+
+    def build(self) -> "Model":
+        from rowpack.providers.model import Model
+        from rowpack.providers.prices import Price
+
+        if self.base_url and not self.model:
+            raise ArgumentError("--base-url needs --model: the name that your server knows it by.")
+        settings: dict[str, Any] = vars(self) | {
+            "extra": self.extra and read_json(self.extra, "--extra"),
+            "price": self.price and _price(self.price),
+        }
+        if settings.pop("batch_factor") is not None:
+            if not isinstance(settings["price"], Price):
+                raise ArgumentError("--batch-factor goes with --price IN,OUT.")
+            settings["price"] = replace(settings["price"], batch_factor=self.batch_factor or 0.0)
+        return Model(settings.pop("model") or "local", **settings)
+
+
+def _price(text: str) -> "Price | str":
+    from rowpack.providers.prices import Price
+
+    if "/" in text and text[0].isalpha():
+        return text
+    try:
+        read, written, *cached = (float(part.strip(" $")) for part in text.split(",", 2))
+    except ValueError:
+        raise ArgumentError(
+            "--price takes dollars per million input and output tokens, as in --price 0.4,1.6."
+        ) from None
+    return Price(read, written, *cached)

@@ -1,4 +1,4 @@
-"""The flags that say how a run goes."""
+"""The flags that say how a run goes, and how it reads and writes its files."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rowpack.cli.console import stderr
-from rowpack.cli.flags import flag
+from rowpack.cli.flags import Panel, flag
+from rowpack.errors import ArgumentError
 
 if TYPE_CHECKING:
     from rowpack.running.arguments import Options
@@ -21,12 +22,13 @@ Input = Annotated[
     ),
 ]
 Output = Annotated[
-    str, flag("Running", "The file to write. Default: stdout.", "FILE", "--output", "-o")
+    str, flag(Panel.RUNNING, "The file to write. Default: stdout.", "FILE", "--output", "-o")
 ]
 
+if TYPE_CHECKING:
+    from rowpack.tables import ReadOptions, WriteOptions
 
-def _flag(text: str, metavar: str | None, *names: str) -> Any:
-    return flag("Running", text, metavar, *names)
+_FORMATS = "csv, tsv, xlsx, json, jsonl, parquet or arrow"
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,20 @@ class LimitFlags:
     """What every command that sends requests has."""
 
     store: Annotated[
-        Path | None, _flag("Where replies are kept. Default: OUTPUT.rowpack.", "FILE")
+        Path | None, flag(Panel.RUNNING, "Where replies are kept. Default: OUTPUT.rowpack.", "FILE")
     ] = None
-    max_cost: Annotated[float | None, _flag("Never spend more than this.", "DOLLARS")] = None
-    concurrency: Annotated[int | None, _flag("Requests in flight. Default: adapts.", "N")] = None
-    rpm: Annotated[float | None, _flag("The most requests per minute.", "N")] = None
-    tpm: Annotated[float | None, _flag("The most tokens per minute.", "N")] = None
-    retries: Annotated[int, _flag("Tries after a 429 or a server's fault. Default: 6.", "N")] = 6
-    progress: Annotated[bool, _flag("Show progress on stderr.", None)] = True
+    max_cost: Annotated[
+        float | None, flag(Panel.RUNNING, "Never spend more than this.", "DOLLARS")
+    ] = None
+    concurrency: Annotated[
+        int | None, flag(Panel.RUNNING, "Requests in flight. Default: adapts.", "N")
+    ] = None
+    rpm: Annotated[float | None, flag(Panel.RUNNING, "The most requests per minute.", "N")] = None
+    tpm: Annotated[float | None, flag(Panel.RUNNING, "The most tokens per minute.", "N")] = None
+    retries: Annotated[
+        int, flag(Panel.RUNNING, "Tries after a 429 or a server's fault. Default: 6.", "N")
+    ] = 6
+    progress: Annotated[bool, flag(Panel.RUNNING, "Show progress on stderr.", None)] = True
 
     def options(self, **more: Any) -> "Options":
         from rowpack.running.arguments import Options
@@ -51,12 +59,110 @@ class LimitFlags:
 
 @dataclass(frozen=True)
 class RunFlags:
-    batch: Annotated[bool, _flag("Use the provider's batch API.", None, "--batch")] = False
-    wait: Annotated[bool, _flag("Wait for the batch, or submit it and return.", None)] = True
-    finish_live: Annotated[
-        int, _flag("Ask live once a batch leaves this many rows or fewer.", "N")
-    ] = 0
-    audit: Annotated[float, _flag("Ask this share of rows again alone, as in 0.02.", "SHARE")] = 0.0
-    diagnostics: Annotated[
-        bool, flag("New columns", "Add each row's tokens and pack.", None, "--diagnostics")
+    batch: Annotated[
+        bool, flag(Panel.RUNNING, "Use the provider's batch API.", None, "--batch")
     ] = False
+    wait: Annotated[
+        bool, flag(Panel.RUNNING, "Wait for the batch, or submit it and return.", None)
+    ] = True
+    finish_live: Annotated[
+        int, flag(Panel.RUNNING, "Ask live once a batch leaves this many rows or fewer.", "N")
+    ] = 0
+    audit: Annotated[
+        float, flag(Panel.RUNNING, "Ask this share of rows again alone, as in 0.02.", "SHARE")
+    ] = 0.0
+    diagnostics: Annotated[
+        bool, flag(Panel.COLUMNS, "Add each row's tokens and pack.", None, "--diagnostics")
+    ] = False
+
+
+@dataclass(frozen=True)
+class ReadFlags:
+    input_format: Annotated[
+        str | None, flag(Panel.FILES, f"Read the input as {_FORMATS}.", "FORMAT")
+    ] = None
+    delimiter: Annotated[
+        str | None, flag(Panel.FILES, "What separates the input's cells: ';', tab...", "CHAR")
+    ] = None
+    encoding: Annotated[
+        str | None, flag(Panel.FILES, "The input's encoding, such as shift_jis.", "NAME")
+    ] = None
+    sheet: Annotated[
+        str | None, flag(Panel.FILES, "The sheet to read, by name or number.", "NAME")
+    ] = None
+    header_line: Annotated[
+        int | None, flag(Panel.FILES, "The line that holds the column names.", "N")
+    ] = None
+    no_header: Annotated[
+        bool,
+        flag(Panel.FILES, "There is no header: use column_1, column_2...", None, "--no-header"),
+    ] = False
+    ragged: Annotated[
+        str, flag(Panel.FILES, "Keep or skip rows with too few or too many cells.", "keep|skip")
+    ] = "error"
+    rename_duplicates: Annotated[
+        bool,
+        flag(
+            Panel.FILES,
+            "Read a repeated column name as name_2, name_3...",
+            None,
+            "--rename-duplicates",
+        ),
+    ] = False
+    no_quotes: Annotated[
+        bool, flag(Panel.FILES, 'Read " as an ordinary character.', None, "--no-quotes")
+    ] = False
+
+    def options(self) -> "ReadOptions":
+        from rowpack.tables import ReadOptions
+
+        if self.no_header and self.header_line:
+            raise ArgumentError("Pass --no-header or --header-line, not both.")
+        return ReadOptions(
+            format=self.input_format,
+            delimiter=self.delimiter,
+            encoding=self.encoding,
+            sheet=self.sheet,
+            header_line=0 if self.no_header else self.header_line,
+            ragged=self.ragged,
+            rename_duplicates=self.rename_duplicates,
+            quotes=not self.no_quotes,
+        )
+
+
+@dataclass(frozen=True)
+class WriteFlags:
+    output_format: Annotated[
+        str | None, flag(Panel.FILES, f"Write the output as {_FORMATS}.", "FORMAT")
+    ] = None
+    output_delimiter: Annotated[
+        str | None, flag(Panel.FILES, "What separates the output's cells.", "CHAR")
+    ] = None
+    bom: Annotated[
+        bool,
+        flag(
+            Panel.FILES,
+            "Start CSV with a byte-order mark, so that Excel shows accents.",
+            None,
+            "--bom",
+        ),
+    ] = False
+    allow_formulas: Annotated[
+        bool,
+        flag(
+            Panel.FILES,
+            "Do not protect cells that a spreadsheet would run.",
+            None,
+            "--allow-formulas",
+        ),
+    ] = False
+
+    def options(self) -> "WriteOptions":
+        from rowpack.tables import WriteOptions
+
+        return WriteOptions(
+            format=self.output_format,
+            delimiter=self.output_delimiter,
+            bom=self.bom,
+            guard_formulas=not self.allow_formulas,
+        )

@@ -126,9 +126,9 @@ class Choices(FreeText):
         return label
 
     def columns(self, answers: pa.Array, *, into: str, fields: Fields, coerce: bool) -> pa.Table:
-        places = pc.index_in(answers, value_set=pa.array(self.labels, answers.type))
+        indices = pc.index_in(answers, value_set=pa.array(self.labels, answers.type))
         return super().columns(
-            pa.array(self._choices).take(places), into=into, fields=fields, coerce=coerce
+            pa.array(self._choices).take(indices), into=into, fields=fields, coerce=coerce
         )
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack.exchange import MEANINGS
-from rowpack.parsing.columns import Packer
+from rowpack.parsing.columns import PayloadWriter
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,7 @@ class Rows:
 
     #: What each row's answer is stored under.
     keys: Sequence[bytes]
-    #: Each row's place in the whole table.
+    #: Each row's position in the whole table.
     positions: Sequence[int]
     #: The rows' own columns. Rows that a batch kept have only their prompts.
     table: pa.Table = None
@@ -64,8 +64,8 @@ class Rows:
         return list(tokens.to_pylist())
 
     @cached_property
-    def _packer(self) -> Packer:
-        return Packer(self.prompts)
+    def _packer(self) -> PayloadWriter:
+        return PayloadWriter(self.prompts)
 
 
 @dataclass(frozen=True, slots=True)

@@ -144,19 +144,19 @@ class EnumCase:
         """The answer with the fewest strings respelled that make it fit, or None."""
         pieces = _STRING.split(answer)
         written = {}
-        for place in range(1, len(pieces), 2):
-            value = json.loads(pieces[place], strict=False)
+        for index in range(1, len(pieces), 2):
+            value = json.loads(pieces[index], strict=False)
             proper = self._spelling.get(value.casefold(), value)
-            if proper != value and not pieces[place + 1].startswith(":"):
-                written[place] = pieces[place]
-                pieces[place] = json.dumps(proper, ensure_ascii=False)
+            if proper != value and not pieces[index + 1].startswith(":"):
+                written[index] = pieces[index]
+                pieces[index] = json.dumps(proper, ensure_ascii=False)
         if not 0 < len(written) <= _MOST_REPAIRS or self._schema.misfit("".join(pieces)):
             return None
         # Free text that happens to spell an enum's value stays as the model wrote it.
-        for place, original in written.items():
-            respelled, pieces[place] = pieces[place], original
+        for index, original in written.items():
+            respelled, pieces[index] = pieces[index], original
             if self._schema.misfit("".join(pieces)):
-                pieces[place] = respelled
+                pieces[index] = respelled
         return "".join(pieces)
 
 

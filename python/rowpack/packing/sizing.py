@@ -117,7 +117,7 @@ class Lengths:
     def _fit(self) -> None:
         x, y, xx, xy, yy = (total / self._sums[0] for total in self._sums[1:])
         variance, covariance = xx - x * x, xy - x * y
-        # Rows of nearly one length say little of the slope, which then stays near its last value.
+        # If rows are of nearly one length, tokens per character barely move from the last fit.
         doubt = (x * x + 1) / self._sums[0]
         slope = (covariance + doubt * self._slope) / (variance + doubt)
         self._slope = slope = min(max(slope, 0.0), y / max(x, 1))

@@ -229,10 +229,10 @@ class ConversationPrompter(Prompter):
         for turn in self._template.turns:
             if turn.role == "system":
                 continue
-            places = [place for file in turn.files if (place := file.fill(values).strip())]
+            locations = [location for file in turn.files if (location := file.fill(values).strip())]
             same_so_far = same_so_far and not _fields(turn.files)
             shared = len(turn.text.literals[0]) if same_so_far else 0
-            files = tuple(map(self._load, places))
+            files = tuple(map(self._load, locations))
             messages.append(Message(turn.role, turn.text.fill(values), files, shared))
             same_so_far = same_so_far and not turn.text.fields
         return messages
@@ -302,11 +302,11 @@ def _parse_content(role: Role, content: object) -> Turn:
         elif part.get("type") == "text":
             texts.append(Pattern.parse(_text(part.get("text"), "a part's text")))
         else:
-            files.append(Pattern.parse(_place(part)))
+            files.append(Pattern.parse(_location(part)))
     return Turn(role, _join(texts), tuple(files))
 
 
-def _place(part: Mapping[str, Any]) -> str:
+def _location(part: Mapping[str, Any]) -> str:
     """The path or URL of a file part, written our way or OpenAI's."""
     kind = part.get("type")
     if kind in ("image", "file", "image_url"):

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from rowpack import _core
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.parsing.paths import Fields, select
+from rowpack.parsing.paths import FieldPaths, select
 from rowpack.parsing.schema import Schema
 from rowpack.parsing.tags import TagSet
 
@@ -28,7 +28,7 @@ def reparse(
     schema: Any = None,
     coerce: bool = False,
     threads: int | None = None,
-    fields: Fields | None = None,
+    fields: FieldPaths | None = None,
     prefix: str = "",
     unescape: bool = False,
 ) -> pa.Table:
@@ -81,7 +81,7 @@ def parse_json_column(
     texts: Any,
     *,
     schema: Any = None,
-    fields: Fields | None = None,
+    fields: FieldPaths | None = None,
     coerce: bool = False,
     threads: int | None = None,
 ) -> pa.Table:
@@ -124,7 +124,7 @@ class AnswerColumns:
         self,
         tags: Any,
         schema: Any = None,
-        fields: Fields | None = None,
+        fields: FieldPaths | None = None,
         *,
         json: bool = False,
         packed: bool = False,
@@ -177,7 +177,7 @@ class AnswerColumns:
         return ParsedColumns(named, suspect, dict(zip(self.names, misfits, strict=True)))
 
 
-class Packer:
+class PayloadWriter:
     """Packs any rows of a string column, which it imports once."""
 
     def __init__(self, prompts: Any) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.parsing.schema import Shape, pointer_steps
 
-Fields = Iterable[str] | Mapping[str, str]
+FieldPaths = Iterable[str] | Mapping[str, str]
 
 _ELEMENT = r"-?[0-9]+|\*"
 _KEY = r"[^.\[\]]+"
@@ -37,7 +37,7 @@ class Field(NamedTuple):
     shape: Shape
 
 
-def select(root: Shape, fields: Fields | None) -> list[Field]:
+def select(root: Shape, fields: FieldPaths | None) -> list[Field]:
     """The columns for `fields`; by default, one per top-level property, or else `value`."""
     if fields is None:
         if isinstance(root, dict):
@@ -50,7 +50,7 @@ def select(root: Shape, fields: Fields | None) -> list[Field]:
     return [Field(name, path, _shape_at(root, path)) for name, path in paths.items()]
 
 
-def _named(fields: Fields) -> dict[str, str]:
+def _named(fields: FieldPaths) -> dict[str, str]:
     if isinstance(fields, str | bytes) or not isinstance(fields, Iterable):
         raise ArgumentTypeError(
             "fields must be a list of paths, such as ['a.b[0]'], or a mapping from column name "

@@ -116,8 +116,8 @@ def _describe(error: Any) -> str:
     message = str(getattr(error, "message", error))
     if len(message) > 240:  # It quotes the value, and gives the reason last.
         message = f"{message[:100]} ... {message[-135:]}"
-    place = "".join(f"/{step}" for step in getattr(error, "instance_path", ()))
-    return f"at {place}: {message}" if place else message
+    pointer = "".join(f"/{step}" for step in getattr(error, "instance_path", ()))
+    return f"at {pointer}: {message}" if pointer else message
 
 
 def _refuse_constant(name: str) -> NoReturn:

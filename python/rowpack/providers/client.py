@@ -17,7 +17,7 @@ _FIRST_WINDOW = 8
 _LARGEST_WINDOW = 256
 _LONGEST_BACKOFF = 60.0
 _FIRST_CONTACT_RETRIES = 2
-# Another process's requests settle with no word to us.
+# Other processes do not tell us when their requests end, so the limit is polled.
 _SECONDS_BETWEEN_RESERVING = 0.05
 _NOT_SENT = Reply(cost=0.0, unsent=True)
 # While others succeed, a refusal costs this share of a retry. It is not free, because some

@@ -82,7 +82,7 @@ class Account:
     def settle(self, reserved: float, cost: float | None) -> None:
         """With no known cost, all that was reserved counts as gone."""
         try:
-            # An error here must not lose the reply. The reservation stands, which is safe.
+            # An error here must not lose the reply. The money stays reserved, which is safe.
             with suppress(StoreError), self._locked():
                 self.reserved = max(self.reserved - reserved, 0.0)
                 self.unsure += reserved if cost is None else 0.0

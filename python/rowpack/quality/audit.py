@@ -137,7 +137,7 @@ class Auditor:
     def _compare(self, store: SqliteStore) -> Audit | None:
         comparer = Comparer(self._plan.answer_type, self._plan.job._layout())
         scores: dict[str, list[RowScore]] = {name: [] for name in comparer.fields}
-        placed: list[tuple[int, RowScore]] = []
+        by_slot: list[tuple[int, RowScore]] = []
         disagreements: dict[bytes, Disagreement] = {}
         largest = 1
         for rows in self._drawn:
@@ -153,7 +153,7 @@ class Auditor:
                 }
                 for name, score in found.items():
                     scores[name].append(score)
-                placed.append((slot, row_means(found.values())[0]))
+                by_slot.append((slot, row_means(found.values())[0]))
                 largest = max(largest, call.size)
                 changed = [name for name, score in found.items() if score.value < 1]
                 if changed and key not in disagreements and len(disagreements) < MOST_DISAGREEMENTS:
@@ -162,15 +162,15 @@ class Auditor:
                     disagreements[key] = Disagreement(
                         rows.positions[row] + 1, prompt, alone, among, call.size, slot + 1
                     )
-        if not placed:
+        if not by_slot:
             return None
         return Audit(
-            rows=len(placed),
+            rows=len(by_slot),
             population=self._population,
             packed=self._packed,
-            agreement=share([score for _, score in placed]),
+            agreement=share([score for _, score in by_slot]),
             fields={name: share(each) for name, each in scores.items()},
-            by_position=by_position(placed, largest),
+            by_position=by_position(by_slot, largest),
             disagreements=list(disagreements.values()),
-            unanswered=self._drawn.count - len(placed),
+            unanswered=self._drawn.count - len(by_slot),
         )

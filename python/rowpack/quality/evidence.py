@@ -173,12 +173,12 @@ def _value_counts(column: pa.ChunkedArray) -> Iterable[tuple[Any, int]]:
     return zip(values.to_pylist(), counts.to_pylist(), strict=True)
 
 
-def by_position(placed: Iterable[tuple[int, RowScore]], size: int) -> list[Stretch]:
-    """`placed` gives each score with its place in its pack, from 0."""
+def by_position(by_slot: Iterable[tuple[int, RowScore]], size: int) -> list[Stretch]:
+    """`by_slot` gives each score with its slot in its pack, from 0."""
     width = -(-size // _MOST_STRETCHES)
     stretches: dict[int, list[RowScore]] = defaultdict(list)
-    for place, score in placed:
-        stretches[place - place % width].append(score)
+    for slot, score in by_slot:
+        stretches[slot - slot % width].append(score)
     return [
         Stretch(start + 1, min(start + width, size), len(scores), share(scores))
         for start, scores in sorted(stretches.items())

@@ -22,7 +22,7 @@ from rowpack.store.sqlite import SqliteStore
 from rowpack.usage import Usage, counted, dollars
 
 
-class _Asking:
+class _SampleAsker:
     """One of a tuning's steps, and its packs. Each slot of each pack has a key of its own."""
 
     def __init__(
@@ -97,11 +97,11 @@ class Experiment:
         self._run, self._usage = 0, Usage()
         self._sample, self._notes = sample, notes
         alone, spec = [[index] for index in range(len(sample))], plan.job
-        self._first = _Asking(plan, store, sample, alone, "first", "Asking singly")
-        self._second = _Asking(plan, store, sample, alone, "second", "Asking singly again")
+        self._first = _SampleAsker(plan, store, sample, alone, "first", "Asking singly")
+        self._second = _SampleAsker(plan, store, sample, alone, "second", "Asking singly again")
         policy = f"{spec.recovery} {bool(spec.renumber_guard)}"
         self._packed = [
-            _Asking(plan, store, sample, packs, policy, f"Asking in packs of {len(packs[0])}")
+            _SampleAsker(plan, store, sample, packs, policy, f"Asking in packs of {len(packs[0])}")
             for packs in packs_by_size
         ]
         self._references: dict[int, Reference] = {}
@@ -137,7 +137,7 @@ class Experiment:
     async def run(self, transport: Transport) -> None:
         self._run = transport.recorder.run
 
-        async def ask(asking: _Asking) -> None:
+        async def ask(asking: _SampleAsker) -> None:
             try:
                 await transport.carry(asking.step, asking.unanswered(self._run))
             finally:
@@ -192,11 +192,11 @@ class Experiment:
             if not (own and own.is_answer)
         )
 
-    def _check_answered(self, singles: _Asking) -> None:
+    def _check_answered(self, singles: _SampleAsker) -> None:
         if not any(answer.values is not None for answer in singles.answers(self._comparer)):
             raise self._no_answers(singles)
 
-    def _no_answers(self, asked: _Asking) -> RunStopped:
+    def _no_answers(self, asked: _SampleAsker) -> RunStopped:
         verdicts = (each.verdict for each in asked.stored(self._run) if each)
         reason = next((f" ({v})" for v in verdicts if type(v) is not str), "")
         how = "alone" if asked.size == 1 else f"in a pack of {asked.size}"
@@ -230,7 +230,7 @@ class Experiment:
         found: dict[int, Disagreement] = {}
         named = len(comparer.fields) > 1
         for size in sorted((t.size for t in self._trials[1:]), key=lambda size: size != picked):
-            for index, _, place, values, _ in self._answers[size]:
+            for index, _, slot, values, _ in self._answers[size]:
                 if index in found or index not in self._references:
                     continue
                 (first, second, labels), row = self._references[index], self._sample[index]
@@ -249,7 +249,7 @@ class Experiment:
                         single,
                         packed,
                         size,
-                        place + 1,
+                        slot + 1,
                         truth or None,
                     )
         return list(found.values())

@@ -116,7 +116,7 @@ class Report:
 
 
 def page_path(path: PathLike) -> Path:
-    """Where a page may go. Its suffix keeps it from replacing a table or a store by a slip."""
+    """Where a page may go. Its suffix keeps it from replacing a table or a store by mistake."""
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"A page is named by its path, not by a {type(path).__name__}.")
     target = Path(path).expanduser()

@@ -77,7 +77,7 @@ class SlotAnswer(NamedTuple):
 
     row: int
     pack: int
-    place: int
+    slot: int
     values: Values | None
     recovered: bool = False
 
@@ -144,7 +144,7 @@ class Assessor:
         worst = max(fields, key=lambda name: (ranks.index(findings[name]), fields[name].loss.high))
         breaks = recovered - self._recovered_alone > _MOST_RECOVERED and findings[worst] != "worse"
         agreements = row_means(agreements)
-        placed = zip((answer.place for answer in answers), agreements, strict=True)
+        by_slot = zip((answer.slot for answer in answers), agreements, strict=True)
         return Trial(
             size=size,
             finding="baseline" if size == 1 else "breaks" if breaks else findings[worst],
@@ -155,7 +155,7 @@ class Assessor:
             loss=fields[worst].loss,
             worst_field=worst,
             fields=fields,
-            by_position=by_position(placed, size),
+            by_position=by_position(by_slot, size),
             recovered=recovered,
             failed=fmean(answer.values is None for answer in answers),
             input_tokens=spent.input_tokens / rows_paid,

@@ -12,7 +12,7 @@ from rowpack.providers.dialects.common import RequestSettings
 from rowpack.providers.keys import find_key
 from rowpack.providers.registry import Provider
 from rowpack.providers.resolve import resolve
-from rowpack.questions.failures import reworded
+from rowpack.questions.replies import reworded
 from rowpack.questions.service import TIMEOUT_SECONDS, USD_PER_MTOK, Service
 from rowpack.questions.types import check_setting
 from rowpack.questions.validation import MAX_INPUT_BYTES
@@ -108,7 +108,7 @@ class OwnModel(Backend):
             reply = Reply.failed(Failure("server", message, code="timeout"))
         if reply.cost is None or self._settings.usd_per_mtok is not None:
             reply = replace(reply, cost=self.cost(reply.tokens))
-        failure = reply.failure and reworded(reply.failure, self.label, _key_place(self.chat))
+        failure = reply.failure and reworded(reply.failure, self.label, _key_origin(self.chat))
         return replace(reply, failure=failure)
 
 
@@ -121,7 +121,7 @@ class OwnModelInBatches(ChatBackend):
     """The same for a batch, which needs a `ChatBackend` and has no timeout or price of its own."""
 
     def explain(self, failure: Failure) -> Failure:
-        message = reworded(failure, self.label, _key_place(self)).message
+        message = reworded(failure, self.label, _key_origin(self)).message
         return _Reworded(**asdict(replace(failure, message=message)), original=failure)
 
     def adapt(self, used: RequestSettings, request: Request, failure: Failure) -> bool:
@@ -129,7 +129,7 @@ class OwnModelInBatches(ChatBackend):
         return super().adapt(used, request, original)
 
 
-def _key_place(chat: Backend) -> str:
+def _key_origin(chat: Backend) -> str:
     if isinstance(chat, ChatBackend):
         key = find_key(chat.provider, chat.model.api_key)
         if key.value:

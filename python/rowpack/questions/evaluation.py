@@ -10,9 +10,8 @@ from rowpack.packing.answer_types import Structured
 from rowpack.packing.rows import Rows
 from rowpack.questions.answers import chat_wires
 from rowpack.questions.budget import Budget
-from rowpack.questions.failures import call_error
 from rowpack.questions.own_model import Form, Statements, read_output
-from rowpack.questions.replies import decode, read_result, refuse
+from rowpack.questions.replies import call_error, decode, read_result, refuse
 from rowpack.questions.service import Service, service_request
 from rowpack.questions.state import StatePrompter
 from rowpack.questions.types import CallError, Result, TokenUsage

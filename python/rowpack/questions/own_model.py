@@ -208,7 +208,7 @@ def _meaning(said: object, question: Mapping[str, Any]) -> object:
 
 
 def _spellings(question: Mapping[str, Any]) -> dict[str, Any]:
-    # With no space before it, a word is other tokens, and the model picks among them blindly.
+    # A word with no space before it splits into rare tokens, which the model ranks badly.
     words = _words(question).items()
     capitals = {f" {word[:1].upper()}{word[1:]}": value for word, value in words}
     return capitals | {f" {word}": value for word, value in words}
@@ -239,6 +239,6 @@ def _probabilities(question: Mapping[str, Any]) -> Iterator[str | Cue | Blank]:
         yield from (Cue("\nThe probability of yes, from 0 to 1, is: "), _PROBABILITY)
         return
     yield Cue("\nThe probabilities, from 0 to 1, are: ")
-    for place, key in enumerate(outcomes_of(question)):
-        yield from (f"{',' if place else '{'}{compact(key)}:", _PROBABILITY)
+    for index, key in enumerate(outcomes_of(question)):
+        yield from (f"{',' if index else '{'}{compact(key)}:", _PROBABILITY)
     yield "}"

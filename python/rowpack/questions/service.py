@@ -29,8 +29,7 @@ from rowpack.providers.keys import Key, require_key
 from rowpack.providers.listing import read_question_models
 from rowpack.providers.registry import CUSTOM, Provider, QuestionRoute
 from rowpack.questions.endpoint import is_model_name, wire_model
-from rowpack.questions.failures import call_error, reworded
-from rowpack.questions.replies import decode, read_result, read_usage
+from rowpack.questions.replies import call_error, decode, read_result, read_usage, reworded
 from rowpack.questions.types import CallError, CheckedQuestions, TokenUsage, ValidationError
 from rowpack.questions.validation import check_size
 
@@ -178,10 +177,10 @@ class Service(Backend):
     def _http_failure(self, response: Response) -> Failure:
         # The body is left unread: it may echo the state, whose words would then pick the kind.
         failure = classify(response.status, response.headers, None)
-        return reworded(failure, self._provider.label, self._key_place)
+        return reworded(failure, self._provider.label, self._key_origin)
 
     @property
-    def _key_place(self) -> str:
+    def _key_origin(self) -> str:
         variable = self._provider.key_envs[0]
         if self._key.kind == "environment":
             return f"the key in {variable}"

@@ -106,14 +106,14 @@ def _pieces(shape: Any) -> Iterator[str | Pattern]:
     """The shape as JSON text, broken at each pattern."""
     if isinstance(shape, dict):
         yield "{"
-        for place, (key, member) in enumerate(shape.items()):
-            yield f"{',' if place else ''}{compact(key)}:"
+        for index, (key, member) in enumerate(shape.items()):
+            yield f"{',' if index else ''}{compact(key)}:"
             yield from _pieces(member)
         yield "}"
     elif isinstance(shape, list):
         yield "["
-        for place, item in enumerate(shape):
-            yield "," if place else ""
+        for index, item in enumerate(shape):
+            yield "," if index else ""
             yield from _pieces(item)
         yield "]"
     else:

@@ -16,16 +16,16 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowpack import _core, tables
+from rowpack import _core, limits, tables
 from rowpack.errors import ArgumentError, ArgumentTypeError, InputError
 from rowpack.parsing import MAX_ROWS, columns
 from rowpack.parsing.columns import AnswerColumns, ParsedColumns
-from rowpack.parsing.paths import Fields
+from rowpack.parsing.paths import FieldPaths
 from rowpack.reparsing import inputs
-from rowpack.reparsing.inputs import FileChunk, FileScanner, KeptType, Workers
-from rowpack.reparsing.requests import RequestIndex, count_rows
+from rowpack.reparsing.inputs import FileChunk, FileScanner, KeptType, ThreadPool
 from rowpack.reparsing.summary import ReparseSummary
-from rowpack.tables import Located, ReadOptions, WriteOptions, limits, one_number
+from rowpack.store.scratch import RequestIndex, count_rows
+from rowpack.tables import Located, ReadOptions, WriteOptions, one_number
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -55,7 +55,7 @@ def reparse_files(
     m_column: str | None = None,
     tags: Any = None,
     schema: Any = None,
-    fields: Fields | None = None,
+    fields: FieldPaths | None = None,
     coerce: bool = False,
     prefix: str = "",
     unescape: bool = False,
@@ -137,7 +137,7 @@ class ReparseSettings:
     m_column: str | None
     tags: Any
     schema: Any
-    fields: Fields | None
+    fields: FieldPaths | None
     coerce: bool
     prefix: str
     unescape: bool
@@ -198,7 +198,7 @@ class FileReparser:
         self._seen: dict[str, KeptType] = {}
         threads = columns.checked_threads(settings.threads) or _cores()
         with ExitStack() as cleanup:
-            self._workers = cleanup.enter_context(closing(Workers(min(threads, _MOST_THREADS))))
+            self._pool = cleanup.enter_context(closing(ThreadPool(min(threads, _MOST_THREADS))))
             self._scanner = self._open(names, options, cleanup)
             self._has_input = self._requests is not None or self._lines_carry_requests()
             if not settings.ways_to_count and not self._has_input:
@@ -267,9 +267,9 @@ class FileReparser:
         paths = ({"m": settings.m_column} if settings.m_column else {}) | self._kept
         if settings.column:
             paths["text"] = settings.column
-            return FileScanner(files, options, self._workers, None, paths, bool(settings.requests))
+            return FileScanner(files, options, self._pool, None, paths, bool(settings.requests))
         lines = [file for file in files if file.is_json]
-        scanner = FileScanner(lines, options, self._workers, "replies", paths)
+        scanner = FileScanner(lines, options, self._pool, "replies", paths)
         if files and not lines:
             raise ArgumentError(inputs.suggest_column(scanner.first_row(files[0])))
         self._opening.files_left_out += [
@@ -284,7 +284,7 @@ class FileReparser:
         self, sent: list[Located], files: list[Located], cleanup: ExitStack
     ) -> list[Located]:
         """Returns the files of replies. One folder may hold both kinds."""
-        scanner = FileScanner(sent, ReadOptions(), self._workers, "requests")
+        scanner = FileScanner(sent, ReadOptions(), self._pool, "requests")
 
         def holds_requests(file: Located) -> bool:
             row = scanner.first_row(file) if file.is_json else {}
@@ -361,7 +361,7 @@ class FileReparser:
         too_wide = set()
         pieces = self._pieces(self._scanner.chunks(), self._new_summary())
         tasks = (partial(self._parse, piece.columns, coerce=True) for piece in pieces)
-        for parsed in self._workers.in_order(tasks):
+        for parsed in self._pool.in_order(tasks):
             for index, column in enumerate(parsed.table.columns):
                 if column.null_count < len(column):
                     seen[index].add(column.type)
@@ -403,7 +403,7 @@ class FileReparser:
     def _tables(self, summary: ReparseSummary, show: Callable[[float], None]) -> Iterator[pa.Table]:
         names = self._schema().names
         tasks = (partial(self._rows, piece) for piece in self._pieces(self._chunks(), summary))
-        for piece, parsed, output in self._workers.in_order(tasks):
+        for piece, parsed, output in self._pool.in_order(tasks):
             self._count(piece, parsed, summary)
             show(piece.done)
             yield pa.table(output, names=names)
@@ -479,8 +479,8 @@ class FileReparser:
             m = pc.if_else(bare, m.fill_null(one_number(1)), pc.coalesce(in_request, m))
         values["m"] = m
         if m.null_count:
-            places = pc.indices_nonzero(m.is_null()).to_pylist()
-            summary.add_skipped(len(places), (self._lacks_m(chunk, at, written) for at in places))
+            lacking = pc.indices_nonzero(m.is_null()).to_pylist()
+            summary.add_skipped(len(lacking), (self._lacks_m(chunk, at, written) for at in lacking))
             chunk.columns = {name: column.filter(m.is_valid()) for name, column in values.items()}
 
     def _match_requests(self, chunk: FileChunk, summary: ReparseSummary) -> pa.Array | None:

@@ -17,10 +17,10 @@ from typing import Any, Literal, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowpack import _core, tables
+from rowpack import _core, limits, tables
 from rowpack.errors import ArgumentError, InputError
 from rowpack.parsing import split_path
-from rowpack.tables import Located, ReadOptions, limits
+from rowpack.tables import Located, ReadOptions
 
 _T = TypeVar("_T")
 #: What each line of JSON must be, if not just any object.
@@ -38,16 +38,16 @@ class FileChunk:
     """Some rows of one file."""
 
     file: Located
-    #: Whether the file's places are lines or rows.
+    #: Whether the file's positions are lines or rows.
     unit: str
     #: `entry` is a row's position in the whole input, from 0, and a skipped line keeps its own.
-    #: `line` is its place in the file, from 1. The other columns are the values asked for.
+    #: `line` is its position in the file, from 1. The other columns are the values asked for.
     columns: dict[str, pa.Array]
     #: How many rows and skipped lines it has.
     entries: int
-    #: How many places it covers, if `line` counts from its own start and not the file's.
+    #: How many positions it covers, if `line` counts from its own start and not the file's.
     lines: int = 0
-    #: The place and the trouble of its first few skipped lines.
+    #: The position and the trouble of its first few skipped lines.
     skipped: list[tuple[int, str]] = field(default_factory=list)
     #: For values that are text taken from JSON: the names of the types that could hold them.
     json_types: dict[str, list[str]] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class FileChunk:
         return f"{self.unit} {line} of {self.file.label} {trouble}"
 
 
-class Workers:
+class ThreadPool:
     """Threads that share out work. The core lets go of the GIL, so they run at once."""
 
     def __init__(self, threads: int) -> None:
@@ -110,12 +110,12 @@ class FileScanner:
         self,
         files: Sequence[Located],
         options: ReadOptions,
-        workers: Workers,
+        pool: ThreadPool,
         content: Content,
         paths: Mapping[str, str] | None = None,
         with_id: bool = False,
     ) -> None:
-        self.files, self._options, self._workers = files, options, workers
+        self.files, self._options, self._pool = files, options, pool
         self._content, self._paths, self._with_id = content, dict(paths or {}), with_id
         self._header = [self._paths[name] for name in ("text", "m") if name in self._paths]
         self.notes: dict[str, None] = {}
@@ -125,7 +125,7 @@ class FileScanner:
     ) -> Iterator[FileChunk]:
         """The values named in `as_json` keep the quotes of their strings."""
         file, entries, lines = None, 0, 0
-        for chunk in self._workers.in_order(self._tasks([only] if only else self.files, as_json)):
+        for chunk in self._pool.in_order(self._tasks([only] if only else self.files, as_json)):
             if chunk.file is not file:
                 file, lines = chunk.file, 0
             for name, before in (("entry", entries), ("line", lines)):
@@ -335,8 +335,8 @@ def _table_chunks(
     if isinstance(source, tables.DelimitedSource):
         assert file.text
         for rows, faults in source.rows_and_faults([source.names.index(name) for name in names]):
-            places = {"entry": rows["entry"], "line": rows["line"]}
-            chunk = FileChunk(file, "Line", places, len(rows) + len(faults), skipped=faults)
+            positions = {"entry": rows["entry"], "line": rows["line"]}
+            chunk = FileChunk(file, "Line", positions, len(rows) + len(faults), skipped=faults)
             yield chunk, rows.columns[2:], file.text.share_read()
         return
     done = read = 0
@@ -344,10 +344,10 @@ def _table_chunks(
     one = tables.one_number(1)
     for batch in source.batches(names):
         lines = pc.cumulative_sum(pa.repeat(one, len(batch)))
-        places = {"entry": pc.subtract(lines, one), "line": lines}
+        positions = {"entry": pc.subtract(lines, one), "line": lines}
         done, read = done + len(batch), read + tables.size_of(batch)
         share = done / source.rows if source.rows else min(1, read / file.path.stat().st_size)
-        yield FileChunk(file, "Row", places, len(batch), len(batch)), batch.columns, share
+        yield FileChunk(file, "Row", positions, len(batch), len(batch)), batch.columns, share
 
 
 def _follow(cells: pa.Array, steps: list[str], as_json: bool) -> tuple[pa.Array, list[str] | None]:

@@ -5,28 +5,12 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from rowpack.tables import listed
+from rowpack.store.scratch import Ids
+from rowpack.usage import counted
 
-IDS_NAMED = 5
 _LINES_NAMED = 20
 _TAGS_NAMED = 20
 _OPENING_TAG = re.compile(r"<\s*(?!row[_-]?\d)([^\W\d][\w.-]{0,59})[\s>]", re.IGNORECASE)
-
-
-@dataclass
-class Ids:
-    """A number of request ids, and the first few."""
-
-    total: int = 0
-    first: list[str] = field(default_factory=list)
-
-    def add(self, ids: list[str]) -> None:
-        self.total += len(ids)
-        self.first = (self.first + ids)[:IDS_NAMED]
-
-    def __str__(self) -> str:
-        more = self.total - len(self.first)
-        return listed(self.first) + (f" and {more:,} more" if more else "")
 
 
 @dataclass(repr=False)
@@ -92,7 +76,7 @@ class ReparseSummary:
         if self.skipped:
             more = self.skipped - len(self.skipped_lines)
             unlisted = f" ({more:,} of them not listed)" if more else ""
-            lines.append(f"Skipped {_count(self.skipped, 'damaged line')}{unlisted}.")
+            lines.append(f"Skipped {counted(self.skipped, 'damaged line')}{unlisted}.")
         lines += [self._headline(), *self._column_lines()]
         if self.suspect:
             lines.append(
@@ -112,8 +96,8 @@ class ReparseSummary:
         return "\n".join(self.lines())
 
     def _headline(self) -> str:
-        rows = _count(self.rows, "row" if self.packed else "answer")
-        replies = _count(self.replies, "reply", "replies")
+        rows = counted(self.rows, "row" if self.packed else "answer")
+        replies = counted(self.replies, "reply", "replies")
         has_gaps = self.nulls.total() or self.misfits.total()
         if self.found == self.rows and (self.suspect or has_gaps):
             parts = [f"Read {rows} from {replies}" + (", with values missing" if has_gaps else "")]
@@ -127,19 +111,19 @@ class ReparseSummary:
         }
         parts += [f"{count:,} {what}" for what, count in counts.items() if count]
         if self.suspect:
-            parts.append(f"{_count(self.suspect, 'reply is', 'replies are')} suspect")
+            parts.append(f"{counted(self.suspect, 'reply is', 'replies are')} suspect")
         return "; ".join(parts) + "."
 
     def _column_lines(self) -> list[str]:
         names = [name for name in self.values if self.nulls[name] or self.misfits[name]]
         lines = [
             f"The column {name!r} {'is all null: it ' * (not self.values[name])}has "
-            f"{_count(self.nulls[name], 'null')} in the rows found, and "
-            f"{_count(self.misfits[name], 'value')} did not fit its type."
+            f"{counted(self.nulls[name], 'null')} in the rows found, and "
+            f"{counted(self.misfits[name], 'value')} did not fit its type."
             for name in names[:_LINES_NAMED]
         ]
         if len(names) > len(lines):
-            lines.append(f"So it is with {_count(len(names) - len(lines), 'more column')}.")
+            lines.append(f"So it is with {counted(len(names) - len(lines), 'more column')}.")
         if self.tags_seen:
             lines.append(f"The replies have these tags: {', '.join(self.tags_seen)}.")
         return lines
@@ -152,7 +136,3 @@ class ReparseSummary:
             (self.requested_twice, "Ids repeated among the requests"),
             (self.ambiguous, "Ids repeated with different requests, so that input is left empty"),
         ]
-
-
-def _count(number: int, one: str, many: str | None = None) -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"

@@ -19,28 +19,28 @@ _SIGNATURES = {
 }
 
 
-def load_attachment(place: str) -> Attachment:
+def load_attachment(location: str) -> Attachment:
     """A path's or data URL's bytes. A web address is left for the provider to fetch."""
-    if place.lower().startswith(("http://", "https://")):
-        kind = mimetypes.guess_type(urlsplit(place).path)[0]
-        return Attachment(kind or "image/jpeg", url=place)
-    if place.startswith("data:"):
-        return _from_data_url(place)
-    path = Path(place).expanduser()
+    if location.lower().startswith(("http://", "https://")):
+        kind = mimetypes.guess_type(urlsplit(location).path)[0]
+        return Attachment(kind or "image/jpeg", url=location)
+    if location.startswith("data:"):
+        return _from_data_url(location)
+    path = Path(location).expanduser()
     try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read the attachment {place[:200]!r}: {cause}.") from None
+        raise InputError(f"Cannot read the attachment {location[:200]!r}: {cause}.") from None
     if len(data) > MOST_BYTES:
-        raise InputError(f"The attachment {place!r} is over {MOST_BYTES >> 20} MB. Shrink it.")
+        raise InputError(f"The attachment {location!r} is over {MOST_BYTES >> 20} MB. Shrink it.")
     return Attachment(_media_type(data, path), data, name=path.name)
 
 
-def attachment_digest(place: str) -> bytes:
+def attachment_digest(location: str) -> bytes:
     """What tells an edited file from the one that was answered before."""
-    return hashlib.sha256(load_attachment(place).data or b"").digest() if place else b""
+    return hashlib.sha256(load_attachment(location).data or b"").digest() if location else b""
 
 
 def _from_data_url(url: str) -> Attachment:

@@ -53,7 +53,7 @@ class Live(Transport):
             await self._clients.popitem()[1].close()
 
 
-class _Rejected(NamedTuple):
+class _RejectedCall(NamedTuple):
     queue: PackQueue
     pack: Pack
     request: Request
@@ -76,7 +76,7 @@ class _Calls:
         self._landed = asyncio.Event()
         self._breaker = Breaker(first_doubt=1)
         #: Calls that wait until it is known whether their rows or the job are at fault.
-        self._held: list[_Rejected] = []
+        self._held: list[_RejectedCall] = []
         self._probes = 0
         #: What ends the run, to be raised once the requests in flight are in.
         self._stopped: BaseException | None = None
@@ -162,7 +162,7 @@ class _Calls:
         if failure and self._client.stopped:
             self._record(queue, pack, request, reply, Decision.none(pack))
         elif failure and self._breaker.doubts(failure):
-            self._held.append(_Rejected(queue, pack, request, reply))
+            self._held.append(_RejectedCall(queue, pack, request, reply))
         else:
             self._record(queue, pack, request, reply, queue.settle(pack, reply))
             if self._held and not self._breaker.doubts(self._held[-1].reply.failure):

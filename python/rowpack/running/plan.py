@@ -82,8 +82,8 @@ class Plan:
             filled = (
                 file.fill_column(texts).to_pylist() if file.fields else [str(file)] * len(table)
             )
-            digests = {place: attachment_digest(place.strip()) for place in set(filled)}
-            parts.append([digests[place] for place in filled])
+            digests = {location: attachment_digest(location.strip()) for location in set(filled)}
+            parts.append([digests[location] for location in filled])
         blank = (pc.equal(pc.utf8_trim_whitespace(text), "") for text in texts.values())
         empty = pc.indices_nonzero(reduce(pc.and_, blank)).to_pylist() if len(table) else []
         return row_keys(self.fingerprint, zip(*parts, strict=True)), empty

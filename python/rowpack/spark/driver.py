@@ -1,12 +1,14 @@
 """Planning a run on the driver, where whatever cannot work is refused before a task starts."""
 
 import atexit
+import io
 import re
 import shutil
 import tempfile
 import warnings
 import weakref
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -246,5 +248,7 @@ def _known_partitions(frame: "DataFrame") -> int | None:
     """None where Spark would run part of the query to find out, which may cost money."""
     if context_of(frame) is None or frame.isStreaming:
         return None
-    plan = frame._jdf.queryExecution().executedPlan().toString()
+    with redirect_stdout(io.StringIO()) as printed:  # Spark has no public way to return a plan
+        frame.explain()
+    plan = printed.getvalue()
     return None if re.search("Exchange|Subquery|Adaptive", plan) else frame.rdd.getNumPartitions()

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentTypeError
 from rowpack.parsing import columns
-from rowpack.parsing.paths import Fields
+from rowpack.parsing.paths import FieldPaths
 from rowpack.spark.frames import (
     RecordBatches,
     check_frame,
@@ -36,7 +36,7 @@ def reparse(
     m: int | str,
     tags: Any = None,
     schema: Any = None,
-    fields: Fields | None = None,
+    fields: FieldPaths | None = None,
     keep: str | Sequence[str] | None = None,
     prefix: str = "",
     unescape: bool = False,
@@ -69,11 +69,11 @@ def reparse(
     cure = "Rename it, leave it out of keep, or give the answer's columns a prefix."
     result = own + new_fields(new, own, cure)
     rows = numbered(numbered(frame).select(*(f"_{index}" for index in kept + inputs)))
-    return map_batches(rows, _Parser(len(kept), fixed, options).parse, result)
+    return map_batches(rows, _BatchParser(len(kept), fixed, options).parse, result)
 
 
 @dataclass(frozen=True)
-class _Parser:
+class _BatchParser:
     """A batch has the kept columns, then the replies, then `m` unless that is fixed."""
 
     kept: int

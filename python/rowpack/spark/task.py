@@ -64,9 +64,9 @@ class SparkRun:
                 ]
         if folder is not None and options.store is not None:
             task = current_task()
-            place = task.stageId(), task.partitionId(), task.attemptNumber() > 0
+            attempt = task.stageId(), task.partitionId(), task.attemptNumber() > 0
             store = cleanup.enter_context(
-                closing(FolderStore(folder, plan.fingerprint, self.run, *place))
+                closing(FolderStore(folder, plan.fingerprint, self.run, *attempt))
             )
         else:
             store = cleanup.enter_context(open_store(None, write=True))

@@ -40,7 +40,7 @@ PAGE_PACKS = 200
 class QueuedRow(NamedTuple):
     key: bytes
     prompt: str
-    #: Its place in the table, or `GONE`.
+    #: Its position in the table, or `GONE`.
     position: int
 
 
@@ -68,7 +68,7 @@ class QueuedPack:
 
     @property
     def as_pack(self) -> Pack:
-        """Its rows are known by their places in `rows`."""
+        """Its rows are known by their positions in `rows`."""
         return Pack(self.name, tuple(range(len(self.rows))), self.depth, self.depth_limit)
 
 

@@ -98,7 +98,7 @@ class Database:
         self.is_unwanted = False
         with ExitStack() as cleanup, self.explained():
             if path is not None:
-                self._check_place(path, write)
+                self._check_path(path, write)
             if path is not None and write:
                 self._lock(cleanup)
             self.db = sqlite3.connect(path or "", isolation_level=None, check_same_thread=False)
@@ -185,7 +185,7 @@ class Database:
             "salvage it with sqlite3's .recover command, or name another store to start afresh."
         )
 
-    def _check_place(self, path: Path, write: bool) -> None:
+    def _check_path(self, path: Path, write: bool) -> None:
         try:
             if path.is_dir():
                 raise ArgumentError(f"{path} is a folder. A store is a file: name one.")

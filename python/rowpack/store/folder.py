@@ -174,7 +174,7 @@ class _ChunkLog:
         self._file.write(json.dumps(line).encode() + b"\n")
         self._file.flush()
         self._usage += usage
-        # A flushed line outlives its process. Syncing makes it outlive its machine.
+        # A flushed line survives a killed process. Only a synced one survives a power cut.
         if time.monotonic() - self._synced > _SECONDS_BETWEEN_SYNCS:
             os.fsync(self._file.fileno())
             self._synced = time.monotonic()

@@ -49,7 +49,7 @@ class CallSummary(NamedTuple):
 class StoredVerdict(NamedTuple):
     verdict: Verdict
     call: CallSummary
-    #: The row's place in its pack, from 0.
+    #: The row's slot in its pack, from 0.
     slot: int
 
     @property

@@ -145,12 +145,12 @@ class SqliteStore(AnswerStore):
         if not self._indexed:
             return recent
         wanted = {key for key, found in zip(keys, recent, strict=True) if found is None}
-        places = self._among("SELECT key, call, place FROM outcomes WHERE key", wanted)
-        rows = self._among(f"{_CALL} WHERE id", {id for _, id, _ in places})
+        entries = self._among("SELECT key, call, place FROM outcomes WHERE key", wanted)
+        rows = self._among(f"{_CALL} WHERE id", {id for _, id, _ in entries})
         calls = {call.id: (call, verdicts) for call, _, verdicts in map(self._read, rows)}
         try:
             found = {
-                key: StoredVerdict(calls[id][1][at], calls[id][0], at) for key, id, at in places
+                key: StoredVerdict(calls[id][1][at], calls[id][0], at) for key, id, at in entries
             }
         except LookupError:
             raise self.database.damaged("an answer's call is gone") from None

@@ -1,13 +1,11 @@
 """Frames and files, in and out."""
 
-from rowpack.tables import limits
-from rowpack.tables.delimited import DelimitedSource
+from rowpack.tables.csv_files import DelimitedSource
+from rowpack.tables.formats import ReadOptions, WriteOptions
 from rowpack.tables.json_files import JsonReader, NotARow, json_line, parse_line
 from rowpack.tables.names import find_column, listed, quoted
 from rowpack.tables.opening import EmptyFile, Located, list_files, locate, open_located, open_table
-from rowpack.tables.options import ReadOptions, WriteOptions
 from rowpack.tables.source import Source, bounded, size_of
-from rowpack.tables.spool import Spool
 from rowpack.tables.values import (
     JSON,
     as_text,
@@ -30,7 +28,6 @@ __all__ = [
     "NotARow",
     "ReadOptions",
     "Source",
-    "Spool",
     "WriteOptions",
     "Writer",
     "as_text",
@@ -42,7 +39,6 @@ __all__ = [
     "is_string",
     "json_line",
     "json_text",
-    "limits",
     "list_files",
     "listed",
     "locate",

@@ -9,10 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from rowpack.errors import ArgumentError, ArgumentTypeError, InputError
-from rowpack.tables.source import Source, bounded, select
-from rowpack.tables.spool import Spool
+from rowpack.files import Spool
+from rowpack.tables.source import Source, bounded, select, without_views
 from rowpack.tables.values import python_values, strings, text_of
-from rowpack.tables.views import compact
 
 
 def open_frame(frame: Any) -> Source:
@@ -94,7 +93,7 @@ class StreamSource(Source):
             for batch in chain.from_iterable(map(bounded, batches)):
                 sink = pa.BufferOutputStream()
                 with pa.ipc.new_stream(sink, schema) as writer:
-                    writer.write_batch(compact(batch, schema))
+                    writer.write_batch(without_views(batch, schema))
                 self._tickets.append(self._spool.put(sink.getvalue()))
                 rows += batch.num_rows
         except (pa.ArrowException, OSError) as error:

@@ -1,4 +1,4 @@
-"""Reading JSON: an object on each line, an array of objects, or objects one after another."""
+"""Reading and writing JSON: an object on each line, an array, or objects one after another."""
 
 import io
 import json
@@ -8,14 +8,17 @@ from decimal import Decimal, InvalidOperation
 from itertools import chain, islice
 from typing import IO, Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowpack import _core, limits
 from rowpack.errors import InputError
-from rowpack.tables import limits
-from rowpack.tables.header import name_columns
-from rowpack.tables.loose import LooseSource
-from rowpack.tables.names import has_all
-from rowpack.tables.options import ReadOptions
+from rowpack.tables.encoder import CORE_TYPES, Encoder, is_text, unnamed_batch
+from rowpack.tables.formats import ReadOptions
+from rowpack.tables.names import has_all, name_columns
 from rowpack.tables.text import OnDamage, TextFile, is_decoded, too_long
-from rowpack.tables.values import escape_surrogates, to_json
+from rowpack.tables.untyped import UntypedSource
+from rowpack.tables.values import escape_surrogates, json_text, to_json
 
 Record = tuple[dict[str, Any], int]  # an object, and the length of its text
 _BLANKS = re.compile(r"[ \t\r\n]*")
@@ -37,7 +40,7 @@ def _exact_number(text: str) -> float | Decimal:
 _decoder = json.JSONDecoder(parse_float=_exact_number)
 
 
-class JsonSource(LooseSource):
+class JsonSource(UntypedSource):
     def __init__(
         self, file: TextFile, format: str, options: ReadOptions, wanted: Sequence[str]
     ) -> None:
@@ -59,14 +62,14 @@ class JsonSource(LooseSource):
                 f"{file.label}, the first being line {self._first_skipped}."
             )
         self.leaves_out = bool(self.notes)
-        keys = list(self._surveys)
-        names, self.habits.unnamed = name_columns(
+        keys = list(self._profiles)
+        names, self.style.unnamed = name_columns(
             [escape_surrogates(key) for key in keys], file.label, rename=True
         )
         self._publish(keys, names)
         for key, name in zip(keys, names, strict=True):
-            if self._present[key] == self._surveys[key].values:
-                self.habits.optional.add(name)
+            if self._present[key] == self._profiles[key].values:
+                self.style.optional.add(name)
 
     def _skip(self, line: int, reason: str) -> None:
         self._skipped += 1
@@ -293,3 +296,40 @@ def _explain(error: Exception) -> str:
             return "has a comment or a Markdown fence, which JSON does not allow."
         return f"is not valid JSON ({error.msg.removesuffix(' at')}, column {error.colno})."
     return "holds a number too large to read."
+
+
+class JsonLinesEncoder(Encoder):
+    takes_dictionaries = True
+
+    def start(self) -> None:
+        pass
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self.stream.write(self._objects(batch, "", "\n"))
+
+    def _objects(self, batch: pa.RecordBatch, before: str, after: str) -> bytes:
+        columns, members = [], []
+        for name, column in zip(self.schema.names, batch.columns, strict=True):
+            is_json = not (column.type in CORE_TYPES or is_text(column.type))
+            values = json_text(column) if is_json else column
+            if is_json and name in self.style.whole:
+                values = pc.replace_substring_regex(values, r"\.0$", "")
+            columns.append(values)
+            members.append((name, is_json, name in self.style.optional))
+        return _core.json_lines(unnamed_batch(columns), members, before, after)
+
+
+class JsonEncoder(JsonLinesEncoder):
+    """An array, with a row on each line."""
+
+    def start(self) -> None:
+        self.stream.write(b"[")
+        self._is_first = True
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        objects = self._objects(batch, ",\n", "")
+        self.stream.write(objects[1:] if self._is_first else objects)
+        self._is_first = False
+
+    def finish(self) -> None:
+        self.stream.write(b"\n]\n")

@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from rowpack.errors import InputError
+from rowpack.files import temporary_space
 from rowpack.tables import formats
-from rowpack.tables.delimited import DelimitedSource
+from rowpack.tables.arrow_files import IpcSource, ParquetSource
+from rowpack.tables.csv_files import DelimitedSource
+from rowpack.tables.excel_files import ExcelSource
+from rowpack.tables.formats import ReadOptions
 from rowpack.tables.frames import RecordsSource, open_frame
 from rowpack.tables.json_files import JsonSource
-from rowpack.tables.options import ReadOptions
 from rowpack.tables.source import Source
-from rowpack.tables.spool import temporary_space
 from rowpack.tables.text import TextFile
 
 
@@ -72,12 +74,8 @@ def open_located(file: Located, options: ReadOptions, wanted: Sequence[str]) -> 
         if note := file.text.encoding_note():
             source.note(note)
     elif file.format == "xlsx":
-        from rowpack.tables.excel import ExcelSource
-
         source = ExcelSource(file.path, file.label, options, wanted)
     else:
-        from rowpack.tables.columnar import IpcSource, ParquetSource
-
         source = (ParquetSource if file.format == "parquet" else IpcSource)(file.path, file.label)
     source.path = None if file.is_copy else file.path
     source.format = source.format or file.format

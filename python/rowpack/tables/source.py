@@ -1,4 +1,4 @@
-"""A table to read from, wherever it lives."""
+"""A table to read from, wherever it lives, and the size of its batches."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -9,12 +9,11 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from rowpack.tables.limits import BATCH_BYTES, BATCH_ROWS
-from rowpack.tables.views import own_size
+from rowpack import limits
 
 
 @dataclass
-class Habits:
+class FileStyle:
     """How a file spelled things that Arrow does not record, so that a writer can do the same."""
 
     #: Columns that had no name in the header.
@@ -40,11 +39,11 @@ class Source(ABC):
         #: What reading decided that a user should hear.
         self.notes: list[str] = []
         self.format: str | None = None
-        self.habits = Habits()
+        self.style = FileStyle()
         #: Whether the file holds things that the table does not, such as a title or other sheets.
         self.leaves_out = False
         #: How much to decode at once, in a format that leaves the choice.
-        self.batch_bytes = BATCH_BYTES
+        self.batch_bytes = limits.BATCH_BYTES
         self.cleanup = ExitStack()
 
     @abstractmethod
@@ -120,14 +119,14 @@ def blank_batch(rows: int) -> pa.RecordBatch:
     return pa.record_batch([pa.nulls(rows)], names=[""]).select([])
 
 
-def rows_per_batch(rows: int, size: int, batch_bytes: int = BATCH_BYTES) -> int:
+def rows_per_batch(rows: int, size: int, batch_bytes: int) -> int:
     """How many rows make a batch, given that `rows` of them take `size` bytes."""
-    return max(1, min(BATCH_ROWS, batch_bytes * rows // max(size, 1)))
+    return max(1, min(limits.BATCH_ROWS, batch_bytes * rows // max(size, 1)))
 
 
 def size_of(batch: pa.RecordBatch) -> int:
     try:
-        return sum(map(own_size, batch.columns))
+        return sum(map(_own_size, batch.columns))
     except pa.ArrowTypeError:  # older pyarrow cannot measure views inside other types
         return int(batch.get_total_buffer_size())
 
@@ -135,7 +134,66 @@ def size_of(batch: pa.RecordBatch) -> int:
 def bounded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """The batch in slices of a few megabytes."""
     size = size_of(batch)
-    # Readers stop just past BATCH_BYTES; halving the size spares their batches a tiny tail.
-    step = rows_per_batch(batch.num_rows, size if size > 2 * BATCH_BYTES else size // 2)
+    # Readers stop just past limits.BATCH_BYTES; halving the size spares their batches a tiny tail.
+    step = rows_per_batch(
+        batch.num_rows, size if size > 2 * limits.BATCH_BYTES else size // 2, limits.BATCH_BYTES
+    )
     for start in range(0, batch.num_rows, step):
         yield batch.slice(start, step)
+
+
+def schema_without_views(schema: pa.Schema) -> pa.Schema:
+    """The schema with plain strings in place of views, which Parquet cannot always take.
+
+    Polars makes string views. A slice of them holds on to the whole column's text.
+    """
+    return pa.schema(
+        [field.with_type(_plain_type(field.type)) for field in schema], schema.metadata
+    )
+
+
+def without_views(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """The batch as `schema`, with only its own text, so that the rest is not written with it."""
+    columns = list(map(_without_views, batch.columns, schema.types))
+    return pa.record_batch(columns, schema=schema) if columns else batch
+
+
+def _without_views(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    flat = _plain_type(column.type)
+    if flat == column.type or pa.types.is_dictionary(flat):
+        return column.cast(kind)
+    # Concatenating drops the list items that lie outside a slice.
+    return pa.concat_arrays([column]).cast(flat).cast(kind)
+
+
+def _own_size(column: pa.Array) -> int:
+    """The bytes of a column's own values. Arrow would count all that it shares with others."""
+    kind = column.type
+    if not len(column):
+        return 0
+    if _is_view(kind):
+        views = memoryview(column.buffers()[1]).cast("B")[16 * column.offset :][: 16 * len(column)]
+        return len(views) + sum(views.cast("I")[::4])  # each view starts with its length
+    if pa.types.is_dictionary(kind):
+        decoded = _own_size(column.dictionary) * len(column) // max(len(column.dictionary), 1)
+        return int(column.indices.nbytes) + decoded
+    if _plain_type(kind) == kind:
+        return int(column.nbytes)
+    return sum(map(_own_size, column.flatten() if pa.types.is_struct(kind) else [column.flatten()]))
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _plain_type(kind.value_type), kind.ordered)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_plain_type(field.type)) for field in kind])
+    if pa.types.is_large_list(kind) or pa.types.is_list(kind):
+        same_list = pa.list_ if pa.types.is_list(kind) else pa.large_list
+        return same_list(kind.value_field.with_type(_plain_type(kind.value_type)))
+    if _is_view(kind):
+        return pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary()
+    return kind
+
+
+def _is_view(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string_view(kind) or pa.types.is_binary_view(kind))

@@ -6,22 +6,29 @@ import json
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO, AnyStr
 
 import pyarrow as pa
 
+from rowpack import _core, limits
 from rowpack.errors import InputError
-from rowpack.tables import limits
 
 #: Told of a line that cannot be read: its number and the reason.
 OnDamage = Callable[[int, str], None]
 
-# What Excel saves around the world. Look-alikes of Windows-1252 are left out, and so are weak
-# guesses: a few Western accents can pass for anything.
-_ENCODINGS = ("utf-8", "cp1252", "cp1251", "cp1253", "cp932", "gb18030", "cp949", "big5")
-_CONFIDENT = 0.25
+
+def encoding_of(stream: IO[bytes]) -> str:
+    """The encoding of any text file."""
+    # The first accent may be a million lines down. Looking stops at about a gigabyte.
+    blocks = islice(_whole_lines(stream, b"\n"), 512)
+    lines = next(blocks, b"")
+    if (form := json.detect_encoding(lines)) != "utf-8":  # by a byte-order mark or zero bytes
+        return form
+    while lines.isascii() and 0 < len(lines) <= limits.MAX_LINE:
+        lines = next(blocks, b"")
+    return _core.guess_encoding(lines)
 
 
 class TextFile:
@@ -46,14 +53,8 @@ class TextFile:
         if self._given_encoding:
             name = codecs.lookup(self._given_encoding).name
             return "utf-8-sig" if name == "utf-8" else name
-        if self.unicode_form != "utf-8" or not (sample := self._first_lines_beyond_ascii()):
-            return self.unicode_form
-        import chardet
-
-        guess = chardet.detect(sample, include_encodings=_ENCODINGS)
-        if guess["encoding"] and (guess["encoding"] == "utf-8" or guess["confidence"] > _CONFIDENT):
-            return guess["encoding"]
-        return "Windows-1252"
+        with self._bytes() as stream:
+            return encoding_of(stream)
 
     @property
     def unicode_form(self) -> str:
@@ -81,7 +82,6 @@ class TextFile:
         encoding = self.encoding
         with self._bytes() as stream:
             text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=newline)
-            text._CHUNK_SIZE = 1 << 16  # type: ignore[attr-defined]
             try:
                 yield text
             except UnicodeError as error:
@@ -146,18 +146,6 @@ class TextFile:
             cause = error.strerror or f"it is damaged or cut short ({error})"
             raise InputError(f"Cannot read {self.label}: {cause}.") from None
 
-    def _first_lines_beyond_ascii(self) -> bytes:
-        """What tells encodings apart. The first accent may be a million lines down."""
-        with self._bytes() as stream:
-            # The ceiling keeps a huge file, or a tiny one that unpacks to one, quick to open.
-            for block in islice(_whole_lines(stream, b"\n"), 512):
-                if not block.isascii():
-                    lines = islice(filterfalse(bytes.isascii, block.splitlines(True)), 200)
-                    return b" ".join(word for line in lines for word in _near_accent(line))
-                if len(block) > limits.MAX_LINE:
-                    break
-        return b""
-
 
 def too_long() -> str:
     return f"is longer than the limit of {limits.MAX_LINE:,} characters."
@@ -169,11 +157,6 @@ def _whole_lines(stream: IO[AnyStr], newline: AnyStr) -> Iterator[AnyStr]:
         yield block + end
         while end and not end.endswith(newline):
             end = stream.readline(limits.MIB)
-
-
-def _near_accent(line: bytes) -> list[bytes]:
-    """The line; or if it is long, only its words that are not ASCII."""
-    return [line] if len(line) < 500 else [word for word in line.split() if not word.isascii()]
 
 
 def is_decoded(text: str) -> bool:

@@ -12,24 +12,32 @@ from typing import IO, Any, Self
 
 import pyarrow as pa
 
+from rowpack import limits
 from rowpack.errors import ArgumentError, OutputError
 from rowpack.files import AtomicFile
-from rowpack.tables import encoders, formats
-from rowpack.tables.encoders import FlatParquetEncoder
-from rowpack.tables.excel_encoder import ExcelEncoder, check_fit
-from rowpack.tables.limits import BATCH_BYTES
-from rowpack.tables.options import WriteOptions
-from rowpack.tables.source import Habits, Source, bounded
+from rowpack.tables import formats
+from rowpack.tables.arrow_files import (
+    ArrowFileEncoder,
+    ArrowStreamEncoder,
+    FlatParquetEncoder,
+    ParquetEncoder,
+)
+from rowpack.tables.csv_files import CsvEncoder, TsvEncoder
+from rowpack.tables.encoder import Encoder
+from rowpack.tables.excel_files import ExcelEncoder, why_sheet_cannot_hold
+from rowpack.tables.formats import WriteOptions
+from rowpack.tables.json_files import JsonEncoder, JsonLinesEncoder
+from rowpack.tables.source import FileStyle, Source, bounded
 
-_ENCODERS: dict[str, type[encoders.Encoder]] = {
-    "csv": encoders.CsvEncoder,
-    "tsv": encoders.TsvEncoder,
-    "json": encoders.JsonEncoder,
-    "jsonl": encoders.JsonLinesEncoder,
+_ENCODERS: dict[str, type[Encoder]] = {
+    "csv": CsvEncoder,
+    "tsv": TsvEncoder,
+    "json": JsonEncoder,
+    "jsonl": JsonLinesEncoder,
     "xlsx": ExcelEncoder,
-    "parquet": encoders.ParquetEncoder,
-    "arrow": encoders.ArrowFileEncoder,
-    "arrows": encoders.ArrowStreamEncoder,
+    "parquet": ParquetEncoder,
+    "arrow": ArrowFileEncoder,
+    "arrows": ArrowStreamEncoder,
 }
 
 
@@ -55,7 +63,7 @@ class Writer:
     ) -> None:
         self.path = None if target == "-" else Path(os.path.expanduser(target))
         self.rows = 0
-        self._habits = source.habits if source else Habits()
+        self._style = source.style if source else FileStyle()
         self._label = "the standard output" if self.path is None else target
         self._schema, self._options, self._source = schema, options, source
         self._format, self._compression = self._choose_format()
@@ -64,7 +72,7 @@ class Writer:
         if self._format == "parquet" and not source and FlatParquetEncoder.can_write(schema):
             self._new_encoder = FlatParquetEncoder
         self._file: AtomicFile | None = None
-        self._encoder: encoders.Encoder | None = None
+        self._encoder: Encoder | None = None
         self._streams: list[Any] = []  # those to close, outermost last
         self._is_open = False
 
@@ -87,7 +95,7 @@ class Writer:
     def check(self) -> None:
         """Refuse now what would otherwise fail after the answers have been paid for."""
         if self._format == "xlsx":
-            reason = check_fit(self._schema, self._source)
+            reason = why_sheet_cannot_hold(self._schema, self._source)
         else:
             reason = self._why_types_do_not_fit()
         if reason := reason or self._why_target_is_unusable():
@@ -109,7 +117,7 @@ class Writer:
             if self._compression:
                 stream = pa.CompressedOutputStream(stream, self._compression)
                 self._streams.append(stream)
-            self._encoder = self._new_encoder(stream, self._schema, self._options, self._habits)
+            self._encoder = self._new_encoder(stream, self._schema, self._options, self._style)
         self._is_open = True
         return self
 
@@ -135,7 +143,7 @@ class Writer:
             for table in tables:
                 group.append(table)
                 size += table.get_total_buffer_size()
-                if writing.done() or size > BATCH_BYTES:
+                if writing.done() or size > limits.BATCH_BYTES:
                     writing.result()
                     writing, group, size = pool.submit(write, group), [], 0
             writing.result()
@@ -221,7 +229,7 @@ class Writer:
         for field in {field.type: field.with_nullable(True) for field in self._schema}.values():
             schema = pa.schema([field])
             try:
-                trial = self._new_encoder(io.BytesIO(), schema, self._options, Habits())
+                trial = self._new_encoder(io.BytesIO(), schema, self._options, FileStyle())
                 try:
                     trial.write(pa.record_batch([pa.nulls(1, field.type)], schema=schema))
                     trial.finish()

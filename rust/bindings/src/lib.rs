@@ -25,8 +25,8 @@ mod _core {
     };
     #[pymodule_export]
     use crate::texts::{
-        Scan, escape, extract_json, pack, parse_rowpack_tags, parse_tags, scan_results, scan_rows,
-        split_results, split_rows, unescape,
+        Scan, escape, extract_json, guess_encoding, pack, parse_rowpack_tags, parse_tags,
+        scan_results, scan_rows, split_results, split_rows, unescape,
     };
     #[pymodule_export]
     use crate::typed::TypedTags;

@@ -31,6 +31,12 @@ pub fn unescape<'py>(text: &Any<'py>) -> PyResult<Any<'py>> {
     rewrite(text, entities::unescape)
 }
 
+/// The encoding of some whole lines of a text file.
+#[pyfunction]
+pub fn guess_encoding(lines: &[u8]) -> &'static str {
+    rowpack_files::guess_encoding(lines)
+}
+
 /// Escape each row and wrap it in `<row_1>`, `<row_2>` and so on.
 #[pyfunction]
 pub fn pack<'py>(rows: &Any<'py>) -> PyResult<Any<'py>> {

@@ -4,9 +4,11 @@
 //! which are checked to be UTF-8 as they are read.
 
 pub mod csv;
+mod encoding;
 pub mod lines;
 mod members;
 pub mod parquet;
 mod replies;
 mod requests;
 pub mod write;
+pub use encoding::guess_encoding;

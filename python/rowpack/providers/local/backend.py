@@ -66,8 +66,8 @@ class LocalBackend(Backend):
         body = openai.build(replace(request, messages=_joined(request.messages)), settings)
         if request.schema is not None and self._model.structured_output != "off":
             # llama.cpp takes a schema as it is, where OpenAI's strict mode would loosen it.
-            loose = self._model.structured_output == "json"
-            body["json_schema"] = _ANY_OBJECT if loose else request.schema
+            is_any_json = self._model.structured_output == "json"
+            body["json_schema"] = _ANY_OBJECT if is_any_json else request.schema
         return with_extra(body, self._extra)
 
     def check(self) -> None:

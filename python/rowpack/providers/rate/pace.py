@@ -173,12 +173,13 @@ class Pace:
                 soonest = _Mark(min(hold.full_until, at), mark.accepted)
                 rate = math.sqrt(rate * _rate_between(self._start, soonest))
             if (at - self._held_at) * rate > 8 and at - self._start.at > 40:
-                # A limit by the minute. If it slides, our slow start will echo: measure across it.
+                # A per-minute limit may repeat the pattern of our slow start: measure a full
+                # minute.
                 self._no_trial_before = math.inf
                 self._marks.append(self._start)
             slowest = _SLOW_CREEP if hold.is_timed else _QUICK_CREEP
             self._creep = min(max(2 * mark.accepted, _QUICKEST_CREEP), slowest)
-            # A limit that allowed a burst this large may echo it, so measure over as many.
+            # The limit may allow such a burst again, so measure over as many requests.
             self._sample = min(max(mark.accepted, _SAMPLE), _LARGEST_SAMPLE)
         self._base = self._rate = rate
         self._marks.append(mark)

@@ -231,7 +231,7 @@ class Gate:
         turn: asyncio.Future[Ticket | None] = asyncio.get_running_loop().create_future()
         self._queue.insert(0 if is_retry else len(self._queue), (turn, guess))
         if is_retry or len(self._queue) == 1:
-            self._admit()
+            self._start_waiting()
         try:
             ticket = await turn
         except asyncio.CancelledError:
@@ -246,13 +246,13 @@ class Gate:
     def leave(self, ticket: Ticket, reply: Reply | None) -> None:
         self._throttle.give_back(_now(), ticket, reply)
         if self._queue:
-            self._admit()
+            self._start_waiting()
 
     def close(self) -> None:
         self._closed = True
-        self._admit()
+        self._start_waiting()
 
-    def _admit(self) -> None:
+    def _start_waiting(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
@@ -264,7 +264,7 @@ class Gate:
                 if ready is None:
                     return
                 if ready > now:
-                    self._timer = turn.get_loop().call_later(ready - now, self._admit)
+                    self._timer = turn.get_loop().call_later(ready - now, self._start_waiting)
                     return
                 turn.set_result(None if self._closed else self._throttle.take(now, guess))
             self._queue.popleft()

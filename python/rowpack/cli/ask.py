@@ -3,16 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from rowpack.cli.answers import split_list
-from rowpack.cli.files import ReadFlags, WriteFlags
-from rowpack.cli.flags import flag, read_json
-from rowpack.cli.groups import with_groups
-from rowpack.cli.job_flags import PackingFlags, with_line_breaks
-from rowpack.cli.model_flags import ModelFlags
-from rowpack.cli.run_flags import Input, LimitFlags, Output, RunFlags
-from rowpack.cli.summary import run_and_report
+from rowpack.cli.console import run_and_report
+from rowpack.cli.flags import Panel, flag, read_json, split_list
+from rowpack.cli.job_flags import ModelFlags, PackingFlags, with_line_breaks
+from rowpack.cli.run_flags import Input, LimitFlags, Output, ReadFlags, RunFlags, WriteFlags
 from rowpack.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -21,43 +15,46 @@ if TYPE_CHECKING:
 _REQUEST_KEYS = {"questions", "state", "model"}
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(with_groups(ask))
-
-
-def _asking(text: str, metavar: str | None, *names: str) -> Any:
-    return flag("What to ask", text, metavar, *names)
-
-
-def _cap(text: str, metavar: str) -> Any:
-    return flag("Budget", text, metavar)
-
-
 @dataclass(frozen=True)
-class SurveyFlags:
+class AskFlags:
     probabilities: Annotated[
-        bool, flag("New columns", "Add one for each label and level.", None, "--probabilities")
+        bool, flag(Panel.COLUMNS, "Add one for each label and level.", None, "--probabilities")
     ] = False
     mode: Annotated[
-        str | None, _asking("What a chat model states: probabilities or discrete.", "MODE")
+        str | None,
+        flag(Panel.ASKING, "What a chat model states: probabilities or discrete.", "MODE"),
     ] = None
     normalize: Annotated[
-        bool, _asking("Scale a chat model's probabilities to sum to 1.", None, "--normalize")
+        bool,
+        flag(Panel.ASKING, "Scale a chat model's probabilities to sum to 1.", None, "--normalize"),
     ] = False
     max_questions: Annotated[
-        int | None, _asking("The most in one request. Default: 32, or 1 for local.", "N")
+        int | None, flag(Panel.ASKING, "The most in one request. Default: 32, or 1 for local.", "N")
     ] = None
     max_input_bytes: Annotated[
-        int | None, _asking("The largest request to a service. Default: 65536.", "N")
+        int | None, flag(Panel.ASKING, "The largest request to a service. Default: 65536.", "N")
     ] = None
-    max_requests: Annotated[int | None, _cap("Stop after this many requests.", "N")] = None
-    max_input_tokens: Annotated[int | None, _cap("Stop after this many input tokens.", "N")] = None
-    max_usd: Annotated[float | None, _cap("Stop after this many dollars.", "DOLLARS")] = None
-    max_requests_per_day: Annotated[int | None, _cap("Requests today, by all runs.", "N")] = None
-    max_input_tokens_per_day: Annotated[int | None, _cap("Tokens today, by all runs.", "N")] = None
-    max_usd_per_day: Annotated[float | None, _cap("Dollars today, by all runs.", "DOLLARS")] = None
+    max_requests: Annotated[
+        int | None, flag(Panel.BUDGET, "Stop after this many requests.", "N")
+    ] = None
+    max_input_tokens: Annotated[
+        int | None, flag(Panel.BUDGET, "Stop after this many input tokens.", "N")
+    ] = None
+    max_usd: Annotated[
+        float | None, flag(Panel.BUDGET, "Stop after this many dollars.", "DOLLARS")
+    ] = None
+    max_requests_per_day: Annotated[
+        int | None, flag(Panel.BUDGET, "Requests today, by all runs.", "N")
+    ] = None
+    max_input_tokens_per_day: Annotated[
+        int | None, flag(Panel.BUDGET, "Tokens today, by all runs.", "N")
+    ] = None
+    max_usd_per_day: Annotated[
+        float | None, flag(Panel.BUDGET, "Dollars today, by all runs.", "DOLLARS")
+    ] = None
     usd_per_mtok: Annotated[
-        float | None, _cap("The price of a million input tokens. Services: 0.042.", "DOLLARS")
+        float | None,
+        flag(Panel.BUDGET, "The price of a million input tokens. Services: 0.042.", "DOLLARS"),
     ] = None
 
     def arguments(self) -> dict[str, Any]:
@@ -67,22 +64,27 @@ class SurveyFlags:
 def ask(
     input: Input,
     questions: Annotated[
-        str, _asking("A JSON object that maps ids to questions.", "FILE", "--questions", "-q")
+        str,
+        flag(
+            Panel.ASKING, "A JSON object that maps ids to questions.", "FILE", "--questions", "-q"
+        ),
     ],
     state: Annotated[
         str | None,
-        _asking("Columns, or text or JSON with {column} fields. Default: the row.", "TEXT"),
+        flag(
+            Panel.ASKING, "Columns, or text or JSON with {column} fields. Default: the row.", "TEXT"
+        ),
     ] = None,
     backend: Annotated[
-        str | None, flag("Model", "typesafe, openrouter, commandcode or ownmodel.", "NAME")
+        str | None, flag(Panel.MODEL, "typesafe, openrouter, commandcode or ownmodel.", "NAME")
     ] = None,
     endpoint: Annotated[
-        str | None, flag("Model", "A question service of your own, as JSON.", "FILE")
+        str | None, flag(Panel.MODEL, "A question service of your own, as JSON.", "FILE")
     ] = None,
     output: Output = "-",
     *,
     model: ModelFlags,
-    survey: SurveyFlags,
+    asked: AskFlags,
     limits: LimitFlags,
     how: RunFlags,
     packing: PackingFlags,
@@ -112,7 +114,7 @@ def ask(
         raise ArgumentError("Give --backend or --endpoint, not both.")
     request = _read_request(questions)
     model = replace(model, model=model.model or request.get("model"))
-    given = survey.arguments() | packing.arguments()
+    given = asked.arguments() | packing.arguments()
     where = _read_endpoint(endpoint) if endpoint else backend
     chosen: Any = model.model
     if (model.base_url and where is None) or route(chosen, where)[0] is None:

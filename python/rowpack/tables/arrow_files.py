@@ -1,16 +1,27 @@
-"""Reading Parquet and Arrow IPC."""
+"""Reading and writing Parquet and Arrow IPC."""
 
+import base64
 import mmap
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
+from rowpack import _core, limits
 from rowpack.errors import InputError
-from rowpack.tables.limits import MIB
-from rowpack.tables.source import Source, bounded, rows_per_batch, select
+from rowpack.tables.encoder import CORE_TYPES, Encoder
+from rowpack.tables.source import (
+    Source,
+    bounded,
+    rows_per_batch,
+    schema_without_views,
+    select,
+    size_of,
+    without_views,
+)
 
 
 class _ColumnarSource(Source):
@@ -49,9 +60,11 @@ class _ColumnarSource(Source):
 
 
 class ParquetSource(_ColumnarSource):
-    def _open(self) -> pq.ParquetFile:
+    def _open(self) -> Any:
+        import pyarrow.parquet as pq
+
         # Without a buffer size, a whole row group is read at once, and that can be gigabytes.
-        return pq.ParquetFile(self._file, buffer_size=MIB, pre_buffer=False)
+        return pq.ParquetFile(self._file, buffer_size=limits.MIB, pre_buffer=False)
 
     def _read_schema(self) -> pa.Schema:
         with self._open() as file:
@@ -107,3 +120,95 @@ class IpcSource(_ColumnarSource):
                     yield batch
                     if hasattr(mmap, "MADV_DONTNEED"):
                         memory.madvise(mmap.MADV_DONTNEED)
+
+
+class ParquetEncoder(Encoder):
+    _ROW_GROUP_BYTES = 32 * limits.MIB
+
+    def start(self) -> None:
+        import pyarrow.parquet as pq
+
+        self.schema = schema_without_views(self.schema)
+        self._writer = pq.ParquetWriter(self.stream, self.schema)
+        self._waiting: list[pa.RecordBatch] = []
+        self._size = 0
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self._waiting.append(without_views(batch, self.schema))
+        self._size += size_of(batch)
+        if self._size >= self._ROW_GROUP_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._waiting:
+            self._writer.write_table(pa.Table.from_batches(self._waiting))
+        self._waiting, self._size = [], 0
+
+    def finish(self) -> None:
+        self._flush()
+        self._writer.close()
+
+    def abandon(self) -> None:
+        with suppress(OSError, ValueError):
+            self._writer.close()
+        self._writer.is_open = False
+
+
+class FlatParquetEncoder(Encoder):
+    """The core's writer, for text, numbers and booleans. It takes half the time of pyarrow's."""
+
+    takes_dictionaries = True
+
+    @staticmethod
+    def can_write(schema: pa.Schema) -> bool:
+        kinds = (*CORE_TYPES, pa.float64(), pa.string(), pa.large_string())
+        is_flat = all(field.type in kinds and "\0" not in field.name for field in schema)
+        return is_flat and len(schema) > 0
+
+    def start(self) -> None:
+        like = pa.record_batch([pa.nulls(1, kind) for kind in self.schema.types], self.schema.names)
+        self._writer = _core.ParquetWriter(like, base64.b64encode(self.schema.serialize()).decode())
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self.stream.write(self._writer.write(batch))
+
+    def finish(self) -> None:
+        self.stream.write(self._writer.finish())
+
+
+class ArrowStreamEncoder(Encoder):
+    def start(self) -> None:
+        self._writer = pa.ipc.new_stream(self.stream, self.schema)
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self._writer.write_batch(without_views(batch, self.schema))
+
+    def finish(self) -> None:
+        self._writer.close()
+
+
+class ArrowFileEncoder(ArrowStreamEncoder):
+    """A file allows one dictionary per column, which may only grow from batch to batch."""
+
+    def start(self) -> None:
+        growing = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
+        self._writer = pa.ipc.new_file(self.stream, self.schema, options=growing)
+        self._dictionaries: dict[int, pa.Array] = {}
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        columns = [
+            self._recode(index, column) if pa.types.is_dictionary(column.type) else column
+            for index, column in enumerate(batch.columns)
+        ]
+        super().write(pa.record_batch(columns, schema=self.schema))
+
+    def _recode(self, index: int, column: pa.DictionaryArray) -> pa.DictionaryArray:
+        known = self._dictionaries.setdefault(index, column.dictionary)
+        if known.equals(column.dictionary):
+            return column
+        new = column.dictionary.filter(pc.invert(pc.is_in(column.dictionary, known)))
+        known = self._dictionaries[index] = pa.concat_arrays([known, new])
+        indices = pc.index_in(column.dictionary, known).take(column.indices)
+        return pa.DictionaryArray.from_arrays(
+            indices.cast(column.type.index_type), known, ordered=column.type.ordered
+        )

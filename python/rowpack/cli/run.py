@@ -1,45 +1,97 @@
-"""`rowpack tune`."""
+"""`rowpack run`, `preview` and `tune`. They share their flags, so one can stand for another."""
 
 import json
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rowpack.cli.answers import split_list
-from rowpack.cli.console import Status, stderr
-from rowpack.cli.files import ReadFlags
-from rowpack.cli.flags import flag
-from rowpack.cli.groups import with_groups
-from rowpack.cli.job_flags import PackingFlags, QuestionFlags, build_job
-from rowpack.cli.model_flags import ModelFlags
-from rowpack.cli.run_flags import Input, LimitFlags
+from rowpack.cli.console import ExitStatus, run_and_report, stderr
+from rowpack.cli.flags import Panel, flag, split_list
+from rowpack.cli.job_flags import ModelFlags, PackingFlags, PromptFlags, build_job
+from rowpack.cli.run_flags import Input, LimitFlags, Output, ReadFlags, RunFlags, WriteFlags
 from rowpack.errors import ArgumentError, Interrupted, RowpackError
 
 if TYPE_CHECKING:
     from rowpack.quality.tune import Design
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(with_groups(tune))
+def run(
+    input: Input,
+    prompt: PromptFlags,
+    model: ModelFlags,
+    output: Output = "-",
+    *,
+    limits: LimitFlags,
+    how: RunFlags,
+    packing: PackingFlags,
+    read: ReadFlags,
+    write: WriteFlags,
+) -> None:
+    """Ask a model about every row of a table, and write the table with the answers.
+
+    The same command again resumes, and asks only for rows that have no answer.
+
+    \b
+    Examples:
+      rowpack run reviews.csv -p 'Positive or negative?\\n{text}' \\
+        --choices positive,negative -o labelled.csv
+      rowpack run mail.parquet --prompt-file ask.txt --tags sender,amount:float \\
+        -m openai/gpt-4.1-mini --batch --max-cost 5 -o mail-out.parquet
+
+    \b
+    Exit status: 0 every row answered; 1 stopped; 2 bad usage or input;
+    3 finished, but some rows failed; 4 a batch is still pending.
+    """
+    job = build_job(prompt, packing, model.build())
+    options = limits.options(**vars(how), output=output, read=read.options(), write=write.options())
+    run_and_report(lambda: job._run(input, options), output)
 
 
-def _flag(text: str, metavar: str | None, *names: str) -> Any:
-    return flag("Tuning", text, metavar, *names)
+def preview(
+    input: Input,
+    prompt: PromptFlags,
+    model: ModelFlags,
+    output: Output = "-",
+    *,
+    limits: LimitFlags,
+    how: RunFlags,
+    packing: PackingFlags,
+    read: ReadFlags,
+    write: WriteFlags,
+) -> None:
+    """Show the first request, and the calls, tokens and dollars to expect.
+
+    It takes the flags of `rowpack run`, needs no key, and sends and writes nothing.
+
+    \b
+    Example:
+      rowpack preview reviews.csv -p 'Positive or negative?\\n{text}' \\
+        --choices positive,negative -m openai/gpt-4.1-mini
+    """
+    job = build_job(prompt, packing, model.build())
+    options = limits.options(**vars(how), read=read.options())
+    typer.echo(str(job.preview(input, batch=options.batch, read=options.read)))
 
 
 @dataclass(frozen=True)
 class DesignFlags:
     truth: Annotated[
-        str | None, _flag("The column of right answers, or FIELD=COLUMN,... for several.", "NAME")
+        str | None,
+        flag(Panel.TUNING, "The column of right answers, or FIELD=COLUMN,... for several.", "NAME"),
     ] = None
-    sample: Annotated[int | None, _flag("Rows to ask. Default: 512, or 96 locally.", "N")] = None
+    sample: Annotated[
+        int | None, flag(Panel.TUNING, "Rows to ask. Default: 512, or 96 locally.", "N")
+    ] = None
     sizes: Annotated[
-        str | None, _flag("Pack sizes to try. Default: 2,4,8 ... 64, or up to 16 locally.", "A,B")
+        str | None,
+        flag(Panel.TUNING, "Pack sizes to try. Default: 2,4,8 ... 64, or up to 16 locally.", "A,B"),
     ] = None
-    tolerance: Annotated[float, _flag("The loss to accept. Default: 0.02.", "SHARE")] = 0.02
+    tolerance: Annotated[
+        float, flag(Panel.TUNING, "The loss to accept. Default: 0.02.", "SHARE")
+    ] = 0.02
 
     def design(self) -> "Design":
         from rowpack.quality.tune import Design
@@ -51,14 +103,19 @@ class DesignFlags:
 
 def tune(
     input: Input,
-    question: QuestionFlags,
+    prompt: PromptFlags,
     model: ModelFlags,
     design: DesignFlags,
-    report: Annotated[str | None, _flag("Write the evidence as an HTML page.", "FILE")] = None,
-    as_json: Annotated[bool, _flag("Print the result as JSON.", None, "--json")] = False,
+    report: Annotated[
+        str | None, flag(Panel.TUNING, "Write the evidence as an HTML page.", "FILE")
+    ] = None,
+    as_json: Annotated[
+        bool, flag(Panel.TUNING, "Print the result as JSON.", None, "--json")
+    ] = False,
     output: Annotated[
         str,
-        _flag(
+        flag(
+            Panel.TUNING,
             "The real run's output, to share its store. It is not written.",
             "FILE",
             "--output",
@@ -85,7 +142,7 @@ def tune(
     if report is None and output.lower().endswith((".html", ".htm")):
         report, output = output, "-"  # no table is written as HTML, so the page is meant
     page = report and page_path(report)
-    job = build_job(question, packing, model.build())
+    job = build_job(prompt, packing, model.build())
     options = limits.options(output=output, read=read.options())
     store = options.store_path(None if input == "-" else Path(input))
     quoted = shlex.quote(str(store))
@@ -97,7 +154,7 @@ def tune(
         stderr.print(str(error.partial))
         stderr.print("Interrupted." if isinstance(error, Interrupted) else f"rowpack: {error}")
         stderr.print(f"The answers so far are saved in {quoted}. The same command again resumes.")
-        raise typer.Exit(Status.STOPPED) from None
+        raise typer.Exit(ExitStatus.STOPPED) from None
     typer.echo(json.dumps(tuning.to_dict(), indent=2) if as_json else str(tuning))
     if page:
         tuning.save(page)

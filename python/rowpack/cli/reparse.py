@@ -2,22 +2,19 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
-from rowpack.cli.answers import parse_fields_flag, parse_tags_flag, read_schema_file
-from rowpack.cli.console import Status, stderr
-from rowpack.cli.files import ReadFlags, WriteFlags
-from rowpack.cli.groups import with_groups
+from rowpack.cli.console import ExitStatus, stderr
+from rowpack.cli.flags import Panel, flag
+from rowpack.cli.job_flags import parse_fields_flag, parse_tags_flag, read_schema
+from rowpack.cli.run_flags import ReadFlags, WriteFlags
 from rowpack.errors import ArgumentError
-
-
-def _flag(name: str, text: str, metavar: str | None = None, **rules: Any) -> Any:
-    return typer.Option(name, help=text, metavar=metavar, show_default=False, **rules)
+from rowpack.progress import Progress
+from rowpack.usage import counted
 
 
 @dataclass(frozen=True)
@@ -25,11 +22,16 @@ class AnswerFlags:
     """What to take out of a reply. These apply to stores and to files."""
 
     tags: Annotated[
-        str | None, _flag("--tags", "Tags to extract, with types if you like.", "a,b:int,c:x|y")
+        str | None, flag(Panel.REPLIES, "Tags to extract, with types if you like.", "a,b:int,c:x|y")
     ] = None
-    schema: Annotated[str | None, _flag("--schema", "A JSON Schema of one answer.", "FILE")] = None
+    schema: Annotated[str | None, flag(Panel.REPLIES, "A JSON Schema of one answer.", "FILE")] = (
+        None
+    )
     coerce: Annotated[
-        bool, _flag("--coerce", "Choose the types of text columns from their values.")
+        bool,
+        flag(
+            Panel.REPLIES, "Choose the types of text columns from their values.", None, "--coerce"
+        ),
     ] = False
 
     def arguments(self) -> dict[str, Any]:
@@ -37,7 +39,7 @@ class AnswerFlags:
             raise ArgumentError("Pass --tags for tagged replies or --schema for JSON, not both.")
         return {
             "tags": None if self.tags is None else parse_tags_flag(self.tags),
-            "schema": None if self.schema is None else read_schema_file(self.schema),
+            "schema": None if self.schema is None else read_schema(self.schema),
             "coerce": self.coerce,
         }
 
@@ -48,41 +50,54 @@ class ReplyFlags:
 
     column: Annotated[
         str | None,
-        _flag(
-            "--column",
+        flag(
+            Panel.REPLIES,
             "The replies' column or path (default: where the provider puts them).",
             "NAME",
         ),
     ] = None
     requests: Annotated[
         list[str] | None,
-        _flag("--requests", "The batch's input: gives each m, and each row's text.", "FILES"),
+        flag(Panel.REPLIES, "The batch's input: gives each m, and each row's text.", "FILES"),
     ] = None
-    m: Annotated[int | None, _flag("--m", "The number of rows in each reply.", "N", min=1)] = None
+    m: Annotated[
+        int | None, flag(Panel.REPLIES, "The number of rows in each reply.", "N", "--m", min=1)
+    ] = None
     m_column: Annotated[
-        str | None, _flag("--m-column", "The column or path that holds that number.", "NAME")
+        str | None, flag(Panel.REPLIES, "The column or path that holds that number.", "NAME")
     ] = None
-    unpacked: Annotated[bool, _flag("--unpacked", "Each reply is one answer, not a pack.")] = False
+    unpacked: Annotated[
+        bool, flag(Panel.REPLIES, "Each reply is one answer, not a pack.", None, "--unpacked")
+    ] = False
     diagnose: Annotated[
-        bool, _flag("--diagnose", "Write what is wrong with each reply, not its rows.")
+        bool,
+        flag(
+            Panel.REPLIES, "Write what is wrong with each reply, not its rows.", None, "--diagnose"
+        ),
     ] = False
     fields: Annotated[
-        str | None, _flag("--fields", "Paths to take from JSON; NAME=PATH names one.", "a,b.c")
+        str | None, flag(Panel.REPLIES, "Paths to take from JSON; NAME=PATH names one.", "a,b.c")
     ] = None
     keep: Annotated[
-        list[str] | None, _flag("--keep", "Columns or paths to copy to each row.", "a,b")
+        list[str] | None, flag(Panel.REPLIES, "Columns or paths to copy to each row.", "a,b")
     ] = None
     file_column: Annotated[
-        str | None, _flag("--file-column", "Add a column that names each row's file.", "NAME")
+        str | None, flag(Panel.REPLIES, "Add a column that names each row's file.", "NAME")
     ] = None
     prefix: Annotated[
-        str | None, _flag("--prefix", "Put this before the names of answer columns.", "TEXT")
+        str | None, flag(Panel.REPLIES, "Put this before the names of answer columns.", "TEXT")
     ] = None
     unescape: Annotated[
-        bool, _flag("--unescape", "Decode &amp; and its kin in packed JSON strings too.")
+        bool,
+        flag(
+            Panel.REPLIES,
+            "Decode &amp; and its kin in packed JSON strings too.",
+            None,
+            "--unescape",
+        ),
     ] = False
     threads: Annotated[
-        int | None, _flag("--threads", "Threads that parse (default: every core).", "N", min=1)
+        int | None, flag(Panel.REPLIES, "Threads that parse (default: every core).", "N", min=1)
     ] = None
 
     def arguments(self) -> dict[str, Any]:
@@ -100,7 +115,7 @@ def reparse(
         typer.Argument(metavar="INPUT...", help="Files, folders, patterns, - or a rowpack store."),
     ],
     output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FILE", help="The file to write, or -.")
+        str, flag(Panel.OUTPUT, "The file to write, or -.", "FILE", "--output", "-o")
     ] = "-",
     *,
     replies: ReplyFlags,
@@ -137,26 +152,16 @@ def _from_files(
 
     started = time.perf_counter()
     reparser = FileReparser(inputs, output, ReparseSettings(**settings), reading.options())
-    with closing(reparser), _progress_bar(output) as show:
-        summary = reparser.write(writing.options(), show)
+    # A bar would draw over rows that go to the same terminal.
+    progress = Progress(False if output == "-" and os.isatty(1) else None)
+    with closing(reparser), closing(progress):
+        progress.start("Reparsing", 100, "percent")
+        summary = reparser.write(writing.options(), lambda share: progress.show(int(100 * share)))
     for line in summary.lines():
         stderr.print(line)
     stderr.print(f"{_wrote(summary.written, output)} in {time.perf_counter() - started:.1f} s.")
     if not summary.ok:
-        raise typer.Exit(Status.ROWS_FAILED)
-
-
-@contextmanager
-def _progress_bar(output: str) -> Iterator[Callable[[float], None]]:
-    """Gives a function to tell how much is done, from 0 to 1."""
-    if not stderr.is_terminal or (output == "-" and os.isatty(1)):
-        yield lambda share: None
-        return
-    from rich.progress import Progress
-
-    with Progress(console=stderr, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Reparsing", total=None)
-        yield lambda share: bar.update(task, completed=share, total=1)
+        raise typer.Exit(ExitStatus.ROWS_FAILED)
 
 
 def _from_store(
@@ -168,8 +173,8 @@ def _from_store(
     if len(inputs) > 1:
         raise ArgumentError("A store is reparsed on its own. Name no other input.")
     if given := [name for name, value in vars(replies).items() if value]:
-        flag = "--" + given[0].replace("_", "-")
-        raise ArgumentError(f"{flag} is for files. A store takes --tags, --schema and --coerce.")
+        name = "--" + given[0].replace("_", "-")
+        raise ArgumentError(f"{name} is for files. A store takes --tags, --schema and --coerce.")
     (store,) = list_files(inputs, output)
     with reparse_store(store, **answers.arguments()) as rows:
         writer = open_writer(output, rows.schema, writing.options())
@@ -180,7 +185,7 @@ def _from_store(
 
 def _wrote(rows: int, output: str) -> str:
     target = "the standard output" if output == "-" else output
-    return f"Wrote {rows:,} row{'s' * (rows != 1)} to {target}"
+    return f"Wrote {counted(rows, 'row')} to {target}"
 
 
 def _is_store(name: str) -> bool:
@@ -189,7 +194,3 @@ def _is_store(name: str) -> bool:
         return False
     with open(path, "rb") as file:
         return file.read(16) == b"SQLite format 3\0"
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(with_groups(reparse))

@@ -1,9 +1,10 @@
-"""Reading CSV and its kin. Every cell is text, so nothing is retyped.
+"""Reading and writing CSV and its kin. Every cell is text, so nothing is retyped.
 
 The standard library's parser finds the delimiter and the header in the first lines. The core reads
 the rows, by the same rules.
 """
 
+import codecs
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,26 +13,34 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from rowpack import _core
+from rowpack import _core, limits
 from rowpack.errors import InputError
-from rowpack.tables import limits
-from rowpack.tables.header import SAMPLE_ROWS, Row, find_header, name_columns, title_note
-from rowpack.tables.names import has_all
-from rowpack.tables.options import ReadOptions
+from rowpack.tables.encoder import CORE_TYPES, Encoder, is_text, runs_as_formula, unnamed_batch
+from rowpack.tables.formats import ReadOptions
+from rowpack.tables.names import (
+    SAMPLE_ROWS,
+    TextRow,
+    find_header,
+    has_all,
+    name_columns,
+    title_note,
+)
 from rowpack.tables.source import Source
 from rowpack.tables.text import TextFile, is_decoded, too_long
+from rowpack.tables.values import exact_text, join, one_text
 
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _FENCE = "```"  # around a table that was copied out of a chat
 _WHOLE_LINE = "\x1f"  # the delimiter of a file with one column
 
 
-class _Reading(NamedTuple):
+class _Split(NamedTuple):
     """The first rows of a file as one delimiter splits them."""
 
     delimiter: str
-    rows: list[Row]
+    rows: list[TextRow]
     header: int
 
     @property
@@ -57,11 +66,11 @@ class DelimitedSource(Source):
         # The limit belongs to the whole process, so it is never lowered.
         csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL))
 
-        reading = self._choose_reading(format)
-        self._delimiter = reading.delimiter
-        header, body = reading.rows[reading.header], reading.rows[reading.header :]
+        split = self._choose_delimiter(format)
+        self._delimiter = split.delimiter
+        header, body = split.rows[split.header], split.rows[split.header :]
         self._first_line = header.line
-        self._is_fenced = reading.header > 0 and "".join(reading.rows[0].cells).startswith(_FENCE)
+        self._is_fenced = split.header > 0 and "".join(split.rows[0].cells).startswith(_FENCE)
         self._padded = len(header.filled) > 1 and all(
             cell.startswith(" ") for cell in header.cells[1:]
         )
@@ -72,8 +81,8 @@ class DelimitedSource(Source):
         where = f"Line {header.line} of {file.label}"
         self.names, unnamed = name_columns(cells[:width], where, options.rename_duplicates)
         if options.header_line != 0:
-            self.habits.unnamed = unnamed
-        if note := title_note(file.label, reading.rows[: reading.header], header, "line"):
+            self.style.unnamed = unnamed
+        if note := title_note(file.label, split.rows[: split.header], header, "line"):
             self.note(note)
         self.leaves_out = bool(self.notes or (options.header_line or 0) > 1)
 
@@ -161,7 +170,7 @@ class DelimitedSource(Source):
             raise self._file.error(self._first_line, self._file.not_decodable())
         return cells
 
-    def _choose_reading(self, format: str) -> _Reading:
+    def _choose_delimiter(self, format: str) -> _Split:
         start = self._options.header_line or 1
         lines = self._sample_lines(start)
         declared = self._options.delimiter
@@ -174,8 +183,8 @@ class DelimitedSource(Source):
         if declared:
             return self._read_sample(lines, start, declared)
         candidates = "\t,;|" if format == "tsv" else ",;\t|"
-        readings = [self._read_sample(lines, start, delimiter) for delimiter in candidates]
-        ranked = sorted((r for r in readings if r.fit()[0]), key=_Reading.fit, reverse=True)
+        splits = [self._read_sample(lines, start, delimiter) for delimiter in candidates]
+        ranked = sorted((r for r in splits if r.fit()[0]), key=_Split.fit, reverse=True)
         ranked.append(self._read_sample(lines, start, _WHOLE_LINE))
         return next((r for r in ranked if has_all(self._wanted, r.names)), ranked[0])
 
@@ -190,14 +199,14 @@ class DelimitedSource(Source):
                     break
         return sample
 
-    def _read_sample(self, lines: list[str], start: int, delimiter: str) -> _Reading:
+    def _read_sample(self, lines: list[str], start: int, delimiter: str) -> _Split:
         reader = self._reader(lines, delimiter)
-        rows: list[Row] = []
+        rows: list[TextRow] = []
         line = start
         with suppress(csv.Error):  # reported, with its line, when the rows are read
             for cells in reader:
                 if rows or cells:
-                    rows.append(Row(line, cells[: limits.MAX_COLUMNS + 1]))
+                    rows.append(TextRow(line, cells[: limits.MAX_COLUMNS + 1]))
                 line = start + reader.line_num
                 if len(rows) == SAMPLE_ROWS:
                     break
@@ -205,7 +214,7 @@ class DelimitedSource(Source):
             header = find_header(rows, self._wanted)
         else:
             header = next((index for index, row in enumerate(rows) if row.filled), 0)
-        return _Reading(delimiter, rows or [Row(line, [""])], header)
+        return _Split(delimiter, rows or [TextRow(line, [""])], header)
 
 
 def _fault_of(error: csv.Error) -> str:
@@ -229,3 +238,33 @@ def _explain(fault: str, start: int, end: int) -> str:
         f'{fault}. Inside a quoted cell, a quote is written "". If quotes are ordinary '
         "characters in this file, pass --no-quotes."
     )
+
+
+class CsvEncoder(Encoder):
+    takes_dictionaries = True
+    delimiter = ","
+
+    def start(self) -> None:
+        self.delimiter = self.options.delimiter or self.delimiter
+        if self.options.bom:
+            self.stream.write(codecs.BOM_UTF8)
+        if self.schema.names:
+            self.write(unnamed_batch(list(map(one_text, self.header()))))
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        cells = unnamed_batch(list(map(self._cells, batch.columns)))
+        self.stream.write(_core.csv_lines(cells, self.delimiter))
+
+    def _cells(self, column: pa.Array) -> pa.Array:
+        if column.type in CORE_TYPES:
+            return column
+        text = column if is_text(column.type) else exact_text(column)
+        if self.options.guard_formulas and (formulas := runs_as_formula(text)) is not None:
+            self.guarded += formulas.true_count
+            text = exact_text(text)
+            text = pc.if_else(formulas, join("'", text), text)
+        return text
+
+
+class TsvEncoder(CsvEncoder):
+    delimiter = "\t"

@@ -14,10 +14,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from rowpack import limits
 from rowpack.errors import InputError
-from rowpack.tables import limits
-from rowpack.tables.source import Habits, Source
-from rowpack.tables.spool import Spool
+from rowpack.files import Spool
+from rowpack.tables.source import FileStyle, Source
 from rowpack.tables.values import JSON, escape_surrogates, strings, to_json
 
 _SINGLE_TYPES = {
@@ -32,7 +32,7 @@ _SINGLE_TYPES = {
 
 
 @dataclass
-class Survey:
+class _Profile:
     """What one column has held so far."""
 
     kinds: set[type] = field(default_factory=set)
@@ -62,15 +62,15 @@ class Survey:
             return JSON
         return _SINGLE_TYPES.get(next(iter(self.kinds), str), JSON)
 
-    def record_habits(self, name: str, habits: Habits) -> None:
+    def record_style(self, name: str, style: FileStyle) -> None:
         if self.kinds == {int, float} and not self.whole_floats:
-            habits.whole.add(name)
+            style.whole.add(name)
         if self.kinds & {dt.date, dt.datetime} and self.type == JSON:
-            habits.dated.add(name)
+            style.dated.add(name)
 
 
-def typed_array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    """The values as an array of the type that their `Survey` chose."""
+def _typed_array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """The values as an array of the type that their `_Profile` chose."""
     if kind == JSON:
         texts = [None if value is None else escape_surrogates(to_json(value)) for value in values]
         return JSON.wrap_array(pa.array(texts, pa.string()))
@@ -81,7 +81,7 @@ def typed_array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     return pa.array(values, kind)
 
 
-class LooseSource(Source):
+class UntypedSource(Source):
     """Subclasses call `_load`, and then `_publish` with the names of the columns."""
 
     def __init__(self, label: str) -> None:
@@ -90,7 +90,7 @@ class LooseSource(Source):
         self._spool = Spool()
         self.cleanup.callback(self._spool.close)
         self._chunks: list[tuple[int, dict[Hashable, tuple[int, int]]]] = []
-        self._surveys: dict[Any, Survey] = {}
+        self._profiles: dict[Any, _Profile] = {}
         self._present = Counter[Hashable]()
         self._keys: list[Hashable] = []
 
@@ -127,17 +127,17 @@ class LooseSource(Source):
         tickets = {}
         for key in present:
             values = [record.get(key) for record in chunk]
-            self._surveys.setdefault(key, Survey()).add(values)
+            self._profiles.setdefault(key, _Profile()).add(values)
             tickets[key] = self._spool.put(pickle.dumps(values))
         self._chunks.append((len(chunk), tickets))
 
     def _publish(self, keys: Sequence[Hashable], names: list[str]) -> None:
         self._keys, self.names = list(keys), names
         for key, name in zip(keys, names, strict=True):
-            self._surveys.setdefault(key, Survey()).record_habits(name, self.habits)
+            self._profiles.setdefault(key, _Profile()).record_style(name, self.style)
 
     def _schema(self, columns: list[int]) -> pa.Schema:
-        return pa.schema([(self.names[i], self._surveys[self._keys[i]].type) for i in columns])
+        return pa.schema([(self.names[i], self._profiles[self._keys[i]].type) for i in columns])
 
     def _batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
         schema = self._schema(columns)
@@ -146,7 +146,7 @@ class LooseSource(Source):
             for index, kind in zip(columns, schema.types, strict=True):
                 if ticket := tickets.get(self._keys[index]):
                     # Only this object has ever written to the nameless spool.
-                    arrays.append(typed_array(pickle.loads(self._spool.get(ticket)), kind))
+                    arrays.append(_typed_array(pickle.loads(self._spool.get(ticket)), kind))
                 else:
                     arrays.append(pa.nulls(rows, kind))
             yield pa.record_batch(arrays, schema=schema)

@@ -1,1 +1,0 @@
-"""One module per command, or family of commands. Each has `register(app)`."""

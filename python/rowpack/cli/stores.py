@@ -1,0 +1,140 @@
+"""The commands that open a store: `rowpack status`, `cancel` and `report`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rowpack.cli.console import ExitStatus, stderr
+from rowpack.cli.flags import Panel, flag
+from rowpack.cli.run_flags import WriteFlags
+from rowpack.errors import ArgumentError
+from rowpack.usage import counted
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+StorePath = Annotated[
+    Path,
+    typer.Argument(metavar="STORE", help="A store, or the output beside it.", show_default=False),
+]
+
+
+def status(
+    store: StorePath,
+    write: WriteFlags,
+    output: Annotated[
+        str | None,
+        flag(
+            Panel.OUTPUT,
+            "Write the rows with the answers so far.",
+            "FILE",
+            "--output",
+            "-o",
+            "--export",
+        ),
+    ] = None,
+    calls: Annotated[
+        str | None, flag(Panel.OUTPUT, "Write every call: request, reply, tokens and cost.", "FILE")
+    ] = None,
+) -> None:
+    """Show a run's progress, spend and failures, also while it runs. Export its answers so far.
+
+    \b
+    Examples:
+      rowpack status labelled.csv.rowpack
+      rowpack status labelled.csv.rowpack -o so-far.csv --calls calls.parquet
+    """
+    from rowpack.running.history import Store
+
+    opened = Store(store)
+    for target, read in ((output, opened._answers), (calls, opened._calls)):
+        if target is not None:
+            if Path(target).resolve() == opened.path.resolve():
+                raise ArgumentError(f"{target} is the store itself. Name another file.")
+            _export(read(), target, write)
+    typer.echo(str(opened.status()), err="-" in (output, calls))
+
+
+def _export(rows: "pa.RecordBatchReader", target: str, write: WriteFlags) -> None:
+    from rowpack.tables import open_writer
+
+    with open_writer(target, rows.schema, write.options()) as writer:
+        for batch in rows:
+            writer.write(batch)
+    for note in writer.notes:
+        stderr.print(note)
+    if target != "-":
+        stderr.print(f"Wrote {target}.")
+
+
+def cancel(
+    store: StorePath,
+    key_env: Annotated[
+        str | None, flag(Panel.MODEL, "The variable that holds the key. Default: the run's.", "VAR")
+    ] = None,
+    wait: Annotated[
+        bool,
+        flag(Panel.RUNNING, "Wait until the provider has stopped, however long.", None, "--wait"),
+    ] = False,
+    forget: Annotated[
+        bool,
+        flag(
+            Panel.RUNNING,
+            "Give up batches whose results cannot be had. Their rows cost anew.",
+            None,
+            "--forget",
+        ),
+    ] = False,
+) -> None:
+    """Cancel a store's pending batches, and save the answers that they have finished.
+
+    \b
+    Example:
+      rowpack cancel labelled.csv.rowpack
+    """
+    from rowpack.running.history import Store
+
+    opened = Store(store)
+    if count := opened.cancel(key_env=key_env, wait=wait, forget=forget):
+        stderr.print(f"Cancelled {counted(count, 'batch job')}.")
+    status = opened.status()
+    if not count and status.state != "pending":
+        stderr.print("No batch is pending, so there is nothing to cancel.")
+    stderr.print(str(status))
+    raise typer.Exit(ExitStatus.PENDING if status.state == "pending" else ExitStatus.OK)
+
+
+def report(
+    store: StorePath,
+    output: Annotated[
+        str | None,
+        flag(
+            Panel.OUTPUT,
+            "The file to write, or - for stdout. Default: STORE.html.",
+            "FILE",
+            "--output",
+            "-o",
+        ),
+    ] = None,
+) -> None:
+    """Write one HTML page about a store's latest job: its tuning, run and audit.
+
+    The page needs no network. It quotes the rows that disagree, so share it as you would the data.
+
+    \b
+    Example:
+      rowpack report labelled.csv.rowpack -o report.html
+    """
+    from rowpack.quality import report as reports
+    from rowpack.quality.report import page_path
+    from rowpack.running.history import locate_store
+
+    if output == "-":
+        sys.stdout.buffer.write(reports.report(store).html().encode())
+        return
+    given = output and page_path(output)
+    page, target = reports.report(store), given or f"{locate_store(store)}.html"
+    page.save(target)
+    stderr.print(f"Wrote {target}.")
