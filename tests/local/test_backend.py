@@ -188,9 +188,8 @@ def test_slow_work_leaves_the_loop_free_and_ends_when_cancelled():
 PROGRAM = """
 import asyncio, signal, sys
 from rowpack import Model
-from rowpack.exchange import Message
-from rowpack.outline import Blank, Request
-from rowpack.providers.local import LocalBackend
+from rowpack.exchange import Blank, Message, Request
+from rowpack.providers.local.backend import LocalBackend
 
 async def main():
     signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))

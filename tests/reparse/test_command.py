@@ -312,7 +312,7 @@ def test_no_replies(convert, reparse):
         ("in.jsonl --column response --m 1", f"first row is at {PATH}"),
         (f"in.jsonl --column {PATH} --m 1 --tags a:date", "A type is str"),
         (f"in.jsonl --column {PATH} --m 1 --tags a --schema s", "not both"),
-        (f"in.jsonl --column {PATH} --m 1 --schema gone", "Cannot read the schema"),
+        (f"in.jsonl --column {PATH} --m 1 --schema gone", "Cannot read --schema"),
         (f"in.jsonl --column {PATH} --m 1 --tags custom_id --keep custom_id", "--prefix"),
         (f"in.jsonl --column {PATH} --m 99999999999", "m "),
         (f"in.jsonl --column {PATH} --m-column custom_id", "No line could be read"),

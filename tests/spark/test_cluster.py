@@ -92,7 +92,7 @@ def test_a_key_is_read_on_the_executors_and_shown_nowhere(
         answered = rowpack.spark.run(reviews(cluster, 30, 2), job_for(server), tmp_path)
         assert_answered(answered.collect(), 30)
     assert {seen.key for seen in server.requests} == {secret}
-    assert any(b"Plan" in each and b"STANDIN_KEY" in each for each in shipped)
+    assert any(b"SparkRun" in each and b"STANDIN_KEY" in each for each in shipped)
     answered.explain(extended=True)
     files = [path for path in (*logs.rglob("*"), *tmp_path.rglob("*")) if path.is_file()]
     assert {"stderr", ".jsonl"} <= {path.suffix or path.name for path in files}

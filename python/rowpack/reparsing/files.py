@@ -363,7 +363,7 @@ class FileReparser:
         tasks = (partial(self._parse, piece.columns, coerce=True) for piece in pieces)
         for parsed in self._pool.in_order(tasks):
             for index, column in enumerate(parsed.table.columns):
-                if column.null_count < len(column):
+                if _says_its_type(column):
                     seen[index].add(column.type)
                     if column.type == pa.int64():
                         least, most = pc.min_max(column).as_py().values()
@@ -572,7 +572,7 @@ class FileReparser:
             text
             if tables.is_string(kind) and not tables.is_string(typed.type)
             else pa.nulls(len(typed), kind)
-            if typed.null_count == len(typed)
+            if not tables.is_string(kind) and not _says_its_type(typed)
             else typed.cast(kind)
             for typed, text, kind in zip(coerced, plain.table, self._answers.types, strict=True)
         ]
@@ -604,6 +604,13 @@ class FileReparser:
             summary.nulls[name] += max(found - present, 0)
             if self._wanted.tags and not summary.tags_seen and present < max(found, 1):
                 summary.look_for_tags(values["text"][:_TEXTS_SEARCHED].to_pylist())
+
+
+def _says_its_type(column: pa.ChunkedArray) -> bool:
+    """Nulls and blank texts fit any type."""
+    if tables.is_string(column.type):
+        return bool(pc.any(pc.match_substring_regex(column, r"\S")).as_py())
+    return bool(column.null_count < len(column))
 
 
 def _cores() -> int:

@@ -230,7 +230,7 @@ class FolderAccount(Account):
                 file.write(_ACCOUNT.pack(self.spent, self.unsure, self.reserved))
 
     def _count(self, change: int) -> None:
-        (self._busy.acquire if change > 0 else self._busy.release)()  # the lock counts them
+        (self._busy.acquire if change > 0 else self._busy.release)()  # a re-entrant lock
 
     def _has_reservations(self) -> bool:
         return self._busy.is_locked or any(map(_is_held, self._folder.glob("*.busy")))

@@ -19,6 +19,7 @@ pub fn guess_encoding(lines: &[u8]) -> &'static str {
         "GBK" => "gb18030",
         "EUC-KR" => "cp949",
         "windows-874" => "cp874",
+        "windows-1252" => "Windows-1252",
         "UTF-8" => "utf-8",
         name => name,
     }
