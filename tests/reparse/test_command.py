@@ -284,9 +284,10 @@ def test_diagnosing(convert, reparse):
     assert "2 had a problem" in done.stderr
 
 
+@pytest.mark.parametrize("first", [["1", "2", "", "", "+4", "5"], ["true", "false", "", ""]])
 @pytest.mark.parametrize("last", ["3", "2.5", "many", "007", "true"])
-def test_coercion_waits_for_the_last_value(last, convert, reparse, small_batches):
-    replies = [one(f"<n>{n}</n>") for n in ["1", "2", "", "", "+4", "5", last]]
+def test_coercion_waits_for_the_last_value(first, last, convert, reparse, small_batches):
+    replies = [one(f"<n>{n}</n>") for n in [*first, last]]
     convert({"text": replies}, "in.parquet")
     reparse("in.parquet --column text --m 1 --tags n --coerce")
     whole = rowpack.reparse(replies, m=1, tags=["n"], coerce=True)

@@ -358,7 +358,7 @@ class FileReparser:
         if not self._settings.coerce:
             return
         seen: list[set[pa.DataType]] = [set() for _ in self._answers]
-        too_wide = set()
+        too_wide, has_blanks = set(), set()
         pieces = self._pieces(self._scanner.chunks(), self._new_summary())
         tasks = (partial(self._parse, piece.columns, coerce=True) for piece in pieces)
         for parsed in self._pool.in_order(tasks):
@@ -369,8 +369,12 @@ class FileReparser:
                         least, most = pc.min_max(column).as_py().values()
                         if max(-least, most) > 2**53:
                             too_wide.add(index)
+                elif column.null_count < len(column):
+                    has_blanks.add(index)
         fields = list(self._answers)
         for index, types in enumerate(seen):
+            if types == {pa.bool_()} and index in has_blanks:
+                continue  # a blank is a missing number, but not a missing boolean
             if len(types) == 1:
                 fields[index] = fields[index].with_type(*types)
             elif types == {pa.int64(), pa.float64()} and index not in too_wide:
@@ -607,7 +611,7 @@ class FileReparser:
 
 
 def _says_its_type(column: pa.ChunkedArray) -> bool:
-    """Nulls and blank texts fit any type."""
+    """False for nothing but nulls and blank texts."""
     if tables.is_string(column.type):
         return bool(pc.any(pc.match_substring_regex(column, r"\S")).as_py())
     return bool(column.null_count < len(column))
