@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from rowpack.cli.console import run_and_report
 from rowpack.cli.flags import Panel, flag, read_json, split_list
-from rowpack.cli.job_flags import ModelFlags, PackingFlags, with_line_breaks
+from rowpack.cli.job_flags import PackingFlags, with_line_breaks
+from rowpack.cli.model_flags import ModelFlags
 from rowpack.cli.run_flags import Input, LimitFlags, Output, ReadFlags, RunFlags, WriteFlags
 from rowpack.errors import ArgumentError
 

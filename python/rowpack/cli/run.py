@@ -10,7 +10,8 @@ import typer
 
 from rowpack.cli.console import ExitStatus, run_and_report, stderr
 from rowpack.cli.flags import Panel, flag, split_list
-from rowpack.cli.job_flags import ModelFlags, PackingFlags, PromptFlags, build_job
+from rowpack.cli.job_flags import PackingFlags, PromptFlags, build_job
+from rowpack.cli.model_flags import ModelFlags
 from rowpack.cli.run_flags import Input, LimitFlags, Output, ReadFlags, RunFlags, WriteFlags
 from rowpack.errors import ArgumentError, Interrupted, RowpackError
 

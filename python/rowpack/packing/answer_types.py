@@ -118,9 +118,10 @@ class Choices(FreeText):
 
     def check(self, text: str) -> str:
         answer = text.strip(_BLANK).casefold()
-        # A leading dot stays: ".5" is not "5".
-        undecorated = answer.rstrip(_DECORATION).lstrip(_DECORATION.replace(".", ""))
-        label = self._by_spelling.get(answer) or self._by_spelling.get(undecorated)
+        label = self._by_spelling.get(answer) or self._by_spelling.get(
+            # A leading dot stays: ".5" is not "5".
+            answer.rstrip(_DECORATION).lstrip(_DECORATION.replace(".", ""))
+        )
         if label is None:
             raise Misfit(f"the answer {text.strip()[:60]!r} is not one of the choices")
         return label
