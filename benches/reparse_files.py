@@ -86,7 +86,8 @@ CASES = [
     ),
     Case("JSONL, tagged replies", "tags.jsonl", ["--column", PATH, *TAGS], "Polars", POLARS),
     Case("CSV", "tags.csv", ["--column", "text", *TAGS], "Polars", POLARS),
-    Case("Parquet", "tags.parquet", ["--column", "text", *TAGS], "Polars", POLARS),
+    Case("Parquet", "none.parquet", ["--column", "text", *TAGS], "Polars", POLARS),
+    Case("Parquet, Snappy", "snappy.parquet", ["--column", "text", *TAGS], "Polars", POLARS),
 ]
 
 
@@ -144,7 +145,8 @@ def write_input(path, count):
     if path.suffix == ".parquet":
         ids = pa.array(id for id, _ in rows)
         column = pa.chunked_array([pa.array(texts)] * -(-count // len(texts)))[:count]
-        pq.write_table(pa.table({"custom_id": ids, "text": column}), path, row_group_size=50_000)
+        table = pa.table({"custom_id": ids, "text": column})
+        pq.write_table(table, path, row_group_size=50_000, compression=path.stem)
         return
     with path.open("w", newline="") as file:
         if path.suffix == ".jsonl":

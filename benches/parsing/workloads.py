@@ -76,8 +76,8 @@ def _messy(answers, rng):
         share = rng.uniform(0.7, 1)
         return [text[: int(len(text) * share)] for text in (tagged, as_json)]
     if fault == "case":
-        loose = tagged.replace("row_", "Row-").replace("label>", "Label >")
-        return loose, json.dumps(json.loads(as_json), indent=2)
+        respelled = tagged.replace("row_", "Row-").replace("label>", "Label >")
+        return respelled, json.dumps(json.loads(as_json), indent=2)
     if fault == "unclosed":
         return tagged.replace(f"</row_{rng.randint(1, ROWS)}>", ""), as_json[:-2] + ",]}"
     return tagged, as_json

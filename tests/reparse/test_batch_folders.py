@@ -202,8 +202,10 @@ def test_rows_in_a_reply_to_a_request_with_none_are_suspect(save, reparse):
     assert reparse("got.jsonl --requests sent.jsonl --tags v --m 2")[0]["v"] == ["1", "2"]
 
 
-def test_vertex_lines_carry_their_request(save, reparse):
-    request = {"contents": [{"role": "user", "parts": [{"text": rowpack.pack(["x", "y"])}]}]}
+@pytest.mark.parametrize("listed", [lambda one: [one], lambda one: one])
+def test_vertex_lines_carry_their_request(listed, save, reparse):
+    parts = listed({"text": rowpack.pack(["x", "y"])})
+    request = {"contents": listed({"role": "USER", "parts": parts})}
     reply = json.dumps({"results": [{"row": 2, "v": "Y"}, {"row": 1, "v": "X"}]})
     save(jsonl({"request": request, "status": "", "response": candidates(reply)}), "in.jsonl")
     columns, _ = reparse("in.jsonl --fields v")

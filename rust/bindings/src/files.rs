@@ -8,7 +8,7 @@ use rowpack_core::json::Step;
 use rowpack_files::csv::{self, Fault, Ragged};
 use rowpack_files::lines::{self, Content, Wanted};
 use rowpack_files::parquet;
-use rowpack_files::write::{self, Member};
+use rowpack_files::write::{self, JsonMember};
 
 use crate::arrow::{Table, import};
 use crate::errors::{not_accepted, refused};
@@ -175,7 +175,7 @@ pub fn json_lines<'py>(
     after: &str,
 ) -> PyResult<Bound<'py, PyBytes>> {
     let (py, batches) = (table.py(), import(table)?);
-    let member = |(name, is_json, optional)| Member {
+    let member = |(name, is_json, optional)| JsonMember {
         name,
         is_json,
         optional,

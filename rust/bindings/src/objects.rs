@@ -7,9 +7,7 @@ use rowpack_core::json::{Items, Surrogates, Type, Value};
 use rowpack_core::{Field, scalars};
 
 use crate::arguments::Text;
-use crate::strings::{RecentStrings, string};
-
-pub type Object<'py> = PyResult<Bound<'py, PyAny>>;
+use crate::strings::{Object, RecentStrings, string};
 
 /// `dict[key] = value`, without the conversions of `set_item`.
 #[inline(always)]
@@ -41,12 +39,12 @@ pub fn slot_list<'py, T>(
 
 /// Makes the dictionaries and values of parsed replies.
 #[derive(Default)]
-pub struct Maker {
+pub struct ObjectBuilder {
     recent: RecentStrings,
     scratch: Vec<u8>,
 }
 
-impl Maker {
+impl ObjectBuilder {
     /// The fields that were found, by name; or `None` if none was.
     #[inline(always)]
     pub fn fields<'py, K>(
@@ -90,7 +88,7 @@ impl Maker {
             slots.extend((0..run.count()).map(|_| PyDict::new(py).into_any()));
             for (key, part) in first.members().filter(|(key, _)| !key.is(b"row")) {
                 let key = self.value(py, text, key)?;
-                for (dict, value) in slots[before..].iter().zip(run.counterparts(part)) {
+                for (dict, value) in slots[before..].iter().zip(run.same_member(part)) {
                     set(dict, &key, &self.value(py, text, value)?)?;
                 }
             }

@@ -5,7 +5,8 @@ use pyo3::prelude::*;
 use rowpack_core::Span;
 
 use crate::arguments::Text;
-use crate::objects::Object;
+
+pub type Object<'py> = PyResult<Bound<'py, PyAny>>;
 
 /// A string from UTF-8 that may hold lone surrogates.
 #[inline]
@@ -70,9 +71,9 @@ impl RecentStrings {
         let hash = (key as u64 ^ (key >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         match &mut self.0[(hash >> 56) as usize] {
             Some((known, made)) if *known == key => Ok(made.bind(py).clone()),
-            place => {
+            entry => {
                 let made = substring(py, text, source, span)?;
-                if let Some((_, old)) = place.replace((key, made.clone().unbind())) {
+                if let Some((_, old)) = entry.replace((key, made.clone().unbind())) {
                     old.drop_ref(py);
                 }
                 Ok(made)

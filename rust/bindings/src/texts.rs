@@ -60,9 +60,9 @@ pub fn split_rows<'py>(text: &Any<'py>, m: &Any<'py>) -> PyResult<Bound<'py, PyL
 #[pyfunction]
 pub fn split_results<'py>(text: &Any<'py>, m: &Any<'py>) -> PyResult<Bound<'py, PyList>> {
     let (py, text, m) = (text.py(), Text::reply(text)?, row_count(m)?);
-    Workspace::with(text.bytes.len().max(m), |room| {
-        let (_, items) = room.results.scan(&text.bytes, m);
-        room.maker.items(py, &text, items)
+    Workspace::with(text.bytes.len().max(m), |workspace| {
+        let (_, items) = workspace.results.scan(&text.bytes, m);
+        workspace.objects.items(py, &text, items)
     })
 }
 
@@ -70,10 +70,10 @@ pub fn split_results<'py>(text: &Any<'py>, m: &Any<'py>) -> PyResult<Bound<'py, 
 #[pyfunction]
 pub fn parse_tags<'py>(text: &Any<'py>, tags: &Any<'py>) -> PyResult<Any<'py>> {
     let (py, text) = (text.py(), Text::reply(text)?);
-    Workspace::with(text.bytes.len(), |room| {
-        let list = room.tag_lists.get(tags)?;
-        let fields = room.rows.scan_single(&text.bytes, &list.tags);
-        room.maker.fields(py, &text, &list.keys, fields)
+    Workspace::with(text.bytes.len(), |workspace| {
+        let list = workspace.tag_lists.get(tags)?;
+        let fields = workspace.rows.scan_single(&text.bytes, &list.tags);
+        workspace.objects.fields(py, &text, &list.keys, fields)
     })
 }
 
@@ -85,11 +85,11 @@ pub fn parse_rowpack_tags<'py>(
     m: &Any<'py>,
 ) -> PyResult<Bound<'py, PyList>> {
     let (py, text, m) = (text.py(), Text::reply(text)?, row_count(m)?);
-    Workspace::with(text.bytes.len().max(m), |room| {
-        let list = room.tag_lists.get(tags)?;
-        room.rows.scan(&text.bytes, m, Some(&list.tags));
-        slot_list(py, room.rows.fields(), |fields| {
-            room.maker.fields(py, &text, &list.keys, fields)
+    Workspace::with(text.bytes.len().max(m), |workspace| {
+        let list = workspace.tag_lists.get(tags)?;
+        workspace.rows.scan(&text.bytes, m, Some(&list.tags));
+        slot_list(py, workspace.rows.fields(), |fields| {
+            workspace.objects.fields(py, &text, &list.keys, fields)
         })
     })
 }

@@ -7,7 +7,7 @@ use rowpack_core::RowScanner;
 use rowpack_core::json::ResultScanner;
 
 use crate::arguments::TagList;
-use crate::objects::Maker;
+use crate::objects::ObjectBuilder;
 
 /// After a call with more bytes or rows than this, the buffers are given back.
 const LARGEST_KEPT: usize = 1 << 16;
@@ -17,7 +17,7 @@ pub struct Workspace {
     pub rows: RowScanner,
     pub results: ResultScanner,
     pub tag_lists: RecentTagLists,
-    pub maker: Maker,
+    pub objects: ObjectBuilder,
 }
 
 impl Workspace {

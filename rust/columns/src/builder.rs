@@ -195,8 +195,8 @@ impl Builder {
                 },
                 Type::Object,
             ) => {
-                for (place, (_, member)) in keys.find(value).iter().zip(members) {
-                    member.push_json(place.map(|place| value.at(place)), decoding);
+                for (index, (_, member)) in keys.find(value).iter().zip(members) {
+                    member.push_json(index.map(|index| value.at(index)), decoding);
                 }
                 nulls.append_non_null();
             }
@@ -204,6 +204,12 @@ impl Builder {
                 let text = value.content(Surrogates::Replace, &mut decoding.scratch);
                 decoding.misfits += usize::from(!builder.push_text(Some(text)));
             }
+        }
+    }
+
+    pub fn reserve_times(&mut self, times: usize) {
+        if let Builder::Text(strings) | Builder::Json(strings) = self {
+            strings.reserve_times(times);
         }
     }
 

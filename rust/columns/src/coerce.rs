@@ -99,10 +99,10 @@ fn rebuild(
         .map(|chunk| chunk.get_buffer_memory_size())
         .sum();
     parallel::map(chunks, threads, || {
-        let (mut builder, mut room, push) = (Builder::new(shape), Default::default(), &push);
+        let (mut builder, mut buffers, push) = (Builder::new(shape), Default::default(), &push);
         let mut pages = Pages::new(bytes);
         move |chunk: &ArrayRef| {
-            values(chunk).for_each(|value| push(&mut builder, &mut room, value));
+            values(chunk).for_each(|value| push(&mut builder, &mut buffers, value));
             builder.finish(&mut pages)
         }
     })

@@ -24,7 +24,7 @@ const MAX_VALUES: usize = 20_000_000;
 
 /// A part ends at about this many bytes. Each part becomes one chunk of the output, so no chunk
 /// outgrows Arrow's 32-bit offsets.
-const PART_BYTES: usize = 2 << 20;
+pub const PART_BYTES: usize = 2 << 20;
 
 /// What a line of output counts for, so that short replies with a large `m` are shared out too.
 const LINE_BYTES: usize = 16;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use rowpack_core::Literal;
-use rowpack_core::json::{Place, Surrogates, Type, Value};
+use rowpack_core::json::{Surrogates, TokenIndex, Type, Value};
 
 /// Up to this many keys are compared in turn, which is quicker than hashing.
 const FEW: usize = 8;
@@ -12,7 +12,7 @@ const FEW: usize = 8;
 pub struct Keys {
     names: Vec<Literal>,
     by_name: HashMap<Vec<u8>, usize>,
-    found: Vec<Option<Place>>,
+    found: Vec<Option<TokenIndex>>,
     scratch: Vec<u8>,
 }
 
@@ -28,7 +28,7 @@ impl Keys {
 
     /// Where `object` has each key's value, by the key's number. The last of repeats wins.
     #[inline(always)]
-    pub fn find(&mut self, object: Value) -> &[Option<Place>] {
+    pub fn find(&mut self, object: Value) -> &[Option<TokenIndex>] {
         self.found.fill(None);
         let mut next = 0;
         for (key, value) in object.members() {
@@ -43,7 +43,7 @@ impl Keys {
                 self.look_up(key)
             };
             if let Some(number) = number {
-                self.found[number] = Some(value.place());
+                self.found[number] = Some(value.token_index());
                 next = number + 1;
             }
         }

@@ -4,7 +4,7 @@
 //! keep their buffers, and copy each finished one into huge pages. (Using mimalloc would do too,
 //! but a second copy of it beside pyarrow's is known to crash.)
 
-use std::mem::{self, ManuallyDrop};
+use std::mem;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
@@ -13,8 +13,8 @@ use memmap2::{MmapMut, MmapRaw};
 
 const SLAB_BYTES: usize = 8 << 20;
 
-/// Up to this many unused slabs are kept for the next call, as when a file is read in batches.
-const MAX_SPARE_SLABS: usize = 16;
+/// Up to this many unused slabs are kept for the next call.
+const MAX_SPARE_SLABS: usize = 4;
 
 /// What Arrow recommends.
 const ALIGNMENT: usize = 64;
@@ -23,7 +23,7 @@ const ALIGNMENT: usize = 64;
 static SPARE_SLABS: Mutex<Vec<MmapRaw>> = Mutex::new(Vec::new());
 
 /// A run of huge pages, which lives as long as any buffer in it.
-struct Slab(ManuallyDrop<MmapRaw>);
+struct Slab(Option<MmapRaw>);
 
 impl Slab {
     fn new() -> Option<Self> {
@@ -35,21 +35,16 @@ impl Slab {
         // A system that refuses the advice gives ordinary pages.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
-        Some(Slab(ManuallyDrop::new(map)))
+        Some(Slab(Some(map)))
     }
 }
 
 impl Drop for Slab {
     fn drop(&mut self) {
-        // SAFETY: the field is not used again.
-        let map = unsafe { ManuallyDrop::take(&mut self.0) };
-        if let Ok(mut spare) = SPARE_SLABS.try_lock()
+        if let Some(map) = self.0.take()
+            && let Ok(mut spare) = SPARE_SLABS.try_lock()
             && spare.len() < MAX_SPARE_SLABS
         {
-            #[cfg(target_os = "linux")]
-            // SAFETY: this lets the system take the pages back if it runs short, and so zero them.
-            // No buffer points into them, and the next user writes before it reads.
-            let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::Free) };
             spare.push(map);
         }
     }
@@ -66,7 +61,7 @@ impl Pages {
     /// Memory for one thread's share of the result of about this many bytes of input.
     pub fn new(input_bytes: usize) -> Self {
         Pages {
-            enabled: cfg!(target_os = "linux") && input_bytes > SLAB_BYTES / 2,
+            enabled: cfg!(fuzzing) || cfg!(target_os = "linux") && input_bytes > SLAB_BYTES / 2,
             slab: None,
             used: 0,
         }
@@ -79,10 +74,11 @@ impl Pages {
             values.shrink_to_fit();
             return mem::take(values).into();
         };
+        let map = slab.0.as_ref().expect("only dropping takes it");
         // SAFETY: `claim` gives out `size` aligned bytes of the slab, once, and the buffer keeps
         // the slab alive.
         let buffer = unsafe {
-            let target = slab.0.as_mut_ptr().add(start);
+            let target = map.as_mut_ptr().add(start);
             target.copy_from_nonoverlapping(values.as_ptr().cast(), size);
             Buffer::from_custom_allocation(NonNull::new_unchecked(target), size, slab)
         };

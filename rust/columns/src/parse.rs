@@ -8,7 +8,7 @@ use rowpack_core::PackedRows;
 use rowpack_core::scalars::Kind;
 
 use crate::builder::Shape;
-use crate::input::{Chunks, Input, Reply};
+use crate::input::{Chunks, Input, PART_BYTES, Reply};
 use crate::pages::Pages;
 use crate::readers::Reader;
 use crate::readers::json::{JsonColumns, JsonReader};
@@ -18,6 +18,9 @@ use crate::{Error, coerce};
 
 /// The columns that come before the answers of packed replies.
 pub const POSITION: [&str; 3] = ["reply", "row", "found"];
+
+/// This much of a part tells how large its columns will be.
+const SAMPLE_BYTES: usize = 1 << 17;
 
 /// The format of the answers.
 pub enum Format<'a> {
@@ -114,7 +117,7 @@ fn read<R: Reader>(
     let parts = input.each_part(options.threads, || {
         let (mut reader, mut positions) = (new_reader(), Positions::default());
         move |replies: &mut dyn Iterator<Item = Reply>, pages: &mut Pages| {
-            let mut suspect = 0;
+            let (mut suspect, mut size) = (0, 0);
             for Reply {
                 index,
                 text,
@@ -123,6 +126,10 @@ fn read<R: Reader>(
             } in replies
             {
                 let text = text.unwrap_or_default();
+                if size > 0 && size < SAMPLE_BYTES && size + text.len() >= SAMPLE_BYTES {
+                    reader.reserve_times(PART_BYTES / SAMPLE_BYTES);
+                }
+                size += text.len();
                 if !options.packed {
                     reader.read_single(text);
                     continue;

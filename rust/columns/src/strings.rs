@@ -28,6 +28,12 @@ impl Default for Strings {
 }
 
 impl Strings {
+    /// Makes room for `times` as much as it has, which spares copying it as it grows.
+    pub fn reserve_times(&mut self, times: usize) {
+        self.offsets.reserve(self.offsets.len() * times);
+        self.bytes.reserve(self.bytes.len() * times * 9 / 8);
+    }
+
     /// Ends the value that was written to `bytes`.
     #[inline(always)]
     pub fn end_value(&mut self) {
@@ -63,17 +69,17 @@ impl Strings {
     ) {
         while values.len() > 0 {
             self.offsets.reserve(values.len());
-            let (base, mut copied, mut count, mut odd) = (self.bytes.len(), 0, 0, None);
-            let room = self.bytes.spare_capacity_mut();
+            let (base, mut copied, mut count, mut unusual) = (self.bytes.len(), 0, 0, None);
+            let spare = self.bytes.spare_capacity_mut();
             for (offset, value) in self
                 .offsets
                 .spare_capacity_mut()
                 .iter_mut()
                 .zip(&mut values)
             {
-                let Some(length) = plain(value).and_then(|span| copy(text, span, room, copied))
+                let Some(length) = plain(value).and_then(|span| copy(text, span, spare, copied))
                 else {
-                    odd = Some(value);
+                    unusual = Some(value);
                     break;
                 };
                 copied += length;
@@ -85,7 +91,7 @@ impl Strings {
                 self.bytes.set_len(base + copied);
                 self.offsets.set_len(self.offsets.len() + count);
             }
-            match odd.map(|value| (value, plain(value))) {
+            match unusual.map(|value| (value, plain(value))) {
                 Some((_, Some(span))) => self.push(Some(span.of(text))),
                 Some((value, None)) => other(self, value),
                 None => {}
@@ -120,16 +126,16 @@ impl Strings {
     }
 }
 
-/// Copies `span` of `text` to `at` in `room`, if it fits, and returns its length.
+/// Copies `span` of `text` to `at` in `spare`, if it fits, and returns its length.
 #[inline(always)]
-fn copy(text: &[u8], span: Span, room: &mut [MaybeUninit<u8>], at: usize) -> Option<usize> {
+fn copy(text: &[u8], span: Span, spare: &mut [MaybeUninit<u8>], at: usize) -> Option<usize> {
     // Copying a fixed window and dropping the excess avoids `memcpy`'s branches on length.
     const WINDOW: usize = 64;
     match text.get(span.start()..span.start() + WINDOW) {
         Some(window) if span.len() <= WINDOW => {
-            room.get_mut(at..at + WINDOW)?.write_copy_of_slice(window)
+            spare.get_mut(at..at + WINDOW)?.write_copy_of_slice(window)
         }
-        _ => room
+        _ => spare
             .get_mut(at..at + span.len())?
             .write_copy_of_slice(span.of(text)),
     };

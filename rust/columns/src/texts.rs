@@ -2,63 +2,62 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, LargeStringArray, StringArray, StringViewArray};
+use arrow_buffer::NullBuffer;
 use arrow_schema::DataType;
 
 use crate::Error;
 
-/// One chunk of a string column.
-pub enum Texts {
-    /// Arrow's `string`.
+enum Layout {
     Small(StringArray),
-    /// Arrow's `large_string`.
     Large(LargeStringArray),
-    /// Arrow's `string_view`.
     View(StringViewArray),
-    /// A dictionary: the array, its keys, and its values.
-    Dictionary(ArrayRef, Vec<usize>, Box<Texts>),
+}
+
+/// One chunk of a string column.
+pub struct Texts {
+    values: Layout,
+    /// For a dictionary, each row's index in `values`.
+    keys: Option<Vec<usize>>,
+    nulls: Option<NullBuffer>,
+    count: usize,
 }
 
 impl Texts {
     /// Takes an array of strings, or a dictionary of them.
     pub fn new(array: &ArrayRef) -> Result<Self, Error> {
-        Ok(match array.data_type() {
-            DataType::Utf8 => Texts::Small(array.as_string().clone()),
-            DataType::LargeUtf8 => Texts::Large(array.as_string().clone()),
-            DataType::Utf8View => Texts::View(array.as_string_view().clone()),
-            DataType::Dictionary(..) => {
-                let dictionary = array.as_any_dictionary();
-                let values = dictionary.values();
-                let keys = if values.is_empty() {
-                    vec![0; array.len()]
-                } else {
-                    dictionary.normalized_keys()
-                };
-                Texts::Dictionary(array.clone(), keys, Box::new(Texts::new(values)?))
-            }
-            other => return Err(Error::NotText(other.clone())),
+        let dictionary = array.as_any_dictionary_opt();
+        let values = dictionary.map_or(array, |dictionary| dictionary.values());
+        // With no values, every row is null and no key is read.
+        let keyed = dictionary.filter(|_| !values.is_empty());
+        Ok(Texts {
+            values: match values.data_type() {
+                DataType::Utf8 => Layout::Small(values.as_string().clone()),
+                DataType::LargeUtf8 => Layout::Large(values.as_string().clone()),
+                DataType::Utf8View => Layout::View(values.as_string_view().clone()),
+                other => return Err(Error::NotText(other.clone())),
+            },
+            keys: keyed.map(|dictionary| dictionary.normalized_keys()),
+            nulls: array.logical_nulls(),
+            count: array.len(),
         })
     }
 
     /// The number of texts, nulls included.
     pub fn count(&self) -> usize {
-        match self {
-            Texts::Small(array) => array.len(),
-            Texts::Large(array) => array.len(),
-            Texts::View(array) => array.len(),
-            Texts::Dictionary(_, keys, _) => keys.len(),
-        }
+        self.count
     }
 
-    /// The text at `index`, unless it is null.
-    #[inline]
-    pub fn get(&self, index: usize) -> Option<&[u8]> {
-        match self {
-            Texts::Small(array) => array.is_valid(index).then(|| array.value(index).as_bytes()),
-            Texts::Large(array) => array.is_valid(index).then(|| array.value(index).as_bytes()),
-            Texts::View(array) => array.is_valid(index).then(|| array.value(index).as_bytes()),
-            Texts::Dictionary(array, keys, values) => {
-                values.get(array.is_valid(index).then(|| keys[index])?)
-            }
+    /// The text in `row`, unless it is null.
+    #[inline(always)]
+    pub fn get(&self, row: usize) -> Option<&[u8]> {
+        if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            return None;
         }
+        let index = self.keys.as_ref().map_or(row, |keys| keys[row]);
+        Some(match &self.values {
+            Layout::Small(array) => array.value(index).as_bytes(),
+            Layout::Large(array) => array.value(index).as_bytes(),
+            Layout::View(array) => array.value(index).as_bytes(),
+        })
     }
 }

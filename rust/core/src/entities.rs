@@ -42,7 +42,7 @@ pub fn unescape_span(text: &[u8], span: Span, out: &mut Vec<u8>) {
     Span::new(done, end).append(text, out);
 }
 
-/// The first `&` from `at` up to `end`. Entities come in crowds, so it first looks close by.
+/// The first `&` from `at` up to `end`. Entities tend to be close together, so it looks near first.
 #[inline(always)]
 fn ampersand(text: &[u8], at: usize, end: usize) -> Option<usize> {
     const ONES: u128 = u128::MAX / 255;

@@ -1,5 +1,7 @@
 //! Testing for a short, known run of bytes without a call to `memcmp`.
 
+use wide::u8x16;
+
 use crate::Span;
 use crate::marks::window;
 
@@ -49,25 +51,10 @@ impl Head {
 }
 
 /// The number of bytes before the first that differs.
-#[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn shared_start(one: &[u8; LANE], other: &[u8; LANE]) -> usize {
-    use std::arch::x86_64::*;
-    // SAFETY: every x86-64 processor has SSE2, and each lane is 16 readable bytes.
-    let equal = unsafe {
-        let load = |lane: &[u8; LANE]| _mm_loadu_si128(lane.as_ptr().cast());
-        _mm_movemask_epi8(_mm_cmpeq_epi8(load(one), load(other)))
-    };
-    equal.trailing_ones() as usize
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-use portable_shared_start as shared_start;
-
-#[cfg(any(test, not(target_arch = "x86_64")))]
-#[inline(always)]
-fn portable_shared_start(one: &[u8; LANE], other: &[u8; LANE]) -> usize {
-    (u128::from_le_bytes(*one) ^ u128::from_le_bytes(*other)).trailing_zeros() as usize / 8
+    let equal = u8x16::from_array(*one).simd_eq(u8x16::from_array(*other));
+    equal.to_bitmask().trailing_ones() as usize
 }
 
 #[cold]
@@ -108,15 +95,6 @@ impl Literal {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn both_twins_find_the_first_difference() {
-        for place in 0..=LANE {
-            let other = std::array::from_fn(|at| u8::from(at >= place) << 7);
-            assert_eq!(shared_start(&[0; LANE], &other), place);
-            assert_eq!(portable_shared_start(&[0; LANE], &other), place);
-        }
-    }
 
     #[test]
     fn a_literal_of_any_length_must_match_in_every_byte() {

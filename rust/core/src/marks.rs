@@ -17,7 +17,7 @@ pub const BLOCK: usize = 64;
 /// The bits that one unaligned read is sure to hold.
 const REACH: usize = 56;
 
-/// Room for the marks of one text. Reuse one, and it stops allocating.
+/// The buffer for the marks of one text. Reuse one, and it stops allocating.
 #[derive(Default)]
 pub struct Marks(Vec<[u8; 8]>);
 
@@ -204,7 +204,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_twins_find_the_next_mark_from_every_position() {
+    fn vector_and_portable_code_find_the_next_mark_from_every_position() {
         let stops: Vec<u8> = (0..0x20).chain(*b"\"\\").collect();
         let classes = [(Class::Markup, &b"<&"[..]), (Class::StringStops, &stops)];
         let (mut rng, mut marks) = (fastrand::Rng::with_seed(1), Marks::default());
@@ -219,8 +219,8 @@ mod tests {
             };
             let text: Vec<u8> = (0..length).map(|_| byte()).collect();
             for (class, members) in classes {
-                let mut twin = Marks::default();
-                portable::fill(&mut twin.0, &text, class);
+                let mut plain = Marks::default();
+                portable::fill(&mut plain.0, &text, class);
                 let marked = marks.mark(&text, class);
                 for at in 0..=length {
                     let expected = text[at..]
@@ -228,7 +228,7 @@ mod tests {
                         .position(|byte| members.contains(byte))
                         .map_or(length, |hop| at + hop);
                     assert_eq!(marked.next(at), expected);
-                    assert_eq!(twin.over(&text).next(at), expected);
+                    assert_eq!(plain.over(&text).next(at), expected);
                 }
             }
         }

@@ -169,11 +169,8 @@ impl CsvReader {
                         self.append_cell(column, &mut value.bytes);
                         value.end_value();
                         if entries.len() == SAMPLED {
-                            // Room for the rows to come spares copying the text as it grows.
-                            let rows = (self.end - self.at) * SAMPLED / (self.at - start);
-                            value
-                                .bytes
-                                .reserve(value.bytes.len() * rows.min(most) / (SAMPLED - 1));
+                            let times = (self.end - self.at) / (self.at - start);
+                            value.reserve_times(times.min(most / SAMPLED) + 1);
                         }
                     }
                 }

@@ -1,4 +1,4 @@
-//! The bytes of JSONL and CSV to Arrow columns and back, and what providers' batch lines hold.
+//! JSONL and CSV to Arrow columns, providers' batch lines, and columns to CSV, JSON and Parquet.
 //!
 //! Nothing here opens a file. The caller unpacks and transcodes, and hands over blocks of bytes,
 //! which are checked to be UTF-8 as they are read.

@@ -190,11 +190,11 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Makes room for `times` as much text as there is, which spares copying it as it grows.
+    /// Makes room for `times` as much text as there is.
     fn reserve(&mut self, times: usize) {
         let values = self.values.iter_mut().map(|(column, _)| column);
         for column in values.chain([&mut self.replies.text]) {
-            column.bytes.reserve(column.bytes.len() * times * 9 / 8);
+            column.reserve_times(times);
         }
     }
 

@@ -6,24 +6,24 @@ use rowpack_core::scalars;
 
 /// A value, or nothing. A null is nothing.
 #[derive(Clone, Copy)]
-pub struct Maybe<'a>(pub Option<Value<'a>>);
+pub struct Member<'a>(pub Option<Value<'a>>);
 
-impl<'a> Maybe<'a> {
+impl<'a> Member<'a> {
     #[inline(always)]
     pub fn get(self, name: &str) -> Self {
         let member = self.0.and_then(|object| object.get(name.as_bytes()));
-        Maybe(member.filter(|member| member.kind() != Type::Null))
+        Member(member.filter(|member| member.kind() != Type::Null))
     }
 
     /// The first of `names` that is there. Google's SDKs save in snake case what its API sends in
     /// camel case.
     #[inline(always)]
     pub fn any(self, names: &[&str]) -> Self {
-        Maybe(names.iter().find_map(|name| self.get(name).0))
+        Member(names.iter().find_map(|name| self.get(name).0))
     }
 
     pub fn or(self, other: Self) -> Self {
-        Maybe(self.0.or(other.0))
+        Member(self.0.or(other.0))
     }
 
     pub fn exists(self) -> bool {
@@ -45,16 +45,22 @@ impl<'a> Maybe<'a> {
             .map_or(b"", Value::raw)
     }
 
-    pub fn elements(self) -> impl Iterator<Item = Maybe<'a>> {
+    pub fn elements(self) -> impl Iterator<Item = Member<'a>> {
         let array = self.0.filter(|value| value.kind() == Type::Array);
         array
             .into_iter()
             .flat_map(Value::children)
-            .map(|element| Maybe(Some(element)))
+            .map(|element| Member(Some(element)))
+    }
+
+    /// As `elements`, but Vertex also takes one object in place of a list of one.
+    pub fn one_or_more(self) -> impl Iterator<Item = Member<'a>> {
+        self.elements()
+            .chain(self.is_a(Type::Object).then_some(self))
     }
 
     pub fn first(self) -> Self {
-        self.elements().next().unwrap_or(Maybe(None))
+        self.elements().next().unwrap_or(Member(None))
     }
 
     /// A count, or 0. The ceiling lets counts be added up.
@@ -75,7 +81,7 @@ impl<'a> Maybe<'a> {
     /// Appends content that is a string or a list of parts, leaving out all that is not text.
     pub fn append_text(self, out: &mut Vec<u8>) {
         self.append_string(out);
-        for part in self.elements() {
+        for part in self.one_or_more() {
             let is_text = matches!(
                 part.get("type").word(),
                 b"" | b"text" | b"input_text" | b"output_text"

@@ -129,7 +129,7 @@ fn physical_type(kind: &DataType) -> Type {
     }
 }
 
-/// Room that every page uses in turn.
+/// Buffers that every page uses in turn.
 #[derive(Default)]
 struct Scratch {
     page: Vec<u8>,
@@ -159,9 +159,14 @@ trait Entry: Copy {
     /// May miss an equal value, but is quick.
     fn repeats(self, other: Self) -> bool;
     fn append(self, out: &mut Vec<u8>);
+    /// A key that only this value has, if it is short. That is quicker to hash and to compare.
+    fn short_key(self) -> Option<ShortKey>;
     /// Its index, which is `next` if it is new.
     fn index(self, dictionary: &mut Dictionary, next: u32) -> u32;
 }
+
+/// Up to 16 bytes, and one more than their number.
+type ShortKey = (u64, u64, u32);
 
 impl Entry for &[u8] {
     #[inline(always)]
@@ -176,6 +181,22 @@ impl Entry for &[u8] {
     }
 
     #[inline(always)]
+    fn short_key(self) -> Option<ShortKey> {
+        // Four words that overlap cover any length from 4 to 16, with no branch on it.
+        let last = self.len().checked_sub(4).filter(|&last| last <= 12)?;
+        let word = |at: usize| {
+            Some(u64::from(u32::from_le_bytes(
+                *self.get(at..)?.first_chunk()?,
+            )))
+        };
+        let (low, high) = (
+            word(0)? << 32 | word(last.min(4))?,
+            word(last.min(8))? << 32 | word(last)?,
+        );
+        Some((low, high, self.len() as u32 + 1))
+    }
+
+    #[inline(never)]
     fn index(self, dictionary: &mut Dictionary, next: u32) -> u32 {
         *dictionary.texts.entry_ref(self).or_insert(next)
     }
@@ -197,6 +218,11 @@ impl<const BYTES: usize> Entry for Number<BYTES> {
     }
 
     #[inline(always)]
+    fn short_key(self) -> Option<ShortKey> {
+        Some((self.0, 0, 9))
+    }
+
+    #[inline(never)]
     fn index(self, dictionary: &mut Dictionary, next: u32) -> u32 {
         *dictionary.numbers.entry(self.0).or_insert(next)
     }
@@ -214,35 +240,46 @@ struct Dictionary {
 }
 
 impl Dictionary {
-    /// Puts each value's index in `indices`, unless a dictionary no longer pays.
+    /// Puts the index of each value in `indices`, unless a dictionary no longer pays.
     #[inline(always)]
-    fn look_up<T: Entry>(
-        &mut self,
-        values: impl Iterator<Item = T>,
-        indices: &mut Vec<u32>,
-    ) -> bool {
-        indices.clear();
-        let (before, mut last) = ((self.page.len(), self.entries), None::<(T, u32)>);
-        for value in values {
-            let index = match last {
+    fn look_up<T: Entry>(&mut self, values: impl Iterator<Item = T>, indices: &mut [u32]) -> bool {
+        let (before, mut above) = ((self.page.len(), self.entries), None::<(T, u32)>);
+        // Labels and row numbers come again and again, and are found here first.
+        let mut recent = [((0, 0, 0), 0); 256];
+        for (seen, (value, slot)) in values.zip(indices.iter_mut()).enumerate() {
+            *slot = match above {
                 Some((above, index)) if value.repeats(above) => index,
-                _ => value.index(self, self.entries),
-            };
-            if index == self.entries {
-                value.append(&mut self.page);
-                self.entries += 1;
-                let most = FREE_ENTRIES + (self.values_seen + indices.len()) / 2;
-                if self.entries as usize > most || self.page.len() > DICTIONARY_BYTES {
-                    self.page.truncate(before.0);
-                    (self.entries, self.is_full) = (before.1, true);
-                    return false;
+                _ => {
+                    let key = value.short_key();
+                    let (low, high, _) = key.unwrap_or_default();
+                    let hash = (low ^ high.rotate_left(17)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+                    let known = &mut recent[(hash >> 56) as usize];
+                    if key != Some(known.0) {
+                        let Some(index) = self.index_of(value, seen) else {
+                            self.page.truncate(before.0);
+                            (self.entries, self.is_full) = (before.1, true);
+                            return false;
+                        };
+                        *known = (key.unwrap_or_default(), index);
+                    }
+                    known.1
                 }
-            }
-            last = Some((value, index));
-            indices.push(index);
+            };
+            above = Some((value, *slot));
         }
         self.values_seen += indices.len();
         true
+    }
+
+    /// Adds a value if it is new, unless there are too many.
+    fn index_of(&mut self, value: impl Entry, seen_in_page: usize) -> Option<u32> {
+        let index = value.index(self, self.entries);
+        if index == self.entries {
+            value.append(&mut self.page);
+            self.entries += 1;
+        }
+        let most = FREE_ENTRIES + (self.values_seen + seen_in_page) / 2;
+        (self.entries as usize <= most && self.page.len() <= DICTIONARY_BYTES).then_some(index)
     }
 }
 
@@ -266,8 +303,19 @@ impl ColumnChunk {
     }
 
     fn add_page(&mut self, array: &ArrayRef, scratch: &mut Scratch) -> Result<()> {
-        start_page(array, scratch);
+        let present = start_page(array, scratch);
+        scratch.indices.resize(present, 0);
         let encoding = match array.data_type() {
+            _ if present == 0 && array.data_type() != &DataType::Boolean => {
+                self.add_values(std::iter::empty::<&[u8]>(), scratch)
+            }
+            DataType::Boolean if array.null_count() == 0 => {
+                let bits = array.as_boolean().values().sliced();
+                scratch
+                    .page
+                    .extend_from_slice(&bits[..array.len().div_ceil(8)]);
+                Encoding::PLAIN
+            }
             DataType::Boolean => {
                 scratch.indices.clear();
                 scratch
@@ -279,6 +327,26 @@ impl ColumnChunk {
             DataType::Int32 => self.add_numbers::<Int32Type, 4>(array, |n| n as u64, scratch),
             DataType::Int64 => self.add_numbers::<Int64Type, 8>(array, |n| n as u64, scratch),
             DataType::Float64 => self.add_numbers::<Float64Type, 8>(array, f64::to_bits, scratch),
+            DataType::Utf8 if array.null_count() == 0 => {
+                let texts = array.as_string::<i32>();
+                let (bytes, ends) = (texts.value_data(), texts.value_offsets().windows(2));
+                self.add_values(
+                    ends.map(|ends| &bytes[ends[0] as usize..ends[1] as usize]),
+                    scratch,
+                )
+            }
+            DataType::Dictionary(key, text)
+                if (&**key, &**text) == (&DataType::Int32, &DataType::Utf8)
+                    && present == array.len() =>
+            {
+                let coded = array.as_dictionary::<Int32Type>();
+                let texts = coded.values().as_string::<i32>();
+                let keys = coded.keys().values().iter();
+                self.add_values(
+                    keys.map(|&key| texts.value(key as usize).as_bytes()),
+                    scratch,
+                )
+            }
             _ => {
                 let texts = Texts::new(array).map_err(general)?;
                 self.add_values((0..array.len()).filter_map(|row| texts.get(row)), scratch)
@@ -305,6 +373,15 @@ impl ColumnChunk {
         scratch: &mut Scratch,
     ) -> Encoding {
         let numbers = array.as_primitive::<T>();
+        if numbers.null_count() == 0 {
+            return self.add_values(
+                numbers
+                    .values()
+                    .iter()
+                    .map(|&number| Number::<BYTES>(bits(number))),
+                scratch,
+            );
+        }
         let present = numbers
             .values()
             .iter()
@@ -382,8 +459,8 @@ impl ColumnChunk {
     }
 }
 
-/// A page starts with which of its values are there, after the length of that.
-fn start_page(array: &ArrayRef, Scratch { page, indices, .. }: &mut Scratch) {
+/// A page starts with which of its values are there, after the length of that. Returns how many are.
+fn start_page(array: &ArrayRef, Scratch { page, indices, .. }: &mut Scratch) -> usize {
     page.clear();
     page.extend([0; 4]);
     match array.logical_nulls().filter(|nulls| nulls.null_count() > 0) {
@@ -396,6 +473,7 @@ fn start_page(array: &ArrayRef, Scratch { page, indices, .. }: &mut Scratch) {
     }
     let length = page.len() as u32 - 4;
     page[..4].copy_from_slice(&length.to_le_bytes());
+    array.len() - array.logical_null_count()
 }
 
 /// Parquet's mix of runs and packed bits. Here a page is all one or all the other.

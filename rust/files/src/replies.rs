@@ -14,7 +14,7 @@ use rowpack_columns::Strings;
 use rowpack_core::chars::{is_space, skip};
 use rowpack_core::json::{Style, Type, Value};
 
-use crate::members::{Maybe, push_written};
+use crate::members::{Member, push_written};
 use crate::requests::append_prompt;
 
 /// The forms that the body of a reply comes in.
@@ -28,20 +28,20 @@ enum Dialect {
 
 /// A line taken apart. It has a reply, a failure, or both.
 struct Line<'a> {
-    body: Maybe<'a>,
+    body: Member<'a>,
     dialect: Option<Dialect>,
     failure: Option<Failure<'a>>,
 }
 
 enum Failure<'a> {
     /// The provider's own error, as an object or a string.
-    Stated(Maybe<'a>),
+    Stated(Member<'a>),
     /// Our words, and a value of the provider's to follow them.
-    Implied(&'static str, Maybe<'a>),
+    Implied(&'static str, Member<'a>),
 }
 
 impl<'a> Line<'a> {
-    fn recognise(line: Maybe<'a>) -> Option<Self> {
+    fn recognise(line: Member<'a>) -> Option<Self> {
         let (response, result) = (line.get("response"), line.get("result"));
         let body = response
             .get("body")
@@ -51,7 +51,7 @@ impl<'a> Line<'a> {
         let dialect = Dialect::of(body);
         let is_batch = line.request_id().exists() || line.get("request").exists();
         let is_stated =
-            |error: &Maybe| error.is_a(Type::Object) || is_batch && !error.word().is_empty();
+            |error: &Member| error.is_a(Type::Object) || is_batch && !error.word().is_empty();
         let errors = [
             line.get("error"),
             body.get("error"),
@@ -122,7 +122,7 @@ impl Failure<'_> {
 }
 
 impl Dialect {
-    fn of(body: Maybe) -> Option<Self> {
+    fn of(body: Member) -> Option<Self> {
         let choices = body.get("choices");
         let gemini = [
             "usageMetadata",
@@ -157,7 +157,7 @@ impl Dialect {
     }
 
     /// A failure that a body shows without an `error`.
-    fn failure(self, body: Maybe) -> Option<Failure> {
+    fn failure(self, body: Member) -> Option<Failure> {
         let choice = body.get("choices").first();
         let reason = match self {
             Dialect::Chat if !choice.exists() => {
@@ -165,17 +165,22 @@ impl Dialect {
             }
             Dialect::Chat => choice.get("finish_reason"),
             Dialect::Responses => body.get("status"),
-            Dialect::Anthropic | Dialect::Gemini => return None,
+            Dialect::Gemini => body.get("candidates").first().get("finishReason"),
+            Dialect::Anthropic => return None,
         };
         matches!(
             reason.word(),
-            b"error" | b"insufficient_system_resource" | b"failed" | b"cancelled"
+            b"error"
+                | b"insufficient_system_resource"
+                | b"failed"
+                | b"cancelled"
+                | b"PUP_LIMITED_DISABLED"
         )
         .then_some(Failure::Implied("the model stopped with ", reason))
     }
 
     /// Appends the reply's text, without its thinking.
-    fn append_text(self, body: Maybe, out: &mut Vec<u8>) {
+    fn append_text(self, body: Member, out: &mut Vec<u8>) {
         match self {
             Dialect::Chat => {
                 let (choice, start) = (body.get("choices").first(), out.len());
@@ -188,7 +193,7 @@ impl Dialect {
                 out.drain(start..start + thinking);
             }
             Dialect::Responses => {
-                let is_answer = |item: &Maybe| {
+                let is_answer = |item: &Member| {
                     item.get("type").is("message") && !item.get("phase").is("commentary")
                 };
                 for item in body.get("output").elements().filter(is_answer) {
@@ -207,7 +212,7 @@ impl Dialect {
     }
 
     /// Why the reply ended, in the words that a run uses. Nothing if it does not say.
-    fn finish(self, body: Maybe) -> Option<&'static str> {
+    fn finish(self, body: Member) -> Option<&'static str> {
         let (is_refused, reason) = match self {
             Dialect::Chat => {
                 let choice = body.get("choices").first();
@@ -251,7 +256,7 @@ impl Dialect {
     }
 
     /// The tokens in and out, counting cached ones and thinking.
-    fn tokens(self, body: Maybe) -> Option<(i64, i64)> {
+    fn tokens(self, body: Member) -> Option<(i64, i64)> {
         let usage = body.any(&["usage", "usageMetadata", "usage_metadata"]);
         let sum = |names: &[&str]| {
             names
@@ -308,7 +313,7 @@ pub struct ReplyColumns {
 impl ReplyColumns {
     /// Adds a line, unless its shape is unknown.
     pub fn push(&mut self, line: Value) -> bool {
-        let line = Maybe(Some(line));
+        let line = Member(Some(line));
         let Some(Line {
             body,
             dialect,

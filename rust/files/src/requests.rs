@@ -6,25 +6,25 @@ use rowpack_core::PackedRows;
 use rowpack_core::chars::trim;
 use rowpack_core::json::Value;
 
-use crate::members::{Maybe, push_written};
+use crate::members::{Member, push_written};
 
 /// Where the dialects put a conversation.
 const TURNS: [&str; 4] = ["messages", "contents", "input", "prompt"];
 
 /// Appends the user's last message; or the system's, if a run put the rows at the end of that.
-pub fn append_prompt(body: Maybe, out: &mut Vec<u8>) {
+pub fn append_prompt(body: Member, out: &mut Vec<u8>) {
     if !body.exists() {
         return;
     }
     let (turns, start) = (body.any(&TURNS), out.len());
     let append_last = |roles: &[&str], out: &mut Vec<u8>| {
-        let is_role = |turn: &Maybe| {
+        let is_role = |turn: &Member| {
             let role = trim(turn.get("role").word());
             roles
                 .iter()
                 .any(|wanted| role.eq_ignore_ascii_case(wanted.as_bytes()))
         };
-        let last = turns.elements().filter(is_role).last();
+        let last = turns.one_or_more().filter(is_role).last();
         last.inspect(|turn| turn.any(&["content", "parts"]).append_text(out));
     };
     turns.append_string(out);
@@ -59,7 +59,7 @@ pub struct RequestColumns {
 impl RequestColumns {
     /// Adds a line, unless it has no id or its shape is unknown.
     pub fn push(&mut self, line: Value) -> bool {
-        let line = Maybe(Some(line));
+        let line = Member(Some(line));
         let (id, body) = (
             line.request_id(),
             line.any(&["body", "params", "request"]).or(line),

@@ -46,6 +46,27 @@ fn columns(batch: &RecordBatch) -> Result<Vec<Column<'_>>, Error> {
     batch.columns().iter().map(Column::new).collect()
 }
 
+/// All of a column's text at once, if that is at hand. One search of it may spare one of each value.
+fn all_text(array: &ArrayRef) -> Option<&[u8]> {
+    let values = array
+        .as_any_dictionary_opt()
+        .map_or(array, |dictionary| dictionary.values());
+    match values.data_type() {
+        DataType::Int32 | DataType::Int64 | DataType::Boolean => Some(b""),
+        DataType::Utf8 if values.len() <= array.len() => {
+            let texts = values.as_string::<i32>();
+            let ends = texts.value_offsets();
+            Some(&texts.value_data()[ends[0] as usize..ends[texts.len()] as usize])
+        }
+        _ => None,
+    }
+}
+
+fn rough_size(batch: &RecordBatch) -> usize {
+    let size = |array: &ArrayRef| all_text(array).map_or(0, <[u8]>::len) + 12 * array.len();
+    batch.columns().iter().map(size).sum()
+}
+
 /// Whether any byte passes `test`. With no early exit, the compiler makes vector code of it.
 #[inline(always)]
 fn has(text: &[u8], test: impl Fn(u8) -> bool) -> bool {
@@ -63,11 +84,15 @@ pub fn csv(batches: &[RecordBatch], delimiter: char) -> Result<Vec<u8>, Error> {
     };
     for batch in batches {
         let columns = columns(batch)?;
+        let is_wordlike = delimiter[0].is_ascii_alphanumeric() || delimiter == b"-";
+        let check = |array: &ArrayRef| is_wordlike || all_text(array).is_none_or(needs_quotes);
+        let to_check: Vec<_> = batch.columns().iter().map(check).collect();
+        out.reserve(rough_size(batch));
         for row in 0..batch.num_rows() {
-            for column in &columns {
+            for (column, &may_need_quotes) in columns.iter().zip(&to_check) {
                 let cell = column.get(row, &mut digits).unwrap_or_default();
                 // A blank line would not be read as a row.
-                if needs_quotes(cell) || cell.is_empty() && columns.len() == 1 {
+                if may_need_quotes && needs_quotes(cell) || cell.is_empty() && columns.len() == 1 {
                     quote(cell, &mut out);
                 } else {
                     out.extend_from_slice(cell);
@@ -96,7 +121,7 @@ fn quote(mut cell: &[u8], out: &mut Vec<u8>) {
 }
 
 /// How a column is written as a member of an object.
-pub struct Member {
+pub struct JsonMember {
     /// Its key.
     pub name: String,
     /// Its text is JSON already.
@@ -108,31 +133,40 @@ pub struct Member {
 /// A JSON object for each row, between `before` and `after`.
 pub fn json(
     batches: &[RecordBatch],
-    members: &[Member],
+    members: &[JsonMember],
     before: &str,
     after: &str,
 ) -> Result<Vec<u8>, Error> {
     let (mut out, mut digits) = (Vec::new(), itoa::Buffer::new());
-    let key = |member: &Member| {
+    let key = |member: &JsonMember| {
         let mut key = b", ".to_vec();
-        string(member.name.as_bytes(), &mut key);
+        string(member.name.as_bytes(), true, &mut key);
         [&key[..], b": "].concat()
     };
     let keys: Vec<_> = members.iter().map(key).collect();
     for batch in batches {
         let columns = columns(batch)?;
+        let check = |array: &ArrayRef| all_text(array).is_none_or(needs_escapes);
+        let to_check: Vec<_> = batch.columns().iter().map(check).collect();
+        out.reserve(
+            rough_size(batch) + batch.num_rows() * keys.iter().map(Vec::len).sum::<usize>(),
+        );
         for row in 0..batch.num_rows() {
             out.extend_from_slice(before.as_bytes());
             out.push(b'{');
             let mut comma = ", ".len();
-            for ((column, member), key) in columns.iter().zip(members).zip(&keys) {
+            for (((column, member), key), &check) in
+                columns.iter().zip(members).zip(&keys).zip(&to_check)
+            {
                 let value = column.get(row, &mut digits);
                 if value.is_none() && member.optional {
                     continue;
                 }
                 out.extend_from_slice(&key[std::mem::take(&mut comma)..]);
                 match (value, column) {
-                    (Some(text), Column::Text(_)) if !member.is_json => string(text, &mut out),
+                    (Some(text), Column::Text(_)) if !member.is_json => {
+                        string(text, check, &mut out)
+                    }
                     _ => out.extend_from_slice(value.unwrap_or(b"null")),
                 }
             }
@@ -143,12 +177,16 @@ pub fn json(
     Ok(out)
 }
 
-#[inline]
-fn string(text: &[u8], out: &mut Vec<u8>) {
-    out.push(b'"');
-    if has(text, |byte| {
+fn needs_escapes(text: &[u8]) -> bool {
+    has(text, |byte| {
         (byte < 0x20) | (byte == b'"') | (byte == b'\\')
-    }) {
+    })
+}
+
+#[inline]
+fn string(text: &[u8], check: bool, out: &mut Vec<u8>) {
+    out.push(b'"');
+    if check && needs_escapes(text) {
         encode(text, out);
     } else {
         out.extend_from_slice(text);

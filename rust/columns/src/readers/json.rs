@@ -2,7 +2,7 @@
 
 use arrow_array::ArrayRef;
 use rowpack_core::Faults;
-use rowpack_core::json::{Place, ResultScanner, Run, Step, Style, Tape, Value};
+use rowpack_core::json::{ResultScanner, Run, Step, Style, Tape, TokenIndex, Value};
 
 use super::Reader;
 use crate::builder::{Builder, Decoding, Shape};
@@ -28,11 +28,11 @@ struct JsonColumn<'a> {
 }
 
 impl JsonColumn<'_> {
-    /// Where its steps start in `root`, whose keys were found at `places`.
+    /// Where its steps start in `root`, whose keys were found at `indices`.
     #[inline]
-    fn start<'a>(&self, root: Value<'a>, places: &[Option<Place>]) -> Option<Value<'a>> {
+    fn start<'a>(&self, root: Value<'a>, indices: &[Option<TokenIndex>]) -> Option<Value<'a>> {
         match self.key {
-            Some(key) => Some(root.at(places[key]?)),
+            Some(key) => Some(root.at(indices[key]?)),
             None => Some(root),
         }
     }
@@ -53,7 +53,7 @@ impl JsonColumn<'_> {
         let Some(start) = start else {
             return (0..run.count()).for_each(|_| self.builder.push_null());
         };
-        let values = run.counterparts(start);
+        let values = run.same_member(start);
         match &mut self.builder {
             _ if !self.steps.is_empty() => values.for_each(|value| self.push_followed(value)),
             Builder::Json(strings) if self.key.is_none() => {
@@ -111,9 +111,9 @@ impl Reader for JsonReader<'_> {
         for run in items.runs() {
             let first = run.first();
             found.resize(found.len() + run.count(), first.is_some());
-            let places = first.map_or(&[][..], |first| self.keys.find(first));
+            let indices = first.map_or(&[][..], |first| self.keys.find(first));
             for column in &mut self.columns {
-                column.push_run(run, first.and_then(|first| column.start(first, places)));
+                column.push_run(run, first.and_then(|first| column.start(first, indices)));
             }
         }
         faults
@@ -121,9 +121,9 @@ impl Reader for JsonReader<'_> {
 
     fn read_single(&mut self, text: &[u8]) -> bool {
         let root = self.tape.extract(text, self.scalars);
-        let places = root.map_or(&[][..], |root| self.keys.find(root));
+        let indices = root.map_or(&[][..], |root| self.keys.find(root));
         for column in &mut self.columns {
-            match root.and_then(|root| column.start(root, places)) {
+            match root.and_then(|root| column.start(root, indices)) {
                 Some(start) => column.push_followed(start),
                 None => column.builder.push_null(),
             }
@@ -134,6 +134,12 @@ impl Reader for JsonReader<'_> {
     fn has_rows(&mut self, text: &[u8]) -> bool {
         let (faults, items) = self.scanner.scan(text, 1);
         faults.stray || items.iter().any(|item| item.is_some())
+    }
+
+    fn reserve_times(&mut self, times: usize) {
+        for column in &mut self.columns {
+            column.builder.reserve_times(times);
+        }
     }
 
     fn finish(&mut self, pages: &mut Pages) -> Vec<(ArrayRef, usize)> {

@@ -17,6 +17,8 @@ pub trait Reader {
     fn read_single(&mut self, text: &[u8]) -> bool;
     /// Whether a text has numbered rows.
     fn has_rows(&mut self, text: &[u8]) -> bool;
+    /// Makes room for `times` as much text as it has read.
+    fn reserve_times(&mut self, times: usize);
     /// The columns built so far, each with the number of values that were not of its type.
     fn finish(&mut self, pages: &mut Pages) -> Vec<(ArrayRef, usize)>;
 }

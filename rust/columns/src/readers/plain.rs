@@ -40,6 +40,10 @@ impl Reader for PlainReader {
         self.scanner.has_rows(text)
     }
 
+    fn reserve_times(&mut self, times: usize) {
+        self.column.reserve_times(times);
+    }
+
     fn finish(&mut self, pages: &mut Pages) -> Vec<(ArrayRef, usize)> {
         vec![(self.column.finish(pages), 0)]
     }
@@ -71,6 +75,10 @@ impl Reader for PromptReader {
 
     fn has_rows(&mut self, _: &[u8]) -> bool {
         false
+    }
+
+    fn reserve_times(&mut self, times: usize) {
+        self.0.reserve_times(times);
     }
 
     fn finish(&mut self, pages: &mut Pages) -> Vec<(ArrayRef, usize)> {

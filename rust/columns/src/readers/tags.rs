@@ -109,6 +109,12 @@ impl Reader for TagReader<'_> {
         self.scanner.has_rows(text)
     }
 
+    fn reserve_times(&mut self, times: usize) {
+        for (column, _) in &mut self.columns {
+            column.reserve_times(times);
+        }
+    }
+
     fn finish(&mut self, pages: &mut Pages) -> Vec<(ArrayRef, usize)> {
         self.columns
             .iter_mut()

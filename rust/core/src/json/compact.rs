@@ -1,7 +1,8 @@
 //! Writing a value as standard, compact JSON, with its numbers exactly as they were written.
 
 use super::strings::{self, Surrogates};
-use super::tape::{Type, Value};
+use super::tape::Value;
+use super::token::Type;
 use crate::entities::unescape;
 
 /// What to change while writing a value.

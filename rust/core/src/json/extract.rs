@@ -1,7 +1,8 @@
 //! Finding the JSON in a single answer that may have prose around it.
 
 use super::fence;
-use super::tape::{Tape, Type, Value};
+use super::tape::{Tape, Value};
+use super::token::Type;
 use crate::chars;
 
 impl Tape {

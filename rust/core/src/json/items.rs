@@ -1,6 +1,6 @@
 //! The items of a packed reply, in the order of their rows.
 
-use super::tape::{Place, Value};
+use super::tape::{TokenIndex, Value};
 
 /// Where a row's item is on the tape.
 #[derive(Clone, Copy, Default)]
@@ -12,8 +12,8 @@ pub(super) struct Slot {
 
 impl Slot {
     #[inline]
-    pub fn place(self) -> Option<Place> {
-        (self.layout != 0).then_some(Place(self.token))
+    pub fn token_index(self) -> Option<TokenIndex> {
+        (self.layout != 0).then_some(TokenIndex(self.token))
     }
 }
 
@@ -30,7 +30,7 @@ impl<'a> Items<'a> {
     pub fn iter(self) -> impl ExactSizeIterator<Item = Option<Value<'a>>> {
         self.slots
             .iter()
-            .map(move |slot| Some(self.tape.at(slot.place()?)))
+            .map(move |slot| Some(self.tape.at(slot.token_index()?)))
     }
 
     /// The rows in runs, so that keys need be looked at only once in each.
@@ -60,11 +60,11 @@ impl<'a> Run<'a> {
 
     /// The value that stands in each item where `part` stands in the first.
     #[inline]
-    pub fn counterparts(self, part: Value) -> impl ExactSizeIterator<Item = Value<'a>> + use<'a> {
+    pub fn same_member(self, part: Value) -> impl ExactSizeIterator<Item = Value<'a>> + use<'a> {
         let Items { tape, slots } = self.0;
         let offset = part.index as u32 - slots[0].token;
         slots
             .iter()
-            .map(move |slot| tape.at(Place(slot.token + offset)))
+            .map(move |slot| tape.at(TokenIndex(slot.token + offset)))
     }
 }

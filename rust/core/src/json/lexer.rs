@@ -4,7 +4,7 @@
 
 use super::MAX_NUMBER_LENGTH;
 use super::strings::Escapes;
-use super::tape::{Token, Type};
+use super::token::{Token, Type};
 use crate::chars::{is_blank, is_space, skip};
 use crate::marks::{BLOCK, Marked, block_at, bytes_between, window};
 
@@ -23,7 +23,7 @@ pub fn bad_byte<T>(token: usize) -> Result<T, Stop> {
 }
 
 /// The position after what was read.
-pub type Step = Result<usize, Stop>;
+pub type End = Result<usize, Stop>;
 
 /// A token, and the position after it.
 type Read = Result<(Token, usize), Stop>;
@@ -112,7 +112,7 @@ pub fn next<const STORED: bool>(text: &[u8], mut at: usize) -> Result<(u8, usize
 }
 
 #[inline(always)]
-pub fn expect<const STORED: bool>(text: &[u8], at: usize, wanted: u8) -> Step {
+pub fn expect<const STORED: bool>(text: &[u8], at: usize, wanted: u8) -> End {
     if text.get(at) == Some(&wanted) {
         return Ok(at + 1);
     }
@@ -125,7 +125,7 @@ pub fn expect<const STORED: bool>(text: &[u8], at: usize, wanted: u8) -> Step {
 }
 
 #[cold]
-fn skip_comment(text: &[u8], at: usize) -> Step {
+fn skip_comment(text: &[u8], at: usize) -> End {
     let end: &[u8] = match text.get(at + 1).ok_or(Stop::Cut)? {
         b'/' => b"\n",
         b'*' => b"*/",
@@ -139,7 +139,7 @@ fn skip_comment(text: &[u8], at: usize) -> Step {
 ///
 /// JSON that is stored in a string has an escape every few bytes, so it goes a block at a time.
 #[inline(never)]
-fn closing_quote(text: &[u8], start: usize) -> Step {
+fn closing_quote(text: &[u8], start: usize) -> End {
     let mut escapes = Escapes::default();
     for at in (start..text.len()).step_by(BLOCK) {
         let block = block_at(text, at);

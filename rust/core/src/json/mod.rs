@@ -9,17 +9,19 @@ mod items;
 mod lexer;
 mod parser;
 mod path;
+mod pattern;
 mod results;
 mod strings;
 mod tape;
-mod twins;
+mod token;
 
 pub use compact::Style;
 pub use items::{Items, Run};
 pub use path::Step;
 pub use results::ResultScanner;
 pub use strings::{Surrogates, encode};
-pub use tape::{Place, Tape, Type, Value};
+pub use tape::{Tape, TokenIndex, Value};
+pub use token::Type;
 
 /// Arrays and objects may nest this deep. A deeper bracket counts as a bad byte.
 pub const MAX_DEPTH: usize = 128;

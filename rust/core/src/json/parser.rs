@@ -1,8 +1,9 @@
 //! The JSON parser. When it fails, the tape keeps all that it had read.
 
-use super::lexer::{self, Step, bad_byte, expect, next};
-use super::tape::{Tape, Token, Type, Value};
-use super::twins::Pattern;
+use super::lexer::{self, End, bad_byte, expect, next};
+use super::pattern::Pattern;
+use super::tape::{Tape, Value};
+use super::token::{Token, Type};
 use super::{MAX_DEPTH, MAX_STORED_DEPTH};
 use crate::chars::trim;
 use crate::marks::{Class, Marked};
@@ -53,12 +54,12 @@ impl<const STORED: bool> Parser<'_, STORED> {
     }
 
     /// Adds the value that starts at `at`.
-    pub fn append(&mut self, at: usize) -> Step {
+    pub fn append(&mut self, at: usize) -> End {
         self.any(at, 0)
     }
 
     #[inline(always)]
-    fn any(&mut self, at: usize, depth: usize) -> Step {
+    fn any(&mut self, at: usize, depth: usize) -> End {
         match next::<STORED>(self.marked.text, at)? {
             (b'{', at) => self.container(at, depth, Type::Object),
             (b'[', at) => self.container(at, depth, Type::Array),
@@ -71,25 +72,25 @@ impl<const STORED: bool> Parser<'_, STORED> {
     }
 
     #[inline(never)]
-    fn container(&mut self, start: usize, depth: usize, kind: Type) -> Step {
+    fn container(&mut self, start: usize, depth: usize, kind: Type) -> End {
         if depth == if STORED { MAX_STORED_DEPTH } else { MAX_DEPTH } {
             return bad_byte(start);
         }
         let index = self.tokens.len();
         self.tokens.push(Token::new(kind, start, start));
-        let step = match kind {
+        let end = match kind {
             Type::Object => self.members(start + 1, depth + 1),
             _ => self.elements(start + 1, depth + 1),
         };
         self.tokens[index] = Token {
             size: (self.tokens.len() - index) as u32,
-            ..Token::new(kind, start, step.unwrap_or(start))
+            ..Token::new(kind, start, end.unwrap_or(start))
         };
-        step
+        end
     }
 
     #[inline(always)]
-    fn elements(&mut self, at: usize, depth: usize) -> Step {
+    fn elements(&mut self, at: usize, depth: usize) -> End {
         let text = self.marked.text;
         let (byte, mut at) = next::<STORED>(text, at)?;
         if byte == b']' {
@@ -112,7 +113,7 @@ impl<const STORED: bool> Parser<'_, STORED> {
     }
 
     #[inline(always)]
-    fn members(&mut self, at: usize, depth: usize) -> Step {
+    fn members(&mut self, at: usize, depth: usize) -> End {
         let text = self.marked.text;
         let (byte, mut at) = next::<STORED>(text, at)?;
         if byte == b'}' {

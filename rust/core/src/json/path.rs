@@ -1,7 +1,8 @@
 //! Following a path into a JSON value.
 
 use super::strings::Surrogates;
-use super::tape::{Tape, Token, Type, Value};
+use super::tape::{Tape, Value};
+use super::token::{Token, Type};
 
 /// One step of a path. In an object it is a key. In an array it is a position, where -1 is the
 /// last, or `*`, which joins the text that the rest of the path finds in every element.
@@ -35,6 +36,7 @@ impl Step {
 impl Value<'_> {
     /// Calls `take` with the value at `path`, if there is one. A path goes on into a string that
     /// holds JSON.
+    #[inline]
     pub fn follow(self, path: &[Step], take: &mut dyn FnMut(Value)) {
         let [step, rest @ ..] = path else {
             return take(self);

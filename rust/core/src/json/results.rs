@@ -9,7 +9,8 @@ use super::items::{Items, Slot};
 use super::lexer::{Stop, is_ignorable_tail};
 use super::parser::Parser;
 use super::strings::Surrogates;
-use super::tape::{Place, Tape, Type, Value};
+use super::tape::{Tape, TokenIndex, Value};
+use super::token::Type;
 use crate::Faults;
 use crate::scalars::Decimal;
 
@@ -49,7 +50,7 @@ impl ResultScanner {
         let chosen = if parser.document() {
             collect_items(Value::new(text, parser.tokens, 0), &mut self.items)
         } else {
-            salvage(parser, &mut self.items, &mut faults)
+            find_in_prose(parser, &mut self.items, &mut faults)
         };
         self.slots.clear();
         self.slots.resize(m, Slot::default());
@@ -68,15 +69,15 @@ fn fill(
     faults: &mut Faults,
 ) {
     let differs = |slot: Slot, item: &Item| {
-        let places = slot.place().zip(item.slot.place());
-        places.is_some_and(|(first, second)| contradicts(tape.at(first), tape.at(second)))
+        let indices = slot.token_index().zip(item.slot.token_index());
+        indices.is_some_and(|(first, second)| contradicts(tape.at(first), tape.at(second)))
     };
     for item in &items[chosen.clone()] {
         faults.conflict |= item.merged;
         let Some(id) = item.id else { continue };
         match slots.get_mut((id as usize).wrapping_sub(1)) {
             None => faults.stray = true,
-            Some(slot) if slot.place().is_none() => *slot = item.slot,
+            Some(slot) if slot.token_index().is_none() => *slot = item.slot,
             Some(slot) => faults.conflict = faults.conflict || differs(*slot, item),
         }
     }
@@ -93,25 +94,25 @@ fn fill(
 
 /// Parses from each bracket that is inside no other, and picks the one with the most items.
 #[cold]
-fn salvage(mut parser: Parser, found: &mut Vec<Item>, faults: &mut Faults) -> Range<usize> {
+fn find_in_prose(mut parser: Parser, found: &mut Vec<Item>, faults: &mut Faults) -> Range<usize> {
     let text = parser.marked.text;
     parser.tokens.clear();
     let mut best = 0..0;
     let mut at = 0;
     while let Some(hop) = memchr::memchr2(b'{', b'[', &text[at..]) {
         let (start, root) = (at + hop, parser.tokens.len());
-        let step = parser.append(start);
+        let parsed = parser.append(start);
         let items = collect_items(Value::new(text, parser.tokens, root), found);
         if items.len() > best.len() || best.is_empty() {
-            faults.cut = step == Err(Stop::Cut);
-            faults.damaged = matches!(step, Err(Stop::BadByte(_)));
+            faults.cut = parsed == Err(Stop::Cut);
+            faults.damaged = matches!(parsed, Err(Stop::BadByte(_)));
             best = items.clone();
         }
         if items.is_empty() {
             parser.tokens.truncate(root);
         }
         // What follows a bad byte is passed over: an array in there is not at the top level.
-        at = match step {
+        at = match parsed {
             Ok(end) => end,
             Err(Stop::BadByte(fault)) if !is_ignorable_tail(parser.marked, fault as usize) => {
                 let end = balanced_end(text, start, b"{[", b"}]").unwrap_or(text.len());
@@ -142,7 +143,7 @@ fn collect_items(root: Value, found: &mut Vec<Item>) -> Range<usize> {
             (known, row) = (layout, row_member(child));
         }
         if let Some((offset, merged)) = row {
-            let id = row_id(child.at(Place(token + offset)));
+            let id = row_id(child.at(TokenIndex(token + offset)));
             let slot = Slot { token, layout };
             found.push(Item { slot, id, merged });
         }

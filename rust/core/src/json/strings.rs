@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::marks::{BLOCK, block_at, bytes_between};
+use crate::marks::{BLOCK, block_at, bytes_between, window};
 
 /// What to do with an escape for half of a surrogate pair, which UTF-8 cannot hold.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,36 +54,93 @@ const UNESCAPED: [u8; 256] = {
 
 /// Appends the content of a string that the parser has accepted.
 pub fn decode(raw: &[u8], surrogates: Surrogates, out: &mut Vec<u8>) {
-    out.reserve(raw.len() + BLOCK);
-    // Copies of a fixed length, between arrays with room to spare, need no branch and no check.
-    let (mut source, mut target) = ([0; 2 * BLOCK], [0; 2 * BLOCK]);
-    let mut at = 0;
-    while at < raw.len() {
-        let block = block_at(raw, at);
-        let backslashes = bytes_between(&block, b'\\', b'\\');
-        let escaped = Escapes::default().next(backslashes);
-        // The block is left at a `\u`, or at a backslash that is its last byte.
-        let stops =
-            (escaped & bytes_between(&block, b'u', b'u')) >> 1 | backslashes & !escaped & 1 << 63;
-        let end = (stops.trailing_zeros() as usize).min(raw.len() - at);
-        let mut letters = escaped & !stops & stops.wrapping_sub(1);
-        source[..BLOCK].copy_from_slice(&block);
-        let (mut from, mut to) = (0, 0);
-        while letters != 0 {
-            let letter = letters.trailing_zeros() as usize;
-            copy_block(&source, from, &mut target, to);
-            to += letter - 1 - from;
-            target[to % BLOCK] = UNESCAPED[usize::from(block[letter % BLOCK])];
-            (from, to, letters) = (letter + 1, to + 1, letters & (letters - 1));
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt") {
+        // SAFETY: the processor has both.
+        return unsafe { decode_with_shuffles(raw, surrogates, out) };
+    }
+    decode_with(raw, surrogates, out, close_gaps);
+}
+
+/// For each choice of eight bytes to drop, the positions of those that stay, a byte each.
+const KEPT: [u64; 256] = {
+    let (mut table, mut dropped) = ([0; 256], 0);
+    while dropped < 256 {
+        let mut at = 8;
+        while at > 0 {
+            at -= 1;
+            if dropped >> at & 1 == 0 {
+                table[dropped] = table[dropped] << 8 | at;
+            }
         }
-        copy_block(&source, from, &mut target, to);
-        let length = out.len() + to + end - from;
-        out.extend_from_slice(&target[..BLOCK]);
-        out.truncate(length);
-        at += end;
-        while stops != 0
-            && let Some(mut point) = code_unit(raw, at)
-        {
+        dropped += 1;
+    }
+    table
+};
+
+/// Moves the bytes at `positions` to the front.
+fn close_gaps(eight: u64, positions: u64) -> u64 {
+    u64::from_le_bytes(positions.to_le_bytes().map(|at| (eight >> (8 * at)) as u8))
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,popcnt")]
+fn decode_with_shuffles(raw: &[u8], surrogates: Surrogates, out: &mut Vec<u8>) {
+    use std::arch::x86_64::{_mm_cvtsi64_si128, _mm_cvtsi128_si64, _mm_shuffle_epi8};
+    decode_with(raw, surrogates, out, |eight, positions| {
+        let [eight, positions] = [
+            _mm_cvtsi64_si128(eight as i64),
+            _mm_cvtsi64_si128(positions as i64),
+        ];
+        _mm_cvtsi128_si64(_mm_shuffle_epi8(eight, positions)) as u64
+    });
+}
+
+/// Takes a block at a time: drops the backslashes that escape, and then replaces `n` and its kin.
+#[inline(always)]
+fn decode_with(
+    raw: &[u8],
+    surrogates: Surrogates,
+    out: &mut Vec<u8>,
+    close_gaps: impl Fn(u64, u64) -> u64,
+) {
+    let (mut at, mut is_sparse) = (0, true);
+    while at < raw.len() {
+        if is_sparse && decode_sparse(raw, at, out).is_some() {
+            at += BLOCK;
+            continue;
+        }
+        let block = block_at(raw, at);
+        let equal = |byte| bytes_between(&block, byte, byte);
+        let backslashes = equal(b'\\');
+        let escaped = Escapes::default().next(backslashes);
+        let dropped = backslashes & !escaped;
+        is_sparse = dropped.count_ones() <= 2;
+        // The block ends early at a `\u`, or at an escape that runs into the next block.
+        let stops = (escaped & equal(b'u')) >> 1 | dropped & 1 << (BLOCK - 1);
+        let length = (stops.trailing_zeros() as usize).min(raw.len() - at);
+        let within = !stops & stops.wrapping_sub(1);
+
+        let start = out.len();
+        out.extend_from_slice(&[0; BLOCK + 8]);
+        let target: &mut [u8; BLOCK + 8] = out.last_chunk_mut().expect("it has just been added");
+        let mut to = 0;
+        for (eight, gaps) in block.as_chunks().0.iter().zip(dropped.to_le_bytes()) {
+            let kept = close_gaps(u64::from_le_bytes(*eight), KEPT[usize::from(gaps)]);
+            target[to..to + 8].copy_from_slice(&kept.to_le_bytes());
+            to += gaps.count_zeros() as usize;
+        }
+        let mut letters = escaped & within & bytes_between(&block, b'a', b'z');
+        while letters != 0 {
+            let from = letters.trailing_zeros() as usize;
+            let to = from - (dropped & ((1 << from) - 1)).count_ones() as usize;
+            target[to] = UNESCAPED[usize::from(block[from])];
+            letters &= letters - 1;
+        }
+        out.truncate(start + length - (dropped & within).count_ones() as usize);
+
+        at += length;
+        while let Some(mut point) = code_unit(raw, at) {
             at += 6;
             if let 0xD800..0xDC00 = point
                 && let Some(low @ 0xDC00..0xE000) = code_unit(raw, at)
@@ -96,9 +153,24 @@ pub fn decode(raw: &[u8], surrogates: Surrogates, out: &mut Vec<u8>) {
     }
 }
 
+/// Decodes a whole block if it has at most one escape, which is usual in text that is not JSON.
 #[inline(always)]
-fn copy_block(source: &[u8; 2 * BLOCK], from: usize, target: &mut [u8; 2 * BLOCK], to: usize) {
-    target[to % BLOCK..][..BLOCK].copy_from_slice(&source[from % BLOCK..][..BLOCK]);
+fn decode_sparse(raw: &[u8], at: usize, out: &mut Vec<u8>) -> Option<()> {
+    let source: &[u8; 2 * BLOCK + 2] = window(raw, at)?;
+    let backslashes = bytes_between(source.first_chunk()?, b'\\', b'\\');
+    let first = backslashes.trailing_zeros() as usize;
+    let (count, letter) = (backslashes.count_ones() as usize, source[first + 1]);
+    if count > 1 || first == BLOCK - 1 || (count == 1) & (letter == b'u') {
+        return None;
+    }
+    // With no escape, the second copy lands past the end, and is cut off.
+    let start = out.len();
+    out.extend_from_slice(source.first_chunk::<BLOCK>()?);
+    out.truncate(start + first);
+    out.extend_from_slice(&source[first + 1..][..BLOCK]);
+    out[start + first] = UNESCAPED[usize::from(letter)];
+    out.truncate(start + BLOCK - count);
+    Some(())
 }
 
 #[inline]
@@ -142,6 +214,33 @@ pub fn encode(mut content: &[u8], out: &mut Vec<u8>) {
                 content = rest;
             }
             _ => out.push(*byte),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn vector_and_portable_code_decode_as_serde_does() {
+        let pieces = [
+            "a", "é", "n", "u", r"\\", r"\\", r#"\""#, r"\n", r"\/", r"\t", r"\u00e9",
+        ];
+        let mut rng = fastrand::Rng::with_seed(1);
+        for length in 0..400 {
+            let kinds = rng.usize(1..=pieces.len());
+            let raw: String = (0..length).map(|_| pieces[rng.usize(..kinds)]).collect();
+            let expected: String = serde_json::from_str(&format!("\"{raw}\"")).unwrap();
+            let (mut best, mut portable) = (Vec::new(), Vec::new());
+            decode(raw.as_bytes(), Surrogates::Replace, &mut best);
+            decode_with(
+                raw.as_bytes(),
+                Surrogates::Replace,
+                &mut portable,
+                close_gaps,
+            );
+            assert_eq!([best, portable], [expected.as_bytes(); 2]);
         }
     }
 }

@@ -1,56 +1,12 @@
 //! Parsed JSON as a flat list of tokens that point into the text.
 
+use super::pattern::Pattern;
 use super::strings::{self, Surrogates};
-use super::twins::Pattern;
+use super::token::{Token, Type};
 use crate::Span;
 use crate::marks::Marks;
 
-/// The type of a JSON value.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[repr(u32)]
-pub enum Type {
-    /// `null`.
-    Null,
-    /// `true`.
-    True,
-    /// `false`.
-    False,
-    /// A number with neither a fraction nor an exponent.
-    Integer,
-    /// Any other number.
-    Float,
-    /// A string that stands in the text as it is.
-    String,
-    /// A string with backslash escapes.
-    EscapedString,
-    /// An array.
-    Array,
-    /// An object.
-    Object,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Token {
-    pub kind: Type,
-    /// Strings leave out their quotes. An array or object that never closed has an empty span.
-    pub span: Span,
-    /// The number of tokens in the value: itself, and its keys and children.
-    pub size: u32,
-}
-
-impl Token {
-    #[inline(always)]
-    pub fn new(kind: Type, start: usize, end: usize) -> Self {
-        let span = Span::new(start, end);
-        Token {
-            kind,
-            span,
-            size: 1,
-        }
-    }
-}
-
-/// Room for parsed JSON. Reuse one, and it stops allocating.
+/// The buffers that JSON is parsed into. Reuse one, and it stops allocating.
 #[derive(Default)]
 pub struct Tape {
     pub(super) tokens: Vec<Token>,
@@ -67,7 +23,7 @@ impl Tape {
 
 /// Where a value is on its tape: a [`Value`] that borrows nothing.
 #[derive(Clone, Copy)]
-pub struct Place(pub(super) u32);
+pub struct TokenIndex(pub(super) u32);
 
 /// A value on a [`Tape`].
 #[derive(Clone, Copy)]
@@ -87,7 +43,8 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// For an object with members, a number that it shares only with its twins. Otherwise 0.
+    /// For an object with members, a number that it shares only with those read by its pattern.
+    /// Otherwise 0.
     #[inline]
     pub(super) fn layout(self) -> u32 {
         match self.tokens[self.index..] {
@@ -116,17 +73,17 @@ impl<'a> Value<'a> {
         matches!(self.kind(), Type::String | Type::EscapedString)
     }
 
-    /// Its place on the tape.
+    /// Its index on the tape.
     #[inline]
-    pub fn place(self) -> Place {
-        Place(self.index as u32)
+    pub fn token_index(self) -> TokenIndex {
+        TokenIndex(self.index as u32)
     }
 
     /// Another value on the same tape.
     #[inline]
-    pub fn at(self, place: Place) -> Value<'a> {
+    pub fn at(self, index: TokenIndex) -> Value<'a> {
         Value {
-            index: place.0 as usize,
+            index: index.0 as usize,
             ..self
         }
     }

@@ -5,20 +5,20 @@
 //! follows. The first object that differs goes back to the parser.
 
 use super::lexer::{self, next};
-use super::tape::{Token, Type};
+use super::token::{Token, Type};
 use crate::Span;
 use crate::literal::Head;
 use crate::marks::Marked;
 
-/// Text that is the same in every twin, and where it stands in the first.
+/// Text between values, which is the same in each object, and where it stands in the first.
 #[derive(Clone, Copy)]
-struct Glue(Head, Span);
+struct FixedText(Head, Span);
 
-impl Glue {
+impl FixedText {
     #[inline]
     fn new(text: &[u8], start: usize, end: usize) -> Self {
         let span = Span::new(start, end);
-        Glue(Head::new(text, span), span)
+        FixedText(Head::new(text, span), span)
     }
 
     #[inline(always)]
@@ -27,12 +27,12 @@ impl Glue {
     }
 }
 
-/// Room for the pattern of one object: each key, and the glue before its value.
+/// The pattern of one object: each key, and the fixed text before its value.
 #[derive(Default)]
-pub struct Pattern(Vec<(Glue, Token)>);
+pub struct Pattern(Vec<(FixedText, Token)>);
 
 impl Pattern {
-    /// Adds the twins that follow the object at `index`, which is the last value on the tape.
+    /// Adds the objects of the same pattern that follow the one at `index`, the last on the tape.
     /// Returns the position after them. Their keys point at the text of the first object's.
     #[inline(never)]
     pub fn repeat<const STORED: bool>(
@@ -51,11 +51,11 @@ impl Pattern {
             let before = tokens.len();
             tokens.reserve(size);
             let (object, members) = tokens.spare_capacity_mut()[..size].split_at_mut(1);
-            let mut twin = || {
+            let mut next_object = || {
                 let start = separator.skip(text, end)?;
                 let mut at = start;
-                for ((glue, key), member) in self.0.iter().zip(members.as_chunks_mut::<2>().0) {
-                    at = glue.skip(text, at)?;
+                for ((fixed, key), member) in self.0.iter().zip(members.as_chunks_mut::<2>().0) {
+                    at = fixed.skip(text, at)?;
                     member[0].write(*key);
                     let value;
                     (value, at) = lexer::scalar::<STORED>(marked, *text.get(at)?, at).ok()?;
@@ -63,7 +63,9 @@ impl Pattern {
                 }
                 Some(Span::new(start, closer.skip(text, at)?))
             };
-            let Some(span) = twin() else { return end };
+            let Some(span) = next_object() else {
+                return end;
+            };
             object[0].write(Token { span, ..first });
             // SAFETY: `learn` keeps one entry for each two of the object's `size - 1` inner
             // tokens, so all `size` tokens have just been written.
@@ -73,8 +75,12 @@ impl Pattern {
     }
 
     /// Takes the pattern of an object of scalars, if a comma and another object follow it.
-    /// Returns the glue between the two, and the glue after the last value.
-    fn learn<const STORED: bool>(&mut self, text: &[u8], object: &[Token]) -> Option<(Glue, Glue)> {
+    /// Returns the text between the two, and the text after the last value.
+    fn learn<const STORED: bool>(
+        &mut self,
+        text: &[u8],
+        object: &[Token],
+    ) -> Option<(FixedText, FixedText)> {
         let (span, (members, [])) = (object[0].span, object[1..].as_chunks()) else {
             return None;
         };
@@ -93,12 +99,12 @@ impl Pattern {
                 _ => 0,
             };
             self.0
-                .push((Glue::new(text, at, value.span.start() - quote), key));
+                .push((FixedText::new(text, at, value.span.start() - quote), key));
             at = value.span.end() + quote;
         }
         Some((
-            Glue::new(text, span.end(), second),
-            Glue::new(text, at, span.end()),
+            FixedText::new(text, span.end(), second),
+            FixedText::new(text, at, span.end()),
         ))
     }
 }

@@ -1,0 +1,354 @@
+//! What must hold for any bytes. The property tests and the fuzzers both run these.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::record::Field;
+use rowpack_columns::{Format, Input, JsonColumns, Options, Shape, TagColumns};
+use rowpack_core::Tags;
+use rowpack_core::json::Step;
+use rowpack_core::scalars::{Choices, Kind};
+use rowpack_files::csv::{CsvReader, Fault, Layout, Ragged};
+use rowpack_files::lines::{Content, LineReader, Wanted};
+use rowpack_files::parquet::ParquetWriter;
+use rowpack_files::write::{self, JsonMember};
+use serde_json::Value;
+
+const PATHS: [&str; 5] = ["a", "a.0", "a.-1.b", "a.*.b", "b.a"];
+
+fn steps(path: &str) -> Vec<Step> {
+    path.split('.').map(|name| Step::new(name.into())).collect()
+}
+
+/// The rules of a path, over serde_json's values.
+fn follow(value: &Value, path: &[&str]) -> Option<Value> {
+    let [step, rest @ ..] = path else {
+        return Some(value.clone()).filter(|value| !value.is_null());
+    };
+    match value {
+        Value::Object(members) => follow(members.get(*step)?, rest),
+        Value::Array(items) if *step == "*" => {
+            let parts = items
+                .iter()
+                .filter_map(|item| Some(follow(item, rest)?.as_str()?.to_owned()));
+            Some(parts.collect::<String>())
+                .filter(|text| !text.is_empty())
+                .map(Value::String)
+        }
+        Value::Array(items) if *step == "-1" => follow(items.last()?, rest),
+        Value::Array(items) => follow(items.get(step.parse::<usize>().ok()?)?, rest),
+        Value::String(text) => follow(
+            &serde_json::from_str(text)
+                .ok()
+                .filter(|inner: &Value| !inner.is_string())?,
+            path,
+        ),
+        _ => None,
+    }
+}
+
+/// Whether serde_json may refuse what we read: Python's constants, half a surrogate pair, a number
+/// too large for a double, or deep nesting.
+fn is_beyond_serde(text: &str) -> bool {
+    let is_large = |digits: &[u8]| digits.iter().all(u8::is_ascii_digit);
+    let exponent = |four: &[u8]| matches!(four[0], b'e' | b'E' | b'+') && is_large(&four[1..]);
+    ["NaN", "Infinity", "ud", "uD"]
+        .iter()
+        .any(|mark| text.contains(mark))
+        || text.matches(['[', '{']).count() > 120
+        || text.as_bytes().windows(4).any(exponent)
+        || text.as_bytes().windows(200).any(is_large)
+}
+
+fn validated(columns: &[ArrayRef]) -> RecordBatch {
+    for column in columns {
+        column.to_data().validate_full().unwrap();
+    }
+    let named = columns
+        .iter()
+        .enumerate()
+        .map(|(index, column)| (index.to_string(), column.clone()));
+    RecordBatch::try_from_iter(named).unwrap()
+}
+
+fn text_at(column: &ArrayRef, row: usize) -> Option<&str> {
+    column
+        .is_valid(row)
+        .then(|| column.as_string::<i32>().value(row))
+}
+
+fn numbers(column: &ArrayRef) -> &[i64] {
+    column.as_primitive::<Int64Type>().values()
+}
+
+/// The line reader takes the lines that serde_json takes, and finds the same values in them.
+pub fn lines(block: &[u8]) {
+    let reader = |content| {
+        let both = |path| {
+            [false, true].map(|as_json| Wanted {
+                path: steps(path),
+                as_json,
+            })
+        };
+        LineReader {
+            wanted: PATHS.into_iter().flat_map(both).collect(),
+            content,
+            longest: 4000,
+        }
+    };
+    for content in [Content::Replies, Content::Requests] {
+        validated(&reader(content).read(block).columns);
+    }
+    let read = reader(Content::Any).read(block);
+    validated(&read.columns);
+    let is_crlf = |at: usize| block[at..].starts_with(b"\r\n");
+    let unix: Vec<u8> = (0..block.len())
+        .filter(|&at| !is_crlf(at))
+        .map(|at| block[at])
+        .collect();
+    for (number, line) in (1..).zip(unix.split(|byte| b"\r\n".contains(byte))) {
+        let row = numbers(&read.columns[1])
+            .iter()
+            .position(|&line| line == number);
+        let Ok(line) = str::from_utf8(line) else {
+            assert_eq!(row, None);
+            continue;
+        };
+        if line.len() > 3990 || is_beyond_serde(line) {
+            continue;
+        }
+        let theirs = serde_json::from_str(line.strip_prefix('\u{FEFF}').unwrap_or(line));
+        let theirs = theirs.ok().filter(Value::is_object);
+        assert_eq!(row.is_some(), theirs.is_some(), "{line}");
+        let Some((row, theirs)) = row.zip(theirs) else {
+            continue;
+        };
+        for (path, [as_text, as_json]) in PATHS.iter().zip(read.columns[2..].as_chunks().0) {
+            let expected = follow(&theirs, &path.split('.').collect::<Vec<_>>());
+            let parsed = |text| serde_json::from_str::<Value>(text).unwrap();
+            assert_eq!(text_at(as_json, row).map(parsed), expected, "{line}");
+            match &expected {
+                Some(Value::String(text)) => assert_eq!(text_at(as_text, row), Some(&text[..])),
+                _ => assert_eq!(text_at(as_text, row), text_at(as_json, row)),
+            }
+        }
+    }
+}
+
+/// Each row's line, and its cells or its fault.
+type CsvRows = Vec<(usize, Result<Vec<String>, Fault>)>;
+
+fn read_csv(bytes: &[u8], choice: u8, piece: usize, longest_cell: usize) -> CsvRows {
+    let layout = Layout {
+        delimiter: [',', 'é'][usize::from(choice & 1)],
+        quotes: choice & 2 == 0,
+        padded: choice & 4 != 0,
+        fenced: choice & 8 != 0,
+        ragged: [Ragged::Error, Ragged::Keep, Ragged::Skip, Ragged::Keep][usize::from(choice >> 6)],
+        lines_above: usize::from(choice >> 4 & 1),
+        has_header: choice & 32 != 0,
+        width: 2,
+        longest_cell,
+        longest_line: usize::MAX,
+    };
+    let (mut reader, mut found) = (CsvReader::new(layout, vec![0, 1]), CsvRows::new());
+    for piece in bytes.chunks(piece).chain([&b""[..]]) {
+        reader.feed(piece);
+        while let Some(rows) = reader.take(9) {
+            validated(&rows.columns);
+            for (row, &line) in numbers(&rows.columns[1]).iter().enumerate() {
+                let cells = rows.columns[2..]
+                    .iter()
+                    .map(|column| text_at(column, row).unwrap().into());
+                found.push((line as usize, Ok(cells.collect())));
+            }
+            found.extend(
+                rows.faults
+                    .into_iter()
+                    .map(|(line, fault)| (line, Err(fault))),
+            );
+        }
+    }
+    found.sort_by_key(|(line, _)| *line);
+    found
+}
+
+/// CSV reads the same however it is cut into blocks, and what we write of it reads back the same.
+pub fn csv(bytes: &[u8]) {
+    let [choice, piece, bytes @ ..] = bytes else {
+        return;
+    };
+    let whole = read_csv(bytes, *choice, usize::MAX, 30);
+    assert_eq!(
+        whole,
+        read_csv(bytes, *choice, usize::from(piece % 16 + 1), 30)
+    );
+    let cells =
+        |rows: CsvRows| -> Vec<_> { rows.into_iter().filter_map(|(_, row)| row.ok()).collect() };
+    let mut rows = cells(whole);
+    rows.retain(|row| row.concat().contains(char::is_alphanumeric));
+    let column = |at: usize| {
+        Arc::new(StringArray::from_iter_values(
+            rows.iter().map(|row| &row[at]),
+        )) as ArrayRef
+    };
+    let written = write::csv(
+        &[validated(&[column(0), column(1)])],
+        [',', 'é'][usize::from(choice & 1)],
+    );
+    assert_eq!(
+        cells(read_csv(
+            &written.unwrap(),
+            choice & 1,
+            usize::MAX,
+            usize::MAX
+        )),
+        rows
+    );
+}
+
+/// Every parser gives valid Arrow arrays, and JSON fields hold what serde_json finds. NUL separates
+/// the replies.
+pub fn columns(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let replies: Vec<_> = text
+        .split('\0')
+        .map(|reply| (!reply.is_empty()).then_some(reply))
+        .take(20)
+        .collect();
+    let batch = validated(&[Arc::new(StringArray::from(replies.clone()))]);
+    let input = Input::new(&[batch], 3).unwrap();
+    let parse = |format: &Format, packed, coerce| {
+        let parsed = rowpack_columns::parse(
+            &input,
+            format,
+            Options {
+                packed,
+                coerce,
+                threads: 1,
+            },
+        );
+        validated(&parsed.unwrap().chunks[0])
+    };
+    let choices = Choices::new(vec!["x".into(), "é".into()]).unwrap();
+    let kinds = [
+        Kind::Text,
+        Kind::Integer,
+        Kind::Float,
+        Kind::Boolean,
+        Kind::Choice(choices),
+    ];
+    let tags = Tags::new(&["a", "b", "c", "d", "e"]);
+    let text = || Shape::Scalar(Kind::Text);
+    let nested = Shape::Struct(vec![("b".into(), Shape::List(Box::new(text())))]);
+    let json = |unescape| {
+        let mut fields: Vec<_> = PATHS
+            .iter()
+            .map(|path| (steps(path), Shape::Json))
+            .collect();
+        let typed = kinds
+            .iter()
+            .cloned()
+            .map(Shape::Scalar)
+            .chain([nested.clone()]);
+        fields.extend(typed.map(|shape| (steps("a"), shape)));
+        fields.push((Vec::new(), Shape::Json));
+        Format::Json(JsonColumns {
+            fields,
+            unescape,
+            scalars: unescape,
+        })
+    };
+    let tagged = Format::Tags(TagColumns {
+        tags: &tags,
+        kinds: &kinds,
+        empty_as_null: false,
+    });
+    for format in [
+        &Format::Plain,
+        &Format::Prompts,
+        &tagged,
+        &json(true),
+        &json(false),
+    ] {
+        for (packed, coerce) in [(true, true), (true, false), (false, true), (false, false)] {
+            parse(format, packed, coerce);
+        }
+    }
+    validated(&rowpack_columns::diagnose(&input, None, 1).unwrap()[0]);
+    written_tables_read_back(&parse(&tagged, true, false));
+
+    let single = parse(&json(false), false, false);
+    for (row, reply) in replies.iter().enumerate() {
+        let Some(reply) = reply.filter(|reply| !is_beyond_serde(reply)) else {
+            continue;
+        };
+        let Some(theirs) = serde_json::from_str(reply).ok().filter(Value::is_object) else {
+            continue;
+        };
+        for (path, column) in PATHS.iter().zip(single.columns()) {
+            let ours =
+                text_at(column, row).map(|text| serde_json::from_str::<Value>(text).unwrap());
+            assert_eq!(
+                ours,
+                follow(&theirs, &path.split('.').collect::<Vec<_>>()),
+                "{reply}"
+            );
+        }
+        if let Some(string) = theirs["a"].as_str() {
+            assert_eq!(text_at(single.column(PATHS.len()), row), Some(string));
+        }
+    }
+}
+
+/// Our Parquet, read by the parquet crate, holds what our JSON lines, read by serde_json, hold.
+fn written_tables_read_back(batch: &RecordBatch) {
+    let is_float = |index: &usize| batch.column(*index).data_type().is_floating();
+    let others: Vec<_> = (0..batch.num_columns())
+        .filter(|index| !is_float(index))
+        .collect();
+    let batch = batch.project(&others).unwrap();
+    let batches = [
+        batch.slice(0, 1),
+        batch.slice(1, batch.num_rows() - 1),
+        batch.clone(),
+    ];
+    let fields = batch.schema_ref().fields().iter();
+    let declared: Vec<_> = fields
+        .map(|field| (field.name().clone(), field.data_type().clone()))
+        .collect();
+    let member = |(name, _): &(String, _)| JsonMember {
+        name: name.clone(),
+        is_json: false,
+        optional: false,
+    };
+    let lines = write::json(
+        &batches,
+        &declared.iter().map(member).collect::<Vec<_>>(),
+        "",
+        "\n",
+    )
+    .unwrap();
+    let mut writer = ParquetWriter::new(&declared, String::new()).unwrap();
+    let mut file: Vec<u8> = batches
+        .iter()
+        .flat_map(|batch| writer.write(batch).unwrap())
+        .collect();
+    file.extend(writer.finish().unwrap());
+    let reader = SerializedFileReader::new(bytes::Bytes::from(file)).unwrap();
+    let value = |(name, field): (String, Field)| match field {
+        Field::Str(text) => (name, Value::String(text)),
+        other => (name, other.to_string().parse().unwrap()),
+    };
+    let object = |row: parquet::record::Row| row.into_columns().into_iter().map(value).collect();
+    let rows: Vec<Value> = reader
+        .get_row_iter(None)
+        .unwrap()
+        .map(|row| object(row.unwrap()))
+        .collect();
+    let expected = serde_json::Deserializer::from_slice(&lines).into_iter::<Value>();
+    assert_eq!(rows, expected.map(Result::unwrap).collect::<Vec<_>>());
+}
