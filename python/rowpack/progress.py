@@ -31,6 +31,8 @@ class Progress:
         self._is_on = self._is_watched if wanted is None else wanted
         self._task: rich.progress.TaskID | None = None
         self._title, self._total, self._done, self._detail = "", 0, 0, ""
+        #: What the whole run has spent and failed, shown beside each piece of its work.
+        self.totals = ""
         self._unit: Unit = "rows"
         self._line_width = self._lines = 0
         self._due = 0.0
@@ -78,7 +80,7 @@ class Progress:
     def _draw(self) -> None:
         pause = _SECONDS_BETWEEN_DRAWS if self._is_watched else limits.LOG_SECONDS
         self._due = time.monotonic() + pause
-        count = f"{self._count()} {self._detail}".rstrip()
+        count = ", ".join(filter(None, [f"{self._count()} {self._detail}".rstrip(), self.totals]))
         if self._is_watched and not self._in_notebook:
             display = Progress._display = Progress._display or _open_display()
             if self._task is None:
