@@ -219,7 +219,7 @@ class Traits:
 class Backend(ABC):
     """A model and the way to reach it. Building one reads no key and touches no network."""
 
-    #: The name that messages show, such as `openai/gpt-4.1-mini`.
+    #: The name that messages show, such as `openai/gpt-6-luna`.
     label: str
 
     @property
@@ -229,6 +229,10 @@ class Backend(ABC):
     @abstractmethod
     def identity(self) -> dict[str, Any]:
         """Every setting that shapes an answer, as plain JSON with no key. Stores hash it."""
+
+    def unkeyed_settings(self) -> dict[str, str]:
+        """What may shape an answer but is no part of `identity`. It is safe to store and show."""
+        return {}
 
     @abstractmethod
     def cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:

@@ -13,12 +13,12 @@ from typing import Any, Literal, Self
 import httpx
 
 from rowpack.errors import ConfigurationError, ProviderError
+from rowpack.providers.masking import Masker
 from rowpack.providers.registry import is_encrypted_or_local, is_loopback, split_url
 
 MAX_REPLY_BYTES = 16 * 2**20
 _CONNECT_SECONDS = 20.0
 _MOST_REDIRECTS = 5
-_MASK = "[key]"
 _PLAIN_HEADERS = {"user-agent": "rowpack", "accept": "application/json", "accept-encoding": "gzip"}
 _encode = json_module.JSONEncoder(separators=(",", ":")).encode
 
@@ -84,18 +84,13 @@ class HttpSession:
         self.origin, path = split_url(base_url)
         self.base_url = self.origin + path
         self._headers = _PLAIN_HEADERS | {k.lower(): v for k, v in (headers or {}).items()}
-        self._secrets = _spellings(secrets)
+        self.masker = Masker(secrets)
         self._timeout = timeout
         self._proxy = _proxy_for(self.origin)
         self._idle: list[httpx.AsyncBaseTransport] = []
 
     def mask(self, text: str, *, is_answer: bool = False) -> str:
-        """Hide the key. A short one is a dummy, like `EMPTY`: hiding it would harm answers."""
-        shortest = 12 if is_answer else 4
-        for secret in self._secrets:
-            if len(secret) >= shortest:
-                text = text.replace(secret, _MASK)
-        return text
+        return self.masker.mask(text, is_answer=is_answer)
 
     async def __aenter__(self) -> Self:
         return self
@@ -242,16 +237,6 @@ _parse_url = lru_cache(maxsize=32)(httpx.URL)
 
 def _origin(url: httpx.URL) -> str:
     return f"{url.scheme}://{url.netloc.decode('ascii')}"
-
-
-def _spellings(secrets: Iterable[str]) -> list[str]:
-    """Each secret as it is and as JSON may escape it, longest first."""
-    found: set[str] = set()
-    for secret in secrets:
-        bare = secret.removeprefix("Bearer ")
-        escaped = _encode(bare)[1:-1]
-        found |= {bare, escaped, escaped.replace("/", "\\/")}
-    return sorted(found, key=len, reverse=True)
 
 
 def _proxy_for(origin: str) -> str | None:

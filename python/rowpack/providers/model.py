@@ -27,8 +27,8 @@ _SECRET_HEADER = re.compile("key|auth|token|secret|cookie|password", re.IGNORECA
 class Model:
     """A chat model. Only the settings that you give are sent.
 
-    >>> Model("openai/gpt-4.1-mini", temperature=0)
-    Model('openai/gpt-4.1-mini', temperature=0.0)
+    >>> Model("openai/gpt-6-luna", max_tokens=500)
+    Model('openai/gpt-6-luna', max_tokens=500)
 
     `api_key` and `headers` stay out of `repr`, errors and stores. A pickle does hold them, since
     another process could not call the model without them; `key_env` keeps the key out of that too.

@@ -27,6 +27,8 @@ StructuredOutput = Literal["schema", "json", "off"]
 
 #: The name of any provider that a caller describes. It never reads the login store.
 CUSTOM = "custom"
+#: The model that hints name. A test fails once its maker marks it as retiring.
+EXAMPLE_MODEL = "openai/gpt-6-luna"
 
 
 def split_url(value: object, field: str = "base_url") -> tuple[str, str]:
@@ -264,7 +266,7 @@ def split_model_name(name: str, field: str = "model") -> tuple[Provider, str]:
     if provider is None or not rest.strip():
         names = ", ".join(each.name for each in PROVIDERS.values() if each.dialect)
         raise ConfigurationError(
-            f"cannot tell where to find {name!r}: write provider/model, as in openai/gpt-4.1-mini "
+            f"cannot tell where to find {name!r}: write provider/model, as in {EXAMPLE_MODEL} "
             f"(providers: {names}), or local, or give a base_url",
             field,
         )

@@ -6,6 +6,7 @@ from typing import Any
 from rowpack.errors import ArgumentTypeError
 from rowpack.exchange import Backend
 from rowpack.providers.model import Model
+from rowpack.providers.registry import EXAMPLE_MODEL
 
 ModelLike = str | Model | Callable[..., Any] | Backend
 
@@ -29,6 +30,6 @@ def resolve(model: ModelLike) -> Backend:
 
         return FunctionBackend(model)
     raise ArgumentTypeError(
-        "model must be a name such as 'openai/gpt-4.1-mini', a rowpack.Model, or a function of "
+        f"model must be a name such as {EXAMPLE_MODEL!r}, a rowpack.Model, or a function of "
         f"the messages, not {type(model).__name__}"
     )

@@ -10,7 +10,7 @@ from rowpack.exchange import Backend, Failure, Reply, Request, Tokens, Traits
 from rowpack.providers.chat import ChatBackend
 from rowpack.providers.dialects.common import RequestSettings
 from rowpack.providers.keys import find_key
-from rowpack.providers.registry import Provider
+from rowpack.providers.registry import EXAMPLE_MODEL, Provider
 from rowpack.providers.resolve import resolve
 from rowpack.questions.replies import reworded
 from rowpack.questions.service import TIMEOUT_SECONDS, USD_PER_MTOK, Service
@@ -50,7 +50,7 @@ def question_backend(provider: Provider | None, model: Any, settings: BackendSet
         )
     if model is None:
         raise ConfigurationError(
-            "ownmodel needs a chat model, as in model='openai/gpt-4.1-mini' or 'local'", "model"
+            f"ownmodel needs a chat model, as in model={EXAMPLE_MODEL!r} or 'local'", "model"
         )
     if settings.api_key is not None:
         raise ConfigurationError(

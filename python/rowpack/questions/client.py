@@ -32,7 +32,7 @@ class Client:
 
     `backend` is `typesafe` (the default), `openrouter`, `commandcode`, an `Endpoint`, or
     `ownmodel`, for which `model` is any chat model. A `model` that says where it lives, such as
-    `openai/gpt-4.1-mini` or `local`, needs no `backend`. Building a client sends nothing, and a
+    `openai/gpt-6-luna` or `local`, needs no `backend`. Building a client sends nothing, and a
     request that fails is not retried. Each method has an async form, such as `aevaluate`.
     """
 
