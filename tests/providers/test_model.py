@@ -110,7 +110,7 @@ def test_a_key_given_as_the_name_of_its_variable_is_not_shown(key):
 
 @pytest.mark.parametrize("model", ["gpt-4.1", "opnai/gpt-4.1", "openai/", "typesafe/jev", 7])
 def test_a_model_that_cannot_be_found(model):
-    with pytest.raises(RowpackError, match=r"openai/gpt-4\.1-mini|rowpack\.ask"):
+    with pytest.raises(RowpackError, match=r"openai/gpt-6-luna|rowpack\.ask"):
         resolve(model)
 
 
