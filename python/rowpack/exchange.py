@@ -186,6 +186,8 @@ class Reply:
     unsent: bool = False
     #: The endpoint refused a field that the backend has now changed: ask again at once.
     resend: bool = False
+    #: The attempts that came before this one in its call.
+    retries: int = 0
 
     @classmethod
     def failed(cls, failure: Failure, *, unsent: bool = False) -> "Reply":

@@ -96,7 +96,6 @@ def test_the_limits_themselves_pass(request_):
                 [1, 2],
                 ["x" * 201],
                 {"a": 1},
-                [*map(str, range(65))],
             )
         ],
         *[

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import random
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
@@ -120,6 +121,7 @@ class ModelClient:
                 return total
             if spent >= self._retries_for(reply):
                 return self._given_up(total, failure)
+            logging.getLogger(__name__).info("Trying a request again: %s.", failure.kind)
             is_crowded = await self._rest(failure, spent)
             is_crowded |= failure.kind == "rate_limit" and self._throttle.successes > successes
             successes = self._throttle.successes
@@ -259,4 +261,4 @@ def _combined(earlier: Reply, last: Reply) -> Reply:
     else:
         cost = None if last.cost is None else earlier.cost + last.cost
     tokens, seconds = earlier.tokens + last.tokens, earlier.seconds + last.seconds
-    return replace(last, tokens=tokens, cost=cost, seconds=seconds)
+    return replace(last, tokens=tokens, cost=cost, seconds=seconds, retries=earlier.retries + 1)

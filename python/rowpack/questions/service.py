@@ -36,6 +36,7 @@ from rowpack.questions.validation import check_size
 USD_PER_MTOK = 0.042
 TIMEOUT_SECONDS = 15.0
 _MOST_TOKENS = 64_000
+_MOST_LABELS = 255
 _MOST_TOKENS_PER_QUESTION = 32_000
 
 
@@ -93,6 +94,12 @@ class Service(Backend):
         self._check_size(self.body(request), request)
 
     def _check_size(self, body: dict[str, Any], request: Request) -> None:
+        for name, question in body["questions"].items():
+            if question["type"] == "choice" and len(question["criteria"]) > _MOST_LABELS:
+                raise ValidationError(
+                    f"The question {name!r} has more than the {_MOST_LABELS} labels that a "
+                    "question service takes. Split it, or ask a chat model."
+                )
         check_size(body, self._max_input_bytes)
         state = estimate_tokens(request.messages[-1].text)
         each = [estimate_tokens(compact(question)) for question in body["questions"].values()]

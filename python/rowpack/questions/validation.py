@@ -10,7 +10,6 @@ from rowpack.exchange import compact
 from rowpack.questions.types import CheckedQuestions, Choice, Noul, Score, ValidationError
 
 MAX_QUESTIONS = 32
-MAX_LABELS = 64
 MAX_LEVELS = 10
 MAX_DEPTH = 64
 MAX_INPUT_BYTES = 65_536
@@ -162,8 +161,8 @@ def _question_problems(path: str, question: object) -> Iterator[str]:
             if all(entry is None for entry in [question.get("instructions"), *entries]):
                 yield f"{path} needs instructions or criteria"
         case "choice":
-            if not isinstance(criteria, Mapping) or not 1 <= len(criteria) <= MAX_LABELS:
-                yield f"{path}.criteria must have 1 to {MAX_LABELS} labels, each of them text"
+            if not isinstance(criteria, Mapping) or not criteria:
+                yield f"{path}.criteria must have at least one label, and each must be text"
                 return
             entries = list(criteria.values())
             if not all(is_name(label, 200) for label in criteria):
