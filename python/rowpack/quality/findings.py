@@ -35,6 +35,8 @@ class Findings:
     _tallies: list[Tally]
     #: What all the job's tunings spent, the store's earlier ones too.
     _total: Usage
+    #: Requests are the limit, or there is no bill: the largest pack wins, and not the cheapest.
+    _seeks_largest: bool = True
 
     @property
     def rows_per_prompt(self) -> int:

@@ -62,6 +62,9 @@ class Trial:
     input_tokens: float
     output_tokens: float
     cost: float | None
+    #: The packs' wire. None for single rows, and in a report that did not record it.
+    wire: str | None = None
+    cached_tokens: float = 0.0
 
     @property
     def passes(self) -> bool:

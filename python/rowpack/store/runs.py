@@ -136,11 +136,14 @@ class RunLog:
     def tuning_usage(self, keys: Container[bytes]) -> Usage:
         """What was spent on the tuning's packs that start with these keys, whichever run paid."""
         calls = self._database.stream(
-            f"SELECT substr(keys, 1, {KEY_BYTES}), input_tokens, output_tokens, cost FROM calls "
+            f"SELECT substr(keys, 1, {KEY_BYTES}), input_tokens, output_tokens, cached_tokens, "
+            "cost FROM calls "
             "WHERE purpose = 'tune' AND (failure IS NULL OR input_tokens + output_tokens > 0)"
         )
         own = (
-            Usage(1, read, written, cost=cost) for key, read, written, cost in calls if key in keys
+            Usage(1, read, written, cached, cost=cost)
+            for key, read, written, cached, cost in calls
+            if key in keys
         )
         return sum(own, Usage())
 

@@ -36,9 +36,9 @@ _REPORTS = {
     "Tally": "field counts others",
     "FieldScore": "agreement accuracy loss",
     "Trial": "size finding rows packs agreement accuracy loss worst_field fields by_position "
-    "recovered failed input_tokens output_tokens cost",
+    "recovered failed input_tokens output_tokens cost wire cached_tokens",
     "Tuning": "model table_rows sample tolerance trials disagreements failures usage finished "
-    "notes _tallies _total",
+    "notes _tallies _total _seeks_largest",
     "Audit": "rows population packed agreement fields by_position disagreements unanswered",
 }
 #: A request's shared text is stored once if it is at least this long.
@@ -145,7 +145,8 @@ def read_report(kind: Any, stored: Any) -> Any:
     if origin is dict:
         return {key: read_report(arguments[1], item) for key, item in stored.items()}
     if isinstance(kind, type) and is_dataclass(kind):
-        values = in_order(stored, _REPORTS[kind.__name__].split())
+        # An older report lacks the last names, and their fields have defaults.
+        values = in_order(stored, _REPORTS[kind.__name__].split()[: len(stored)])
         return kind(*map(read_report, get_type_hints(kind).values(), values))
     return stored
 
