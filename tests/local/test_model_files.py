@@ -149,6 +149,13 @@ def test_weights_are_kept_and_rotary_rows_interleaved(toy, monkeypatch, four_bit
         assert error / 4 < abs(after[f"blk.0.attn_{name}.weight"] - expected).max() < error
 
 
+def test_smollm3_keeps_its_own_architecture(toy):
+    edit(toy / "config.json", model_type="smollm3", no_rope_layers=[1])
+    fields = gguf.GGUFReader(model_file(toy)).fields
+    assert fields["general.architecture"].contents() == "smollm3"
+    assert fields["smollm3.block_count"].contents() == 1
+
+
 def test_llama3_slows_only_the_slow_rotations(toy):
     edit(toy / "config.json", rope_scaling=LLAMA3, rope_theta=500_000)
     factors = tensors(model_file(toy))["rope_freqs.weight"]
@@ -166,6 +173,7 @@ def test_a_folder_is_converted_once_until_it_changes(toy, capsys):
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
+        ("config.json", {"no_rope_layers": [0]}, "other than every fourth"),
         ("config.json", {"model_type": "qwen2"}, "architecture 'qwen2'.*GGUF"),
         ("config.json", {"rope_scaling": {"type": "yarn"}}, "scaling 'yarn'"),
         ("config.json", {"quantization_config": {"bits": 4}}, "already quantised"),

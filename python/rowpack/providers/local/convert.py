@@ -1,4 +1,4 @@
-"""Turning a Llama model's safetensors weights and its tokenizer into a quantised GGUF file."""
+"""Turning a Llama or SmolLM3 model's safetensors and tokenizer into a quantised GGUF file."""
 
 import json
 import math
@@ -27,6 +27,9 @@ _PRE_TOKENIZERS = {
     ("Digits", "ByteLevel"): "smollm",
     (_LLAMA3_SPLIT, "ByteLevel"): "llama-bpe",
 }
+
+# Both have Llama's tensors, and llama.cpp knows them by the names that transformers does.
+_ARCHITECTURES = ("llama", "smollm3")
 
 _Type = gguf.GGMLQuantizationType
 # Four bits are the fastest on a CPU, but spoil a model that is small already.
@@ -88,7 +91,8 @@ class _Tensor:
 def check_architecture(folder: Path, label: str) -> None:
     """Refuse, before its weights are fetched, a model that `convert` would refuse."""
     try:
-        _describe(gguf.GGUFWriter(None, "llama"), folder)
+        config = _checked_config(folder)
+        _describe(gguf.GGUFWriter(None, config["model_type"]), folder, config)
     except _FAULTS as fault:
         raise _refusal(fault, label) from fault
 
@@ -96,8 +100,9 @@ def check_architecture(folder: Path, label: str) -> None:
 def convert(folder: Path, target: Path, label: str, report: Callable[[int, int], None]) -> None:
     """Write the model in `folder` to `target`, a tensor at a time, reporting (done, total)."""
     try:
-        with ExitStack() as files, closing(gguf.GGUFWriter(target, "llama")) as writer:
-            config = _describe(writer, folder)
+        config = _checked_config(folder)
+        with ExitStack() as files, closing(gguf.GGUFWriter(target, config["model_type"])) as writer:
+            _describe(writer, folder, config)
             _write(writer, _tensors(folder, config, files), report)
     except _FAULTS as fault:
         raise _refusal(fault, label) from fault
@@ -117,8 +122,8 @@ _FAULTS = (
 def _refusal(fault: Exception, label: str) -> ConfigurationError:
     if isinstance(fault, Unsupported):
         message = (
-            f"{label} has {fault}. rowpack converts chat models of the Llama architecture; "
-            "for any other, name a GGUF file or repository."
+            f"{label} has {fault}. rowpack converts chat models of the Llama and SmolLM3 "
+            "architectures; for any other, name a GGUF file or repository."
         )
     elif isinstance(fault, FileNotFoundError):
         message = f"{label} lacks {Path(fault.filename or '').name}. Fetch the whole model."
@@ -127,16 +132,14 @@ def _refusal(fault: Exception, label: str) -> ConfigurationError:
     return ConfigurationError(message, "model")
 
 
-def _describe(writer: Any, folder: Path) -> dict[str, Any]:
-    config: dict[str, Any] = _read_json(folder / "config.json")
-    _check(config)
+def _describe(writer: Any, folder: Path, config: dict[str, Any]) -> None:
     _add_settings(writer, config)
     add_vocabulary(writer, folder, config["vocab_size"])
-    return config
 
 
-def _check(config: dict[str, Any]) -> None:
-    if config.get("model_type") != "llama":
+def _checked_config(folder: Path) -> dict[str, Any]:
+    config: dict[str, Any] = _read_json(folder / "config.json")
+    if config.get("model_type") not in _ARCHITECTURES:
         raise Unsupported(f"the architecture {config.get('model_type')!r}")
     if config.get("quantization_config"):
         raise Unsupported("weights that are already quantised")
@@ -144,6 +147,10 @@ def _check(config: dict[str, Any]) -> None:
         raise Unsupported(f"the activation {config['hidden_act']!r}")
     if (kind := _rope(config)["rope_type"]) not in ("default", "llama3"):
         raise Unsupported(f"the position scaling {kind!r}")
+    # llama.cpp leaves positions out of every fourth layer of a SmolLM3, whatever the file says.
+    if any(bool(on) != bool(n % 4) for n, on in enumerate(config.get("no_rope_layers") or (), 1)):
+        raise Unsupported("layers without positions other than every fourth")
+    return config
 
 
 def _rope(config: dict[str, Any]) -> dict[str, Any]:
