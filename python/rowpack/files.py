@@ -1,8 +1,10 @@
 """The user's own folders, temporary storage, and files that appear whole or not at all."""
 
 import glob
+import itertools
 import json
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -28,22 +30,22 @@ class AtomicFile:
     """
 
     def __init__(self, target: Path, *, private: bool = False, durable: bool = True) -> None:
-        self._target = Path(os.path.realpath(target))  # write through a link, not over it
+        self.target = Path(os.path.realpath(target))  # write through a link, not over it
         self._is_durable = durable
         # Cut short, so that the longest legal name still has a legal temporary one.
-        prefix = f".{self._target.name[:40]}."
+        prefix = f".{self.target.name[:40]}."
         if durable:
-            for leftover in self._target.parent.glob(f"{glob.escape(prefix)}*{_SUFFIX}"):
+            for leftover in self.target.parent.glob(f"{glob.escape(prefix)}*{_SUFFIX}"):
                 _remove_if_abandoned(leftover)
         #: The hidden name, for a library that opens the file itself.
-        self.path = self._target.with_name(f"{prefix}{secrets.token_hex(4)}{_SUFFIX}")
+        self.path = self.target.with_name(f"{prefix}{secrets.token_hex(4)}{_SUFFIX}")
         opener = partial(os.open, mode=0o600 if private else 0o666)
         self.stream: IO[bytes] = open(self.path, "xb", opener=opener)  # noqa: SIM115
         with suppress(OSError):  # not every file system has locks
             _lock(self.stream)
         if not private:
             with suppress(OSError):  # a file that its owner made private stays so
-                shutil.copymode(self._target, self.path)
+                shutil.copymode(self.target, self.path)
 
     def commit(self) -> None:
         self.stream.flush()
@@ -51,10 +53,10 @@ class AtomicFile:
             os.fsync(self.stream.fileno())
         if sys.platform == "win32":  # it cannot rename an open file
             self.stream.close()
-        os.replace(self.path, self._target)
+        os.replace(self.path, self.target)
         self.stream.close()
         if self._is_durable:
-            _sync_folder(self._target.parent)
+            _sync_folder(self.target.parent)
 
     def discard(self) -> None:
         with suppress(OSError):
@@ -140,6 +142,18 @@ def write_json(path: Path, value: dict[str, Any]) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with AtomicFile(path, private=True, durable=False) as file:
         file.stream.write(json.dumps(value, indent=2).encode())
+
+
+def edited_names(path: Path) -> Iterator[Path]:
+    """The names that an edited output is kept under: `out.edited.csv`, `out.edited-2.csv`..."""
+    ending = "".join(path.suffixes[-2:]) if path.suffix in (".gz", ".zst") else path.suffix
+    for number in itertools.count(1):
+        mark = ".edited" if number == 1 else f".edited-{number}"
+        yield path.with_name(path.name.removesuffix(ending) + mark + ending)
+
+
+def without_edited_mark(path: str) -> str:
+    return re.sub(r"\.edited(-\d+)?(?=(\.\w+){0,2}$)", "", path)
 
 
 class Spool:

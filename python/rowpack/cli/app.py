@@ -6,16 +6,37 @@ import signal
 import sys
 from collections.abc import Callable
 from copy import copy
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from rowpack.cli import ask, providers, reparse, run, stores
 from rowpack.cli.console import ExitStatus, stderr
 from rowpack.cli.flags import with_groups
 from rowpack.errors import RowpackError
 
+
+def _unlabelled(parameters: list[Any]) -> list[Any]:
+    """Typer shows `<bool>` beside its own switches, as if they took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = " "
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _unlabelled(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _unlabelled(super().get_params(ctx))
+
+
 app = typer.Typer(
+    cls=_Group,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -25,11 +46,11 @@ _COMMANDS: list[Callable[..., None]] = [
     *(stores.status, stores.cancel, stores.report, reparse.reparse, providers.models),
 ]
 for command in _COMMANDS:
-    app.command()(with_groups(command))
-_auth = typer.Typer(no_args_is_help=True, help="Manage providers' keys.")
-_auth.command()(providers.login)
-_auth.command("status")(providers.key_status)
-_auth.command()(providers.logout)
+    app.command(cls=_Command)(with_groups(command))
+_auth = typer.Typer(cls=_Group, no_args_is_help=True, help="Manage providers' keys.")
+_auth.command(cls=_Command)(providers.login)
+_auth.command("status", cls=_Command)(providers.key_status)
+_auth.command(cls=_Command)(providers.logout)
 app.add_typer(_auth, name="auth")
 
 

@@ -3,11 +3,22 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
-from rowpack.cli.console import run_and_report
+import typer
+
 from rowpack.cli.flags import Panel, flag, read_json, split_list
 from rowpack.cli.job_flags import PackingFlags, with_line_breaks
 from rowpack.cli.model_flags import ModelFlags
-from rowpack.cli.run_flags import Input, LimitFlags, Output, ReadFlags, RunFlags, WriteFlags
+from rowpack.cli.overrides import JobPath, Overrides
+from rowpack.cli.reporting import Prepared, SummaryPath, run_and_report
+from rowpack.cli.run_flags import (
+    Input,
+    LimitFlags,
+    Output,
+    ReadFlags,
+    RunFlags,
+    WriteFlags,
+    table_of,
+)
 from rowpack.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -63,13 +74,15 @@ class AskFlags:
 
 
 def ask(
-    input: Input,
+    context: typer.Context,
+    inputs: Input,
+    job_file: JobPath = None,
     questions: Annotated[
-        str,
+        str | None,
         flag(
             Panel.ASKING, "A JSON object that maps ids to questions.", "FILE", "--questions", "-q"
         ),
-    ],
+    ] = None,
     state: Annotated[
         str | None,
         flag(
@@ -83,6 +96,7 @@ def ask(
         str | None, flag(Panel.MODEL, "A question service of your own, as JSON.", "FILE")
     ] = None,
     output: Output = "-",
+    summary: SummaryPath = None,
     *,
     model: ModelFlags,
     asked: AskFlags,
@@ -109,28 +123,40 @@ def ask(
     from rowpack.questions.endpoint import route
     from rowpack.questions.table import Asking
 
-    if how.audit:
-        raise ArgumentError("--audit is for `rowpack run`; typed questions have no audit.")
-    if backend and endpoint:
-        raise ArgumentError("Give --backend or --endpoint, not both.")
-    request = _read_request(questions)
-    model = replace(model, model=model.model or request.get("model"))
-    given = asked.arguments() | packing.arguments()
-    where = _read_endpoint(endpoint) if endpoint else backend
-    chosen: Any = model.model
-    if (model.base_url and where is None) or route(chosen, where)[0] is None:
-        chosen = model.build()
-    else:
-        given |= _service_settings(model)
-    shape = request.get("state") if state is None else _parse_state(state)
-    options = limits.options(**vars(how), output=output, read=read.options(), write=write.options())
-    asking = Asking(shape, request["questions"], chosen, where, given, options)
-    run_and_report(lambda: asking.run(input), output)
+    def prepare() -> Prepared:
+        own = ["questions", "state", "backend", "endpoint", *vars(asked), *vars(packing)]
+        given = Overrides(context, job_file, [*own, "model"])
+        options = given.options(limits, read, write, **vars(how), output=output)
+        if options.audit:
+            raise ArgumentError("--audit is for `rowpack run`; typed questions have no audit.")
+        arguments = {
+            "questions": questions and read_json(questions, "--questions"),
+            "state": None if state is None else _parse_state(state),
+            "backend": backend,
+            "endpoint": endpoint and read_json(endpoint, "--endpoint"),
+        }
+        arguments |= asked.arguments() | packing.arguments() | given.kept(given.file.job, own)
+        request, shape = _request(arguments.pop("questions")), arguments.pop("state")
+        where = _service(arguments.pop("backend"), arguments.pop("endpoint"))
+        chosen: Any = model.model or given.file.model.get("name") or request.get("model")
+        settings = given.kept(given.file.model, vars(model))
+        flags = replace(model, model=chosen)
+        has_url = model.base_url or "base_url" in settings
+        if (has_url and where is None) or route(chosen, where)[0] is None:
+            chosen = given.model(flags)
+        else:
+            arguments |= _service_settings(flags, settings)
+        shape = request.get("state") if shape is None else shape
+        asking = Asking(shape, request["questions"], chosen, where, arguments, options)
+        return options, lambda: asking.run(table_of(inputs))
+
+    run_and_report(prepare, summary, [*inputs, job_file, questions])
 
 
-def _read_request(given: str) -> dict[str, Any]:
+def _request(found: Any) -> dict[str, Any]:
     """The questions alone, or under `questions` beside a `state` and a `model`."""
-    found = read_json(given, "--questions")
+    if found is None:
+        raise ArgumentError("Say what to ask, with --questions FILE or in a job file (--job).")
     inner = found.get("questions") if isinstance(found, dict) else None
     # A question whose id is "questions" has a type of its own.
     if not isinstance(inner, dict) or isinstance(inner.get("type"), str):
@@ -148,10 +174,13 @@ def _parse_state(text: str) -> Any:
     return read_json(text, "--state") if is_json else with_line_breaks(text)
 
 
-def _read_endpoint(given: str) -> "Endpoint":
+def _service(backend: str | None, fields: Any) -> "str | Endpoint | None":
     from rowpack.questions import Endpoint
 
-    fields = read_json(given, "--endpoint")
+    if not fields:
+        return backend
+    if backend:
+        raise ArgumentError("Give --backend or --endpoint, not both.")
     if not isinstance(fields, dict) or fields.keys() - Endpoint.__annotations__:
         raise ArgumentError(
             f"--endpoint is a JSON object with these keys: {', '.join(Endpoint.__annotations__)}."
@@ -159,9 +188,10 @@ def _read_endpoint(given: str) -> "Endpoint":
     return Endpoint(**fields)
 
 
-def _service_settings(flags: ModelFlags) -> dict[str, Any]:
+def _service_settings(flags: ModelFlags, from_file: dict[str, Any]) -> dict[str, Any]:
     defaults = vars(ModelFlags(model=flags.model))
     changed = {name: value for name, value in vars(flags).items() if value != defaults[name]}
+    changed |= {name: value for name, value in from_file.items() if name != "name"}
     for name in changed:
         if name != "timeout":
             raise ArgumentError(

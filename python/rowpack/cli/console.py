@@ -1,20 +1,14 @@
 """How commands talk: data to stdout, everything else to stderr, and an exit status."""
 
-import shlex
-from collections.abc import Callable
+import logging
+import re
 from enum import IntEnum
-from typing import TYPE_CHECKING, NoReturn
+from typing import Any
 
-import typer
 from rich.console import Console
 
-from rowpack.errors import ArgumentError, Interrupted, RowpackError
-
-# Markup is off because messages quote users' and models' text.
-stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-if TYPE_CHECKING:
-    from rowpack.running.assemble import Run
+# What a terminal would obey, and what would turn the rest of a line around.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class ExitStatus(IntEnum):
@@ -25,33 +19,28 @@ class ExitStatus(IntEnum):
     PENDING = 4
 
 
-def run_and_report(start: "Callable[[], Run]", output: str) -> NoReturn:
-    try:
-        run = start()
-    except RowpackError as error:
-        if not _has_something_to_show(error):
-            raise
-        stderr.print(str(error.partial))
-        stderr.print("Interrupted." if isinstance(error, Interrupted) else f"rowpack: {error}")
-        store = shlex.quote(str(error.partial.store))
-        stderr.print(
-            f"The answers so far are saved in {store}. Run the same command again to resume, "
-            f"or export them with: rowpack status {store} -o FILE"
-        )
-        raise typer.Exit(ExitStatus.STOPPED) from None
-    stderr.print(str(run))
-    if run.pending:
-        stderr.print("The batch is pending. Run the same command again to collect it.")
-        raise typer.Exit(ExitStatus.PENDING)
-    wrote = "" if output == "-" else f"Wrote {output}. "
-    again = " Run the same command again to retry the failed rows." if run.failed else ""
-    stderr.print(f"{wrote}The replies are kept in {run.store}.{again}")
-    raise typer.Exit(ExitStatus.ROWS_FAILED if run.failed else ExitStatus.OK)
+def harmless(text: str) -> str:
+    return _CONTROLS.sub("\ufffd", text)
 
 
-def _has_something_to_show(error: RowpackError) -> bool:
-    """Bad usage that was found before any call, or a stop with nothing gained, is just an error."""
-    run = error.partial
-    if run is None or (isinstance(error, ArgumentError) and not run.usage.calls):
-        return False
-    return bool(run.answered or run.usage.input_tokens or run.pending)
+class _PlainConsole(Console):
+    """Messages quote files' names, and users' and models' text, so nothing in them is obeyed."""
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        super().print(*(harmless(o) if isinstance(o, str) else o for o in objects), **options)
+
+
+stderr = _PlainConsole(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name != "rowpack.running.transport":  # its notes are printed anyway
+            stderr.print(self.format(record))
+
+
+def log_to_stderr() -> None:
+    handler, logger = _LogHandler(), logging.getLogger("rowpack")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger.handlers = [handler]
+    logger.setLevel(logging.INFO)

@@ -1,20 +1,14 @@
-"""Declaring flags and groups of them, and reading the lists, text and JSON that they name."""
+"""Declaring flags and groups of them, and reading the lists and JSON that they name."""
 
 import csv
 import functools
 import inspect
-import io
-import json
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from enum import StrEnum
-from pathlib import Path
 from typing import Any
 
 import typer
-
-from rowpack.errors import ArgumentError
 
 
 class Panel(StrEnum):
@@ -44,36 +38,11 @@ def flag(panel: Panel, text: str, metavar: str | None, *names: str, **rules: Any
     )
 
 
-def read_text(path: Path, what: str) -> str:
-    """A small text file, such as a prompt, with LF for its line ends."""
-    from rowpack.tables.text import encoding_of
-
-    try:
-        data = path.expanduser().read_bytes()  # once, since it may be a pipe
-        text = data.decode(encoding_of(io.BytesIO(data)))
-    except OSError as error:
-        raise ArgumentError(f"Cannot read {what} {path}: {error.strerror}.") from None
-    except UnicodeError:
-        text = "\0"
-    if "\0" in text:
-        raise ArgumentError(f"Cannot read {what} {path}: it is not plain text. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
-
-
 def read_json(given: str, what: str) -> Any:
     """JSON that is given outright, or the path of a file that holds it."""
-    text = given if given.lstrip().startswith(("{", "[")) else read_text(Path(given), what)
+    from rowpack.tables import job_parts
 
-    def unambiguous(members: list[tuple[str, Any]]) -> dict[str, Any]:
-        for key, count in Counter(key for key, _ in members).items():
-            if count > 1:
-                raise ValueError(f"it has {key!r} twice in one object")
-        return dict(members)
-
-    try:
-        return json.loads(text, object_pairs_hook=unambiguous)
-    except (ValueError, RecursionError) as error:
-        raise ArgumentError(f"{what} is not valid JSON: {error}.") from None
+    return job_parts.read_json(given, what)
 
 
 def split_list(text: str) -> list[str]:

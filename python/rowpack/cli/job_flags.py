@@ -3,19 +3,13 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-from rowpack.cli.flags import Panel, flag, read_json, read_text, split_list
+from rowpack.cli.console import stderr
+from rowpack.cli.flags import Panel, flag, read_json, split_list
 from rowpack.errors import ArgumentError
 
-if TYPE_CHECKING:
-    from rowpack.job import Job
-    from rowpack.providers.model import Model
-
 _TYPES = {"str": str, "int": int, "float": float, "bool": bool}
-
-if TYPE_CHECKING:
-    from rowpack.providers.model import Model
 
 
 @dataclass(frozen=True)
@@ -40,7 +34,9 @@ class PromptFlags:
     system_file: Annotated[
         Path | None, flag(Panel.ASKING, "A file that holds that text.", "FILE")
     ] = None
-    choices: Annotated[str | None, flag(Panel.ASKING, "The answers allowed.", "A,B")] = None
+    choices: Annotated[
+        str | None, flag(Panel.ASKING, "The answers allowed, or @FILE with one to a line.", "A,B")
+    ] = None
     tags: Annotated[
         str | None,
         flag(Panel.ASKING, "Fields to fill, with types: topic,stars:int,'ok:yes|no'.", "A,B"),
@@ -53,22 +49,15 @@ class PromptFlags:
     ] = None
     coerce: Annotated[
         bool,
-        flag(
-            Panel.COLUMNS, "Infer the types of untyped fields from the answers.", None, "--coerce"
-        ),
+        flag(Panel.COLUMNS, "Infer the types of untyped fields from the answers.", None),
     ] = False
 
     def arguments(self) -> dict[str, Any]:
-        prompt = _text(self.prompt, self.prompt_file, "--prompt")
-        if prompt is None and self.messages is None:
-            raise ArgumentError(
-                "Say what to ask, as in -p 'Is this spam? {text}', or --prompt-file."
-            )
         return {
-            "prompt": prompt,
+            "prompt": _text(self.prompt, self.prompt_file, "--prompt"),
             "messages": self.messages and read_json(self.messages, "--messages"),
             "system": _text(self.system, self.system_file, "--system"),
-            "choices": None if self.choices is None else split_list(self.choices),
+            "choices": None if self.choices is None else _choices(self.choices),
             "tags": None if self.tags is None else parse_tags_flag(self.tags),
             "schema": None if self.schema is None else read_schema(self.schema),
             "fields": None if self.fields is None else parse_fields_flag(self.fields),
@@ -91,9 +80,9 @@ class PackingFlags:
         None
     )
     after: Annotated[str | None, flag(Panel.COLUMNS, "Put them after this column.", "NAME")] = None
-    overwrite: Annotated[
-        bool, flag(Panel.COLUMNS, "Replace columns of the same names.", None, "--overwrite")
-    ] = False
+    overwrite: Annotated[bool, flag(Panel.COLUMNS, "Replace columns of the same names.", None)] = (
+        False
+    )
     rows_per_prompt: Annotated[
         str, flag(Panel.PACKING, "A number, inf or auto (default).", "K", "--rows-per-prompt", "-k")
     ] = "auto"
@@ -114,12 +103,8 @@ class PackingFlags:
         True
     )
     dedupe: Annotated[bool, flag(Panel.PACKING, "Ask equal rows once.", None)] = True
-    echo: Annotated[
-        bool, flag(Panel.PACKING, "Have each answer quote its row.", None, "--echo")
-    ] = False
-    shuffle: Annotated[
-        bool, flag(Panel.PACKING, "Pack rows in a random order.", None, "--shuffle")
-    ] = False
+    echo: Annotated[bool, flag(Panel.PACKING, "Have each answer quote its row.", None)] = False
+    shuffle: Annotated[bool, flag(Panel.PACKING, "Pack rows in a random order.", None)] = False
     seed: Annotated[int, flag(Panel.PACKING, "The seed for shuffling and sampling.", "N")] = 0
     group_by: Annotated[
         str | None, flag(Panel.PACKING, "Columns whose values never share a request.", "A,B")
@@ -132,16 +117,18 @@ class PackingFlags:
         }
 
 
-def build_job(prompt: PromptFlags, packing: PackingFlags, model: "Model") -> "Job":
-    from rowpack.job import Job
+def _choices(text: str) -> Any:
+    from rowpack.tables.job_parts import read_choices
 
-    return Job(model=model, **prompt.arguments(), **packing.arguments())
+    return read_choices(split_list(text), Path(), stderr.print)
 
 
 def _text(given: str | None, file: Path | None, name: str) -> str | None:
     if given is not None and file is not None:
         raise ArgumentError(f"Give {name} or {name}-file, not both.")
     if file is not None:
+        from rowpack.tables.job_parts import read_text
+
         return read_text(file, f"{name}-file")
     return given and with_line_breaks(given)
 

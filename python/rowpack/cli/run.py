@@ -3,16 +3,25 @@
 import json
 import shlex
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rowpack.cli.console import ExitStatus, run_and_report, stderr
+from rowpack.cli.console import ExitStatus, harmless, stderr
 from rowpack.cli.flags import Panel, flag, split_list
-from rowpack.cli.job_flags import PackingFlags, PromptFlags, build_job
+from rowpack.cli.job_flags import PackingFlags, PromptFlags
 from rowpack.cli.model_flags import ModelFlags
-from rowpack.cli.run_flags import Input, LimitFlags, Output, ReadFlags, RunFlags, WriteFlags
+from rowpack.cli.overrides import JobPath, Overrides
+from rowpack.cli.reporting import Prepared, SummaryPath, run_and_report
+from rowpack.cli.run_flags import (
+    Input,
+    LimitFlags,
+    Output,
+    ReadFlags,
+    RunFlags,
+    WriteFlags,
+    table_of,
+)
 from rowpack.errors import ArgumentError, Interrupted, RowpackError
 
 if TYPE_CHECKING:
@@ -20,11 +29,14 @@ if TYPE_CHECKING:
 
 
 def run(
-    input: Input,
+    context: typer.Context,
+    inputs: Input,
+    job_file: JobPath = None,
+    *,
     prompt: PromptFlags,
     model: ModelFlags,
     output: Output = "-",
-    *,
+    summary: SummaryPath = None,
     limits: LimitFlags,
     how: RunFlags,
     packing: PackingFlags,
@@ -37,26 +49,35 @@ def run(
 
     \b
     Examples:
+      rowpack run reviews.csv --job job.toml
       rowpack run reviews.csv -p 'Positive or negative?\\n{text}' \\
         --choices positive,negative -o labelled.csv
       rowpack run mail.parquet --prompt-file ask.txt --tags sender,amount:float \\
-        -m openai/gpt-4.1-mini --batch --max-cost 5 -o mail-out.parquet
+        -m openai/gpt-6-luna --batch --max-cost 5 -o mail-out.parquet
 
     \b
     Exit status: 0 every row answered; 1 stopped; 2 bad usage or input;
     3 finished, but some rows failed; 4 a batch is still pending.
     """
-    job = build_job(prompt, packing, model.build())
-    options = limits.options(**vars(how), output=output, read=read.options(), write=write.options())
-    run_and_report(lambda: job._run(input, options), output)
+
+    def prepare() -> Prepared:
+        given = Overrides(context, job_file)
+        job = given.job(prompt, packing, model)
+        options = given.options(limits, read, write, **vars(how), output=output)
+        return options, lambda: job._run(table_of(inputs), options)
+
+    run_and_report(prepare, summary, [*inputs, job_file])
 
 
 def preview(
-    input: Input,
+    context: typer.Context,
+    inputs: Input,
+    job_file: JobPath = None,
+    *,
     prompt: PromptFlags,
     model: ModelFlags,
     output: Output = "-",
-    *,
+    summary: SummaryPath = None,
     limits: LimitFlags,
     how: RunFlags,
     packing: PackingFlags,
@@ -70,11 +91,13 @@ def preview(
     \b
     Example:
       rowpack preview reviews.csv -p 'Positive or negative?\\n{text}' \\
-        --choices positive,negative -m openai/gpt-4.1-mini
+        --choices positive,negative -m openai/gpt-6-luna
     """
-    job = build_job(prompt, packing, model.build())
-    options = limits.options(**vars(how), read=read.options())
-    typer.echo(str(job.preview(input, batch=options.batch, read=options.read)))
+    given = Overrides(context, job_file)
+    job = given.job(prompt, packing, model)
+    options = given.options(limits, read, write, **vars(how), output=output)
+    shown = job.preview(table_of(inputs), batch=options.batch, read=options.read)
+    typer.echo(harmless(str(shown)))
 
 
 @dataclass(frozen=True)
@@ -103,7 +126,10 @@ class DesignFlags:
 
 
 def tune(
-    input: Input,
+    context: typer.Context,
+    inputs: Input,
+    job_file: JobPath = None,
+    *,
     prompt: PromptFlags,
     model: ModelFlags,
     design: DesignFlags,
@@ -123,7 +149,6 @@ def tune(
             "-o",
         ),
     ] = "-",
-    *,
     limits: LimitFlags,
     packing: PackingFlags,
     read: ReadFlags,
@@ -139,16 +164,18 @@ def tune(
         --choices positive,negative --truth label --report tune.html
     """
     from rowpack.quality.report import page_path
+    from rowpack.tables.opening import path_of
 
     if report is None and output.lower().endswith((".html", ".htm")):
         report, output = output, "-"  # no table is written as HTML, so the page is meant
     page = report and page_path(report)
-    job = build_job(prompt, packing, model.build())
-    options = limits.options(output=output, read=read.options())
-    store = options.store_path(None if input == "-" else Path(input))
+    given = Overrides(context, job_file)
+    job, table = given.job(prompt, packing, model), table_of(inputs)
+    options = given.options(limits, read, output=output)
+    store = options.store_path(path_of(table))
     quoted = shlex.quote(str(store))
     try:
-        tuning = job._tune(input, design.design(), replace(options, store=store), stderr.print)
+        tuning = job._tune(table, design.design(), replace(options, store=store), stderr.print)
     except RowpackError as error:
         if error.partial is None or not error.partial.usage.calls:
             raise

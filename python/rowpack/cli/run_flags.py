@@ -2,22 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rowpack.cli.console import stderr
 from rowpack.cli.flags import Panel, flag
 from rowpack.errors import ArgumentError
 
-if TYPE_CHECKING:
-    from rowpack.running.arguments import Options
-
 Input = Annotated[
-    str,
+    list[str],
     typer.Argument(
-        metavar="INPUT",
-        help="A CSV, TSV, Excel, JSON, JSONL, Parquet or Arrow file, or - for stdin.",
+        metavar="INPUT...",
+        help="CSV, TSV, Excel, JSON, JSONL, Parquet or Arrow: files, folders, patterns, or -.",
         show_default=False,
     ),
 ]
@@ -27,6 +23,11 @@ Output = Annotated[
 
 if TYPE_CHECKING:
     from rowpack.tables import ReadOptions, WriteOptions
+
+
+def table_of(inputs: list[str]) -> str | list[Path]:
+    return inputs[0] if len(inputs) == 1 else list(map(Path, inputs))
+
 
 _FORMATS = "csv, tsv, xlsx, json, jsonl, parquet or arrow"
 
@@ -50,18 +51,14 @@ class LimitFlags:
         int, flag(Panel.RUNNING, "Tries after a 429 or a server's fault. Default: 6.", "N")
     ] = 6
     progress: Annotated[bool, flag(Panel.RUNNING, "Show progress on stderr.", None)] = True
-
-    def options(self, **more: Any) -> "Options":
-        from rowpack.running.arguments import Options
-
-        return Options(**vars(self), **more, notify=stderr.print)
+    verbose: Annotated[
+        bool, flag(Panel.RUNNING, "Log each call and retry on stderr.", None, "--verbose", "-v")
+    ] = False
 
 
 @dataclass(frozen=True)
 class RunFlags:
-    batch: Annotated[
-        bool, flag(Panel.RUNNING, "Use the provider's batch API.", None, "--batch")
-    ] = False
+    batch: Annotated[bool, flag(Panel.RUNNING, "Use the provider's batch API.", None)] = False
     wait: Annotated[
         bool, flag(Panel.RUNNING, "Wait for the batch, or submit it and return.", None)
     ] = True
@@ -71,9 +68,9 @@ class RunFlags:
     audit: Annotated[
         float, flag(Panel.RUNNING, "Ask this share of rows again alone, as in 0.02.", "SHARE")
     ] = 0.0
-    diagnostics: Annotated[
-        bool, flag(Panel.COLUMNS, "Add each row's tokens and pack.", None, "--diagnostics")
-    ] = False
+    diagnostics: Annotated[bool, flag(Panel.COLUMNS, "Add each row's tokens and pack.", None)] = (
+        False
+    )
 
 
 @dataclass(frozen=True)

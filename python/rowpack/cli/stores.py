@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rowpack.cli.console import ExitStatus, stderr
+from rowpack.cli.console import ExitStatus, harmless, stderr
 from rowpack.cli.flags import Panel, flag
 from rowpack.cli.run_flags import WriteFlags
 from rowpack.errors import ArgumentError
@@ -14,6 +14,8 @@ from rowpack.usage import counted
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from rowpack.running.history import Store
 
 StorePath = Annotated[
     Path,
@@ -53,14 +55,20 @@ def status(
         if target is not None:
             if Path(target).resolve() == opened.path.resolve():
                 raise ArgumentError(f"{target} is the store itself. Name another file.")
-            _export(read(), target, write)
-    typer.echo(str(opened.status()), err="-" in (output, calls))
+            _export(opened, read(), target, write)
+    typer.echo(harmless(str(opened.status())), err="-" in (output, calls))
 
 
-def _export(rows: "pa.RecordBatchReader", target: str, write: WriteFlags) -> None:
+def _export(store: "Store", rows: "pa.RecordBatchReader", target: str, write: WriteFlags) -> None:
+    from rowpack.running.outputs import keep_before_export
     from rowpack.tables import open_writer
 
+    def keep_if_edited(old: Path, new: Path) -> list[str]:
+        with store._open() as opened:
+            return keep_before_export(opened, old, new)
+
     with open_writer(target, rows.schema, write.options()) as writer:
+        writer.before_replacing = keep_if_edited
         for batch in rows:
             writer.write(batch)
     for note in writer.notes:

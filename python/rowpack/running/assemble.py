@@ -17,7 +17,9 @@ from rowpack.running.arguments import Options, PathLike
 from rowpack.running.batch.stores import discard_if_unnamed
 from rowpack.running.columns import Columns
 from rowpack.running.estimate import Comparison
+from rowpack.running.outputs import keep_if_edited
 from rowpack.running.plan import Plan
+from rowpack.running.summary import ending, save_ending
 from rowpack.running.transport import Notes, Recorder
 from rowpack.store.sqlite import SqliteStore
 from rowpack.tables import Source, open_writer
@@ -42,6 +44,9 @@ class Run:
     notes: list[str]
     _count: RowCounts
     _comparison: Comparison | None = field(default=None)
+    #: Requests that were repeated, and rows that were asked again, by reason.
+    _retries: int = 0
+    _asked_again: dict[str, int] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
@@ -107,16 +112,26 @@ class Assembly:
             await self._write(counts, self.options.output)
         with suppress(StoreError):  # the answers are delivered, whatever the disk says now
             self.store.runs.end(self.recorder.run, "finished")
+            self._save_ending(None)
             discard_if_unnamed(self.store, self.plan, self.options, self.chunks)
         return self._run(table, counts, audit=audit)
 
-    def so_far(self, absent: RowError) -> Run:
+    def so_far(self, absent: RowError, error: BaseException | None = None) -> Run:
+        with suppress(StoreError):
+            self._save_ending(error)
         counts, table = RowCounts(), None
         if self.options.output is None:
             table = self._table(counts, absent)
         else:
             deque(self._gather(counts, absent), maxlen=0)
         return self._run(table, counts, pending=absent is PENDING)
+
+    def _save_ending(self, error: BaseException | None) -> None:
+        save_ending(self.store, self.recorder.run, ending(0, {}, error))
+
+    def _keep_if_edited(self, old: Path, new: Path) -> list[str]:
+        is_input = self.source.path is not None and self.source.path.resolve() == old
+        return keep_if_edited(self.store, self.recorder.run, old, new, is_input)
 
     def _gather(self, counts: RowCounts, absent: RowError) -> Iterator[tuple[Rows, Answers]]:
         run, with_spend = self.recorder.run, self.options.diagnostics
@@ -134,6 +149,7 @@ class Assembly:
                 table = self.columns.beside(own, new)
                 if writer is None:
                     writer = open_writer(output, table.schema, self.options.write, self.source)
+                    writer.before_replacing = self._keep_if_edited
                     writing.enter_context(writer)
                 writer.write(table)
                 await asyncio.sleep(0)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from rowpack.errors import ArgumentError, ArgumentTypeError, InputError
 from rowpack.files import Spool
-from rowpack.tables.source import Source, bounded, select, without_views
+from rowpack.tables.source import Source, bounded, pack_batch, select
 from rowpack.tables.values import python_values, strings, text_of
 
 
@@ -91,10 +91,7 @@ class StreamSource(Source):
         rows = 0
         try:
             for batch in chain.from_iterable(map(bounded, batches)):
-                sink = pa.BufferOutputStream()
-                with pa.ipc.new_stream(sink, schema) as writer:
-                    writer.write_batch(without_views(batch, schema))
-                self._tickets.append(self._spool.put(sink.getvalue()))
+                self._tickets.append(self._spool.put(pack_batch(batch, schema)))
                 rows += batch.num_rows
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"The Arrow stream failed after {rows:,} rows: {error}") from error

@@ -7,12 +7,12 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import ExitStack, suppress
+from pathlib import Path, PurePath
 from typing import IO, Any, NamedTuple
 
 from rowpack.errors import InputError
-from rowpack.files import temporary_space
+from rowpack.files import temporary_space, without_edited_mark
 from rowpack.tables import formats
 from rowpack.tables.arrow_files import IpcSource, ParquetSource
 from rowpack.tables.csv_files import DelimitedSource
@@ -20,6 +20,7 @@ from rowpack.tables.excel_files import ExcelSource
 from rowpack.tables.formats import ReadOptions
 from rowpack.tables.frames import RecordsSource, open_frame
 from rowpack.tables.json_files import JsonSource
+from rowpack.tables.many_files import FilesSource
 from rowpack.tables.source import Source
 from rowpack.tables.text import TextFile
 
@@ -44,22 +45,61 @@ class Located(NamedTuple):
 
 
 def open_table(
-    source: Any, options: ReadOptions | None = None, wanted: Iterable[str] = ()
+    source: Any,
+    options: ReadOptions | None = None,
+    wanted: Iterable[str] = (),
+    output: str | os.PathLike[str] | None = None,
 ) -> Source:
-    """A frame, an Arrow stream, a list of dicts, a dict of lists, a path, or "-" for stdin.
+    """A frame, an Arrow stream, a list of dicts, a dict of lists, files, or "-" for stdin.
 
     `wanted` are columns that the user has named. They tell the header from a title above it, and
-    the sheet of data from a sheet of notes.
+    the sheet of data from a sheet of notes. A folder or a pattern never yields `output`.
     """
     if isinstance(source, Source):
         return source
     if isinstance(source, list | tuple) and not source:  # no row to say which columns it has
         return RecordsSource([], labels=wanted)
-    if not isinstance(source, str | os.PathLike):
-        return open_frame(source)
-    options = options or ReadOptions()
+    options, names = options or ReadOptions(), list(wanted)
+    if several := _several(source):
+
+        def open_part(file: str) -> Source | None:
+            with suppress(EmptyFile):  # a job often leaves an empty part
+                return _open_file(file, options, names)
+            return None
+
+        files = list_files(several, os.fspath(output or "-"))
+        return FilesSource(files, path_of(source), open_part, names)
+    if isinstance(source, str | os.PathLike):
+        return _open_file(os.fspath(source), options, names)
+    return open_frame(source)
+
+
+def path_of(source: Any) -> Path | None:
+    """The file that an input is, or the folder that it lies in, whichever files are there today."""
+    if not (several := _several(source)):
+        return None if source == "-" else Path(source)
+    starts = [
+        re.split(r"[^/\\]*[*?\[]", name)[0] if _is_pattern(name) else name for name in several
+    ]
+    return Path(os.path.commonpath(list(map(os.path.abspath, starts))))
+
+
+def _several(source: Any) -> list[str]:
+    """The names in an input that is a folder, a pattern, or a list of `Path`s."""
+    if isinstance(source, str | os.PathLike):
+        name = os.path.expanduser(source)
+        return [name] if os.path.isdir(name) or _is_pattern(name) else []
+    is_paths = isinstance(source, list | tuple) and all(isinstance(f, PurePath) for f in source)
+    return list(map(os.path.expanduser, source)) if is_paths else []
+
+
+def _is_pattern(name: str) -> bool:
+    return not os.path.exists(name) and "://" not in name and bool(re.search(r"[*?\[]", name))
+
+
+def _open_file(name: str, options: ReadOptions, wanted: Sequence[str]) -> Source:
     with ExitStack() as cleanup:
-        table = open_located(locate(source, options, cleanup), options, list(wanted))
+        table = open_located(locate(name, options, cleanup), options, wanted)
         table.cleanup.enter_context(cleanup.pop_all())
     return table
 
@@ -149,7 +189,8 @@ def _copy(stream: IO[bytes], cleanup: ExitStack) -> Path:
 def list_files(inputs: Sequence[str], output: str = "-") -> list[str]:
     """Each file once, in the order given, with `part-2` before `part-10` inside a folder.
 
-    A folder or a pattern never yields `output`, so that the same command can be run again.
+    A folder or a pattern never yields `output`, its store or its edited copies, so that the same
+    command can be run again.
     """
     written = None if output == "-" else os.path.realpath(os.path.expanduser(output))
     files: dict[str, str] = {}
@@ -157,14 +198,16 @@ def list_files(inputs: Sequence[str], output: str = "-") -> list[str]:
         name = os.path.expanduser(given)
         if os.path.isdir(name):
             found = _tables_in(name)
-        elif not os.path.exists(name) and re.search(r"[*?\[]", name):
+        elif _is_pattern(name):
             matches = sorted(glob.glob(name, recursive=True), key=_natural)
             found = [f for m in matches for f in (_tables_in(m) if os.path.isdir(m) else [m])]
         elif os.path.realpath(name) == written:
             raise InputError(f"{given} is both an input and the output. Choose another output.")
         else:
             found = [name]
-        found = [file for file in found if os.path.realpath(file) != written]
+        if written and found != [name]:
+            own = (without_edited_mark(written), f"{written}.rowpack")
+            found = [f for f in found if without_edited_mark(os.path.realpath(f)) not in own]
         if not found:
             raise InputError(f"No table was found at {given}. The formats are {formats.KNOWN}.")
         for file in found:

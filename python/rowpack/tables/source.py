@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import pyarrow as pa
 
@@ -156,6 +156,14 @@ def without_views(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """The batch as `schema`, with only its own text, so that the rest is not written with it."""
     columns = list(map(_without_views, batch.columns, schema.types))
     return pa.record_batch(columns, schema=schema) if columns else batch
+
+
+def pack_batch(batch: pa.RecordBatch, schema: pa.Schema) -> bytes:
+    """The batch as an Arrow stream, to be kept on disk."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, schema) as writer:
+        writer.write_batch(without_views(batch, schema))
+    return cast(bytes, sink.getvalue())
 
 
 def _without_views(column: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -4,7 +4,7 @@ import errno
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -75,6 +75,10 @@ class Writer:
         self._encoder: Encoder | None = None
         self._streams: list[Any] = []  # those to close, outermost last
         self._is_open = False
+        #: Called with the target and the finished new file, just before one replaces the other.
+        #: What it returns goes into `notes`.
+        self.before_replacing: Callable[[Path, Path], list[str]] = lambda old, new: []
+        self._notes: list[str] = []
 
     @property
     def guarded(self) -> int:
@@ -84,12 +88,13 @@ class Writer:
     @property
     def notes(self) -> list[str]:
         if not self.guarded:
-            return []
+            return self._notes
         how = "stored as text" if self._format == "xlsx" else "written with a leading '"
         cells = "1 cell" if self.guarded == 1 else f"{self.guarded:,} cells"
         return [
             f"{cells} that a spreadsheet would run as a formula "
-            f"{'was' if self.guarded == 1 else 'were'} {how} (--allow-formulas turns this off)."
+            f"{'was' if self.guarded == 1 else 'were'} {how} (--allow-formulas turns this off).",
+            *self._notes,
         ]
 
     def check(self) -> None:
@@ -169,6 +174,8 @@ class Writer:
             while self._streams:
                 self._streams.pop().close()
             if self._file:
+                self._file.stream.flush()
+                self._notes = self.before_replacing(self._file.target, self._file.path)
                 self._file.commit()
             elif self.path is None:
                 sys.stdout.buffer.flush()

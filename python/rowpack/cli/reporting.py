@@ -1,0 +1,114 @@
+"""Telling how a run ended: in words, in a summary file, and by the exit status."""
+
+import json
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+
+from rowpack.cli.console import ExitStatus, stderr
+from rowpack.cli.flags import Panel, flag
+from rowpack.errors import ArgumentError, Interrupted, RowpackError
+from rowpack.files import AtomicFile
+from rowpack.usage import Usage
+
+if TYPE_CHECKING:
+    from rowpack.running.arguments import Options
+    from rowpack.running.assemble import Run
+
+SummaryPath = Annotated[
+    Path | None, flag(Panel.RUNNING, "Write how the run ended, as JSON.", "FILE", "--summary")
+]
+#: A run's options, and what starts it.
+Prepared = tuple["Options", Callable[[], "Run"]]
+
+
+def run_and_report(
+    prepare: Callable[[], Prepared], summary: Path | None, reads: Sequence[str | Path | None]
+) -> NoReturn:
+    """`reads` are the files that the command was given, which a summary must not replace."""
+    file = _SummaryFile(summary)
+    file.refuse(reads)
+    try:
+        options, start = prepare()
+        file.refuse([options.output, options.store_path(None)])
+        file.begin()
+        run = start()
+    except (Exception, KeyboardInterrupt) as error:
+        file.end(getattr(error, "partial", None), error)
+        if not isinstance(error, RowpackError) or not _has_something_to_show(error):
+            raise
+        stderr.print(str(error.partial))
+        stderr.print("Interrupted." if isinstance(error, Interrupted) else f"rowpack: {error}")
+        store = shlex.quote(str(error.partial.store))
+        stderr.print(
+            f"The answers so far are saved in {store}. Run the same command again to resume, "
+            f"or export them with: rowpack status {store} -o FILE"
+        )
+        raise typer.Exit(ExitStatus.STOPPED) from None
+    stderr.print(str(run))
+    file.end(run, None)
+    if run.pending:
+        stderr.print("The batch is pending. Run the same command again to collect it.")
+        raise typer.Exit(ExitStatus.PENDING)
+    wrote = "" if options.output == "-" else f"Wrote {options.output}. "
+    again = " Run the same command again to retry the failed rows." if run.failed else ""
+    stderr.print(f"{wrote}The replies are kept in {run.store}.{again}")
+    raise typer.Exit(ExitStatus.ROWS_FAILED if run.failed else ExitStatus.OK)
+
+
+def _has_something_to_show(error: RowpackError) -> bool:
+    """Bad usage that was found before any call, or a stop with nothing gained, is just an error."""
+    run = error.partial
+    if run is None or (isinstance(error, ArgumentError) and not run.usage.calls):
+        return False
+    return bool(run.answered or run.usage.input_tokens or run.pending)
+
+
+class _SummaryFile:
+    def __init__(self, path: Path | None) -> None:
+        self._path = path and path.expanduser()
+
+    def refuse(self, others: Sequence[Any]) -> None:
+        path, self._path = self._path, None
+        if path is None:
+            return
+        if str(path) == "-" or (path.exists() and not path.is_file()):
+            raise ArgumentError("--summary takes the name of an ordinary file.")
+        for other in filter(None, others):
+            if os.path.realpath(os.path.expanduser(other)) == os.path.realpath(path):
+                raise ArgumentError(f"--summary would write over {other}. Name another file.")
+        self._path = path
+
+    def begin(self) -> None:
+        """A run that is killed must not leave the last one's success behind."""
+        try:
+            self._write("running", None, None)
+        except OSError as error:
+            raise ArgumentError(f"Cannot write {self._path}: {error.strerror}.") from None
+
+    def end(self, run: "Run | None", error: BaseException | None) -> None:
+        state = "stopped" if error else "pending" if run and run.pending else "finished"
+        try:
+            self._write(state, run, error)
+        except OSError:
+            if error is None:  # or it would hide the first fault
+                raise
+
+    def _write(self, state: str, run: "Run | None", error: BaseException | None) -> None:
+        if self._path is None:
+            return
+        from rowpack.running.answers import RowCounts
+        from rowpack.running.summary import ending, summarize
+
+        if run is None:
+            summary = summarize(state, RowCounts(), Usage(), ending(0, {}, error))
+        else:
+            ended = ending(run._retries, run._asked_again, error)
+            summary = summarize(state, run._count, run.usage, ended)
+        summary["notes"] = run.notes if run else []
+        with AtomicFile(self._path) as file:
+            file.stream.write(f"{json.dumps(summary, indent=2)}\n".encode())

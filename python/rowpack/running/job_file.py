@@ -1,0 +1,230 @@
+"""A job as a TOML file. Its keys are the arguments of a job, its model and its runs."""
+
+import difflib
+import functools
+import inspect
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import MISSING, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.providers.model import Model
+from rowpack.providers.prices import Price
+from rowpack.running.arguments import Options, PathLike, Spec
+from rowpack.tables import ReadOptions, WriteOptions
+from rowpack.tables.job_parts import read_choices, read_json, read_text
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+_PATHS = ("store", "output")
+_TEXT_FILES = {"prompt_file": "prompt", "system_file": "system"}
+_JSON_FILES = ("schema", "messages", "questions", "endpoint")
+_SECRET = re.compile(r"(.*[-_])?(api[-_]?key|key|authorization|token|secret|password|cookie)", re.I)
+
+
+@dataclass(frozen=True)
+class JobFile:
+    """What a file says, as arguments. Its paths work from any folder."""
+
+    job: dict[str, Any] = field(default_factory=dict)
+    #: The arguments of `Model`, kept apart so that a flag can override one of them.
+    model: dict[str, Any] = field(default_factory=dict)
+    run: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, path: PathLike, job_keys: Sequence[str] = ()) -> "JobFile":
+        """`job_keys` are for a job of another kind than `Spec`."""
+        if not isinstance(path, str | os.PathLike):
+            raise ArgumentTypeError(f"A job file is named by its path, not {type(path).__name__}.")
+        text = read_text(Path(path), "the job file")
+        folder = Path(path).expanduser().parent
+        known = [*(job_keys or [*_keys(Spec), *_TEXT_FILES]), *Options.names()]
+        with _naming(path):
+            given, file = _parse(text), cls()
+            _check_keys(given, known, "The file")
+            _refuse_strays(given, known)
+            file.model.update(_model_arguments(given.pop("model", {}), folder))
+            for key, value in given.items():
+                name = _TEXT_FILES.get(key, key)
+                if name != key and name in given:
+                    raise ArgumentError(f"Give {name} or {key}, not both.")
+                part = file.run if name in Options.names() else file.job
+                part[name] = _argument(key, value, folder, file.notes.append)
+            Options.of(file.run)
+        return file
+
+    def job_arguments(self) -> dict[str, Any]:
+        model = replace(Model("local"), **self.model)
+        return self.job | {"model": model if len(self.model) > 1 else model.name}
+
+
+def with_run_defaults(*, but: Sequence[str] = ()) -> Callable[[_Method], _Method]:
+    """Have a method of `Job` take the arguments that a call leaves out from the job's file."""
+
+    def decorate(method: _Method) -> _Method:
+        signature = inspect.signature(method)
+        is_open = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+        names = [n for n in Options.names() if (is_open or n in signature.parameters)]
+
+        def filled(job: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+            given = {*list(signature.parameters)[1 : 1 + len(args)], *kwargs}
+            left = unless_overridden(job._run_defaults, given)
+            return {name: left[name] for name in names if name in left and name not in but} | kwargs
+
+        def call(job: Any, *args: Any, **kwargs: Any) -> Any:
+            return method(job, *args, **filled(job, args, kwargs))
+
+        async def acall(job: Any, *args: Any, **kwargs: Any) -> Any:
+            return await call(job, *args, **kwargs)
+
+        wrapper = acall if inspect.iscoroutinefunction(method) else call
+        return cast(_Method, functools.wraps(method)(wrapper))
+
+    return decorate
+
+
+def unless_overridden(arguments: Mapping[str, Any], given: set[str]) -> dict[str, Any]:
+    """A file's arguments, less those that were given anew, and those that cannot go with them."""
+    gone = set(given)
+    for rivals in (
+        {"prompt", "messages"},
+        {"choices", "tags", "schema"},
+        {"before", "after"},
+        {"backend", "endpoint"},
+        {"limit", "sample"},
+    ):
+        gone |= rivals if rivals & given else set()
+    return {name: value for name, value in arguments.items() if name not in gone}
+
+
+@contextmanager
+def _naming(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except (ArgumentError, ArgumentTypeError) as error:
+        raise ArgumentError(f"{os.fspath(path)}: {error}") from None
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        # The line itself is not shown, since it may hold a key.
+        cure = "Text goes in straight double quotes, and a path with backslashes in single ones."
+        raise ArgumentError(f"This is not valid TOML: {error}. {cure}") from None
+
+
+def _keys(kind: type) -> list[str]:
+    return [each.name for each in fields(kind) if not each.name.startswith("_")]
+
+
+def _check_keys(given: Mapping[str, Any], known: Sequence[str], where: str) -> None:
+    of_job, of_model = [*_keys(Spec), *Options.names()], _keys(Model)
+    for key in given:
+        if _SECRET.fullmatch(key):
+            raise _holds_a_key(key)
+        if key in known:
+            continue
+        usable = [name for name in known if not _SECRET.fullmatch(name)]
+        spelled = key.lower().replace("-", "_")
+        if spelled not in known and spelled in of_job and where != "The file":
+            cure = "Move it above the first [table]."
+        elif spelled not in known and spelled in of_model:
+            cure = "It goes in the [model] table, beside the model's name."
+        elif close := difflib.get_close_matches(spelled, usable, n=1, cutoff=0.5):
+            cure = f"Did you mean {close[0]!r}?"
+        else:
+            cure = f"The keys are {', '.join(usable)}."
+        raise ArgumentError(f"{where} has the unknown key {key!r}. {cure}")
+
+
+def _holds_a_key(name: str) -> ArgumentError:
+    return ArgumentError(
+        f"A job file is made to be shared, so it never holds a key. Remove {name!r}, and name the "
+        "key's variable with key_env in [model], or run `rowpack auth login`."
+    )
+
+
+def _refuse_strays(given: Mapping[str, Any], known: Sequence[str]) -> None:
+    """TOML puts a key that is added at the end of a file into the last table."""
+    choices = given.get("choices")
+    for label, meaning in choices.items() if isinstance(choices, dict) else ():
+        if label == "api_key":
+            raise _holds_a_key(label)
+        is_setting = not isinstance(meaning, str) or re.search(r"^\S+[./=]\S+$|\{.+\}", meaning)
+        if label in known and (is_setting or (label, meaning) == ("model", "local")):
+            raise ArgumentError(
+                f"{label!r} stands under [choices], so it would be a label. Move it above the "
+                "first [table]."
+            )
+
+
+def _argument(key: str, value: Any, folder: Path, notify: Callable[[str], None]) -> Any:
+    if key in (*_PATHS, *_TEXT_FILES):
+        if not isinstance(value, str) or not value:
+            raise ArgumentError(f"{key} is a file's path, in quotes.")
+        path = folder / os.path.expanduser(value)
+        if key in _TEXT_FILES:
+            return read_text(path, key)
+        return value if value == "-" else str(path.absolute())
+    if key in _JSON_FILES and isinstance(value, str):
+        return read_json(value, key, folder)
+    if key == "choices":
+        return read_choices(value, folder, notify)
+    if key == "examples" and isinstance(value, list):
+        return list(map(_example, value))
+    if key in ("read", "write"):
+        return _built(ReadOptions if key == "read" else WriteOptions, value, key)
+    return value
+
+
+def _example(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return tuple(given) if isinstance(given, list) else given
+    row = {name: value for name, value in given.items() if name != "answer"}
+    if "answer" not in given or not row:
+        raise ArgumentError('Each of [[examples]] needs its columns, and an answer = "...".')
+    return row["row"] if isinstance(row.get("row"), dict) else row, given["answer"]
+
+
+def _built(kind: type, given: Any, name: str) -> Any:
+    """A table as the dataclass that has its keys."""
+    if not isinstance(given, dict):
+        raise ArgumentError(f"{name} is a table, with keys among {', '.join(_keys(kind))}.")
+    _check_keys(given, _keys(kind), f"[{name}]")
+    for each in fields(kind):
+        value = given.get(each.name)
+        if value is None and each.default is MISSING:
+            raise ArgumentError(f"[{name}] needs {each.name}.")
+        # A sheet goes by its name or its number, and a price may be a whole number.
+        is_plain = value is not None and each.name != "sheet" and kind is not Price
+        if is_plain and not isinstance(value, cast(type, each.type)):
+            raise ArgumentError(f"{each.name} in [{name}] cannot be {value!r}.")
+    return kind(**given)
+
+
+def _model_arguments(given: Any, folder: Path) -> dict[str, Any]:
+    model = {"name": given} if isinstance(given, str) else given
+    if not isinstance(model, dict):
+        raise ArgumentError('model is a name, such as "openai/gpt-6-luna", or a [model] table.')
+    _check_keys(model, _keys(Model), "[model]")
+    for table in (model.get("headers"), model.get("extra")):
+        for name in table if isinstance(table, dict) else ():
+            if _SECRET.fullmatch(name) and name != "prompt_cache_key":
+                raise _holds_a_key(name)
+    if isinstance(price := model.get("price"), list):
+        model["price"] = dict(zip(_keys(Price), price, strict=False))
+    if isinstance(model.get("price"), dict):
+        model["price"] = _built(Price, model["price"], "model.price")
+    if not isinstance(name := model.get("name", ""), str):
+        raise ArgumentError("name in [model] is text, in quotes.")
+    provider, _, rest = name.partition("/")
+    if provider == "local" and rest and "base_url" not in model and os.path.exists(folder / rest):
+        model["name"] = f"local/{(folder / rest).absolute()}"
+    return model

@@ -1,0 +1,156 @@
+"""The small files that hold a part of a job: a prompt, some JSON, or labels."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rowpack import limits
+from rowpack.errors import ArgumentError
+from rowpack.tables import formats
+from rowpack.tables.formats import ReadOptions
+from rowpack.tables.names import quoted
+from rowpack.tables.opening import open_table
+from rowpack.tables.text import encoding_of
+from rowpack.tables.values import as_text
+from rowpack.usage import counted
+
+# The headers that tell a label file's columns apart, the surest first.
+_LABEL_HEADERS = ("label", "choice", "intent", "categor", "class", "topic", "tag", "name", "code")
+_MEANING_HEADERS = ("meaning", "description", "definition", "explanation")
+_BULLET = re.compile(r"^(?:[-*•]|\d+[.)])\s+")
+
+
+def read_text(path: Path, what: str) -> str:
+    """A small text file, with LF for its line ends."""
+    try:
+        with path.expanduser().open("rb") as file:  # once, since it may be a pipe
+            data = file.read(limits.MAX_LINE + 1)
+        text = data.decode(encoding_of(io.BytesIO(data)))
+    except UnicodeError:
+        text = "\0"
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ArgumentError(f"Cannot read {what} {path}: {cause}.") from None
+    if len(data) > limits.MAX_LINE:
+        raise ArgumentError(f"{what} {path} is over {limits.MAX_LINE // limits.MIB} MiB.")
+    if "\0" in text:
+        raise ArgumentError(f"Cannot read {what} {path}: it is not plain text. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
+
+
+def read_json(given: str, what: str, folder: Path = Path()) -> Any:
+    """JSON that is given outright, or the path of a file that holds it."""
+    is_outright = given.lstrip().startswith(("{", "["))
+    text = given if is_outright else read_text(folder / os.path.expanduser(given), what)
+
+    def unambiguous(members: list[tuple[str, Any]]) -> dict[str, Any]:
+        for key, count in Counter(key for key, _ in members).items():
+            if count > 1:
+                raise ValueError(f"it has {key!r} twice in one object")
+        return dict(members)
+
+    try:
+        return json.loads(text, object_pairs_hook=unambiguous)
+    except (ValueError, RecursionError) as error:
+        raise ArgumentError(f"{what} is not valid JSON: {error}.") from None
+
+
+def read_choices(given: Any, folder: Path, notify: Callable[[str], None]) -> Any:
+    """The labels in `@FILE`. Other choices stay as they are, unless they were meant as several."""
+    only = given[0] if isinstance(given, list) and len(given) == 1 else given
+    if not isinstance(only, str):
+        return given
+    if only.startswith("@"):
+        path = folder / os.path.expanduser(only[1:])
+        labels = _read_labels(path)
+        first, *_, last = 2 * list(labels)
+        notify(f"Read {counted(len(labels), 'label')} from {path}: {first!r} to {last!r}.")
+        return labels if any(labels.values()) else list(labels)
+    start = f"{quoted(only)} would be the only answer allowed."
+    is_named_as_file = formats.by_name(only)[0] or only.lower().endswith(".txt")
+    if is_named_as_file or os.path.isfile(folder / os.path.expanduser(only)):
+        raise ArgumentError(
+            f"{start} To read the labels from that file, put @ before its name: "
+            f'--choices @{only}, or in a job file choices = "@{only}".'
+        )
+    if "|" in only:
+        commas = quoted(",".join(part.strip() for part in only.split("|")))
+        raise ArgumentError(f"{start} Put commas between choices, as in --choices {commas}.")
+    return given
+
+
+def _read_labels(path: Path) -> dict[str, str]:
+    """Each label, and its meaning or an empty text."""
+    format = formats.by_name(path)[0]
+    if format == "json":
+        found = read_json(str(path.absolute()), "the label file")
+        pairs = found.items() if isinstance(found, dict) else None
+        rows = list(pairs or ((label, "") for label in (found if type(found) is list else [])))
+    elif format:
+        rows = _labels_in_table(path)
+    else:
+        rows = _labels_in_text(read_text(path, "the label file"))
+    labels: dict[str, str] = {}
+    for label, meaning in rows:
+        if not isinstance(label, str) or not isinstance(meaning, str):
+            raise ArgumentError(f"{path} must hold a list of labels, or map each to its meaning.")
+        label, meaning = label.strip(), meaning.strip()
+        if not label:
+            raise ArgumentError(f"{path} has a meaning with no label: {quoted(meaning)}.")
+        if labels.setdefault(label, meaning) != meaning:
+            raise ArgumentError(f"{path} gives the label {quoted(label)} two meanings. Keep one.")
+    if len(labels) < 2:
+        raise ArgumentError(
+            f"{path} holds {counted(len(labels), 'label')}. Write two or more, one to a line."
+        )
+    return labels
+
+
+def _labels_in_text(text: str) -> list[tuple[str, str]]:
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    if len(lines) == 1:
+        lines = next(csv.reader(lines, skipinitialspace=True))
+    if all(map(_BULLET.match, lines)):
+        lines = [_BULLET.sub("", line) for line in lines]
+    # Where the starts repeat, as in "Card: lost" and "Card: stolen", the colon is the label's own.
+    starts = {line.partition(": ")[0] for line in lines if ": " in line}
+    between = ": " if len(starts) == len(lines) and "\t" not in "".join(lines) else "\t"
+    return [line.partition(between)[::2] for line in lines]
+
+
+def _labels_in_table(path: Path) -> list[tuple[str, str]]:
+    names, rows = _cells(path, ReadOptions(ragged="keep"))
+    label, meaning = _find(_LABEL_HEADERS, names), _find(_MEANING_HEADERS, names)
+    # A first label such as "topic" may look like a header, but then a meaning is beside it.
+    if meaning is None and (label is None or any(" " in name.strip() for name in names[1:])):
+        label, (names, rows) = 0, _cells(path, ReadOptions(header_line=0, ragged="keep"))
+        if len(names) > 2:
+            raise ArgumentError(
+                f"{path} has {len(names)} columns. Add a first row that names the column of "
+                "labels `label`, and the column of their meanings `meaning`."
+            )
+    label = int(meaning == 0) if label is None else label
+    if meaning is None and len(names) == 2:
+        meaning = 1 - label
+    return [(row[label], "" if meaning is None else row[meaning]) for row in rows if row[label:]]
+
+
+def _find(headers: Sequence[str], names: Sequence[str]) -> int | None:
+    for header in headers:
+        for index, name in enumerate(names):
+            if re.fullmatch(rf"\s*{header}(y|ies|e?s)?([ _]name)?\s*", name, re.IGNORECASE):
+                return index
+    return None
+
+
+def _cells(path: Path, options: ReadOptions) -> tuple[list[str], list[list[str]]]:
+    with open_table(path, options) as source:
+        columns = ([as_text(each).to_pylist() for each in b.columns] for b in source.batches())
+        rows = [[cell or "" for cell in row] for each in columns for row in zip(*each, strict=True)]
+        return source.names, rows
