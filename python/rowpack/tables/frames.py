@@ -68,6 +68,11 @@ class ArrowSource(Source):
     def _batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
         yield from self._whole.select(columns).to_batches()
 
+    def take(self, rows: Sequence[int]) -> Source:
+        taken = ArrowSource(super().take(rows)._table())
+        taken._is_batch = self._is_batch
+        return taken
+
     def _table(self) -> pa.Table:
         return self._whole
 
@@ -136,6 +141,9 @@ class PandasSource(_ConvertedSource):
         super().__init__(frame.columns, len(frame))
         self._frame = frame
 
+    def take(self, rows: Sequence[int]) -> Source:
+        return PandasSource(self._frame.iloc[list(rows)])
+
     def _convert(self, index: int) -> pa.Array:
         series = self._frame.iloc[:, index]
         if series.dtype != object:
@@ -180,6 +188,10 @@ class PolarsSource(_ConvertedSource):
         self._frame = frame.collect() if self._is_lazy else frame
         super().__init__(self._frame.columns, self._frame.height)
 
+    def take(self, rows: Sequence[int]) -> Source:
+        frame = self._frame[list(rows), :] if rows else self._frame.clear()
+        return PolarsSource(frame.lazy() if self._is_lazy else frame)
+
     def _convert(self, index: int) -> pa.Array:
         series = self._frame.to_series(index)
         if str(series.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has no such types
@@ -207,6 +219,9 @@ class RecordsSource(_ConvertedSource):
         keys = (key for record in records for key in record)
         super().__init__(dict.fromkeys([*labels, *keys]), len(records))
         self._records = records
+
+    def take(self, rows: Sequence[int]) -> Source:
+        return RecordsSource([self._records[row] for row in rows], self._labels)
 
     def _convert(self, index: int) -> pa.Array:
         label = self._labels[index]
@@ -238,6 +253,14 @@ class ColumnsSource(_ConvertedSource):
             raise ArgumentError(f"The columns differ in length: {lengths}.")
         super().__init__(columns, next(iter(lengths.values()), 0))
         self._columns = list(columns.values())
+
+    def take(self, rows: Sequence[int]) -> Source:
+        def some(values: Any) -> Any:
+            if isinstance(values, pa.Array | pa.ChunkedArray):
+                return values.take(pa.array(rows, pa.int64()))
+            return list(map(list(values).__getitem__, rows))
+
+        return ColumnsSource(dict(zip(self._labels, map(some, self._columns), strict=True)))
 
     def _convert(self, index: int) -> pa.Array:
         values = self._columns[index]

@@ -1,6 +1,7 @@
 """A table to read from, wherever it lives, and the size of its batches."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -71,6 +72,10 @@ class Source(ABC):
             self.rows = sum(batch.num_rows for batch in self._batches(self._positions(None)[:1]))
         return self.rows
 
+    def take(self, rows: Sequence[int]) -> "Source":
+        """The table with only these rows, which are in order."""
+        return _SomeRows(self, rows)
+
     def attach(self, new: pa.Table, position: int, drop: Sequence[str] = ()) -> Any:
         """The kind of table that came in, with `new` inserted before column number `position`."""
         if new.num_columns and new.num_rows != self.count():
@@ -108,6 +113,31 @@ class Source(ABC):
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+class _SomeRows(Source):
+    def __init__(self, whole: Source, rows: Sequence[int]) -> None:
+        super().__init__(whole.names, len(rows), whole.path)
+        self.notes, self.format, self.style = whole.notes, whole.format, whole.style
+        self.leaves_out = True
+        self._whole, self._wanted = whole, rows
+
+    def _schema(self, columns: list[int]) -> pa.Schema:
+        return self._whole._schema(columns)
+
+    def _batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
+        start = done = 0
+        for batch in self._whole._batches(columns):
+            end = bisect_left(self._wanted, start + batch.num_rows)
+            if end > done:
+                rows = [row - start for row in self._wanted[done:end]]
+                yield without_views(
+                    without_views(batch, schema_without_views(batch.schema)).take(rows),
+                    batch.schema,
+                )
+            if end == len(self._wanted):
+                return
+            start, done = start + batch.num_rows, end
 
 
 def select(schema: pa.Schema, columns: list[int]) -> pa.Schema:
