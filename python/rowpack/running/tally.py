@@ -15,6 +15,8 @@ class Tally:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._failed = 0
+        #: Requests that were repeated after a rate limit or a fault.
+        self.retries = 0
 
     def add(
         self, pack: str, reply: Reply, verdicts: Sequence[Verdict | None], total: Usage
@@ -22,6 +24,7 @@ class Tally:
         """`total` is the run's spend, this call included."""
         failed = sum(type(verdict) is RowError for verdict in verdicts)
         self._failed += failed
+        self.retries += reply.retries
         tokens = total.input_tokens + total.output_tokens
         spent = counted(tokens, "token") if total.cost is None else dollars(total.cost)
         self._progress.totals = f"{spent}, {self._failed:,} failed"
