@@ -64,18 +64,18 @@ class JobFile:
         return self.job | {"model": model if len(self.model) > 1 else model.name}
 
 
-def with_run_defaults(*, but: Sequence[str] = ()) -> Callable[[_Method], _Method]:
+def with_run_defaults(*, only: Sequence[str] = ()) -> Callable[[_Method], _Method]:
     """Have a method of `Job` take the arguments that a call leaves out from the job's file."""
 
     def decorate(method: _Method) -> _Method:
         signature = inspect.signature(method)
         is_open = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
-        names = [n for n in Options.names() if (is_open or n in signature.parameters)]
+        names = [n for n in only or Options.names() if (is_open or n in signature.parameters)]
 
         def filled(job: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
             given = {*list(signature.parameters)[1 : 1 + len(args)], *kwargs}
             left = unless_overridden(job._run_defaults, given)
-            return {name: left[name] for name in names if name in left and name not in but} | kwargs
+            return {name: left[name] for name in names if name in left} | kwargs
 
         def call(job: Any, *args: Any, **kwargs: Any) -> Any:
             return method(job, *args, **filled(job, args, kwargs))
