@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from rowpack.running.batch.cancelling import Cancellation, cancel
 from rowpack.running.batch.stores import describe_batches
 from rowpack.running.columns import Columns, Layout
 from rowpack.running.concurrency import run_sync
+from rowpack.running.summary import stored_ending, summarize
 from rowpack.store.runs import RunRecord
 from rowpack.store.spellings import LAYOUT, in_order
 from rowpack.store.sqlite import SqliteStore, open_store
@@ -41,6 +42,8 @@ class Status:
     #: What all the store's runs spent.
     usage: Usage
     _lines: list[str] = field(compare=False)
+    #: What `rowpack status --json` prints.
+    _summary: dict[str, Any] = field(compare=False, default_factory=dict)
 
     def __str__(self) -> str:
         return "\n".join(self._lines)
@@ -65,12 +68,16 @@ class Store:
             state = "running" if store.database.is_in_use() else state
             usage, latest = store.runs.usage(), store.runs.usage(run.id)
             lines = [f"{self.path}: {state}, with {run.model}.", *count.lines()]
+            summary = summarize(state, count, latest, stored_ending(store, run))
+            summary |= {"model": run.model, "usage_of_all_runs": asdict(usage)}
+            if summary["stopped"]:
+                lines.append(f"Why it stopped: {summary['stopped']['message']}")
             lines += describe_batches(store)
             lines.append(f"Latest run: {latest}.")
             if usage != latest:
                 lines.append(f"All runs: {usage}.")
         failures = dict(count.failures.most_common())
-        return Status(state, run.model, count.rows, count.answered, failures, usage, lines)
+        return Status(state, run.model, count.rows, count.answered, failures, usage, lines, summary)
 
     def answers(self) -> pa.Table:
         """The latest run's rows, with the answers so far."""

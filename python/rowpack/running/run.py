@@ -56,7 +56,7 @@ async def run_plan(
                 return await assembly.finish(audit and audit(store, run, notes))
             except (Exception, asyncio.CancelledError) as error:
                 with suppress(RowpackError):
-                    error.partial = assembly.so_far(UNFINISHED)  # type: ignore[union-attr]
+                    error.partial = assembly.so_far(UNFINISHED, error)  # type: ignore[union-attr]
                 raise
 
 
