@@ -188,6 +188,8 @@ class Reply:
     resend: bool = False
     #: The attempts that came before this one in its call.
     retries: int = 0
+    #: The provider took the request and left out a count, so it may bill more than `tokens`.
+    lacks_counts: bool = False
 
     @classmethod
     def failed(cls, failure: Failure, *, unsent: bool = False) -> "Reply":
@@ -196,6 +198,23 @@ class Reply:
     @property
     def has_tokens(self) -> bool:
         return bool(self.tokens.input or self.tokens.output)
+
+    @property
+    def can_be_priced(self) -> bool:
+        """Text that came without its counts has an unknown cost, not a small one."""
+        return not self.text or (self.has_tokens and not self.lacks_counts)
+
+    @property
+    def may_hide_a_charge(self) -> bool:
+        """Whether the provider may have done work without our seeing its count."""
+        if self.lacks_counts:
+            return True
+        if self.has_tokens or self.unsent:
+            return False
+        if (failure := self.failure) is None:
+            return self.finish != "refusal"
+        # The 5xx statuses here are a gateway's, giving up on a model that may still be running.
+        return failure.kind == "bad_output" or failure.status in (None, 200, 502, 504, 524)
 
     @property
     def thinking_tokens(self) -> int:

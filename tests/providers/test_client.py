@@ -203,3 +203,75 @@ def test_the_window_starts_small_grows_and_keeps_to_its_ceilings():
 def test_bad_limits(options):
     with pytest.raises(RowpackError, match=next(iter(options))):
         ModelClient(in_turn(YES), **options)
+
+
+def down_between(start, end, fault, latency=1.0):
+    async def script(request, number):
+        is_down = start < now() < end
+        await asyncio.sleep(0.02 if is_down else latency)
+        return fault if is_down else YES
+
+    return Scripted(script)
+
+
+UNREACHABLE = Reply.failed(Failure("server", "cannot connect"), unsent=True)
+
+
+@pytest.mark.parametrize("fault", [refusal(503), refusal(529, AT_ONCE), UNREACHABLE])
+@pytest.mark.parametrize("seconds", [35, 400])
+def test_an_outage_in_mid_run_is_waited_out(fault, seconds):
+    backend = down_between(2.5, 2.5 + seconds, fault)
+    replies = run(backend, 200)
+    assert [reply.text for reply in replies] == ["yes"] * 200
+    assert backend.times[-1] < 1.25 * seconds + 25
+
+
+@pytest.mark.parametrize(
+    ("start", "fault", "options", "most_seconds"),
+    [
+        (2.5, refusal(503), {}, 750),
+        (-1, refusal(503), {}, 35),
+        (2.5, refusal(500), {}, 35),
+        (2.5, refusal(503), {"retries": 2}, 8),
+    ],
+)
+def test_no_wait_is_endless(start, fault, options, most_seconds):
+    backend = down_between(start, math.inf, fault)
+    assert run(backend, 4, concurrency=1, **options)[-1].failure
+    assert backend.times[-1] < most_seconds * (4 if start < 0 else 1)
+
+
+@pytest.mark.parametrize("others", [1, 5])
+def test_a_call_that_fails_while_others_work_is_no_outage(others):
+    async def script(one, number):
+        await asyncio.sleep(0.1)
+        return YES if one is REQUEST else refusal(503)
+
+    async def main():
+        client = ModelClient(Scripted(script), concurrency=2)
+        bad = asyncio.create_task(client.call(request("bad")))
+        for _ in range(others):
+            await client.call(REQUEST)
+        return (await bad).retries, now()
+
+    retries, seconds = simulate(main)
+    assert retries <= 7
+    assert seconds < 40
+
+
+@pytest.mark.parametrize(
+    ("status", "options", "text"), [(500, {"is_outage": True}, "yes"), (503, {"retries": 1}, "")]
+)
+def test_a_caller_can_say_what_is_an_outage(status, options, text):
+    async def main():
+        client = ModelClient(down_between(0.5, 100, refusal(status)))
+        await client.call(REQUEST)
+        return await client.call(REQUEST, **options)
+
+    assert simulate(main).text == text
+
+
+def test_a_long_attempt_that_times_out_is_not_paid_for_seven_times():
+    backend = in_turn(Reply.failed(Failure("server", "timed out", code="timeout")), latency=600)
+    run(backend)
+    assert len(backend.times) == 3

@@ -43,15 +43,14 @@ def test_a_passing_fault_is_retried_and_splits_no_pack(name):
     assert [len(asked(seen)) for seen in server.requests] == [10] * 5
 
 
-@pytest.mark.parametrize("name", ["429", "500"])
-def test_a_fault_that_does_not_pass_fails_its_pack_whole(name):
+def test_a_rate_limit_that_does_not_pass_fails_its_pack_whole():
     def answer(seen):
-        return PASSING[name] if "number 0" in asked(seen) else good(seen)
+        return PASSING["429"] if "number 0" in asked(seen) else good(seen)
 
     with ChatServer(answer) as server:
         run = job(server).run(table(30), retries=2)
     assert answers(run) == [None] * 10 + expected(30)[10:]
-    assert name in run.table["answer_err"][0].as_py()
+    assert "429" in run.table["answer_err"][0].as_py()
     assert {len(asked(seen)) for seen in server.requests} == {10}
 
 

@@ -184,6 +184,7 @@ class ChatBackend(Backend):
             raw=raw,
             allowances=allowances(response.headers),
             resend=resend,
+            lacks_counts=reply.lacks_counts,
         )
 
     def adapt(self, used: RequestSettings, request: Request, failure: Failure) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import random
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
@@ -11,12 +12,13 @@ from typing import Self
 from rowpack.checks import amount, whole_number
 from rowpack.errors import RunStopped
 from rowpack.exchange import Backend, Failure, Reply, Request, estimate_tokens
-from rowpack.providers.rate.throttle import Concurrency, Gate, Throttle
+from rowpack.providers.rate.throttle import Concurrency, Gate, Throttle, loop_time
 from rowpack.providers.spending import Reservation, SpendLimit
 
 _FIRST_WINDOW = 8
 _LARGEST_WINDOW = 256
 _LONGEST_BACKOFF = 60.0
+_USUAL_RETRIES = 6
 _FIRST_CONTACT_RETRIES = 2
 # Other processes do not tell us when their requests end, so the limit is polled.
 _SECONDS_BETWEEN_RESERVING = 0.05
@@ -24,6 +26,14 @@ _NOT_SENT = Reply(cost=0.0, unsent=True)
 # While others succeed, a refusal costs this share of a retry. It is not free, because some
 # providers answer a request that is too large with a 429 for ever.
 _SHARE_OF_A_RETRY = 1 / 8
+# An attempt that ran this long before it timed out may well be billed, so it is repeated less.
+_LONG_ATTEMPT_SECONDS = 60.0
+_RETRIES_PER_LONG_TIMEOUT = 3
+# What a provider says when it is down or overloaded. A 500 or a 504 may be about the request.
+_OUTAGE_STATUSES = (429, 502, 503, 529)
+_LONGEST_OUTAGE = 600.0
+# A pause is this share of the outage so far, and so is the delay in noticing its end.
+_SHARE_OF_AN_OUTAGE = 1 / 8
 _TOO_LARGE_HINT = "If other requests get through, this one may be too large: lower rows_per_prompt."
 
 
@@ -41,7 +51,7 @@ class ModelClient:
         concurrency: int | None = None,
         rpm: float | None = None,
         tpm: float | None = None,
-        retries: int = 6,
+        retries: int = _USUAL_RETRIES,
         spend_limits: Sequence[SpendLimit] = (),
     ) -> None:
         self.backend = backend
@@ -66,6 +76,10 @@ class ModelClient:
         self._reserving = asyncio.Lock()
         self._settled = asyncio.Event()
         self._reservations = 0
+        #: The calls that have found the provider down since its last answer.
+        self._turned_away: set[int] = set()
+        #: When the last answer came, and the latest time at which an answered request was sent.
+        self._answered_at = self._worked_at = -math.inf
 
     async def __aenter__(self) -> Self:
         return self
@@ -94,15 +108,20 @@ class ModelClient:
         self._settled.set()
         self._gate.close()
 
-    async def call(self, request: Request) -> Reply:
+    async def call(
+        self, request: Request, *, retries: int | None = None, is_outage: bool = False
+    ) -> Reply:
         """The reply, or the last failure, with the tokens and cost of every attempt.
+
+        An outage uses up no retries, unless the client or the call is given fewer than usual.
+        With `is_outage`, any fault of the server's counts as one.
 
         Raises `NotSent`, or a limit's `RunStopped`, only if no attempt was billed.
         """
         if not self._is_open:
             await self._open()
         total: Reply | None = None
-        spent = 0.0
+        spent, began_at, failed_at = 0.0, loop_time(), math.inf
         successes = self._throttle.successes
         while True:
             try:
@@ -112,25 +131,43 @@ class ModelClient:
                     return total
                 raise
             total = reply if total is None else _combined(total, reply)
-            failure = reply.failure
-            if failure is None:
-                return total
             if reply.resend:
                 continue
-            if not failure.is_worth_retrying:
+            failure = reply.failure
+            if failure is None or not failure.is_worth_retrying:
                 return total
-            if spent >= self._retries_for(reply):
+            moment = loop_time()
+            failed_at = min(failed_at, moment)
+            if is_down := reply.unsent or failure.status in _OUTAGE_STATUSES:
+                self._turned_away.add(id(asyncio.current_task()))
+                # One call that fails while those beside it are answered shows no outage.
+                is_down = len(self._turned_away) > 1 or began_at >= self._answered_at
+            is_down |= is_outage
+            is_waiting = is_down and retries is None and self._may_be_outage(failed_at)
+            if not is_waiting and spent >= self._retries_for(reply, retries):
                 return self._given_up(total, failure)
             logging.getLogger(__name__).info("Trying a request again: %s.", failure.kind)
+            if is_waiting:
+                await self._rest(failure, 0.0, (moment - failed_at) * _SHARE_OF_AN_OUTAGE)
+                continue
             is_crowded = await self._rest(failure, spent)
             is_crowded |= failure.kind == "rate_limit" and self._throttle.successes > successes
             successes = self._throttle.successes
-            spent += _SHARE_OF_A_RETRY if is_crowded else 1
+            if failure.code == "timeout" and reply.seconds >= _LONG_ATTEMPT_SECONDS:
+                spent += _RETRIES_PER_LONG_TIMEOUT
+            else:
+                spent += _SHARE_OF_A_RETRY if is_crowded else 1
 
-    def _retries_for(self, reply: Reply) -> int:
+    def _may_be_outage(self, failed_at: float) -> bool:
+        """Whether the provider answered of late, but nothing that was sent after `failed_at`."""
+        is_recent = loop_time() - self._answered_at < _LONGEST_OUTAGE
+        return self._retries >= _USUAL_RETRIES and is_recent and self._worked_at < failed_at
+
+    def _retries_for(self, reply: Reply, most: int | None) -> int:
         """An address that has never answered is more likely wrong than briefly down."""
-        has_never_answered = reply.unsent and not self._throttle.successes
-        return min(self._retries, _FIRST_CONTACT_RETRIES) if has_never_answered else self._retries
+        if most is None and reply.unsent and not self._throttle.successes:
+            most = _FIRST_CONTACT_RETRIES
+        return self._retries if most is None else min(self._retries, most)
 
     async def _open(self) -> None:
         async with self._opening:
@@ -201,21 +238,24 @@ class ModelClient:
                 self.stop()
         finally:
             self._gate.leave(ticket, reply)
+        if reply.failure is None:
+            self._turned_away.clear()
+            self._answered_at, self._worked_at = loop_time(), max(self._worked_at, ticket.sent_at)
         cost = reply.cost
-        # Text that came with no count of tokens has an unknown cost, not none.
-        if cost is None and (reply.has_tokens or not reply.text):
+        if cost is None and reply.can_be_priced:
             cost = self.backend.cost(reply.tokens)
-        return replace(reply, cost=cost, seconds=asyncio.get_running_loop().time() - ticket.sent_at)
+        return replace(reply, cost=cost, seconds=loop_time() - ticket.sent_at)
 
-    async def _rest(self, failure: Failure, spent: float) -> bool:
+    async def _rest(self, failure: Failure, spent: float, least: float = 0.0) -> bool:
         """Wait before a retry. True if the wait was left to the throttle."""
         is_limit = failure.kind == "rate_limit"
         makes_room = is_limit and self._throttle.successes + self._throttle.in_flight > 0
-        if makes_room and failure.retry_after is None and not spent:
+        if makes_room and failure.retry_after is None and not spent and not least:
             return True
+        seconds = max(_backoff(failure, spent), least * random.uniform(0.5, 1.5))
         self._resting += makes_room
         try:
-            await _at_most(_backoff(failure, spent), self._stopping.wait())
+            await _at_most(seconds, self._stopping.wait())
         finally:
             self._resting -= makes_room
         return False

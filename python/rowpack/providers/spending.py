@@ -143,7 +143,7 @@ class CostCap(SpendLimit):
         return bounded if self.account.reserve(bounded.dollars, self.max_cost) else None
 
     def settle(self, reservation: Reservation, reply: Reply | None) -> None:
-        cost = None if reply is None or _may_hide_a_charge(reply) else reply.cost
+        cost = None if reply is None or reply.may_hide_a_charge else reply.cost
         self.account.settle(reservation.dollars, cost)
         if reply is not None:
             self._most_thinking = max(self._most_thinking or 0, reply.thinking_tokens)
@@ -167,16 +167,6 @@ def worst_case(
     ]
     dollars = max(backend.most_cost(case, batch=batch) or 0.0 for case in cases)
     return Reservation(replace(request, max_tokens=limit), dollars)
-
-
-def _may_hide_a_charge(reply: Reply) -> bool:
-    """Whether the provider may have done the work without our seeing the count."""
-    if reply.has_tokens or reply.unsent:
-        return False
-    if (failure := reply.failure) is None:
-        return reply.finish != "refusal"
-    # The 5xx statuses here are a gateway's, giving up on a model that may still be running.
-    return failure.kind == "bad_output" or failure.status in (None, 200, 502, 504, 524)
 
 
 def _output_limit(backend: Backend, request: Request, room: int | None) -> int:

@@ -244,9 +244,7 @@ class BatchApi(ABC):
             id, reply = self._result(entry)
             failure = reply.failure and self.backend.explain(reply.failure)
             raw = self.backend.session.mask(raw) if failure else raw
-            # Text that came with no count of tokens has an unknown cost, not none.
-            is_counted = reply.has_tokens or not reply.text
-            cost = self.backend.cost(reply.tokens, batch=True) if is_counted else None
+            cost = self.backend.cost(reply.tokens, batch=True) if reply.can_be_priced else None
             yield string(id) or None, replace(reply, failure=failure, cost=cost, raw=raw.strip())
 
     async def clean_up(self, submission: Submission) -> None:

@@ -1,6 +1,7 @@
 """One module for each wire format. None of them does any I/O."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Protocol
 
 from rowpack.exchange import Failure, Reply, Request
@@ -38,5 +39,9 @@ def read_reply(dialect: Dialect, status: int, headers: Mapping[str, str], body: 
         return Reply.failed(failure)
     reply = dialect.read(body)
     if body.get("error"):
-        return Reply("", "other", reply.tokens, classify(status, {}, body), reply.cost, reply.id)
-    return reply
+        reply = replace(reply, text="", finish="other", failure=classify(status, {}, body))
+    is_counted = bool(reply.tokens.input and reply.tokens.output)
+    is_limited = reply.failure is not None and reply.failure.kind == "rate_limit"
+    if is_counted or is_limited or (reply.finish == "refusal" and not reply.text):
+        return reply
+    return replace(reply, lacks_counts=True)

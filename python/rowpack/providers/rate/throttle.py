@@ -224,7 +224,7 @@ class Gate:
         if self._closed:
             return None
         if not self._queue:
-            now = _now()
+            now = loop_time()
             ready = self._throttle.ready_at(now, guess)
             if ready is not None and ready <= now:
                 return self._throttle.take(now, guess)
@@ -244,7 +244,7 @@ class Gate:
         return ticket
 
     def leave(self, ticket: Ticket, reply: Reply | None) -> None:
-        self._throttle.give_back(_now(), ticket, reply)
+        self._throttle.give_back(loop_time(), ticket, reply)
         if self._queue:
             self._start_waiting()
 
@@ -259,7 +259,7 @@ class Gate:
         while self._queue:
             turn, guess = self._queue[0]
             if not turn.done():
-                now = _now()
+                now = loop_time()
                 ready = now if self._closed else self._throttle.ready_at(now, guess)
                 if ready is None:
                     return
@@ -270,5 +270,5 @@ class Gate:
             self._queue.popleft()
 
 
-def _now() -> float:
+def loop_time() -> float:
     return asyncio.get_running_loop().time()
