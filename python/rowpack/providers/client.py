@@ -57,6 +57,8 @@ class ModelClient:
         self.backend = backend
         #: Attempts made so far, retries included.
         self.attempts = 0
+        #: Whether the provider has answered any of them with a 429.
+        self.was_rate_limited = False
         self.stopped = False
         #: The failure that made the client stop itself, if one did.
         self.fatal: Failure | None = None
@@ -249,6 +251,7 @@ class ModelClient:
     async def _rest(self, failure: Failure, spent: float, least: float = 0.0) -> bool:
         """Wait before a retry. True if the wait was left to the throttle."""
         is_limit = failure.kind == "rate_limit"
+        self.was_rate_limited |= is_limit
         makes_room = is_limit and self._throttle.successes + self._throttle.in_flight > 0
         if makes_room and failure.retry_after is None and not spent and not least:
             return True

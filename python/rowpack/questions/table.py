@@ -165,7 +165,7 @@ class Asking:
         }
         named = None if self.state is None else State.of(self.state)
         wanted = named.template.fields if named else ()
-        with open_table(table, self.options.read, wanted=wanted) as source:
+        with open_table(table, self.options.read, wanted, self.options.output) as source:
             state = named or State.of_columns(source.names)
             yield QuestionJob(model=model, provider=provider, state=state, **arguments), source
 
