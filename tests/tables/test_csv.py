@@ -129,7 +129,7 @@ def test_a_skipped_title_is_mentioned_and_can_be_overruled(save, read):
         ("", "in.csv is empty"),
         ("\n,,\n", "in.csv is empty"),
         (gzip.compress(CLEAN.encode())[:-20], "damaged or cut short"),
-        (b"\xd0\xcf\x11\xe0" + bytes(99), r"old \(.xls\)"),
+        (b"\xd0\xcf\x11\xe0" + bytes(99), "protected by a password"),
         (random.Random(0).randbytes(5000), "not a table"),
         ("<!DOCTYPE html><p>Sign in", "web page"),
         (b"PAR1" + bytes(99), "damaged or cut short"),
@@ -159,7 +159,7 @@ def test_bad_options(options):
 def test_a_missing_file_and_a_folder():
     with pytest.raises(InputError, match="There is no file gone"):
         open_table("gone.csv")
-    with pytest.raises(InputError, match="is a folder"):
+    with pytest.raises(InputError, match="No table was found"):
         open_table(".")
 
 

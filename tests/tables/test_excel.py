@@ -1,8 +1,12 @@
 import datetime as dt
 import zipfile
+from pathlib import Path
 
 import openpyxl
+import pandas as pd
 import pytest
+import xlsxwriter
+import xlwt
 from openpyxl.styles import Font
 
 from rowpack import ArgumentError, InputError, limits
@@ -68,8 +72,8 @@ def test_a_formula_that_was_never_calculated_is_not_lost(read):
 
 
 def test_awkward_values_are_written_without_loss(convert, read):
-    texts = ["bell\x07", "a\r\nb", "#N/A", "=1+1", "-5"]
-    convert({"text": texts, "id": [2**60] * 5, "x": [0.1 + 0.2] * 5}, "out.xlsx")
+    texts = ["bell\x07", "a\r\nb", "#N/A", "=1+1", "-5", "_x000D_", "_x000D\r", "_x005F_x0041_"]
+    convert({"text": texts, "id": [2**60] * 8, "x": [0.1 + 0.2] * 8}, "out.xlsx")
     assert read("out.xlsx") == [{"text": t, "id": str(2**60), "x": 0.1 + 0.2} for t in texts]
 
 
@@ -96,3 +100,48 @@ def test_damaged_and_oversized_workbooks(read, save, folder, set_limits):
     set_limits(MAX_WORKBOOK=2 * limits.MIB)
     with pytest.raises(InputError, match="unpacks to 3 MiB, over the limit of 2 MiB"):
         read("in.xlsx")
+
+
+@pytest.mark.parametrize("name", ["strict.xlsx", "no-xl-folder.xlsx"])
+def test_unusual_workbooks(name, read):
+    assert read(Path(__file__).with_name("cases") / name) == [{"text": "fine"}]
+
+
+def test_old_and_open_document_workbooks(read, convert):
+    rows = [{"id": "007", "n": 3, "text": "café"}, {"id": "008", "n": 4, "text": "b"}]
+    pd.DataFrame(rows).to_excel("in.ods", index=False, startrow=2, startcol=1)
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("data")
+    for number, row in enumerate([list(rows[0]), *(row.values() for row in rows)]):
+        for column, value in enumerate(row):
+            sheet.write(number, column, value)
+    sheet.write_merge(1, 2, 3, 3, "both")
+    book.save("in.xls")
+    assert read("in.ods") == rows
+    assert read("in.xls") == [row | {"column_4": "both"} for row in rows]
+    with pytest.raises(ArgumentError, match=r"End it with .*\.xlsx"):
+        convert("in.xls", "out.xls")
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows(read):
+    rows = [["shop", "text"], [], ["north", "a"], [None, "b"], [None, "c"], [None, "d"]]
+    book = workbook(other=[], data=rows)
+    book["data"].merge_cells("A1:A2")
+    book["data"].merge_cells("A3:A5")
+    book.save("in.xlsx")
+    assert [row["shop"] for row in read("in.xlsx")] == ["north", "north", "north", None]
+    assert "merged" in open_table("in.xlsx").notes[-1]
+
+
+def test_shared_text_that_looks_like_a_code(read):
+    with xlsxwriter.Workbook("in.xlsx") as book:
+        book.add_worksheet().write_column("A1", ["text", "_x000D_", "a\rb", "x005F_"])
+    assert [row["text"] for row in read("in.xlsx")] == ["_x000D_", "a\rb", "x005F_"]
+
+
+def test_the_sheet_keeps_its_name_and_gets_readable_widths(convert):
+    workbook(Tickets=[["id", "a rather long header", "text"], [1, "a", "word " * 99]])
+    convert("in.xlsx", "out.xlsx")
+    sheet = openpyxl.load_workbook("out.xlsx").active
+    assert sheet.title == "Tickets"
+    assert [sheet.column_dimensions[letter].width for letter in "ABC"] == [10, 22, 60]

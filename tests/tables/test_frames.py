@@ -145,3 +145,18 @@ def test_what_is_not_a_table(table, message):
 )
 def test_values_in_a_prompt(column, text):
     assert as_text(column).to_pylist() == text
+
+
+def test_columns_that_arrow_cannot_take(read):
+    wide = pl.DataFrame({"a": [[2**100]]}, schema={"a": pl.List(pl.Int128)})
+    assert read(wide) == [{"a": f"[{2**100}]"}]
+    invalid = pa.array([b"\xff"]).view(pa.string())
+    for table in (pa.table({"a": invalid}), {"a": invalid}, pa.table({"a": invalid}).to_reader()):
+        with pytest.raises(rowpack.InputError, match="The column 'a' is damaged"):
+            read(table)
+
+
+@pytest.mark.parametrize("texts", [["a"], ["a", None]])
+def test_a_boolean_tag_has_one_dtype(texts):
+    job = rowpack.Job("{t}", lambda _: "<ok>true</ok>", tags={"ok": bool}, rows_per_prompt=1)
+    assert job.run(pd.DataFrame({"t": texts})).table["ok"].dtype == "boolean"

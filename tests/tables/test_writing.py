@@ -6,7 +6,9 @@ import os
 import subprocess
 import sys
 from decimal import Decimal
+from pathlib import Path
 
+import numpy as np
 import openpyxl
 import polars as pl
 import pyarrow as pa
@@ -33,8 +35,10 @@ TYPED = pa.table(
 
 FORMULAS = ["=1+1", "=SUM(A1:A9)", "+cmd|' /C calc'!A0", "-2+3+cmd|' /C calc'!A0", "@SUM(1,2)"]
 FORMULAS += ["\t=1+1", " =A1", '=HYPERLINK("x","y")', "+1+1", "-2+3", "+A1", "-SUM(A1)"]
+FORMULAS += ['+WEBSERVICE ("x")', "-[1]Sheet1!A1", "+a1", "-[b.xlsx]data!total", "-1+[1]s!b2"]
 ORDINARY = ["-5", "+5", "-5.5%", "-1e5", "@name", "@name thanks!", "- item", "-", "=", "a=b"]
 ORDINARY += ["+44 20 7946 0000", "+1-555-010-0100", "-- signed", "- item(s)", "+1 for this"]
+ORDINARY += ["@al1", "- see image (attached)", "'tis", "'-5", "-wow!"]
 
 
 def test_typed_formats_keep_every_type(convert):
@@ -187,3 +191,55 @@ def test_an_unusable_target_is_refused_before_any_row(name, message, folder):
     (folder / "taken.csv").mkdir()
     with pytest.raises(ArgumentError, match=message):
         open_writer(name, TABLE.schema)
+
+
+def test_a_guarded_csv_reads_as_it_was_before(convert, read):
+    convert({"=A1": FORMULAS + ORDINARY}, "out.csv")
+    assert [row["=A1"] for row in read("out.csv")] == FORMULAS + ORDINARY
+
+
+def test_awkward_parquet_files(convert, read, folder):
+    cases = Path(__file__).with_name("cases")
+    convert(cases / "int96.parquet", "out.csv")
+    assert [r["valid_to"] for r in read("out.csv")] == [
+        "9999-12-31 00:00:00",
+        "0001-01-01 00:00:00",
+    ]
+    convert(cases / "required-field.parquet", "out.parquet")
+    assert pq.read_table("out.parquet") == pq.read_table(cases / "required-field.parquet")
+    convert(cases / "far-date.parquet", "out.csv")
+    far = str(np.datetime64(16 * 10**17, "us").astype("M8[s]")).replace("T", " ")
+    assert json.loads(read("out.csv")[0]["s"]) == {"at": far}
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.xlsx"])
+def test_times_that_python_cannot_hold(name, convert, read):
+    days = pa.array([2**31 - 1, 3_000_000, 0], pa.date32())
+    spans = pa.array([2**62, 0, None], pa.duration("s"))
+    convert(
+        {"day": days, "days": pa.ListArray.from_arrays([0, 1, 2, 3], days), "span": spans}, name
+    )
+    first, second, third = read(name)
+    assert [first["day"], second["day"]] == [
+        str(np.datetime64(d, "D")) for d in (2**31 - 1, 3_000_000)
+    ]
+    assert first["day"] in str(first["days"]) and "1970-01-01" in str(third["days"])
+    assert first["span"] == f"{2**62} s"
+
+
+@pytest.mark.parametrize("most_bytes", [2000, 5000, 200_000])
+def test_a_workbook_on_a_full_disk_gives_just_a_message(most_bytes, save):
+    rows = 1 if most_bytes < 9999 else 5000
+    save("text\n" + "".join(f"{os.urandom(40).hex()}\n" for _ in range(rows)))
+    script = f"""
+import resource, rowpack
+from rowpack.tables import open_table, open_writer
+source = open_table("in.csv")
+resource.setrlimit(resource.RLIMIT_FSIZE, ({most_bytes} - 999, -1))
+try:
+    open_writer("out.xlsx", source.schema()).write_all(source.batches())
+except rowpack.OutputError as error:
+    print(error)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "Free some space" in done.stdout and done.stderr == ""

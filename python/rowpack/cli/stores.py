@@ -1,5 +1,6 @@
 """The commands that open a store: `rowpack status`, `cancel` and `report`."""
 
+import json
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -37,6 +38,7 @@ def status(
             "--export",
         ),
     ] = None,
+    as_json: Annotated[bool, flag(Panel.OUTPUT, "Print it as JSON.", None, "--json")] = False,
     calls: Annotated[
         str | None, flag(Panel.OUTPUT, "Write every call: request, reply, tokens and cost.", "FILE")
     ] = None,
@@ -56,7 +58,9 @@ def status(
             if Path(target).resolve() == opened.path.resolve():
                 raise ArgumentError(f"{target} is the store itself. Name another file.")
             _export(opened, read(), target, write)
-    typer.echo(harmless(str(opened.status())), err="-" in (output, calls))
+    status = opened.status()
+    text = json.dumps(status._summary, indent=2) if as_json else harmless(str(status))
+    typer.echo(text, err="-" in (output, calls))
 
 
 def _export(store: "Store", rows: "pa.RecordBatchReader", target: str, write: WriteFlags) -> None:

@@ -64,7 +64,10 @@ class ParquetSource(_ColumnarSource):
         import pyarrow.parquet as pq
 
         # Without a buffer size, a whole row group is read at once, and that can be gigabytes.
-        return pq.ParquetFile(self._file, buffer_size=limits.MIB, pre_buffer=False)
+        # Spark's timestamps are microseconds. As nanoseconds, the year 9999 would wrap round.
+        return pq.ParquetFile(
+            self._file, buffer_size=limits.MIB, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        )
 
     def _read_schema(self) -> pa.Schema:
         with self._open() as file:

@@ -17,7 +17,14 @@ import pyarrow.compute as pc
 
 from rowpack import _core, limits
 from rowpack.errors import InputError
-from rowpack.tables.encoder import CORE_TYPES, Encoder, is_text, runs_as_formula, unnamed_batch
+from rowpack.tables.encoder import (
+    CORE_TYPES,
+    Encoder,
+    is_text,
+    runs_as_formula,
+    unguarded,
+    unnamed_batch,
+)
 from rowpack.tables.formats import ReadOptions
 from rowpack.tables.names import (
     SAMPLE_ROWS,
@@ -93,7 +100,9 @@ class DelimitedSource(Source):
         for rows, faults in self.rows_and_faults(columns):
             if faults:
                 raise self._file.error(*faults[0])
-            yield pa.record_batch(rows.columns[2:], schema=self._schema(columns))
+            yield pa.record_batch(
+                list(map(unguarded, rows.columns[2:])), schema=self._schema(columns)
+            )
 
     def rows_and_faults(
         self, columns: list[int]
@@ -168,7 +177,7 @@ class DelimitedSource(Source):
                 ) from None
         if not is_decoded("".join(cells)):
             raise self._file.error(self._first_line, self._file.not_decodable())
-        return cells
+        return [unguarded(one_text(c))[0].as_py() if c.startswith("'") else c for c in cells]
 
     def _choose_delimiter(self, format: str) -> _Split:
         start = self._options.header_line or 1

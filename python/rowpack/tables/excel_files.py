@@ -1,4 +1,4 @@
-"""Reading one sheet of an Excel workbook, and writing a workbook of one sheet."""
+"""Reading one sheet of a workbook as a table, and writing a workbook of one sheet."""
 
 import datetime as dt
 import json
@@ -6,13 +6,12 @@ import math
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
-from functools import cache, partial
-from itertools import chain, dropwhile, islice
+from itertools import chain, dropwhile, islice, zip_longest
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -34,19 +33,13 @@ from rowpack.tables.names import (
 from rowpack.tables.source import Source
 from rowpack.tables.untyped import UntypedSource
 from rowpack.tables.values import exact_text, is_json, plain, text_of
-
-_ZERO_PADDED = re.compile("0{2,}")
-_ESCAPED = re.compile("_x(00[01][0-9A-F]|FFF[EF])_")
-_UNCALCULATED = (
-    "Some formulas in {} have never been calculated, and were read as text. For their values, "
-    "open the workbook in a spreadsheet and save it."
-)
-
-#: A row's number, and the value and number format of each cell that has a value, by column.
-_SheetRow = tuple[int, dict[int, Any], dict[int, str]]
+from rowpack.tables.workbooks import Merge, Sheet, SheetRow, open_sheets
 
 # XML cannot hold these, or in the case of CR would not give it back.
-_UNWRITABLE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]")
+_CONTROLS = "\x00-\x08\x0b-\x1f\ufffe\uffff"
+# Text that looks like the code for one of them needs a code itself.
+_UNWRITABLE = re.compile(f"[{_CONTROLS}]|_(?=x[0-9A-Fa-f]{{4}}[_{_CONTROLS}])")
+_NARROWEST, _WIDEST = 10, 60
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d+)?)?")
 _INSTEAD = "Write CSV or Parquet instead."
 _MOST_DIGITS = 15
@@ -54,8 +47,6 @@ _MOST_DIGITS = 15
 
 class ExcelSource(UntypedSource):
     def __init__(self, path: Path, label: str, options: ReadOptions, wanted: Sequence[str]) -> None:
-        import openpyxl
-
         super().__init__(label)
         self._options, self._wanted = options, wanted
         self._formats: dict[int, str] = {}
@@ -63,36 +54,19 @@ class ExcelSource(UntypedSource):
         try:
             with path.open("rb") as file, warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # about styles and extensions that are not read
-                self._check_archive(file)
-                load = partial(openpyxl.load_workbook, file, read_only=True, keep_links=False)
-                self._with_formulas: Callable[[], Any] = cache(load)
-                with closing(load(data_only=True)) as workbook:
-                    self._read(self._choose_sheet(workbook))
+                sheets = open_sheets(file, label, self.note)
+                self.style.sheet = title = self._choose_sheet(sheets)
+                self._read(sheets[title], title)
         except RowpackError:
             raise
         except Exception as error:  # openpyxl has no error of its own for a damaged file
             raise InputError(f"{label} is damaged, and cannot be read: {error}") from error
 
-    def _check_archive(self, file: IO[bytes]) -> None:
-        members = zipfile.ZipFile(file).infolist()
-        if not any(m.filename.startswith("xl/") and "workbook.xml" in m.filename for m in members):
-            raise InputError(
-                f"{self._label} is a zip archive, but not an .xlsx workbook. Unzip it, or save it "
-                "as .xlsx or CSV."
-            )
-        # zipfile never gives more than a member's declared size.
-        if (size := sum(member.file_size for member in members)) > limits.MAX_WORKBOOK:
-            raise InputError(
-                f"{self._label} unpacks to {size // limits.MIB:,} MiB, over the limit of "
-                f"{limits.MAX_WORKBOOK // limits.MIB:,} MiB. Save the sheet as CSV."
-            )
-
-    def _choose_sheet(self, workbook: Any) -> Any:
-        sheets = {sheet.title: sheet for sheet in workbook.worksheets}
+    def _choose_sheet(self, sheets: dict[str, Sheet]) -> str:
         titles, wanted = list(sheets), self._options.sheet
         if wanted is None:
-            visible = [title for title in titles if sheets[title].sheet_state == "visible"]
-            filled = [title for title in visible if next(self._rows(sheets[title]), None)]
+            visible = [title for title in titles if sheets[title].is_visible]
+            filled = [title for title in visible if next(_filled_rows(sheets[title]), None)]
             fitting = (title for title in filled if self._has_wanted(sheets[title]))
             title = next(chain(fitting, filled, titles))
             if others := [other for other in titles if other != title]:
@@ -100,44 +74,45 @@ class ExcelSource(UntypedSource):
                     f"Read the sheet {title!r} of {self._label}. For another ({listed(others)}), "
                     "pass --sheet."
                 )
-            return sheets[title]
+            return title
         wanted = str(wanted)
         if wanted not in sheets and wanted.isdecimal() and 1 <= int(wanted) <= len(titles):
-            return sheets[titles[int(wanted) - 1]]
+            return titles[int(wanted) - 1]
         try:
-            return sheets[find_column(wanted, titles)]
+            return find_column(wanted, titles)
         except RowpackError:
             raise InputError(
                 f"{self._label} has no sheet {wanted!r}. Its sheets are {listed(titles)}."
             ) from None
 
-    def _has_wanted(self, sheet: Any) -> bool:
-        sample = _as_grid(list(islice(self._rows(sheet), SAMPLE_ROWS)))
+    def _has_wanted(self, sheet: Sheet) -> bool:
+        sample = _as_grid(list(islice(_filled_rows(sheet), SAMPLE_ROWS)))
         return has_all(self._wanted, sample[find_header(sample, self._wanted)].cells)
 
-    def _read(self, sheet: Any) -> None:
+    def _read(self, sheet: Sheet, title: str) -> None:
         chosen = self._options.header_line
-        rows = dropwhile(lambda row: row[0] < (chosen or 0), self._rows(sheet))
+        rows = dropwhile(lambda row: row[0] < (chosen or 0), _filled_rows(sheet))
         first = list(islice(rows, SAMPLE_ROWS))
         if not first:
-            raise InputError(f"The sheet {sheet.title!r} of {self._label} is empty.")
+            raise InputError(f"The sheet {title!r} of {self._label} is empty.")
         sample = _as_grid(first)
         header = sample[find_header(sample, self._wanted) if chosen is None else 0]
         if note := title_note(self._label, sample[: sample.index(header)], header, "row"):
             self.note(note)
         if chosen == 0:
             header = TextRow(0, [])
-        self._load(self._records(row for row in chain(first, rows) if row[0] > header.line))
+        body = (row for row in chain(first, rows) if row[0] > header.line)
+        self._load(self._records(self._fill_merged(body, sheet.merges())))
 
         keys = sorted({*header.filled, *self._profiles})
         cells = [*header.cells, *[""] * (keys[-1] + 1 - len(header.cells))]
-        where = f"TextRow {header.line} of {self._label}"
+        where = f"Row {header.line} of {self._label}"
         names, unnamed = name_columns(cells, where, self._options.rename_duplicates)
         self._publish(keys, [names[key] for key in keys])
         self.style.unnamed = unnamed if chosen != 0 else set()
         self.style.number_formats = {names[key]: code for key, code in self._formats.items()}
 
-    def _records(self, rows: Iterator[_SheetRow]) -> Iterator[tuple[dict[int, Any], int]]:
+    def _records(self, rows: Iterator[SheetRow]) -> Iterator[tuple[dict[int, Any], int]]:
         for _, values, formats in rows:
             for column, code in formats.items():
                 # A column keeps its format only if it has just the one.
@@ -145,58 +120,31 @@ class ExcelSource(UntypedSource):
                     self._formats[column] = "General"
             yield values, sum(len(value) for value in values.values() if type(value) is str)
 
-    def _rows(self, sheet: Any) -> Iterator[_SheetRow]:
-        """The rows that are not empty."""
-        sheet.reset_dimensions()  # some programs record a wrong size, which would hide rows
-        written = self._formulas(sheet.title)
-        for number, cells in enumerate(sheet.iter_rows(), 1):
-            if number > limits.EXCEL_ROWS:
-                raise InputError(f"{self._label} has more rows than a sheet can hold.")
-            values, formats = {}, {}
-            for column, cell in enumerate(cells):
-                if cell.value is not None:
-                    value = values[column] = _value(cell)
-                    if type(value) is not str:
-                        formats[column] = cell.number_format
-                    elif len(value) > limits.MAX_CELL:
-                        raise InputError(
-                            f"Cell {cell.coordinate} of {self._label} is longer than the limit "
-                            f"of {limits.MAX_CELL:,} characters."
-                        )
-            if any(map(_may_be_uncalculated, cells)):
-                formulas = next(found for row, found in written if row == number)
-                for column in formulas:
-                    if _may_be_uncalculated(cells[column]):
-                        values[column] = formulas[column]
-                        self.note(_UNCALCULATED.format(self._label))
-            if any(type(value) is not str or value.strip() for value in values.values()):
-                yield number, values, formats
-
-    def _formulas(self, title: str) -> Iterator[tuple[int, dict[int, str]]]:
-        """Each row's formulas. This is a second reading, so it goes only as far as it must."""
-        sheet = self._with_formulas()[title]
-        sheet.reset_dimensions()
-        for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-            yield number, {i: v for i, v in enumerate(row) if type(v) is str and v.startswith("=")}
+    def _fill_merged(self, rows: Iterator[SheetRow], merges: list[Merge]) -> Iterator[SheetRow]:
+        """Give a cell that is merged downwards to each of its rows."""
+        starting: dict[int, list[Merge]] = {}
+        for merge in merges:
+            starting.setdefault(merge.top, []).append(merge)
+        #: By column, the last row of a merged cell and its value.
+        carried: dict[int, tuple[int, Any]] = {}
+        for number, values, formats in rows:
+            carried = {column: held for column, held in carried.items() if held[0] >= number}
+            if carried:
+                values = {column: value for column, (_, value) in carried.items()} | values
+                self.note(f"Gave each merged cell of {self._label} to all the rows that it spans.")
+            for merge in starting.get(number, ()):
+                if merge.column in values:
+                    carried[merge.column] = merge.bottom, values[merge.column]
+            yield number, values, formats
 
 
-def _may_be_uncalculated(cell: Any) -> bool:
-    """A cell that is in the file, yet has no value: a styled blank, or a script's formula."""
-    return cell.value is None and cell.data_type == "n" and hasattr(cell, "coordinate")
+def _filled_rows(sheet: Sheet) -> Iterator[SheetRow]:
+    for row in sheet.rows():
+        if any(type(value) is not str or value.strip() for value in row[1].values()):
+            yield row
 
 
-def _value(cell: Any) -> Any:
-    value = cell.value
-    if type(value) is str:
-        return _ESCAPED.sub(lambda code: chr(int(code[1], 16)), value) if "_x" in value else value
-    if type(value) is int and _ZERO_PADDED.fullmatch(cell.number_format):
-        return str(value).zfill(len(cell.number_format))  # the 007 that the user sees
-    if type(value) is dt.datetime and value.time() == dt.time():
-        return value if "h" in cell.number_format.lower() else value.date()
-    return value
-
-
-def _as_grid(rows: list[_SheetRow]) -> list[TextRow]:
+def _as_grid(rows: list[SheetRow]) -> list[TextRow]:
     """The rows as text, with an empty row wherever there was a gap."""
     grid: list[TextRow] = []
     for number, values, _ in rows:
@@ -245,21 +193,40 @@ class ExcelEncoder(Encoder):
         from openpyxl.cell.rich_text import CellRichText
 
         self._workbook = openpyxl.Workbook(write_only=True)
-        self._sheet = self._workbook.create_sheet("Sheet1")
+        self._sheet = self._workbook.create_sheet(re.sub(r"[][\\*?:/]", " ", self.style.sheet)[:31])
         self._sheet.freeze_panes = "A2"
         self._new_cell, self._uncut = WriteOnlyCell, CellRichText
         self._rows = 0
+        self._has_header = False
+
+    def _write_header(self, columns: Sequence[pa.Array]) -> None:
+        """Widths come first in the file, so they go by the first rows."""
+        from openpyxl.utils import get_column_letter
+
+        for number, (name, column) in enumerate(zip_longest(self.header(), columns), 1):
+            texts = [] if column is None else exact_text(column[:SAMPLE_ROWS]).to_pylist()
+            width = max(_NARROWEST, *(len(text or "") + 2 for text in [name, *texts]))
+            self._sheet.column_dimensions[get_column_letter(number)].width = min(width, _WIDEST)
         self._sheet.append(self._cells("", pa.array(self.header(), pa.string())))
+        self._has_header = True
 
     def write(self, batch: pa.RecordBatch) -> None:
         if self._rows + batch.num_rows >= limits.EXCEL_ROWS:
             raise OutputError(_too_many_rows())
+        if not self._has_header:
+            self._write_header(batch.columns)
         for row in zip(*map(self._cells, self.schema.names, batch.columns), strict=True):
             self._sheet.append(row)
         self._rows += batch.num_rows
 
     def finish(self) -> None:
-        self._workbook.save(self.stream)
+        from openpyxl.writer.excel import ExcelWriter
+
+        if not self._has_header:
+            self._write_header([])
+        # `Workbook.save` leaves its archive open after a fault, to complain when it is collected.
+        with zipfile.ZipFile(self.stream, "w", zipfile.ZIP_DEFLATED) as archive:
+            ExcelWriter(self._workbook, archive).save()
 
     def abandon(self) -> None:
         with suppress(Exception):  # openpyxl removes the sheet's temporary file at exit

@@ -7,12 +7,14 @@ from rowpack.errors import ArgumentError
 
 TEXT_FORMATS = ("csv", "tsv", "json", "jsonl")
 KNOWN = "csv, tsv, xlsx, json, jsonl, parquet and arrow"
+#: Workbooks that are read as `xlsx` is, but not written.
+ONLY_READ = (".xlsm", ".xlsb", ".xls", ".ods")
 
 _FORMATS = {
     **{name: name for name in (*TEXT_FORMATS, "xlsx", "parquet", "arrow", "arrows")},
     "tab": "tsv",
     "ndjson": "jsonl",
-    "xlsm": "xlsx",
+    **{ending[1:]: "xlsx" for ending in ONLY_READ},
     "excel": "xlsx",
     "pq": "parquet",
     "feather": "arrow",
@@ -24,12 +26,12 @@ _SIGNATURES = {
     b"ARROW1\0\0": "arrow",
     b"\xff\xff\xff\xff": "arrows",
     b"PK\x03\x04": "xlsx",
+    b"\xd0\xcf\x11\xe0": "xlsx",
     b"\x1f\x8b": "gzip",
     b"\x28\xb5\x2f\xfd": "zstd",
     b"\x50\x2a\x4d\x18": "zstd",  # the skippable frame that parallel zstd starts with
 }
 _FOREIGN = {
-    b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected workbook. Save it as plain .xlsx",
     b"SQLite format 3\0": "an SQLite database. Export a table from it first",
     b"%PDF-": "a PDF, not a table",
     b"\x89PNG": "a picture, not a table",

@@ -1,5 +1,6 @@
 """Tables that live in Python: Arrow, pandas, Polars, lists and dicts, and Arrow streams."""
 
+import re
 import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -56,6 +57,16 @@ def _is_a(value: Any, module: str, name: str) -> bool:
     return isinstance(kind, type) and isinstance(value, kind)
 
 
+def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow lets a program build a column of text from bytes that are not UTF-8."""
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        try:
+            column.validate(full=True)
+        except pa.ArrowException as error:
+            raise InputError(f"The column {name!r} is damaged: {error}. Mend or drop it.") from None
+    return batch
+
+
 class ArrowSource(Source):
     def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
         super().__init__(table.schema.names, table.num_rows)
@@ -66,7 +77,7 @@ class ArrowSource(Source):
         return select(self._whole.schema, columns)
 
     def _batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
-        yield from self._whole.select(columns).to_batches()
+        yield from map(_checked, self._whole.select(columns).to_batches())
 
     def take(self, rows: Sequence[int]) -> Source:
         taken = ArrowSource(super().take(rows)._table())
@@ -108,7 +119,7 @@ class StreamSource(Source):
     def _batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
         for ticket in self._tickets:
             for batch in pa.ipc.open_stream(self._spool.get(ticket)):
-                yield batch.select(columns)
+                yield _checked(batch.select(columns))
 
 
 class _ConvertedSource(Source):
@@ -133,7 +144,7 @@ class _ConvertedSource(Source):
         return self._select(columns).schema
 
     def _batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
-        yield from self._select(columns).to_batches()
+        yield from map(_checked, self._select(columns).to_batches())
 
 
 class PandasSource(_ConvertedSource):
@@ -161,6 +172,10 @@ class PandasSource(_ConvertedSource):
         frame = self._frame.iloc[:, before + after].copy()
         for offset, name in enumerate(new.column_names):
             values = _to_pandas(new.column(offset)).set_axis(frame.index)
+            # `answer_ok` is handiest as a plain mask, which it can be unless rows were skipped.
+            is_mask = name.endswith("_ok") and f"{name[:-3]}_err" in new.column_names
+            if is_mask and values.dtype == "boolean" and not values.hasnans:
+                values = values.astype(bool)
             frame.insert(len(before) + offset, name, values, allow_duplicates=True)
         return frame
 
@@ -175,9 +190,6 @@ def _to_pandas(column: pa.ChunkedArray) -> Any:
         for sign in ("Int", "UInt"):
             kind = pa.type_for_alias(f"{sign.lower()}{bits}")
             nullable[kind] = pd.api.types.pandas_dtype(f"{sign}{bits}")
-    # A flag that is never null, such as `answer_ok`, is handiest as a plain mask.
-    if pa.types.is_boolean(column.type) and not column.null_count:
-        return column.to_pandas()
     return column.to_pandas(types_mapper=nullable.get)
 
 
@@ -194,7 +206,7 @@ class PolarsSource(_ConvertedSource):
 
     def _convert(self, index: int) -> pa.Array:
         series = self._frame.to_series(index)
-        if str(series.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has no such types
+        if re.search(r"\b(Object|U?Int128)\b(?!')", str(series.dtype)):  # Arrow has no such types
             return _to_arrow(series.to_list())
         return series.to_arrow()
 

@@ -27,6 +27,7 @@ class FileStyle:
     dated: set[str] = field(default_factory=set)
     #: Excel's number format, by column.
     number_formats: dict[str, str] = field(default_factory=dict)
+    sheet: str = "Sheet1"
 
 
 class Source(ABC):

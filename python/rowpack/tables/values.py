@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 #: The type of a column whose values are nested or of several kinds: each is kept as JSON text.
 JSON = pa.json_()
 
+_DAYS_IN_400_YEARS = 146_097
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPED_IN_JSON = '\\"' + "".join(map(chr, range(32)))  # the backslash must come first
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
@@ -68,13 +69,12 @@ def exact_text(column: pa.Array) -> pa.Array:
         return strings([_unquote(value) for value in column.storage.to_pylist()])
     if pa.types.is_floating(kind):
         return _float_text(column)
-    if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
-        # Arrow prints every digit that the unit could hold.
-        text = pc.replace_substring_regex(column.cast(pa.large_string()), r"\.0+($|[Z+-])", r"\1")
-        return pc.replace_substring_regex(text, r"([+-]\d\d)(\d\d)$", r"\1:\2")
+    if pa.types.is_temporal(kind) and not (
+        pa.types.is_duration(kind) or pa.types.is_interval(kind)
+    ):
+        return _time_text(column)
     if is_string(kind) or any(
-        test(kind)
-        for test in (pa.types.is_integer, pa.types.is_boolean, pa.types.is_date, pa.types.is_null)
+        test(kind) for test in (pa.types.is_integer, pa.types.is_boolean, pa.types.is_null)
     ):
         return column.cast(pa.large_string())
     return strings([text_of(value) for value in python_values(column)])
@@ -115,9 +115,53 @@ def plain(column: pa.Array) -> pa.Array:
 
 
 def python_values(column: pa.Array) -> list[Any]:
+    try:
+        values = list(column.to_pylist())
+    except (OverflowError, ValueError):
+        values = list(map(_python_value, column))
     if pa.types.is_map(column.type):
-        return [None if pairs is None else dict(pairs) for pairs in column.to_pylist()]
-    return list(column.to_pylist())
+        return [None if pairs is None else dict(pairs) for pairs in values]
+    return values
+
+
+def _python_value(value: pa.Scalar) -> Any:
+    """A time that Python cannot hold, wherever it is nested, becomes text."""
+    try:
+        return value.as_py()
+    except (OverflowError, ValueError):
+        kind = value.type
+    if pa.types.is_struct(kind):
+        return {name: _python_value(inner) for name, inner in value.items()}
+    if pa.types.is_map(kind):
+        return [tuple(_python_value(pair).values()) for pair in value.values]
+    if pa.types.is_nested(kind) and not pa.types.is_union(kind):
+        return list(map(_python_value, value.values))
+    if pa.types.is_duration(kind):
+        return f"{value.value} {kind.unit}"
+    return _time_text(pa.array([value]))[0].as_py() if pa.types.is_temporal(kind) else value.as_py()
+
+
+def _time_text(column: pa.Array) -> pa.Array:
+    """Dates, times and timestamps. Arrow's own calendar ends with the year 32767."""
+    kind, cycles = column.type, None
+    if not pa.types.is_time(kind):
+        per_day = 86_400 * 1000 ** ("s", "ms", "us", "ns").index(getattr(kind, "unit", "ms"))
+        cycle = _DAYS_IN_400_YEARS * (1 if pa.types.is_date32(kind) else per_day)
+        whole = pa.int32() if pa.types.is_date32(kind) else pa.int64()
+        ticks, far = column.view(whole), 70 * cycle
+        if any(abs(end.as_py() or 0) > far for end in pc.min_max(ticks).values()):
+            split = [(0, t) if abs(t or 0) <= far else divmod(t, cycle) for t in ticks.to_pylist()]
+            cycles, near = zip(*split, strict=True)
+            column = pa.array(near, whole).view(kind)
+    # Arrow prints every digit that the unit could hold.
+    text = column.cast(pa.large_string())
+    if not pa.types.is_date(kind):
+        text = pc.replace_substring_regex(text, r"\.0+($|[Z+-])", r"\1")
+        text = pc.replace_substring_regex(text, r"([+-]\d\d)(\d\d)$", r"\1:\2")
+    if cycles is None:
+        return text
+    pairs = zip(cycles, text.to_pylist(), strict=True)
+    return strings([f"{int(t[:4]) + 400 * n}{t[4:]}" if n else t for n, t in pairs])
 
 
 def is_string(kind: pa.DataType) -> bool:

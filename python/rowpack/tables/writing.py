@@ -220,7 +220,7 @@ class Writer:
         elif format is None and (self.path is None or is_device(self.path)):
             came_as = self._source.format if self._source else None
             format = came_as if came_as in formats.TEXT_FORMATS else "csv"
-        if format is None or (self.path and self.path.suffix.lower() == ".xlsm"):
+        if format is None or (self.path and self.path.suffix.lower() in formats.ONLY_READ):
             raise ArgumentError(
                 f"Cannot tell which format to write from the name {self._label}. End it with "
                 ".csv, .tsv, .xlsx, .json, .jsonl, .parquet or .arrow, or pass --output-format."
@@ -235,10 +235,12 @@ class Writer:
             return "Two columns have the same name, which JSON cannot hold."
         for field in {field.type: field.with_nullable(True) for field in self._schema}.values():
             schema = pa.schema([field])
+            # A null would break the rule of a required field inside it.
+            nulls = pa.nulls(0 if " not null" in str(field.type) else 1, field.type)
             try:
                 trial = self._new_encoder(io.BytesIO(), schema, self._options, FileStyle())
                 try:
-                    trial.write(pa.record_batch([pa.nulls(1, field.type)], schema=schema))
+                    trial.write(pa.record_batch([nulls], schema=schema))
                     trial.finish()
                 finally:
                     trial.abandon()
