@@ -117,8 +117,7 @@ def test_calls_leak_no_objects():
 )
 def test_faults_are_reported(scan, text, faults):
     result = scan(text, 2)
-    names = ["stray", "conflict", "nesting", "cut", "damaged"]
-    assert [name for name in names if getattr(result, name)] == faults.split()
+    assert [name for name in result.faults if name != "ended"] == faults.split()
 
 
 @pytest.mark.parametrize(

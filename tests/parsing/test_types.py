@@ -47,7 +47,7 @@ def tag_column(values, kind=str, **options):
     [
         (int, ["7", "-3.0", "1e2", "1.5", "9" * 19, "0x1", ""], [7, -3, 100, *[None] * 4]),
         (float, [".5", "1e999", "nan", "1e", ""], [0.5, *[None] * 4]),
-        (bool, ["TRUE", "false", "yes", ""], [True, False, None, None]),
+        (bool, ["TRUE", "false", "yes", ""], [True, False, True, None]),
         (["Straße", "a&b"], ["STRASSE", "A&amp;B", "other", ""], ["Straße", "a&b", None, None]),
         (str, ["", "7"], ["", "7"]),
     ],
@@ -146,8 +146,9 @@ def test_diagnosis(write):
     table = rowpack.diagnose(replies, m=3).to_pydict()
     assert table["ok"] == [True] + [False] * 6
     assert table["missing"] == [[], [2], [3], [3], [3], [1, 2, 3], [1, 2, 3]]
-    assert table["renumbered"] == [False, False, True, True, False, False, False]
-    assert table["problem"][:2] == [None, "row 2 is missing"]
+    assert table["renumbered"] == [False, True, True, True, False, False, False]
+    assert table["problem"][0] is None
+    assert table["problem"][1].startswith("row 2 is missing; looks renumbered")
     assert table["problem"][4:] == ["row 3 is missing; cut off", "no row was found", "no reply"]
 
 
@@ -155,12 +156,12 @@ def test_diagnosis(write):
     "reply",
     [
         tagged([1, 2, 2, 3]).replace("a</row_2><row_3>", "b</row_2><row_3>"),
-        as_json([1, 2, 3]).replace('{"row": 3', '!{"row": 3'),
+        as_json([1, 2, 3]).replace('{"row": 3', '{!"row": 3'),
     ],
 )
 def test_diagnosis_doubts_what_a_run_doubts(reply):
     scan = scan_rows(reply, 3) if reply.startswith("<") else scan_results(reply, 3)
-    assert scan.doubt(is_cut=False)
+    assert scan.doubt(False, scan.slots)
     assert rowpack.diagnose([reply], m=3)["renumbered"].to_pylist() == [True]
 
 

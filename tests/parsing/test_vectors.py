@@ -51,7 +51,7 @@ def test_the_two_agree_where_the_original_was_at_fault():
 
 def test_nesting_is_reported():
     for case in vectors("split_rows"):
-        assert scan_rows(case["text"], case["m"]).nesting == case["nesting"], case
+        assert ("nesting" in scan_rows(case["text"], case["m"]).faults) == case["nesting"], case
 
 
 def coerced(case):

@@ -39,10 +39,20 @@ def judge(wires: Wires, rows: Rows, pack: Pack, reply: Reply, *, renumber_guard:
         return Judgement([_TRUNCATED if is_cut else _verdict(wires.alone, text)])
     scan = wires.packed.scan(text, m)
     found = [slot for slot, written in enumerate(scan.slots) if written is not None]
-    if renumber_guard and (doubt := scan.doubt(is_cut)):
-        why = f"the reply {doubt}, so its numbering may have slipped"
-        return Judgement([RowError("renumbered", why)] * m, len(found) <= 1)
     verdicts = _verdicts(wires.packed, rows, pack, scan.slots, _TRUNCATED if is_cut else _MISSING)
+    if renumber_guard and (
+        doubt := scan.doubt(
+            is_cut,
+            [v if isinstance(v, str) else "x" if v.reason != "misfit" else None for v in verdicts],
+        )
+    ):
+        why = RowError("renumbered", f"the reply {doubt[0]}, so its numbering may have slipped")
+        verdicts[: doubt[1]] = [
+            v if isinstance(v, RowError) and v.reason == "misfit" else why
+            for v in verdicts[: doubt[1]]
+        ]
+    for slot in scan.run_on:
+        verdicts[slot] = RowError("unclear", "the answer runs on to a line with no number")
     if is_cut and found:
         verdicts[found[-1]] = _TRUNCATED
     return Judgement(verdicts, len(found) <= 1)

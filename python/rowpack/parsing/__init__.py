@@ -3,35 +3,46 @@
 from rowpack._core import (
     MAX_ROWS,
     Scan,
+    decode,
     escape,
-    extract_json,
+    line_as_tags,
     pack,
     parse_rowpack_tags,
     parse_tags,
+    scan_lines,
     scan_results,
     scan_rows,
     split_results,
     split_rows,
     unescape,
+    without_thinking,
 )
+from rowpack.parsing.answers import Labels, Misfit, extract_json, read_json
 from rowpack.parsing.paths import split_path
 from rowpack.parsing.schema import Schema
 from rowpack.parsing.tags import TagSet
 
 __all__ = [
     "MAX_ROWS",
+    "Labels",
+    "Misfit",
     "Scan",
     "Schema",
     "TagSet",
+    "decode",
     "escape",
     "extract_json",
+    "line_as_tags",
     "pack",
     "parse_rowpack_tags",
     "parse_tags",
+    "read_json",
+    "scan_lines",
     "scan_results",
     "scan_rows",
     "split_path",
     "split_results",
     "split_rows",
     "unescape",
+    "without_thinking",
 ]

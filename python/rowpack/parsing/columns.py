@@ -18,6 +18,7 @@ _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_THREADS = 1024
+_AS_A_RUN = _core.Reading(False, None, "row", False, False)
 
 
 def reparse(
@@ -99,7 +100,7 @@ def validate_column(texts: Any, schema: Any) -> pa.Table:
     """Check the JSON in each single answer against `schema`, into `valid` and `error`."""
     schema = _schema(schema)
     scalars = not isinstance(schema.shape, dict | list)
-    documents = _table(single_answers(texts, None).json([([], None)], False, scalars, False)[0])
+    documents = _table(single_answers(texts, None).json([([], None)], False, scalars, "", False)[0])
     chunks = []
     for chunk in documents.column(0).chunks:
         distinct = chunk.dictionary_encode(null_encoding="encode")
@@ -169,7 +170,7 @@ class AnswerColumns:
                 (self._above + path, None if coerce and shape is str else shape)
                 for _, path, shape in self._fields
             ]
-            result = replies.json(paths, bool(self._unescape), self._scalars, coerce)
+            result = replies.json(paths, bool(self._unescape), self._scalars, "value", coerce)
         else:
             result = replies.plain(coerce)
         table, suspect, misfits = result
@@ -185,7 +186,11 @@ class PayloadWriter:
 
     def pack(self, rows: Sequence[int]) -> str:
         """The payload of `rows`, which count from 0. A null is packed as an empty row."""
-        return self._packer.pack(rows)
+        return self._packer.pack(rows, False)
+
+    def pack_lines(self, rows: Sequence[int]) -> str:
+        """The same rows as `1 text`, a line each. A line break in one is written as `\\n`."""
+        return self._packer.pack(rows, True)
 
 
 def _tag_set(tags: Any) -> TagSet:
@@ -209,18 +214,18 @@ def packed_replies(
         m = m.as_py()
     if not _is_column(m):
         return _core.Replies(
-            pa.table({"text": texts}), _core.row_count(m), checked_threads(threads)
+            pa.table({"text": texts}), _core.row_count(m), checked_threads(threads), _AS_A_RUN
         )
     table = pa.table({"text": texts, "m": _count_column(m, len(texts))})
     if bare is not None:
         table = table.append_column("bare", bare)
-    return _core.Replies(table, None, checked_threads(threads))
+    return _core.Replies(table, None, checked_threads(threads), _AS_A_RUN)
 
 
 def single_answers(texts: Any, threads: int | None) -> _core.Replies:
     """Answers to one row each."""
     return _core.Replies(
-        pa.table({"text": text_column(texts, "texts")}), None, checked_threads(threads)
+        pa.table({"text": text_column(texts, "texts")}), None, checked_threads(threads), _AS_A_RUN
     )
 
 

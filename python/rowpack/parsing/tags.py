@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from enum import Enum
+from typing import Any, Literal, get_args, get_origin
 
 from rowpack import _core
 from rowpack.errors import ArgumentError, ArgumentTypeError
 
-Kind = type | tuple[str, ...]
+#: A type or choices; or a list of one of those, for a tag that is repeated for each item.
+Kind = type | tuple[str, ...] | list[type | tuple[str, ...]]
 
 _PLAIN_KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 # The scanner takes anything after the digits for part of the marker: <row_1st> opens row 1.
@@ -36,10 +38,14 @@ class TagSet:
         found = self.compiled.first_misfit(text)
         if found is None:
             return None
-        name, value = found
+        name, value, is_unclear = found
         if value is None:
             return f"the tag <{name}> is missing"
         kind = self.kinds[name]
+        if is_unclear:
+            cure = "" if isinstance(kind, list) else "; if it may have several, make it a list"
+            return f"the tag <{name}> has more than one reading{cure}"
+        kind = kind[0] if isinstance(kind, list) else kind
         wanted = f"one of {', '.join(kind)}" if isinstance(kind, tuple) else _PLAIN_KINDS[kind]
         shown = value if len(value) <= 60 else value[:57] + "..."
         return f"the tag <{name}> holds {shown!r}, which is not {wanted}"
@@ -51,7 +57,7 @@ class TagSet:
         return isinstance(other, TagSet) and [*self.kinds.items()] == [*other.kinds.items()]
 
     def __hash__(self) -> int:
-        return hash(tuple(self.kinds.items()))
+        return hash(repr(self.kinds))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TagSet, (self.kinds,)
@@ -61,12 +67,28 @@ class TagSet:
 
 
 def _checked_kind(name: str, kind: object) -> Kind:
+    inner = get_args(kind) if get_origin(kind) is list else kind
+    is_list = isinstance(inner, list | tuple) and len(inner) == 1
+    if is_list and isinstance(inner, list | tuple) and _is_kind(inner[0]):
+        return [_single_kind(name, inner[0])]
+    return _single_kind(name, kind)
+
+
+def _is_kind(given: object) -> bool:
+    return isinstance(given, type | list | tuple | set | frozenset) or get_origin(given) is Literal
+
+
+def _single_kind(name: str, kind: object) -> type | tuple[str, ...]:
+    if get_origin(kind) is Literal:
+        kind = get_args(kind)
+    elif isinstance(kind, type) and issubclass(kind, Enum):
+        kind = [member.value for member in kind]
     if isinstance(kind, type) and kind in _PLAIN_KINDS:
         return kind
     if not isinstance(kind, list | tuple | set | frozenset):
         raise ArgumentTypeError(
             f"The type of tag {name!r} must be str, int, float, bool or a list of choices, "
-            f"not {kind!r}."
+            f"or list[str] for several, not {kind!r}."
         )
     if not kind:
         raise ArgumentError(f"Tag {name!r} has an empty list of choices. Give at least one.")

@@ -134,7 +134,7 @@ pub fn tag_names(tags: &Bound<PyAny>) -> PyResult<Vec<String>> {
 pub struct TagList {
     pub tags: Tags,
     pub keys: Vec<Py<PyString>>,
-    names: Vec<String>,
+    pub names: Vec<String>,
 }
 
 impl TagList {

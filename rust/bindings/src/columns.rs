@@ -5,10 +5,12 @@ use pyo3::types::PyDict;
 use rowpack_columns::{
     DIAGNOSIS, Format, Input, JsonColumns, Options, POSITION, Shape, TagColumns,
 };
+use rowpack_core::Payload;
 use rowpack_core::json::Step;
+use rowpack_core::numbered::{Marker, Numbering};
 
 use crate::arrow::{Table, import};
-use crate::errors::not_accepted;
+use crate::errors::{not_accepted, refused};
 use crate::strings::string;
 use crate::typed::{TypedTags, plain_kind};
 
@@ -31,6 +33,41 @@ fn shape(given: &Bound<PyAny>) -> PyResult<Shape> {
     })
 }
 
+/// How replies are to be read, and whether to end with a column that marks the suspect rows.
+#[pyclass(frozen, module = "rowpack._core")]
+pub struct Reading(rowpack_columns::Reading, bool);
+
+#[pymethods]
+impl Reading {
+    #[new]
+    fn new(
+        lines: bool,
+        marker: Option<&str>,
+        row_key: String,
+        suspect: bool,
+        exact: bool,
+    ) -> PyResult<Self> {
+        let numbering = match marker.map(Marker::new) {
+            Some(Some(marker)) => Some(Numbering::Marker(marker)),
+            Some(None) => {
+                return Err(refused(
+                    "marker must hold {n} once, with words or signs beside it, as in \
+                     'For question {n},'.",
+                ));
+            }
+            None => lines.then_some(Numbering::Lines),
+        };
+        Ok(Reading(
+            rowpack_columns::Reading {
+                exact,
+                numbering,
+                row_key,
+            },
+            suspect,
+        ))
+    }
+}
+
 /// A table of texts, with their `m` as a second column or a number. With neither, they are
 /// single answers.
 #[pyclass(frozen, module = "rowpack._core")]
@@ -38,11 +75,15 @@ pub struct Replies {
     input: Input,
     packed: bool,
     threads: usize,
+    reading: Py<Reading>,
 }
 
 impl Replies {
     fn parse(&self, py: Python, format: Format, coerce: bool) -> PyResult<Parsed> {
+        let Reading(reading, suspect) = self.reading.get();
         let options = Options {
+            reading,
+            suspect: *suspect && !matches!(format, Format::Prompts),
             packed: self.packed,
             coerce,
             threads: self.threads,
@@ -58,8 +99,13 @@ impl Replies {
 #[pymethods]
 impl Replies {
     #[new]
-    fn new(table: &Bound<PyAny>, m: Option<usize>, threads: Option<usize>) -> PyResult<Self> {
-        let packed = m.is_some() || table.getattr("num_columns")?.gt(1)?;
+    fn new(
+        table: &Bound<PyAny>,
+        m: Option<usize>,
+        threads: Option<usize>,
+        reading: Py<Reading>,
+    ) -> PyResult<Self> {
+        let packed = m.is_some() || table.getattr("column_names")?.contains("m")?;
         let batches = import(table)?;
         let input = table
             .py()
@@ -70,6 +116,7 @@ impl Replies {
             input,
             packed,
             threads: threads.unwrap_or_else(cores),
+            reading,
         })
     }
 
@@ -85,7 +132,13 @@ impl Replies {
         coerce: bool,
     ) -> PyResult<Parsed> {
         let wanted = TagColumns {
-            tags: &tags.list.tags,
+            tags: if self.reading.get().0.exact {
+                &tags.list.tags
+            } else {
+                &tags.careful
+            },
+            names: &tags.list.names,
+            lists: &tags.lists,
             kinds: &tags.kinds,
             empty_as_null,
         };
@@ -98,6 +151,7 @@ impl Replies {
         fields: Vec<(Vec<String>, Bound<PyAny>)>,
         unescape: bool,
         scalars: bool,
+        value_key: String,
         coerce: bool,
     ) -> PyResult<Parsed> {
         let steps = |path: Vec<String>| path.into_iter().map(Step::new).collect();
@@ -108,13 +162,24 @@ impl Replies {
             fields: fields.collect::<PyResult<_>>()?,
             unescape,
             scalars,
+            value_key,
         };
         self.parse(py, Format::Json(wanted), coerce)
     }
 
     fn diagnose(&self, py: Python, json: Option<bool>) -> PyResult<Table> {
-        let chunks = py.detach(|| rowpack_columns::diagnose(&self.input, json, self.threads));
+        let chunks = py.detach(|| {
+            rowpack_columns::diagnose(&self.input, &self.reading.get().0, json, self.threads)
+        });
         Table::new(chunks.map_err(not_accepted)?, &DIAGNOSIS)
+    }
+
+    fn highest_numbers(&self, py: Python, is_json: bool) -> PyResult<Table> {
+        let reading = &self.reading.get().0;
+        let chunks = py.detach(|| {
+            rowpack_columns::highest_numbers(&self.input, reading, is_json, self.threads)
+        });
+        Table::new(chunks.map_err(not_accepted)?, &[])
     }
 
     /// For texts that are requests: each row's own text.
@@ -142,7 +207,20 @@ impl Packer {
             .map_err(not_accepted)
     }
 
-    fn pack<'py>(&self, py: Python<'py>, rows: Vec<usize>) -> PyResult<Bound<'py, PyAny>> {
-        string(py, self.0.pack(&rows).map_err(not_accepted)?.as_bytes())
+    fn pack<'py>(
+        &self,
+        py: Python<'py>,
+        rows: Vec<usize>,
+        as_lines: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let push = if as_lines {
+            Payload::push_line
+        } else {
+            Payload::push
+        };
+        string(
+            py,
+            self.0.pack(&rows, push).map_err(not_accepted)?.as_bytes(),
+        )
     }
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod arrow;
+mod careful;
 mod columns;
 mod errors;
 mod files;
@@ -18,18 +19,23 @@ mod _core {
     #[pymodule_export]
     use crate::arrow::Table;
     #[pymodule_export]
-    use crate::columns::{Packer, Replies};
+    use crate::careful::{
+        Scan, decode, find_json, line_as_tags, scan_lines, scan_results, scan_rows,
+        without_thinking,
+    };
+    #[pymodule_export]
+    use crate::columns::{Packer, Reading, Replies};
     #[pymodule_export]
     use crate::files::{
         CsvReader, LineReader, ParquetWriter, csv_lines, first_characters, json_lines,
     };
     #[pymodule_export]
     use crate::texts::{
-        Scan, escape, extract_json, guess_encoding, pack, parse_rowpack_tags, parse_tags,
-        scan_results, scan_rows, split_results, split_rows, unescape,
+        escape, guess_encoding, pack, parse_rowpack_tags, parse_tags, split_results, split_rows,
+        unescape,
     };
     #[pymodule_export]
-    use crate::typed::TypedTags;
+    use crate::typed::{TypedTags, ValueReader};
 
     #[pymodule_export]
     const MAX_ROWS: usize = rowpack_core::MAX_ROWS;

@@ -61,7 +61,7 @@ impl ObjectBuilder {
         for (key, &field) in keys.iter().zip(fields) {
             let value = if let Field::Plain(span) = field {
                 self.recent.get(py, text, &text.bytes, span)?
-            } else if let Some(decoded) = field.value(&text.bytes, &mut self.scratch) {
+            } else if let Some(decoded) = field.value(&text.bytes, false, &mut self.scratch) {
                 string(py, decoded)?
             } else {
                 continue;

@@ -2,8 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyList;
-use rowpack_core::json::{Style, Tape, Value};
-use rowpack_core::{Faults, Payload, entities};
+use rowpack_core::{Payload, entities};
 
 use crate::arguments::{Text, items, row_count};
 use crate::objects::slot_list;
@@ -12,7 +11,7 @@ use crate::workspace::Workspace;
 
 type Any<'py> = Bound<'py, PyAny>;
 
-fn rewrite<'py>(text: &Any<'py>, write: fn(&[u8], &mut Vec<u8>)) -> PyResult<Any<'py>> {
+pub fn rewrite<'py>(text: &Any<'py>, write: fn(&[u8], &mut Vec<u8>)) -> PyResult<Any<'py>> {
     let bytes = Text::reply(text)?.bytes;
     let mut out = Vec::with_capacity(bytes.len());
     write(&bytes, &mut out);
@@ -50,7 +49,13 @@ pub fn pack<'py>(rows: &Any<'py>) -> PyResult<Any<'py>> {
 /// The verbatim content of rows 1 to `m` of a packed reply, with None for each that is missing.
 #[pyfunction]
 pub fn split_rows<'py>(text: &Any<'py>, m: &Any<'py>) -> PyResult<Bound<'py, PyList>> {
-    Ok(scan_rows(text, m)?.slots.into_bound(text.py()))
+    let (py, text, m) = (text.py(), Text::reply(text)?, row_count(m)?);
+    Workspace::with(text.bytes.len().max(m), |Workspace { rows, .. }| {
+        rows.scan(&text.bytes, m, None);
+        slot_list(py, rows.blocks(), |block| {
+            substring(py, &text, &text.bytes, block)
+        })
+    })
 }
 
 /// The items for rows 1 to `m` of a packed JSON reply, with None for each that is missing.
@@ -92,102 +97,4 @@ pub fn parse_rowpack_tags<'py>(
             workspace.objects.fields(py, &text, &list.keys, fields)
         })
     })
-}
-
-/// The slots of a packed reply, and what was wrong with it.
-#[pyclass(frozen, get_all, module = "rowpack._core")]
-pub struct Scan {
-    slots: Py<PyList>,
-    stray: bool,
-    conflict: bool,
-    nesting: bool,
-    cut: bool,
-    damaged: bool,
-}
-
-impl Scan {
-    fn new(slots: Bound<PyList>, faults: Faults) -> Self {
-        let Faults {
-            stray,
-            conflict,
-            nesting,
-            cut,
-            damaged,
-        } = faults;
-        Scan {
-            slots: slots.unbind(),
-            stray,
-            conflict,
-            nesting,
-            cut,
-            damaged,
-        }
-    }
-}
-
-#[pymethods]
-impl Scan {
-    /// What the reply does that suggests its numbers have slipped, if anything.
-    fn doubt(&self, py: Python, is_cut: bool) -> Option<&'static str> {
-        let found: Vec<_> = self
-            .slots
-            .bind(py)
-            .iter()
-            .map(|slot| !slot.is_none())
-            .collect();
-        let faults = Faults {
-            stray: self.stray,
-            conflict: self.conflict,
-            nesting: self.nesting,
-            cut: self.cut,
-            damaged: self.damaged,
-        };
-        faults.doubt(&found, is_cut).map(|doubt| doubt.describe())
-    }
-}
-
-/// `split_rows`, with the reply's faults.
-#[pyfunction]
-pub fn scan_rows(text: &Any, m: &Any) -> PyResult<Scan> {
-    let (py, text, m) = (text.py(), Text::reply(text)?, row_count(m)?);
-    Workspace::with(text.bytes.len().max(m), |Workspace { rows, .. }| {
-        let faults = rows.scan(&text.bytes, m, None);
-        let slots = slot_list(py, rows.blocks(), |block| {
-            substring(py, &text, &text.bytes, block)
-        });
-        Ok(Scan::new(slots?, faults))
-    })
-}
-
-/// The items of `split_results` as compact JSON with entities decoded, and the reply's faults.
-#[pyfunction]
-pub fn scan_results(text: &Any, m: &Any) -> PyResult<Scan> {
-    let (py, text, m) = (text.py(), Text::reply(text)?, row_count(m)?);
-    let style = Style {
-        without_row: true,
-        unescape: true,
-    };
-    Workspace::with(text.bytes.len().max(m), |Workspace { results, .. }| {
-        let (faults, items) = results.scan(&text.bytes, m);
-        Ok(Scan::new(
-            slot_list(py, items.iter(), |item| json_text(py, item, style))?,
-            faults,
-        ))
-    })
-}
-
-/// The object or array in one answer, as compact JSON, or None.
-#[pyfunction]
-pub fn extract_json<'py>(text: &Any<'py>) -> PyResult<Option<Any<'py>>> {
-    let (py, text, mut tape) = (text.py(), Text::reply(text)?, Tape::default());
-    let found = tape.extract(&text.bytes, false);
-    found
-        .map(|value| json_text(py, value, Style::default()))
-        .transpose()
-}
-
-fn json_text<'py>(py: Python<'py>, value: Value, style: Style) -> PyResult<Any<'py>> {
-    let mut out = Vec::with_capacity(value.raw().len());
-    value.write(style, &mut out);
-    string(py, &out)
 }

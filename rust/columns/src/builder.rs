@@ -7,9 +7,10 @@ use arrow_array::types::{Float64Type, Int64Type};
 use arrow_array::{ArrayRef, ListArray, StructArray};
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use arrow_schema::Field;
-use rowpack_core::entities;
 use rowpack_core::json::{Style, Surrogates, Type, Value};
-use rowpack_core::scalars::{self, Choices, Kind};
+use rowpack_core::labels::Choices;
+use rowpack_core::scalars::{self, Kind};
+use rowpack_core::{Span, entities};
 
 use crate::keys::Keys;
 use crate::numbers::Numbers;
@@ -42,7 +43,7 @@ impl Shape {
 pub enum Builder {
     Text(Strings),
     Json(Strings),
-    Choice(Strings, Choices),
+    Choice(Strings, Box<Choices>),
     Integer(Numbers<Int64Type>),
     Float(Numbers<Float64Type>),
     Boolean(BooleanBuilder),
@@ -63,9 +64,26 @@ pub enum Builder {
 pub struct Decoding {
     /// Decode entities in strings.
     pub unescape: bool,
+    /// Read `Positive.` as a label, `Yes` as true and so on.
+    pub lenient: bool,
     pub scratch: Vec<u8>,
     /// Counts the values that were not of their type.
     pub misfits: usize,
+}
+
+impl Decoding {
+    pub fn style(&self, without_row: bool) -> Style {
+        Style {
+            without_row,
+            unescape: self.unescape,
+            exact: !self.lenient,
+        }
+    }
+
+    fn decode(&mut self, value: Value, out: &mut Vec<u8>) {
+        let content = value.content(Surrogates::Replace, &mut self.scratch);
+        entities::decode_span(content, Span::new(0, content.len()), self.lenient, out);
+    }
 }
 
 impl Builder {
@@ -103,7 +121,7 @@ impl Builder {
 
     /// Adds a value that is written as text, or a null. Returns whether a value went in.
     #[inline]
-    pub fn push_text(&mut self, text: Option<&[u8]>) -> bool {
+    pub fn push_text(&mut self, text: Option<&[u8]>, lenient: bool) -> bool {
         fn put<T: Copy>(value: Option<T>, push: impl FnOnce(Option<T>)) -> bool {
             push(value);
             value.is_some()
@@ -111,14 +129,21 @@ impl Builder {
         match self {
             Builder::Text(strings) | Builder::Json(strings) => put(text, |text| strings.push(text)),
             Builder::Choice(strings, choices) => {
-                let choice = text.and_then(|text| choices.find(text));
+                let choice = text.and_then(|text| choices.find(text, lenient));
                 put(choice.map(str::as_bytes), |choice| strings.push(choice))
             }
-            Builder::Integer(numbers) => put(text.and_then(scalars::integer), |n| numbers.push(n)),
-            Builder::Float(numbers) => put(text.and_then(scalars::float), |n| numbers.push(n)),
-            Builder::Boolean(flags) => put(text.and_then(scalars::boolean), |flag| {
-                flags.append_option(flag)
-            }),
+            Builder::Integer(numbers) => put(
+                text.and_then(|text| scalars::read_integer(text, lenient)),
+                |n| numbers.push(n),
+            ),
+            Builder::Float(numbers) => put(
+                text.and_then(|text| scalars::read_float(text, lenient)),
+                |n| numbers.push(n),
+            ),
+            Builder::Boolean(flags) => put(
+                text.and_then(|text| scalars::read_boolean(text, lenient)),
+                |flag| flags.append_option(flag),
+            ),
             Builder::List { lengths, nulls, .. } => {
                 lengths.push(0);
                 nulls.append_null();
@@ -136,7 +161,20 @@ impl Builder {
 
     #[inline]
     pub fn push_null(&mut self) {
-        self.push_text(None);
+        self.push_text(None, false);
+    }
+
+    /// For a list: adds one, whose elements `fill` adds and counts.
+    pub fn push_list(&mut self, fill: impl FnOnce(&mut Builder) -> usize) {
+        if let Builder::List {
+            lengths,
+            nulls,
+            elements,
+        } = self
+        {
+            lengths.push(fill(elements));
+            nulls.append_non_null();
+        }
     }
 
     /// Adds a JSON value, or a null.
@@ -195,14 +233,19 @@ impl Builder {
                 },
                 Type::Object,
             ) => {
-                for (index, (_, member)) in keys.find(value).iter().zip(members) {
+                for (index, (_, member)) in keys.find(value, decoding.lenient).iter().zip(members) {
                     member.push_json(index.map(|index| value.at(index)), decoding);
                 }
                 nulls.append_non_null();
             }
+            (builder @ Builder::Choice(..), _) if decoding.unescape => {
+                let mut text = Vec::new();
+                decoding.decode(value, &mut text);
+                decoding.misfits += usize::from(!builder.push_text(Some(&text), decoding.lenient));
+            }
             (builder, _) => {
                 let text = value.content(Surrogates::Replace, &mut decoding.scratch);
-                decoding.misfits += usize::from(!builder.push_text(Some(text)));
+                decoding.misfits += usize::from(!builder.push_text(Some(text), decoding.lenient));
             }
         }
     }
@@ -254,11 +297,7 @@ impl Builder {
 }
 
 fn push_as_json(strings: &mut Strings, value: Value, decoding: &Decoding) {
-    let style = Style {
-        without_row: false,
-        unescape: decoding.unescape,
-    };
-    value.write(style, &mut strings.bytes);
+    value.write(decoding.style(false), &mut strings.bytes);
     strings.end_value();
 }
 
@@ -268,8 +307,7 @@ fn push_as_text(strings: &mut Strings, value: Value, decoding: &mut Decoding) {
         Type::Null => strings.push_null(),
         Type::Array | Type::Object => push_as_json(strings, value, decoding),
         _ if decoding.unescape => {
-            let content = value.content(Surrogates::Replace, &mut decoding.scratch);
-            entities::unescape(content, &mut strings.bytes);
+            decoding.decode(value, &mut strings.bytes);
             strings.end_value();
         }
         _ => strings.push(Some(

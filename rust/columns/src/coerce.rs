@@ -46,7 +46,7 @@ pub fn tags(chunks: &[ArrayRef], threads: usize) -> Vec<ArrayRef> {
             &Shape::Scalar(kind),
             threads,
             |builder, _, value| {
-                builder.push_text(value);
+                builder.push_text(value, false);
             },
         ),
         _ => chunks.to_vec(),
@@ -72,9 +72,12 @@ pub fn json(chunks: &[ArrayRef], threads: usize) -> Vec<ArrayRef> {
         threads,
         |builder, (tape, decoding), text| match (builder, text.and_then(|text| tape.parse(text))) {
             (builder @ Builder::Boolean(_), Some(value)) => {
-                builder.push_text(Some(trim(
-                    value.content(Surrogates::Replace, &mut decoding.scratch),
-                )));
+                builder.push_text(
+                    Some(trim(
+                        value.content(Surrogates::Replace, &mut decoding.scratch),
+                    )),
+                    false,
+                );
             }
             (builder, value) => builder.push_json(value, decoding),
         },

@@ -6,11 +6,13 @@ use arrow_array::builder::{Int32Builder, ListBuilder};
 use arrow_array::{ArrayRef, BooleanArray, Int32Array, Int64Array};
 use rowpack_core::chars::trim;
 use rowpack_core::json::ResultScanner;
-use rowpack_core::{Faults, RowScanner};
+use rowpack_core::{Faults, RowScanner, says_nothing};
 
 use crate::Error;
 use crate::input::{Chunks, Input, Reply};
 use crate::pages::Pages;
+use crate::readers::Findings;
+use crate::reading::{Blocks, Reading, Transcriber};
 use crate::strings::Strings;
 
 /// The columns of [`diagnose`], in order.
@@ -30,13 +32,18 @@ pub const DIAGNOSIS: [&str; 12] = [
 ];
 
 /// One line for each reply. With no `json` given, each is read in the way that finds more rows.
-pub fn diagnose(input: &Input, json: Option<bool>, threads: usize) -> Result<Chunks, Error> {
+pub fn diagnose(
+    input: &Input,
+    reading: &Reading,
+    json: Option<bool>,
+    threads: usize,
+) -> Result<Chunks, Error> {
     input.check_room(0)?;
     input.each_part(threads, || {
         let mut scanners = Scanners::default();
         move |replies: &mut dyn Iterator<Item = Reply>, _: &mut Pages| {
             let findings: Vec<_> = replies
-                .map(|reply| scanners.examine(&reply, json))
+                .map(|reply| scanners.examine(&reply, reading, json))
                 .collect();
             columns(&findings)
         }
@@ -47,21 +54,48 @@ pub fn diagnose(input: &Input, json: Option<bool>, threads: usize) -> Result<Chu
 struct Scanners {
     rows: RowScanner,
     results: ResultScanner,
+    transcriber: Transcriber,
 }
 
 impl Scanners {
-    fn examine(&mut self, reply: &Reply, json: Option<bool>) -> Finding {
-        let text = reply.text.unwrap_or_default();
+    fn examine(&mut self, reply: &Reply, reading: &Reading, json: Option<bool>) -> Finding {
+        let (mut text, m) = (reading.reply(reply.text.unwrap_or_default(), b""), reply.m);
+        let whole = text;
         let mut as_json = || {
-            let (faults, items) = self.results.scan(text, reply.m);
-            Finding::new(reply, faults, items.iter())
+            let (mut findings, rule) = (Findings::default(), reading.items(""));
+            let (faults, items) = self
+                .results
+                .scan_carefully(whole, m, rule, &mut findings.states);
+            let row_key = rule.row_key.as_bytes();
+            findings.note_blanks(|row| {
+                items
+                    .get(row)
+                    .is_some_and(|item| item.says_nothing(row_key))
+            });
+            Finding::new(reply, faults, &findings)
         };
         if json == Some(true) {
             return as_json();
         }
-        let faults = self.rows.scan(text, reply.m, None);
-        let as_rows = Finding::new(reply, faults, self.rows.blocks());
-        if json == Some(false) || as_rows.missing.is_empty() {
+        let blocks = Blocks {
+            tags: &[],
+            is_open_ended: false,
+        };
+        let numbering = reading.numbering.as_ref();
+        let rewritten = numbering.and_then(|_| self.transcriber.rewrite(reading, text, m, blocks));
+        if rewritten.is_some() {
+            text = &self.transcriber.text;
+        }
+        let (faults, mut findings) = (self.rows.scan(text, m, None), Findings::default());
+        findings.states.extend(self.rows.states());
+        findings.limit_to(&self.transcriber.states);
+        findings.note_blanks(|row| {
+            self.rows
+                .block(row)
+                .is_some_and(|block| says_nothing(block.of(text)))
+        });
+        let as_rows = Finding::new(reply, rewritten.unwrap_or(faults), &findings);
+        if json == Some(false) || rewritten.is_some() || as_rows.missing.is_empty() {
             return as_rows;
         }
         let as_json = as_json();
@@ -84,8 +118,12 @@ struct Finding {
 }
 
 impl Finding {
-    fn new<T>(reply: &Reply, faults: Faults, slots: impl Iterator<Item = Option<T>>) -> Self {
-        let mut found: Vec<_> = slots.map(|slot| slot.is_some()).collect();
+    fn new(reply: &Reply, faults: Faults, findings: &Findings) -> Self {
+        let mut found: Vec<_> = findings
+            .states
+            .iter()
+            .map(|state| state.is_found())
+            .collect();
         if reply.bare && faults == Faults::default() {
             found.fill(!trim(reply.text.unwrap_or_default()).is_empty());
         }
@@ -100,7 +138,7 @@ impl Finding {
             m: reply.m,
             missing,
             faults,
-            renumbered: faults.doubt(&found, faults.cut).is_some(),
+            renumbered: findings.doubt(faults, reply.cut || faults.cut).is_some(),
         }
     }
 
@@ -109,7 +147,7 @@ impl Finding {
     }
 
     fn is_ok(&self) -> bool {
-        self.missing.is_empty() && self.faults == Faults::default()
+        self.missing.is_empty() && self.faults == Faults::default() && !self.renumbered
     }
 
     fn problem(&self) -> String {
@@ -119,6 +157,8 @@ impl Finding {
             nesting,
             cut,
             damaged,
+            unnumbered,
+            ..
         } = self.faults;
         let (absent, outside) = (
             self.absent_rows(),
@@ -127,6 +167,10 @@ impl Finding {
         let problems = [
             (!self.missing.is_empty(), absent.as_str()),
             (cut, "cut off"),
+            (
+                unnumbered,
+                "its list has no numbers, and is not of the length expected",
+            ),
             (damaged, "the JSON is damaged"),
             (nesting, "a row opens inside another"),
             (conflict, "a row is answered twice, differently"),

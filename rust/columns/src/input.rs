@@ -33,6 +33,7 @@ struct Chunk {
     texts: Texts,
     counts: Option<Int64Array>,
     bare: Option<BooleanArray>,
+    cut: Option<BooleanArray>,
     first: usize,
 }
 
@@ -51,6 +52,8 @@ pub(crate) struct Reply<'a> {
     pub m: usize,
     /// It answers a request of one row that was sent with no row tags.
     pub bare: bool,
+    /// Its provider says that it was cut off.
+    pub cut: bool,
 }
 
 /// Texts, each with the number of rows that it should hold.
@@ -64,8 +67,8 @@ pub struct Input {
 }
 
 impl Input {
-    /// Takes batches whose first column is the texts. A second, of 64-bit integers, replaces `m`.
-    /// A third, of booleans, marks the replies to requests that had no row tags.
+    /// Takes batches whose first column is the texts. A column `m` replaces `m`. A column `bare`
+    /// marks the replies to requests that had no row tags, and `cut` those that were cut off.
     pub fn new(batches: &[RecordBatch], m: usize) -> Result<Self, Error> {
         let mut input = Input {
             chunks: Vec::new(),
@@ -76,18 +79,15 @@ impl Input {
         };
         let mut first = 0;
         for batch in batches {
-            let counts = batch
-                .columns()
-                .get(1)
-                .and_then(|counts| counts.as_primitive_opt::<Int64Type>());
+            let counts = batch.column_by_name("m");
+            let counts = counts.and_then(|counts| counts.as_primitive_opt::<Int64Type>());
+            let flags = |name| batch.column_by_name(name)?.as_boolean_opt().cloned();
             let texts = Texts::new(batch.column(0))?;
             input.add(Chunk {
                 texts,
                 counts: counts.cloned(),
-                bare: batch
-                    .columns()
-                    .get(2)
-                    .and_then(|bare| bare.as_boolean_opt().cloned()),
+                bare: flags("bare"),
+                cut: flags("cut"),
                 first,
             })?;
             first += batch.num_rows();
@@ -189,6 +189,10 @@ impl Chunk {
             text: self.texts.get(at),
             m,
             bare: self.bare.as_ref().is_some_and(|bare| bare.value(at)),
+            cut: self
+                .cut
+                .as_ref()
+                .is_some_and(|cut| cut.is_valid(at) && cut.value(at)),
         }
     }
 }

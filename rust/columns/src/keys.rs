@@ -12,6 +12,8 @@ const FEW: usize = 8;
 pub struct Keys {
     names: Vec<Literal>,
     by_name: HashMap<Vec<u8>, usize>,
+    /// `None` where two names differ only in case.
+    by_lower_case: HashMap<Vec<u8>, Option<usize>>,
     found: Vec<Option<TokenIndex>>,
     scratch: Vec<u8>,
 }
@@ -21,14 +23,19 @@ impl Keys {
     pub fn add(&mut self, name: &str) -> usize {
         *self.by_name.entry(name.into()).or_insert_with(|| {
             self.names.push(Literal::new(name.as_bytes()));
+            let lower = self.by_lower_case.entry(name.to_ascii_lowercase().into());
+            lower
+                .and_modify(|number| *number = None)
+                .or_insert(Some(self.found.len()));
             self.found.push(None);
             self.found.len() - 1
         })
     }
 
     /// Where `object` has each key's value, by the key's number. The last of repeats wins.
+    /// With `any_case`, a key that is absent may be there in another case.
     #[inline(always)]
-    pub fn find(&mut self, object: Value) -> &[Option<TokenIndex>] {
+    pub fn find(&mut self, object: Value, any_case: bool) -> &[Option<TokenIndex>] {
         self.found.fill(None);
         let mut next = 0;
         for (key, value) in object.members() {
@@ -47,7 +54,21 @@ impl Keys {
                 next = number + 1;
             }
         }
+        if any_case && self.found.contains(&None) {
+            self.find_in_other_cases(object);
+        }
         &self.found
+    }
+
+    #[inline(never)]
+    fn find_in_other_cases(&mut self, object: Value) {
+        for (key, value) in object.members() {
+            if !self.by_name.contains_key(key.raw())
+                && let Some(&Some(number)) = self.by_lower_case.get(&key.raw().to_ascii_lowercase())
+            {
+                self.found[number].get_or_insert(value.token_index());
+            }
+        }
     }
 
     #[inline(never)]

@@ -15,6 +15,7 @@ mod pages;
 mod parallel;
 mod parse;
 mod readers;
+mod reading;
 mod strings;
 mod texts;
 
@@ -23,8 +24,9 @@ pub use diagnose::{DIAGNOSIS, diagnose};
 pub use error::Error;
 pub use input::{Chunks, Input};
 pub use packer::Packer;
-pub use parse::{Format, Options, POSITION, Parsed, count_packed_rows, parse};
+pub use parse::{Format, Options, POSITION, Parsed, count_packed_rows, highest_numbers, parse};
 pub use readers::json::JsonColumns;
 pub use readers::tags::TagColumns;
+pub use reading::Reading;
 pub use strings::Strings;
 pub use texts::Texts;

@@ -24,7 +24,7 @@ impl Packer {
     }
 
     /// The payload of `rows`, which count from 0. A null is packed as an empty row.
-    pub fn pack(&self, rows: &[usize]) -> Result<Payload, Error> {
+    pub fn pack(&self, rows: &[usize], push: fn(&mut Payload, &[u8])) -> Result<Payload, Error> {
         let mut payload = Payload::default();
         for &row in rows {
             let begun = &self.chunks[..self.chunks.partition_point(|(first, _)| *first <= row)];
@@ -34,7 +34,7 @@ impl Packer {
             let (first, texts) = chunk.ok_or(Error::NoSuchRow(row))?;
             let text = texts.get(row - first).unwrap_or_default();
             simdutf8::basic::from_utf8(text).map_err(|_| Error::NotUtf8(row))?;
-            payload.push(text);
+            push(&mut payload, text);
         }
         Ok(payload)
     }

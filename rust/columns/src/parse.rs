@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BooleanArray, Int32Array, Int64Array};
 use arrow_buffer::BooleanBuffer;
-use rowpack_core::PackedRows;
 use rowpack_core::scalars::Kind;
+use rowpack_core::{PackedRows, RowState};
 
 use crate::builder::Shape;
 use crate::input::{Chunks, Input, PART_BYTES, Reply};
 use crate::pages::Pages;
-use crate::readers::Reader;
 use crate::readers::json::{JsonColumns, JsonReader};
 use crate::readers::plain::{PlainReader, PromptReader};
 use crate::readers::tags::{TagColumns, TagReader};
+use crate::readers::{Findings, Reader};
+use crate::reading::{Blocks, Reading, Transcriber};
 use crate::{Error, coerce};
 
 /// The columns that come before the answers of packed replies.
@@ -36,7 +37,11 @@ pub enum Format<'a> {
 
 /// How to run [`parse`].
 #[derive(Clone, Copy)]
-pub struct Options {
+pub struct Options<'a> {
+    /// How to read the texts.
+    pub reading: &'a Reading,
+    /// End with a column that marks each row that a run would not have trusted.
+    pub suspect: bool,
     /// The texts are packed replies. The output then has `m` lines for each, led by [`POSITION`].
     pub packed: bool,
     /// Choose types from the values, for columns of text or of JSON text.
@@ -50,7 +55,7 @@ pub struct Options {
 pub struct Parsed {
     /// The table.
     pub chunks: Chunks,
-    /// How many replies a run would not have trusted.
+    /// How many replies have answers that may be on the wrong rows, or have two readings.
     pub suspect: usize,
     /// For each column of answers, how many values were not of its type.
     pub misfits: Vec<usize>,
@@ -58,18 +63,45 @@ pub struct Parsed {
 
 /// Parses every text of `input`.
 pub fn parse(input: &Input, format: &Format, options: Options) -> Result<Parsed, Error> {
+    let lenient = !options.reading.exact;
+    let text = Blocks {
+        tags: &[],
+        is_open_ended: true,
+    };
     let (mut parsed, untyped) = match format {
-        Format::Plain => (read(input, options, 1, PlainReader::default)?, vec![true]),
-        Format::Prompts => (read(input, options, 1, PromptReader::default)?, vec![false]),
+        Format::Plain => (
+            read(input, options, 1, Some(text), || PlainReader::new(lenient))?,
+            vec![true],
+        ),
+        Format::Prompts => {
+            let reading = &Reading {
+                exact: true,
+                ..Reading::default()
+            };
+            let options = Options { reading, ..options };
+            (
+                read(input, options, 1, None, PromptReader::default)?,
+                vec![false],
+            )
+        }
         Format::Tags(wanted) => {
-            let untyped = wanted.kinds.iter().map(|kind| matches!(kind, Kind::Text));
-            let parsed = read(input, options, untyped.len(), || TagReader::new(wanted))?;
+            let kinds = wanted.kinds.iter().zip(wanted.lists);
+            let untyped = kinds.map(|(kind, is_list)| matches!(kind, Kind::Text) && !is_list);
+            let blocks = Blocks {
+                tags: wanted.names,
+                is_open_ended: matches!(wanted.kinds.last(), Some(Kind::Text)),
+            };
+            let parsed = read(input, options, untyped.len(), Some(blocks), || {
+                TagReader::new(wanted, lenient)
+            })?;
             (parsed, untyped.collect())
         }
         Format::Json(wanted) => {
             let shapes = || wanted.fields.iter().map(|(_, shape)| shape);
             let width = shapes().map(Shape::width).sum();
-            let parsed = read(input, options, width, || JsonReader::new(wanted))?;
+            let parsed = read(input, options, width, None, || {
+                JsonReader::new(wanted, options.reading)
+            })?;
             (
                 parsed,
                 shapes().map(|shape| matches!(shape, Shape::Json)).collect(),
@@ -107,22 +139,49 @@ pub fn count_packed_rows(input: &Input, threads: usize) -> Result<Chunks, Error>
     })
 }
 
+/// Each reply's highest row number, which serves where `m` is not known.
+pub fn highest_numbers(
+    input: &Input,
+    reading: &Reading,
+    is_json: bool,
+    threads: usize,
+) -> Result<Chunks, Error> {
+    input.each_part(threads, || {
+        |texts: &mut dyn Iterator<Item = Reply>, _: &mut Pages| {
+            let highest = |reply: Reply| {
+                reading.highest_number(reply.text.unwrap_or_default(), is_json) as i64
+            };
+            vec![Arc::new(Int64Array::from(texts.map(highest).collect::<Vec<_>>())) as ArrayRef]
+        }
+    })
+}
+
+/// `blocks` is for a reader of row tags, for which other formats are rewritten.
 fn read<R: Reader>(
     input: &Input,
     options: Options,
     width: usize,
+    blocks: Option<Blocks>,
     new_reader: impl Fn() -> R + Sync,
 ) -> Result<Parsed, Error> {
     input.check_room(width)?;
+    let reading = options.reading;
+    let names = blocks.iter().flat_map(|blocks| blocks.tags);
+    let own_tags: String = names
+        .map(|name| format!("<{}>", name.to_ascii_lowercase()))
+        .collect();
     let parts = input.each_part(options.threads, || {
         let (mut reader, mut positions) = (new_reader(), Positions::default());
+        let (mut transcriber, mut findings) = (Transcriber::default(), Findings::default());
+        let own_tags = own_tags.as_bytes();
         move |replies: &mut dyn Iterator<Item = Reply>, pages: &mut Pages| {
-            let (mut suspect, mut size) = (0, 0);
+            let (mut suspect, mut size, mut marks) = (0, 0, Vec::new());
             for Reply {
                 index,
                 text,
                 m,
                 bare,
+                cut,
             } in replies
             {
                 let text = text.unwrap_or_default();
@@ -130,32 +189,65 @@ fn read<R: Reader>(
                     reader.reserve_times(PART_BYTES / SAMPLE_BYTES);
                 }
                 size += text.len();
-                if !options.packed {
-                    reader.read_single(text);
-                    continue;
+                findings.clear();
+                let mut doubted = 0;
+                if !options.packed || (bare && m == 1 && !reader.has_rows(text)) {
+                    findings
+                        .states
+                        .push(reader.read_single(reading.reply(text, own_tags)));
+                } else {
+                    let text = reading.reply(text, b"");
+                    let rewritten =
+                        blocks.and_then(|blocks| transcriber.rewrite(reading, text, m, blocks));
+                    let source = rewritten.map_or(text, |_| &transcriber.text);
+                    let faults = reader.read_packed(source, m, &mut findings);
+                    let faults = rewritten
+                        .inspect(|_| findings.limit_to(&transcriber.states))
+                        .unwrap_or(faults);
+                    let doubt = findings.doubt(faults, cut || faults.cut);
+                    doubted =
+                        doubt.map_or(m * usize::from(faults.unnumbered), |doubt| doubt.rows(m));
                 }
-                positions.add(index, m);
-                let found = &mut positions.found;
-                if bare && m == 1 && !reader.has_rows(text) {
-                    found.push(reader.read_single(text));
-                    continue;
+                let states = &mut findings.states;
+                let is_unclear = states
+                    .iter()
+                    .fold(false, |any, &state| any | (state == RowState::Unclear));
+                suspect += usize::from(doubted > 0 || is_unclear);
+                if options.packed {
+                    positions.add(index, states);
                 }
-                let faults = reader.read_packed(text, m, found);
-                let doubt = faults.doubt(&found[found.len() - m..], faults.cut);
-                suspect += usize::from(doubt.is_some());
+                if options.suspect {
+                    let last = states
+                        .iter()
+                        .rposition(|state| state.is_found())
+                        .filter(|_| cut);
+                    let is_suspect = |(row, &state)| {
+                        row < doubted || state != RowState::Sound || Some(row) == last
+                    };
+                    marks.extend(states.iter().enumerate().map(is_suspect));
+                }
             }
             let leading = options.packed.then(|| positions.finish(pages));
-            (leading.unwrap_or_default(), reader.finish(pages), suspect)
+            let marks = options
+                .suspect
+                .then(|| Arc::new(BooleanArray::from(marks)) as ArrayRef);
+            (
+                leading.unwrap_or_default(),
+                reader.finish(pages),
+                marks,
+                suspect,
+            )
         }
     })?;
     let mut parsed = Parsed::default();
-    for (mut chunk, answers, suspect) in parts {
+    for (mut chunk, answers, marks, suspect) in parts {
         parsed.suspect += suspect;
         parsed.misfits.resize(answers.len(), 0);
         for ((column, misfits), total) in answers.into_iter().zip(&mut parsed.misfits) {
             chunk.push(column);
             *total += misfits;
         }
+        chunk.extend(marks);
         parsed.chunks.push(chunk);
     }
     Ok(parsed)
@@ -170,7 +262,10 @@ struct Positions {
 }
 
 impl Positions {
-    fn add(&mut self, reply: usize, m: usize) {
+    fn add(&mut self, reply: usize, states: &[RowState]) {
+        let m = states.len();
+        self.found
+            .extend(states.iter().map(|state| state.is_found()));
         self.replies.resize(self.replies.len() + m, reply as i64);
         self.rows.extend(1..m as i32 + 1);
     }

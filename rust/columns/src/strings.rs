@@ -34,6 +34,12 @@ impl Strings {
         self.bytes.reserve(self.bytes.len() * times * 9 / 8);
     }
 
+    /// How many values it has.
+    #[inline]
+    pub(crate) fn count(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
     /// Ends the value that was written to `bytes`.
     #[inline(always)]
     pub fn end_value(&mut self) {

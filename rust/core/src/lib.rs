@@ -4,25 +4,31 @@
 //! hold them. The parsers return [`Span`]s of their input, take time linear in it, and accept
 //! any text of up to [`MAX_TEXT_BYTES`].
 
+mod blank;
 pub mod chars;
 pub mod entities;
 mod faults;
 pub mod json;
+pub mod labels;
 mod literal;
 mod marker;
 mod marks;
+pub mod numbered;
 mod payload;
 mod rows;
 pub mod scalars;
 mod span;
 mod tags;
+mod thinking;
 
-pub use faults::{Doubt, Faults};
+pub use blank::{is_sample, says_nothing};
+pub use faults::{Doubt, Faults, RowState};
 pub use literal::Literal;
 pub use payload::{PackedRows, Payload};
-pub use rows::RowScanner;
+pub use rows::{RowScanner, row_numbers};
 pub use span::Span;
 pub use tags::{Field, Tags, is_name as is_tag_name};
+pub use thinking::without_thinking;
 
 /// The most rows that one reply may be expected to hold.
 pub const MAX_ROWS: usize = 1_000_000;

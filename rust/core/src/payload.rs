@@ -38,6 +38,27 @@ impl Payload {
         self.bytes.extend_from_within(name);
     }
 
+    /// Adds a row as one line, after the next number. Each break in it is written as `\n`.
+    pub fn push_line(&mut self, mut row: &[u8]) {
+        self.bytes.extend((self.rows > 0).then_some(b'\n'));
+        self.rows += 1;
+        write!(self.bytes, "{} ", self.rows).expect("a Vec takes any write");
+        let may_break = |byte: &u8| matches!(byte, b'\n'..=b'\r' | 0x1C..=0x1E | 0xC2 | 0xE2);
+        while let Some(at) = row.iter().position(may_break) {
+            self.bytes.extend_from_slice(&row[..at]);
+            let (written, rest): (&[u8], _) = match &row[at..] {
+                [b'\r', b'\n', rest @ ..]
+                | [0xC2, 0x85, rest @ ..]
+                | [0xE2, 0x80, 0xA8 | 0xA9, rest @ ..]
+                | [..0x20, rest @ ..] => (b"\\n", rest),
+                other => other.split_at(1),
+            };
+            self.bytes.extend_from_slice(written);
+            row = rest;
+        }
+        self.bytes.extend_from_slice(row);
+    }
+
     /// The payload so far.
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes

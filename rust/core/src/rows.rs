@@ -3,15 +3,17 @@
 //! Code fences need no stripping here or in `tags`: a fence holds neither `<` nor `>`, so it
 //! always lies outside the markers.
 
-use crate::chars::is_blank;
+use crate::chars::{is_blank, trim};
 use crate::marker::{self, Exact, LARGEST_ID, Reading};
 use crate::marks::{Class, Marked, Marks};
 use crate::tags::{Field, Tags};
-use crate::{Faults, Span};
+use crate::{Faults, RowState, Span};
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
     filled: bool,
+    /// It was opened and never closed.
+    broken: bool,
     block: Span,
     /// Set when a repeat left `block` blank, though `answer` is not.
     blank: bool,
@@ -73,7 +75,7 @@ impl RowScanner {
     /// use rowpack_core::{RowScanner, Tags};
     /// let (text, mut scanner) = (b"<City> Lima </city>", RowScanner::default());
     /// let fields = scanner.scan_single(text, &Tags::new(&["city"]));
-    /// assert_eq!(fields[0].value(text, &mut Vec::new()), Some(&b"Lima"[..]));
+    /// assert_eq!(fields[0].value(text, false, &mut Vec::new()), Some(&b"Lima"[..]));
     /// ```
     pub fn scan_single(&mut self, text: &[u8], tags: &Tags) -> &[Field] {
         self.slots.clear();
@@ -91,6 +93,23 @@ impl RowScanner {
             .map(|slot| slot.filled.then_some(slot.block))
     }
 
+    /// The block of the row at `index`, from 0.
+    #[inline]
+    pub fn block(&self, index: usize) -> Option<Span> {
+        let slot = &self.slots[index];
+        slot.filled.then_some(slot.block)
+    }
+
+    /// Whether each row of the text last scanned is there. Its answer is yet to be checked.
+    #[inline]
+    pub fn states(&self) -> impl ExactSizeIterator<Item = RowState> {
+        self.slots.iter().map(|slot| match slot {
+            Slot { filled: true, .. } => RowState::Sound,
+            Slot { broken: true, .. } => RowState::Broken,
+            _ => RowState::Missing,
+        })
+    }
+
     /// Each row's fields in the text last scanned, one for each tag.
     #[inline]
     pub fn fields(&self) -> impl ExactSizeIterator<Item = Option<&[Field]>> {
@@ -99,6 +118,22 @@ impl RowScanner {
             Some(&self.fields[first..first + self.width])
         })
     }
+}
+
+/// The number of each row marker in `text`.
+pub fn row_numbers(text: &[u8]) -> Vec<usize> {
+    let (mut numbers, mut at) = (Vec::new(), 0);
+    while let Some(hop) = memchr::memchr(b'<', &text[at..]) {
+        match marker::read(text, at + hop) {
+            Reading::Marker { id, end, .. } => {
+                numbers.push(id as usize);
+                at = end;
+            }
+            Reading::Other => at += hop + 1,
+            Reading::Unfinished => break,
+        }
+    }
+    numbers
 }
 
 /// One walk over a reply.
@@ -113,10 +148,13 @@ impl Pass<'_> {
     fn find_blocks(&mut self) -> Faults {
         let mut faults = Faults::default();
         let mut open: Option<OpenRow> = None;
-        let mut at = 0;
+        let (mut at, mut after_markers) = (0, 0);
         loop {
             if open.is_none() {
-                at = regular_rows(self.marked, at, self.tags, self.slots, self.fields);
+                let end = regular_rows(self.marked, at, self.tags, self.slots, self.fields);
+                if end > at {
+                    (at, after_markers) = (end, end);
+                }
             }
             let Some(start) = self.marked.angle(at) else {
                 break;
@@ -125,7 +163,7 @@ impl Pass<'_> {
             match marker::read(self.marked.text, start) {
                 Reading::Marker { id, closes, end } => {
                     open = self.meet(id, closes, Span::new(start, end), open, &mut faults);
-                    at = end;
+                    (at, after_markers) = (end, end);
                 }
                 Reading::Other => {}
                 Reading::Unfinished => {
@@ -137,6 +175,10 @@ impl Pass<'_> {
         if let Some(row) = open {
             faults.cut = true;
             self.empty(row.id);
+        } else if after_markers > 0 && self.slots.last().is_some_and(|slot| !slot.filled) {
+            let rest = trim(&self.marked.text[after_markers..]);
+            let is_part_of_marker = rest.starts_with(b"<") && !rest.contains(&b'>');
+            faults.ended = !rest.is_empty() && !is_part_of_marker;
         }
         faults
     }
@@ -186,7 +228,7 @@ impl Pass<'_> {
 
     fn empty(&mut self, id: u64) {
         if let Some(slot) = self.slot(id) {
-            slot.filled = false;
+            (slot.filled, slot.broken) = (false, true);
         }
     }
 }
@@ -231,6 +273,7 @@ impl Slot {
     fn first(block: Span, fields: Option<u32>) -> Self {
         Slot {
             filled: true,
+            broken: false,
             block,
             blank: false,
             answer: block,
@@ -243,7 +286,7 @@ impl Slot {
         !self.filled && self.answer.is_empty()
     }
 
-    /// Offers a closed block. True if it contradicts an earlier answer.
+    /// Offers a closed block. True if it differs from an earlier one, as a blank does.
     fn offer(&mut self, text: &[u8], block: Span) -> bool {
         if self.is_unanswered() {
             *self = Slot::first(block, None);
@@ -261,9 +304,10 @@ impl Slot {
                 ..*self
             };
         }
+        let differs = answer.of(text) != self.answer.of(text);
         if self.answer.is_empty() {
             self.answer = answer;
         }
-        !answer.is_empty() && answer.of(text) != self.answer.of(text)
+        differs
     }
 }

@@ -1,8 +1,7 @@
-//! Reading numbers, booleans and choices out of text, without loss.
-
-use std::collections::HashMap;
+//! Reading numbers and booleans out of text, without loss.
 
 use crate::chars::{is_space, skip, strip_wide_spaces};
+use crate::labels::{Choices, undressed};
 
 /// A decimal such as `-1.5e3`, `+2`, `1.` or `.5`.
 pub struct Decimal<'a> {
@@ -147,44 +146,47 @@ pub fn boolean(text: &[u8]) -> Option<bool> {
     (is(b"true") || is(b"false")).then_some(text.len() == 4)
 }
 
-/// The answers that a tag allows.
-#[derive(Clone, Debug)]
-pub struct Choices {
-    spellings: Vec<String>,
-    folded: HashMap<String, usize>,
+/// A number without its dress, and without the commas between its thousands.
+fn ungrouped(text: &[u8]) -> Option<(String, usize)> {
+    let number = undressed(str::from_utf8(text).ok()?);
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let mut groups = whole.trim_start_matches(['+', '-']).split(',');
+    let first = groups.next()?;
+    let commas = number.matches(',').count();
+    let is_grouped = (1..=3).contains(&first.len())
+        && !first.starts_with('0')
+        && !fraction.contains(',')
+        && groups.all(|group| group.len() == 3)
+        && !whole.contains(['e', 'E']);
+    (commas == 0 || is_grouped).then(|| (number.replace(',', ""), commas))
 }
 
-impl Choices {
-    /// Prepares `spellings`. The error is the index of one that repeats another but for case.
-    pub fn new(spellings: Vec<String>) -> Result<Self, usize> {
-        let mut folded = HashMap::new();
-        for (index, spelling) in spellings.iter().enumerate() {
-            if folded.insert(fold(spelling), index).is_some() {
-                return Err(index);
-            }
-        }
-        Ok(Choices { spellings, folded })
-    }
-
-    /// The choice that `text` names in any case, as it was first spelled.
-    pub fn find(&self, text: &[u8]) -> Option<&str> {
-        // A few comparisons are quicker than folding and hashing.
-        let mut first_few = self.spellings.iter().take(16);
-        if let Some(choice) = first_few.find(|choice| choice.as_bytes().eq_ignore_ascii_case(text))
-        {
-            return Some(choice);
-        }
-        let index = self.folded.get(&fold(str::from_utf8(text).ok()?))?;
-        Some(&self.spellings[*index])
-    }
+/// [`integer`], and if `lenient` also `1,200` or `**4**`.
+#[inline]
+pub fn read_integer(text: &[u8], lenient: bool) -> Option<i64> {
+    integer(text).or_else(|| integer(lenient.then(|| ungrouped(text))??.0.as_bytes()))
 }
 
-/// Going through upper case makes `ß` meet `SS`, and the two small sigmas each other.
-fn fold(text: &str) -> String {
-    text.trim().to_uppercase().to_lowercase()
+/// [`float`], and if `lenient` also `1,200.50`. Not `1,200`, which is 1.2 in much of the world.
+#[inline]
+pub fn read_float(text: &[u8], lenient: bool) -> Option<f64> {
+    float(text).or_else(|| {
+        let (number, commas) = lenient.then(|| ungrouped(text))??;
+        (commas != 1 || number.contains('.')).then(|| float(number.as_bytes()))?
+    })
 }
 
-/// The type of a tag's value.
+/// [`boolean`], and if `lenient` also `Yes` or `no.`.
+#[inline]
+pub fn read_boolean(text: &[u8], lenient: bool) -> Option<bool> {
+    boolean(text).or_else(|| {
+        let word = undressed(str::from_utf8(text).ok().filter(|_| lenient)?);
+        let is = |other| word.eq_ignore_ascii_case(other);
+        boolean(word.as_bytes()).or((is("yes") || is("no")).then_some(word.len() == 3))
+    })
+}
+
+/// The type of a value.
 #[derive(Clone, Debug)]
 pub enum Kind {
     /// Any text.
@@ -196,19 +198,19 @@ pub enum Kind {
     /// `true` or `false`.
     Boolean,
     /// One of a list.
-    Choice(Choices),
+    Choice(Box<Choices>),
 }
 
 impl Kind {
-    /// Whether `value` is of this type. An empty value is a null, which fits every type.
+    /// Whether `value` reads as this type. An empty value is a null, which fits every type.
     pub fn fits(&self, value: &[u8]) -> bool {
         value.is_empty()
             || match self {
                 Kind::Text => true,
-                Kind::Integer => integer(value).is_some(),
-                Kind::Float => float(value).is_some(),
-                Kind::Boolean => boolean(value).is_some(),
-                Kind::Choice(choices) => choices.find(value).is_some(),
+                Kind::Integer => read_integer(value, true).is_some(),
+                Kind::Float => read_float(value, true).is_some(),
+                Kind::Boolean => read_boolean(value, true).is_some(),
+                Kind::Choice(choices) => choices.find(value, true).is_some(),
             }
     }
 }

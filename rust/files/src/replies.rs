@@ -11,7 +11,6 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array};
 use rowpack_columns::Strings;
-use rowpack_core::chars::{is_space, skip};
 use rowpack_core::json::{Style, Type, Value};
 
 use crate::members::{Member, push_written};
@@ -179,18 +178,16 @@ impl Dialect {
         .then_some(Failure::Implied("the model stopped with ", reason))
     }
 
-    /// Appends the reply's text, without its thinking.
+    /// Appends the reply's text, without the parts that are marked as thinking.
     fn append_text(self, body: Member, out: &mut Vec<u8>) {
         match self {
             Dialect::Chat => {
-                let (choice, start) = (body.get("choices").first(), out.len());
+                let choice = body.get("choices").first();
                 choice
                     .get("message")
                     .get("content")
                     .or(choice.get("text"))
                     .append_text(out);
-                let thinking = thinking_length(&out[start..]);
-                out.drain(start..start + thinking);
             }
             Dialect::Responses => {
                 let is_answer = |item: &Member| {
@@ -249,6 +246,9 @@ impl Dialect {
             b"stop" | b"eos" | b"completed" | b"end_turn" | b"stop_sequence" | b"STOP" => "stop",
             b"length" | b"model_length" | b"max_output_tokens" | b"max_tokens" => "length",
             b"model_context_window_exceeded" | b"MAX_TOKENS" | b"CONTINUATION" => "length",
+            b"repetition" => "length",
+            b"sensitive" | b"LANGUAGE" => "refusal",
+            b"abort" | b"network_error" | b"OTHER" | b"MALFORMED_RESPONSE" => "error",
             b"content_filter" | b"refusal" | b"SAFETY" | b"RECITATION" | b"BLOCKLIST" => "refusal",
             b"PROHIBITED_CONTENT" | b"SPII" | b"MODEL_ARMOR" | b"ESCALATION" => "refusal",
             _ => "other",
@@ -288,15 +288,6 @@ impl Dialect {
             ),
         })
     }
-}
-
-/// How much of a text is a leading `<think>` block. One that never closes is all of it.
-fn thinking_length(text: &[u8]) -> usize {
-    const END: &[u8] = b"</think>";
-    if !text[skip(text, 0, is_space)..].starts_with(b"<think>") {
-        return 0;
-    }
-    memchr::memmem::find(text, END).map_or(text.len(), |at| skip(text, at + END.len(), is_space))
 }
 
 /// The columns of replies, under construction.

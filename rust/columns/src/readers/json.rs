@@ -1,13 +1,14 @@
 //! Reading answers that are JSON.
 
 use arrow_array::ArrayRef;
-use rowpack_core::Faults;
-use rowpack_core::json::{ResultScanner, Run, Step, Style, Tape, TokenIndex, Value};
+use rowpack_core::json::{Extracted, ResultScanner, Run, Step, Tape, TokenIndex, Value};
+use rowpack_core::{Faults, RowState};
 
-use super::Reader;
+use super::{Findings, Reader};
 use crate::builder::{Builder, Decoding, Shape};
 use crate::keys::Keys;
 use crate::pages::Pages;
+use crate::reading::Reading;
 
 /// Which parts of JSON answers to read, and how.
 pub struct JsonColumns {
@@ -17,6 +18,8 @@ pub struct JsonColumns {
     pub unescape: bool,
     /// A single answer may be a bare string, number or boolean.
     pub scalars: bool,
+    /// The member that a packed answer is taken for, if it is not an object.
+    pub value_key: String,
 }
 
 struct JsonColumn<'a> {
@@ -49,24 +52,39 @@ impl JsonColumn<'_> {
     }
 
     #[inline]
-    fn push_run(&mut self, run: Run, start: Option<Value>) {
+    fn push_run(&mut self, run: Run, start: Option<Value>, states: &mut [RowState]) {
         let Some(start) = start else {
             return (0..run.count()).for_each(|_| self.builder.push_null());
         };
         let values = run.same_member(start);
         match &mut self.builder {
-            _ if !self.steps.is_empty() => values.for_each(|value| self.push_followed(value)),
-            Builder::Json(strings) if self.key.is_none() => {
-                let style = Style {
-                    without_row: true,
-                    unescape: self.decoding.unescape,
-                };
+            Builder::Json(strings) if self.key.is_none() && self.steps.is_empty() => {
                 for item in values {
-                    item.write(style, &mut strings.bytes);
+                    item.write(self.decoding.style(true), &mut strings.bytes);
                     strings.end_value();
                 }
             }
-            builder => builder.extend_json(start.source(), values, &mut self.decoding),
+            builder @ Builder::Text(_) if self.steps.is_empty() => {
+                builder.extend_json(start.source(), values, &mut self.decoding)
+            }
+            _ => {
+                for (value, state) in values.zip(states) {
+                    self.push_checked(value, state);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn push_checked(&mut self, start: Value, state: &mut RowState) {
+        let before = self.decoding.misfits;
+        if self.steps.is_empty() {
+            self.builder.push_json(Some(start), &mut self.decoding);
+        } else {
+            self.push_followed(start);
+        }
+        if self.decoding.misfits > before {
+            *state = RowState::Misfit;
         }
     }
 }
@@ -74,13 +92,15 @@ impl JsonColumn<'_> {
 pub struct JsonReader<'a> {
     scanner: ResultScanner,
     tape: Tape,
-    scalars: bool,
+    mended: Vec<u8>,
+    wanted: &'a JsonColumns,
+    reading: &'a Reading,
     keys: Keys,
     columns: Vec<JsonColumn<'a>>,
 }
 
 impl<'a> JsonReader<'a> {
-    pub fn new(wanted: &'a JsonColumns) -> Self {
+    pub fn new(wanted: &'a JsonColumns, reading: &'a Reading) -> Self {
         let mut keys = Keys::default();
         let column = |(path, shape): &'a (Vec<Step>, Shape)| {
             let key = path.first().and_then(Step::as_key).map(|key| keys.add(key));
@@ -90,6 +110,7 @@ impl<'a> JsonReader<'a> {
                 builder: Builder::new(shape),
                 decoding: Decoding {
                     unescape: wanted.unescape,
+                    lenient: !reading.exact,
                     ..Decoding::default()
                 },
             }
@@ -98,7 +119,9 @@ impl<'a> JsonReader<'a> {
         JsonReader {
             scanner: ResultScanner::default(),
             tape: Tape::default(),
-            scalars: wanted.scalars,
+            mended: Vec::new(),
+            wanted,
+            reading,
             keys,
             columns,
         }
@@ -106,29 +129,61 @@ impl<'a> JsonReader<'a> {
 }
 
 impl Reader for JsonReader<'_> {
-    fn read_packed(&mut self, text: &[u8], m: usize, found: &mut Vec<bool>) -> Faults {
-        let (faults, items) = self.scanner.scan(text, m);
+    fn read_packed(&mut self, text: &[u8], m: usize, findings: &mut Findings) -> Faults {
+        let (states, lenient) = (&mut findings.states, !self.reading.exact);
+        let (faults, items) = if lenient {
+            let rule = self.reading.items(&self.wanted.value_key);
+            self.scanner.scan_carefully(text, m, rule, states)
+        } else {
+            let (faults, items) = self.scanner.scan(text, m);
+            states.extend(
+                items
+                    .iter()
+                    .map(|item| item.map_or(RowState::Missing, |_| RowState::Sound)),
+            );
+            (faults, items)
+        };
+        let mut rest = &mut states[..];
         for run in items.runs() {
-            let first = run.first();
-            found.resize(found.len() + run.count(), first.is_some());
-            let indices = first.map_or(&[][..], |first| self.keys.find(first));
+            let (first, own);
+            (first, (own, rest)) = (run.first(), rest.split_at_mut(run.count()));
+            let indices = first.map_or(&[][..], |first| self.keys.find(first, lenient));
             for column in &mut self.columns {
-                column.push_run(run, first.and_then(|first| column.start(first, indices)));
+                column.push_run(
+                    run,
+                    first.and_then(|first| column.start(first, indices)),
+                    own,
+                );
             }
         }
+        let row_key = self.reading.row_key.as_bytes();
+        findings.note_blanks(|row| {
+            items
+                .get(row)
+                .is_some_and(|item| item.says_nothing(row_key))
+        });
         faults
     }
 
-    fn read_single(&mut self, text: &[u8]) -> bool {
-        let root = self.tape.extract(text, self.scalars);
-        let indices = root.map_or(&[][..], |root| self.keys.find(root));
+    fn read_single(&mut self, text: &[u8]) -> RowState {
+        let (scalars, lenient) = (self.wanted.scalars, !self.reading.exact);
+        let (outcome, root) = match lenient {
+            true => self.tape.extract_carefully(text, scalars, &mut self.mended),
+            false => (Extracted::Sound, self.tape.extract(text, scalars)),
+        };
+        let mut state = match (outcome, root) {
+            (_, None) => RowState::Missing,
+            (Extracted::Unclear, _) => RowState::Unclear,
+            _ => RowState::Sound,
+        };
+        let indices = root.map_or(&[][..], |root| self.keys.find(root, lenient));
         for column in &mut self.columns {
             match root.and_then(|root| column.start(root, indices)) {
-                Some(start) => column.push_followed(start),
+                Some(start) => column.push_checked(start, &mut state),
                 None => column.builder.push_null(),
             }
         }
-        root.is_some()
+        state
     }
 
     fn has_rows(&mut self, text: &[u8]) -> bool {

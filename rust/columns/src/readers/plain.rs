@@ -2,38 +2,61 @@
 
 use arrow_array::ArrayRef;
 use rowpack_core::chars::{is_blank, trim};
-use rowpack_core::{Faults, PackedRows, RowScanner, entities};
+use rowpack_core::{Faults, PackedRows, RowScanner, RowState, entities, is_sample, says_nothing};
 
-use super::Reader;
+use super::{Findings, Reader};
 use crate::pages::Pages;
 use crate::strings::Strings;
 
 /// Free text, trimmed and decoded.
-#[derive(Default)]
 pub struct PlainReader {
     scanner: RowScanner,
     column: Strings,
+    lenient: bool,
+}
+
+impl PlainReader {
+    pub fn new(lenient: bool) -> Self {
+        PlainReader {
+            scanner: RowScanner::default(),
+            column: Strings::default(),
+            lenient,
+        }
+    }
+}
+
+fn found_if(is_found: bool) -> RowState {
+    if is_found {
+        RowState::Sound
+    } else {
+        RowState::Missing
+    }
 }
 
 impl Reader for PlainReader {
-    fn read_packed(&mut self, text: &[u8], m: usize, found: &mut Vec<bool>) -> Faults {
+    fn read_packed(&mut self, text: &[u8], m: usize, findings: &mut Findings) -> Faults {
         let faults = self.scanner.scan(text, m, None);
-        for block in self.scanner.blocks() {
-            found.push(block.is_some());
-            let Some(block) = block else {
+        findings.states.extend(self.scanner.states());
+        for (row, block) in self.scanner.blocks().enumerate() {
+            let Some(answer) = block.map(|block| block.trim(text, is_blank)) else {
                 self.column.push_null();
                 continue;
             };
-            entities::unescape_span(text, block.trim(text, is_blank), &mut self.column.bytes);
+            if answer.is_empty() || (row == 0 && is_sample(answer.of(text))) {
+                findings.states[row] = RowState::Misfit;
+            }
+            entities::decode_span(text, answer, self.lenient, &mut self.column.bytes);
             self.column.end_value();
         }
+        let block = |row| self.scanner.block(row);
+        findings.note_blanks(|row| block(row).is_some_and(|block| says_nothing(block.of(text))));
         faults
     }
 
-    fn read_single(&mut self, text: &[u8]) -> bool {
+    fn read_single(&mut self, text: &[u8]) -> RowState {
         let answer = Some(trim(text)).filter(|answer| !answer.is_empty());
         self.column.push(answer);
-        answer.is_some()
+        found_if(answer.is_some())
     }
 
     fn has_rows(&mut self, text: &[u8]) -> bool {
@@ -54,10 +77,10 @@ impl Reader for PlainReader {
 pub struct PromptReader(Strings);
 
 impl Reader for PromptReader {
-    fn read_packed(&mut self, text: &[u8], m: usize, found: &mut Vec<bool>) -> Faults {
+    fn read_packed(&mut self, text: &[u8], m: usize, findings: &mut Findings) -> Faults {
         let rows = PackedRows::find(text).rows;
         for row in (0..m).map(|slot| rows.get(slot)) {
-            found.push(row.is_some());
+            findings.states.push(found_if(row.is_some()));
             let Some(&row) = row else {
                 self.0.push_null();
                 continue;
@@ -68,9 +91,9 @@ impl Reader for PromptReader {
         Faults::default()
     }
 
-    fn read_single(&mut self, text: &[u8]) -> bool {
+    fn read_single(&mut self, text: &[u8]) -> RowState {
         self.0.push(Some(text).filter(|text| !text.is_empty()));
-        !text.is_empty()
+        found_if(!text.is_empty())
     }
 
     fn has_rows(&mut self, _: &[u8]) -> bool {

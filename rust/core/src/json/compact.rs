@@ -3,7 +3,8 @@
 use super::strings::{self, Surrogates};
 use super::tape::Value;
 use super::token::Type;
-use crate::entities::unescape;
+use crate::Span;
+use crate::entities::decode_span;
 
 /// What to change while writing a value.
 #[derive(Clone, Copy, Default)]
@@ -12,6 +13,8 @@ pub struct Style {
     pub without_row: bool,
     /// Decode entities in strings, other than keys.
     pub unescape: bool,
+    /// If so, only the five that have names.
+    pub exact: bool,
 }
 
 impl Value<'_> {
@@ -54,9 +57,12 @@ impl Value<'_> {
 
     fn write_content(self, style: Style, out: &mut Vec<u8>) {
         if style.unescape && memchr::memchr2(b'&', b'\\', self.raw()).is_some() {
-            let mut decoded = Vec::new();
-            unescape(
-                self.content(Surrogates::Keep, &mut Vec::new()),
+            let (mut decoded, mut scratch) = (Vec::new(), Vec::new());
+            let content = self.content(Surrogates::Keep, &mut scratch);
+            decode_span(
+                content,
+                Span::new(0, content.len()),
+                !style.exact,
                 &mut decoded,
             );
             strings::encode(&decoded, out);

@@ -33,6 +33,12 @@ impl<'a> Items<'a> {
             .map(move |slot| Some(self.tape.at(slot.token_index()?)))
     }
 
+    /// The item of the row at `index`, from 0.
+    #[inline]
+    pub fn get(self, index: usize) -> Option<Value<'a>> {
+        Some(self.tape.at(self.slots[index].token_index()?))
+    }
+
     /// The rows in runs, so that keys need be looked at only once in each.
     #[inline]
     pub fn runs(self) -> impl Iterator<Item = Run<'a>> {

@@ -72,7 +72,7 @@ fn unquoted<const STORED: bool>(text: &[u8], at: usize) -> Result<(Type, usize),
     }
 }
 
-fn number(text: &[u8], start: usize) -> Result<(Type, usize), Stop> {
+pub fn number(text: &[u8], start: usize) -> Result<(Type, usize), Stop> {
     let digits = |at: usize| match text.get(at) {
         Some(b'0'..=b'9') => Ok(skip(text, at + 1, |byte| byte.is_ascii_digit())),
         Some(_) => bad_byte(start),

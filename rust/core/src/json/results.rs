@@ -8,11 +8,12 @@ use super::fence;
 use super::items::{Items, Slot};
 use super::lexer::{Stop, is_ignorable_tail};
 use super::parser::Parser;
+use super::shapes::{Gathered, ItemRule, last_item_id, row_number};
 use super::strings::Surrogates;
 use super::tape::{Tape, TokenIndex, Value};
 use super::token::Type;
-use crate::Faults;
-use crate::scalars::Decimal;
+use crate::chars::trim;
+use crate::{Faults, RowState};
 
 /// A complete object that has a `row` member.
 #[derive(Clone, Copy)]
@@ -38,12 +39,125 @@ pub struct ResultScanner {
     tape: Tape,
     items: Vec<Item>,
     slots: Vec<Slot>,
+    /// For a reply that the plain scan could not read whole.
+    gathered: Gathered,
 }
 
 impl ResultScanner {
     /// Scans a reply that should hold rows 1 to `m`.
     pub fn scan<'a>(&'a mut self, text: &'a [u8], m: usize) -> (Faults, Items<'a>) {
         let text = fence::strip(text);
+        let faults = self.fill_slots(text, m);
+        let (tape, slots) = (self.tape.value(text, 0), &self.slots);
+        (faults, Items { tape, slots })
+    }
+
+    /// Like [`ResultScanner::scan`], but it mends what has one reading, goes on past a damaged
+    /// item, and knows other layouts. `states` gets an entry for each row.
+    pub fn scan_carefully<'a>(
+        &'a mut self,
+        text: &'a [u8],
+        m: usize,
+        rule: ItemRule,
+        states: &mut Vec<RowState>,
+    ) -> (Faults, Items<'a>) {
+        let mut text = fence::strip(text);
+        self.gathered.broken.clear();
+        let plain = (rule.row_key == "row").then(|| self.fill_slots(text, m));
+        let faults = match plain.filter(|faults| !faults.damaged && !self.items.is_empty()) {
+            Some(faults) => {
+                let unfinished = faults.cut.then(|| last_item_id(text)).flatten();
+                self.gathered
+                    .broken
+                    .extend(unfinished.map(|id| (id, text.len())));
+                faults
+            }
+            None => {
+                let faults = self.gather(text, m, rule);
+                text = &self.gathered.json;
+                faults
+            }
+        };
+        let first = states.len();
+        states.extend(self.slots.iter().map(|slot| match slot.token_index() {
+            Some(_) => RowState::Sound,
+            None => RowState::Missing,
+        }));
+        for &(id, _) in &self.gathered.broken {
+            if let Some(state @ RowState::Missing) =
+                states[first..].get_mut((id as usize).wrapping_sub(1))
+            {
+                *state = RowState::Broken;
+            }
+        }
+        let (tape, slots) = (self.tape.value(text, 0), &self.slots);
+        (faults, Items { tape, slots })
+    }
+
+    /// After a careful scan of `text`: each damaged item's number, and the text up to its fault.
+    pub fn damage<'a>(&self, text: &'a [u8]) -> impl Iterator<Item = (usize, &'a [u8])> {
+        let text = fence::strip(text);
+        let broken = self
+            .gathered
+            .broken
+            .iter()
+            .filter(move |(_, fault)| *fault < text.len());
+        broken.map(move |&(id, fault)| (id as usize, &text[..fault]))
+    }
+
+    /// The number of each item of `text`.
+    pub fn numbers(&mut self, text: &[u8], rule: ItemRule) -> Vec<usize> {
+        let found = Gathered::new(fence::strip(text), rule, &mut self.tape);
+        let broken = found.broken.into_iter().map(|(id, _)| id);
+        let ids = found.ids.into_iter().flatten().chain(broken);
+        ids.map(|id| id as usize).collect()
+    }
+
+    #[cold]
+    fn gather(&mut self, text: &[u8], m: usize, rule: ItemRule) -> Faults {
+        self.gathered = Gathered::new(text, rule, &mut self.tape);
+        let found = &self.gathered;
+        let mut faults = Faults {
+            cut: found.cut,
+            damaged: found.damaged,
+            ..Faults::default()
+        };
+        self.slots.clear();
+        self.slots.resize(m, Slot::default());
+        self.items.clear();
+        let Some(list) = self.tape.parse(&found.json) else {
+            faults.damaged = true; // it nests too deep
+            return faults;
+        };
+        if found.unnumbered && found.ids.len() != m {
+            faults.unnumbered = true;
+            return faults;
+        }
+        for (item, &id) in list.children().zip(&found.ids) {
+            let (token, layout) = (item.index as u32, item.layout());
+            let (slot, merged) = (Slot { token, layout }, id.is_none());
+            self.items.push(Item { slot, id, merged });
+        }
+        fill(
+            &mut self.slots,
+            &self.items,
+            0..self.items.len(),
+            list,
+            &mut faults,
+        );
+        for &(id, fault) in &found.broken {
+            match self.slots.get((id as usize).wrapping_sub(1)) {
+                Some(slot) => faults.conflict |= slot.token_index().is_some() && fault < text.len(),
+                None => faults.stray = true,
+            }
+        }
+        // Loose objects have no bracket to close them, so only prose shows that they ended.
+        let is_open = found.cut || text.ends_with(b"}") || text.ends_with(b",");
+        faults.ended = lacks_last(&self.slots, &self.items) && !is_open;
+        faults
+    }
+
+    fn fill_slots(&mut self, text: &[u8], m: usize) -> Faults {
         let mut faults = Faults::default();
         let mut parser = self.tape.parser(text);
         self.items.clear();
@@ -56,9 +170,24 @@ impl ResultScanner {
         self.slots.resize(m, Slot::default());
         let tape = self.tape.value(text, 0);
         fill(&mut self.slots, &self.items, chosen, tape, &mut faults);
-        let slots = &self.slots;
-        (faults, Items { tape, slots })
+        if lacks_last(&self.slots, &self.items) {
+            faults.ended = !faults.cut || closes_list(text);
+        }
+        faults
     }
+}
+
+fn lacks_last(slots: &[Slot], items: &[Item]) -> bool {
+    !items.is_empty()
+        && slots
+            .last()
+            .is_some_and(|slot| slot.token_index().is_none())
+}
+
+/// Whether a text that was cut off ends with the `}]` of its list.
+fn closes_list(text: &[u8]) -> bool {
+    text.strip_suffix(b"]")
+        .is_some_and(|rest| trim(rest).ends_with(b"}"))
 }
 
 fn fill(
@@ -177,15 +306,10 @@ fn unusual_row_id(row: Value) -> Option<u32> {
     if matches!(row.kind(), Type::Array | Type::Object) {
         return None;
     }
-    let number = Decimal::read(row.content(Surrogates::Keep, &mut Vec::new()))?.nearest();
-    Some(if number.fract() == 0.0 {
-        number as u32
-    } else {
-        0
-    })
+    row_number(row.content(Surrogates::Keep, &mut Vec::new()))
 }
 
-/// Whether two items for one row differ. An empty repeat says nothing, so it does not count.
+/// Whether two items for one row differ.
 #[cold]
 fn contradicts(first: Value, second: Value) -> bool {
     let written = |item: Value| {
@@ -194,11 +318,11 @@ fn contradicts(first: Value, second: Value) -> bool {
             Style {
                 without_row: true,
                 unescape: true,
+                exact: true,
             },
             &mut out,
         );
         out
     };
-    let says_something = |item: Value| item.members().any(|(key, _)| !key.is(b"row"));
-    says_something(second) && says_something(first) && written(first) != written(second)
+    written(first) != written(second)
 }

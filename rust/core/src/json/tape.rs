@@ -22,7 +22,7 @@ impl Tape {
 }
 
 /// Where a value is on its tape: a [`Value`] that borrows nothing.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct TokenIndex(pub(super) u32);
 
 /// A value on a [`Tape`].

@@ -14,7 +14,11 @@ static TAG_LISTS: LazyLock<[Tags; 3]> =
     LazyLock::new(|| [1, 2, 3].map(|count| Tags::new(&naive::TAGS[..count])));
 
 fn values(text: &[u8], fields: &[Field]) -> Vec<Option<Vec<u8>>> {
-    let value = |field: &Field| field.value(text, &mut Vec::new()).map(<[u8]>::to_vec);
+    let value = |field: &Field| {
+        field
+            .value(text, false, &mut Vec::new())
+            .map(<[u8]>::to_vec)
+    };
     fields.iter().map(value).collect()
 }
 
@@ -73,6 +77,7 @@ fn compact(value: Value, without_row: bool) -> Vec<u8> {
         Style {
             without_row,
             unescape: false,
+            exact: true,
         },
         &mut out,
     );
@@ -138,6 +143,7 @@ pub fn json(text: &[u8]) {
             Style {
                 without_row: true,
                 unescape: true,
+                exact: true,
             },
             &mut decoded,
         );

@@ -1,0 +1,45 @@
+"""Reading one answer as a label or as JSON, and saying why it is not one."""
+
+from collections.abc import Iterable
+
+from rowpack import _core
+
+
+class Misfit(Exception):
+    """An answer is not of the type that was asked for, or has two readings."""
+
+
+class Labels:
+    """The one rule by which a text names a label: for choices, tags and a schema's enums."""
+
+    def __init__(self, labels: Iterable[str]) -> None:
+        self._labels = tuple(labels)
+        self._reader = _core.ValueReader(self._labels)
+
+    def find(self, text: str) -> str | None:
+        """The label that `text` plainly is, in any case or dress, if there is exactly one."""
+        label: str | None = self._reader.find(text)
+        return label
+
+    def __reduce__(self) -> tuple[type, tuple[tuple[str, ...]]]:
+        return Labels, (self._labels,)
+
+
+def read_json(text: str) -> str:
+    """The one object or array in an answer, mended and compact. Raises `Misfit`."""
+    found, is_unclear, damage = _core.find_json(text)
+    if damage is not None:
+        raise Misfit(damaged(damage))
+    if found is None:
+        raise Misfit("the answer holds no JSON object")
+    if is_unclear:
+        raise Misfit("the answer holds two JSON objects that disagree")
+    return found
+
+
+def extract_json(text: str | None) -> str | None:
+    return _core.find_json(text)[0]
+
+
+def damaged(before: str) -> str:
+    return f"the JSON is damaged just after {before!r}"
