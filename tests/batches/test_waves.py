@@ -163,18 +163,63 @@ def test_uploads_are_deleted(provider):
     assert provider.server.batches[0].file not in provider.server.files
 
 
-@pytest.mark.parametrize("status", [429, 500])
-def test_a_passing_fault_never_splits_a_pack(provider, status):
+def test_a_rate_limit_never_splits_a_pack(provider):
     def model(seen):
         if "row 0" in rows_in(seen) or ("row 4" in rows_in(seen) and seen.number < 3):
-            return Error(status, "busy")
+            return Error(429, "busy")
         return answering(shout)(seen)
 
     provider.server.answer = model
     run = provider.run(texts(12), retries=2)
     assert provider.waves == [[4, 4, 4], [4, 4], [4]]
     assert answers(run) == [None] * 4 + [shout(text) for text in texts(8, 4)]
-    assert run.failures == {"rate_limit" if status == 429 else "server": 4}
+    assert run.failures == {"rate_limit": 4}
+
+
+def test_a_row_that_breaks_the_server_fails_alone(provider):
+    def model(seen):
+        if "row 0" in rows_in(seen) or ("row 4" in rows_in(seen) and seen.number < 3):
+            return Error(500)
+        return answering(shout)(seen)
+
+    provider.server.answer = model
+    run = provider.run(texts(12), retries=2)
+    assert provider.waves == [[4, 4, 4], [4, 4], [2, 2], [1, 1], [1]]
+    assert answers(run) == [None] + [shout(text) for text in texts(11, 1)]
+
+
+@only("openai", "anthropic")
+@pytest.mark.parametrize("wait", [True, False])
+@pytest.mark.parametrize(
+    ("model", "shown", "probes"),
+    [
+        (answering(lambda row: "banana"), "banana", []),
+        (lambda seen: Text("", "length", reasoning=500), "thinking", []),
+        (lambda seen: "I cannot help.", "cannot help", [[1] * 12]),
+        (lambda seen: Error(500, "broken"), "broken", [[1] * 3]),
+    ],
+    ids=["misfits", "thinking", "prose", "faults"],
+)
+def test_a_job_that_gets_no_answer_stops_after_one_wave(provider, model, shown, probes, wait):
+    provider.server.answer = model
+    limited = Model(MODELS[provider.name], max_tokens=500)
+    job = provider.job(model=limited, choices=["odd", "even"], rows_per_prompt=10)
+    with pytest.raises(RunStopped, match=shown):
+        for _ in range(5):
+            provider.run(texts(200), job, wait=wait)
+    assert provider.waves == [[10] * 20, *probes]
+
+
+@only("openai")
+def test_the_next_run_of_such_a_job_risks_only_probes(provider):
+    provider.server.answer = answering(lambda row: "banana")
+    job = provider.job(choices=["odd", "even"], rows_per_prompt=10)
+    for _ in range(2):
+        with pytest.raises(RunStopped, match="banana"):
+            provider.run(texts(200), job)
+    assert provider.waves == [[10] * 20, [1] * 12]
+    provider.server.answer = answering(parity)
+    assert answers(provider.run(texts(200), job)) == list(map(parity, texts(200)))
 
 
 def test_a_rejected_row_fails_alone_and_is_tried_by_the_next_run(provider):

@@ -8,8 +8,9 @@ import threading
 import pytest
 
 import rowpack
-from standins.chat import Error
+from standins.chat import Error, Text
 from standins.model import answering, rows_of
+from standins.server import Response
 
 SHOUT = answering(str.upper)
 AT_ONCE = {"retry-after": "0"}
@@ -83,6 +84,104 @@ def test_passing_errors_are_retried_and_never_split_a_pack(status, reason, serve
     server = serve(lambda seen: Error(status, headers=AT_ONCE))
     assert run(server, 10, retries=2).failures == {reason: 10}
     assert [len(rows_of(seen.user)) for seen in server.requests] == [10] * 3
+
+
+def asked(seen):
+    return rows_of(seen.user) or [seen.user]
+
+
+HOPELESS = {
+    "misfits": (answering(lambda row: "banana"), "banana"),
+    "prose": (lambda seen: "I cannot help with that.", "cannot help"),
+    "thinking": (lambda seen: Text("", "length", reasoning=500), "thinking"),
+    "refusals": (lambda seen: Text("", "refusal"), "refused"),
+}
+
+
+def label(server, rows, size="auto", **options):
+    job = rowpack.Job("{x}", server.model, choices=["yes", "no"], rows_per_prompt=size)
+    return job.run(table(rows), **options)
+
+
+@pytest.mark.parametrize("size", [1, 20, "auto"])
+@pytest.mark.parametrize("name", HOPELESS)
+def test_a_job_that_gets_no_answer_stops_and_shows_a_reply(name, size, serve, tmp_path):
+    model, shown = HOPELESS[name]
+    server = serve(model, max_tokens=500)
+    for _ in range(2):
+        server.requests.clear()
+        with pytest.raises(rowpack.RunStopped, match=shown) as caught:
+            label(server, 1000, size, store=tmp_path / "store")
+        assert caught.value.reason == "bad_output"
+        assert caught.value.partial.usage.calls == len(server.requests) <= 60
+
+
+def test_so_does_one_whose_answers_dry_up(serve):
+    good, bad = answering(lambda row: "yes"), HOPELESS["misfits"][0]
+    server = serve(lambda seen: (good if seen.number < 5 else bad)(seen))
+    with pytest.raises(rowpack.RunStopped):
+        label(server, 5000, 10)
+    assert len(server.requests) <= 65
+
+
+@pytest.mark.parametrize(
+    ("rows", "bad"),
+    [(50, range(50)), (500, range(150)), (500, range(200, 350)), (500, range(350, 500))],
+    ids=["a small table", "its start", "its middle", "its end"],
+)
+@pytest.mark.parametrize("size", [1, 20])
+def test_a_stretch_of_bad_rows_fails_row_by_row(rows, bad, size, serve, tmp_path, set_limits):
+    set_limits(CHUNK_ROWS=140)
+    server = serve(answering(lambda row: "banana" if int(row[1:]) in bad else "yes"))
+    for _ in range(2):
+        result = label(server, rows, size, store=tmp_path / "store")
+        assert result.table["answer"] == [None if row in bad else "yes" for row in range(rows)]
+        assert result.failures == {"misfit": len(bad)}
+
+
+def test_a_model_that_can_only_answer_single_rows_is_not_given_up(serve):
+    server = serve(lambda seen: "What?" if rows_of(seen.user) else "yes")
+    assert label(server, 200, 4).answered == 200
+    assert sum(not rows_of(seen.user) for seen in server.requests) == 200
+
+
+@pytest.mark.parametrize(
+    "fault", [Error(500, headers=AT_ONCE), Response(200, "<h1>Sign in</h1>"), Error(503)]
+)
+@pytest.mark.parametrize("working", [0, 5])
+def test_a_server_that_fails_every_request_stops_the_run(fault, working, serve):
+    server = serve(lambda seen: SHOUT(seen) if seen.number < working else fault)
+    stop = stopped(server, 10_000, retries=0)
+    assert (stop.reason, stop.partial.answered) == ("unreachable", 10 * working)
+    assert (stop.partial.failed, len(server.requests) < 40) == (0, True)
+
+
+def test_a_rate_limit_that_never_lifts_stops_the_run(serve):
+    server = serve(lambda seen: Error(429, headers=AT_ONCE))
+    assert stopped(server, 10_000, retries=0, concurrency=4).reason == "quota"
+    assert len(server.requests) < 60
+
+
+@pytest.mark.parametrize("size", [1, 10])
+def test_a_server_that_fails_for_longer_than_the_retries_costs_no_row(size, serve):
+    fault = Error(500, headers=AT_ONCE)
+    server = serve(lambda seen: fault if 5 <= seen.number < 30 else SHOUT(seen))
+    assert run(server, 300, size, retries=1, concurrency=4).answered == 300
+
+
+@pytest.mark.parametrize("culprits", [{0}, {57}, {99}, set(range(3, 100, 10))], ids=str)
+@pytest.mark.parametrize(("size", "concurrency"), [(1, 8), (20, 1), (20, 8), (100, 1)])
+def test_a_row_that_breaks_the_server_fails_alone(culprits, size, concurrency, serve, tmp_path):
+    bad = {f"r{row}" for row in culprits}
+    server = serve(
+        lambda seen: Error(500, headers=AT_ONCE) if bad & {*asked(seen)} else SHOUT(seen)
+    )
+    for _ in range(2):
+        result = run(server, 100, size, concurrency=concurrency, retries=1, store=tmp_path / "s")
+        assert result.table["answer"] == [None if n in culprits else f"R{n}" for n in range(100)]
+        assert result.failures == {"server": len(bad)}
+    paid = [row for seen in server.requests if not bad & {*asked(seen)} for row in asked(seen)]
+    assert len(paid) == 100 - len(bad)
 
 
 def test_an_address_that_never_answers_stops_a_long_run():

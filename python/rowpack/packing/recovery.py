@@ -16,7 +16,9 @@ Depth only grows, so every row ends with an answer or a reason.
 
 import math
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 from rowpack.exchange import Failure, Reply
 from rowpack.packing.reading import judge
@@ -27,6 +29,8 @@ from rowpack.packing.step import Step
 #: The rules never need this many calls per row. It is a backstop against paying without end.
 _CALLS_PER_ROW = 3
 _OVER_BUDGET = RowError("budget", f"the rows had used up {_CALLS_PER_ROW} calls each")
+#: A probe is the shortest of this many neighbours, in case length is what fails.
+_NEIGHBOURS = 8
 
 
 def decide(
@@ -39,7 +43,7 @@ def decide(
 ) -> Decision:
     """The verdicts in a call's last reply, and the packs to ask next.
 
-    `elsewhere` are rows of a rejected pack that have since been asked on their own. With
+    `elsewhere` are rows of a failed pack that have since been answered on their own. With
     `blame_rows`, a server's fault is put down to the rows, and the pack is split as LLMR splits it.
     """
     judgement = judge(step.wires, rows, pack, reply, renumber_guard=step.renumber_guard)
@@ -53,6 +57,16 @@ def decide(
     retries = _retries(step, pack, errors, failure, judgement.has_one_row_at_most)
     undecided = {row for retry in retries for row in retry.rows}.union(elsewhere)
     return Decision([None if row in undecided else verdict for row, verdict in pairs], retries)
+
+
+def row_errors(step: Step, rows: Rows, pack: Pack, reply: Reply) -> list[RowError]:
+    """What is wrong with a reply, whether or not its rows are asked again."""
+    judgement = judge(step.wires, rows, pack, reply, renumber_guard=step.renumber_guard)
+    return [verdict for verdict in judgement.verdicts if isinstance(verdict, RowError)]
+
+
+def count_answers(decision: Decision) -> int:
+    return sum(type(verdict) is str for verdict in decision.verdicts)
 
 
 def first_packs(sizer: Sizer, rows: Rows, numbers: Iterator[int]) -> Iterator[Pack]:
@@ -72,7 +86,10 @@ class PackQueue:
         self._step, self._sizer = step, sizer
         self._first = first_packs(sizer, rows, numbers)
         self._retries: deque[Pack] = deque()
-        self._taken_out: dict[str, set[int]] = {}
+        self._numbers = numbers
+        self._probed: set[int] = set()
+        #: Rows that may be what a server fails on.
+        self.suspects: set[int] = set()
         self._wanted = len(rows.wanted)
         self._calls_left = _CALLS_PER_ROW * self._wanted
         #: Each row's verdict, written once.
@@ -88,6 +105,10 @@ class PackQueue:
         Retries go first, so that rows are finished soon after they are begun.
         """
         while pack := (self._retries.popleft() if self._retries else next(self._first, None)):
+            if self._probed:
+                pack = replace(pack, rows=tuple(r for r in pack.rows if r not in self.verdicts))
+                if not pack.rows:
+                    continue
             if self._calls_left > 0:
                 self._calls_left -= 1
                 return pack
@@ -95,9 +116,8 @@ class PackQueue:
         return None
 
     def settle(self, pack: Pack, reply: Reply, blame_rows: bool = False) -> Decision:
-        decision = decide(
-            self._step, self.rows, pack, reply, self._taken_out.pop(pack.id, ()), blame_rows
-        )
+        elsewhere = self.verdicts.keys() & pack.rows if self._probed else ()
+        decision = decide(self._step, self.rows, pack, reply, elsewhere, blame_rows)
         if not (reply.failure and reply.failure.meaning == "passing"):
             self._sizer.observe(self.rows, pack, reply, decision)
         for row, verdict in zip(pack.rows, decision.verdicts, strict=True):
@@ -106,15 +126,30 @@ class PackQueue:
         self._retries.extend(decision.retries)
         return decision
 
-    def probe_from(self, pack: Pack) -> Pack | None:
-        """Take the shortest row out of a rejected pack, to ask it alone before the rest."""
-        taken = self._taken_out.setdefault(pack.id, set())
-        left = [row for row in pack.rows if row not in taken]
-        if len(pack.rows) == 1 or not left:
-            return None
-        row = min(left, key=self.rows.tokens.__getitem__)
-        taken.add(row)
-        return Pack(f"{pack.id}.p{len(taken)}", (row,), pack.depth + 1, pack.depth_limit)
+    def repeat(self, pack: Pack) -> Decision:
+        """Ask a pack again as it is, since its failure may have been the server's alone."""
+        self._retries.append(replace(pack, id=f"{pack.id}.r"))
+        self._calls_left += 1
+        return Decision.none(pack)
+
+    def probes(self, count: int, avoided: Container[int]) -> list[Pack]:
+        """Undecided rows from all over the chunk, to ask alone. They stay in their own packs."""
+        taken = self._probed.union(self.verdicts)
+        left = [row for row in self.rows.wanted if row not in taken and row not in avoided]
+        count = min(count, len(left))
+        ends = [len(left) * number // count for number in range(1, count + 1)]
+        stretches = (left[start:end] for start, end in pairwise([0, *ends]))
+        rows = [min(each[-_NEIGHBOURS:], key=self.rows.tokens.__getitem__) for each in stretches]
+        self._probed.update(rows)
+        return [Pack(f"{next(self._numbers)}.p", (row,), depth=1) for row in rows]
+
+    def settle_probe(self, pack: Pack, reply: Reply) -> Decision:
+        """A probe with no answer decides nothing: its row still has its usual tries."""
+        decision = decide(self._step, self.rows, pack, reply)
+        if not isinstance(answer := decision.verdicts[0], str):
+            return Decision.none(pack)
+        self.verdicts[pack.rows[0]] = answer
+        return decision
 
 
 def _retries(

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 from rowpack.errors import RunStopped, StoreError
 from rowpack.exchange import Backend, Reply, Request
-from rowpack.packing.breaker import PROBES, Breaker
-from rowpack.packing.recovery import PackQueue
+from rowpack.packing.breaker import Breaker, symptom_of
+from rowpack.packing.recovery import PackQueue, count_answers, row_errors
 from rowpack.packing.rows import Chunks, Decision, Pack
 from rowpack.packing.sizing import Sizer, sizer_for
 from rowpack.packing.step import Step
@@ -19,10 +20,12 @@ from rowpack.running.transport import Recorder, Transport
 
 # One slow call keeps its whole chunk in memory, so only so many are open at once.
 _MOST_OPEN_CHUNKS = 8
+# Rows that the server has failed on time after time are not worth a long wait at each halving.
+_RETRIES_OF_SUSPECTS = 1
 
 
 class Live(Transport):
-    """Keeps each model's client, and what each step has learnt of pack sizes, until closed."""
+    """Keeps each model's client, and what each step has learnt from its replies, until closed."""
 
     def __init__(
         self, recorder: Recorder, options: Options, spend_limits: Sequence[SpendLimit]
@@ -31,6 +34,7 @@ class Live(Transport):
         self._options, self._spend_limits = options, spend_limits
         self._clients: dict[Backend, ModelClient] = {}
         self._sizer = cache(sizer_for)
+        self._breaker = cache(lambda step: Breaker(in_waves=False))
 
     async def carry(self, step: Step, chunks: Chunks) -> bool:
         if step.backend not in self._clients:
@@ -45,7 +49,8 @@ class Live(Transport):
             )
         self.recorder.progress.start(step.title, chunks.count)
         client = self._clients[step.backend]
-        await _Calls(step, chunks, self._sizer(step), client, self.recorder).run()
+        sizer, breaker, repeats = self._sizer(step), self._breaker(step), self._options.retries > 0
+        await _Calls(step, chunks, sizer, breaker, client, self.recorder, repeats).run()
         return True
 
     async def close(self) -> None:
@@ -53,31 +58,42 @@ class Live(Transport):
             await self._clients.popitem()[1].close()
 
 
-class _RejectedCall(NamedTuple):
+class _FailedCall(NamedTuple):
     queue: PackQueue
     pack: Pack
     request: Request
     reply: Reply
+    #: How many calls had been sent by the time that it failed.
+    sent: int
 
 
 class _Calls:
     """One step's calls."""
 
     def __init__(
-        self, step: Step, chunks: Chunks, sizer: Sizer, client: ModelClient, recorder: Recorder
+        self,
+        step: Step,
+        chunks: Chunks,
+        sizer: Sizer,
+        breaker: Breaker,
+        client: ModelClient,
+        recorder: Recorder,
+        may_repeat: bool,
     ) -> None:
         self._step, self._sizer, self._client, self._recorder = step, sizer, client, recorder
+        self._breaker, self._may_repeat = breaker, may_repeat
+        breaker.unanswered += chunks.count
         self._chunks = iter(chunks)
         self._queues: list[PackQueue] = []
         #: The keys in those queues, which an equal row further on waits for.
         self._asking: set[bytes] = set()
-        self._has_answers = False
         self._flying: set[asyncio.Task[None]] = set()
         self._landed = asyncio.Event()
-        self._breaker = Breaker(first_doubt=1)
+        #: The calls sent so far, and the number of the last to be sent that got a reply.
+        self._sent = self._last_replied = 0
         #: Calls that wait until it is known whether their rows or the job are at fault.
-        self._held: list[_RejectedCall] = []
-        self._probes = 0
+        self._held: list[_FailedCall] = []
+        self._is_probing = False
         #: What ends the run, to be raised once the requests in flight are in.
         self._stopped: BaseException | None = None
 
@@ -95,7 +111,7 @@ class _Calls:
                 self._interrupt(cancelled)
             self._landed.clear()
         for held in self._held:
-            self._record(*held, Decision.none(held.pack))
+            self._record(*held[:-1], Decision.none(held.pack))
         if self._stopped:
             raise self._stopped
 
@@ -110,37 +126,64 @@ class _Calls:
                 task.cancel()
         else:
             words = "Stopping: saving the replies in flight. Ctrl-C again drops them."
-            self._recorder.progress.say(words)
+            with suppress(OSError):  # the terminal may be gone
+                self._recorder.progress.say(words)
         self._stop(cancelled)
         self._stopped = cancelled
 
     def _launch(self) -> None:
-        if self._held and not self._flying and not self._stopped:
-            self._probe()
-        while not (self._stopped or self._held) and len(self._flying) < self._client.window:
-            if (found := self._next_pack()) is None:
+        if self._is_probing and self._flying:
+            return
+        self._is_probing = False
+        while not self._stopped:
+            if not self._breaker.doubt:
+                self._release([held for held in self._held if held.sent < self._last_replied])
+            while (
+                len(self._flying) < self._client.window
+                and self._breaker.has_room(len(self._flying))
+                and not self._stopped
+                and (found := self._next_pack())
+            ):
+                self._send(*found)
+            if self._flying or self._stopped or not (self._held or self._breaker.doubt):
                 return
-            self._send(*found)
+            if self._breaker.doubt:
+                self._probe()
+            else:
+                self._release(self._held)
+            if self._is_probing:
+                return
 
     def _next_pack(self) -> tuple[PackQueue, Pack] | None:
         for queue in self._queues:
             if pack := queue.next_pack():
                 return queue, pack
+        while opened := self._open_chunk():
+            if pack := opened.next_pack():
+                return opened, pack
+        return None
+
+    def _open_chunk(self) -> PackQueue | None:
+        """The next chunk that has rows to ask, if there is room for it."""
         self._queues = [queue for queue in self._queues if not queue.done]
         while len(self._queues) < _MOST_OPEN_CHUNKS and (rows := next(self._chunks, None)):
             rows = rows.without(self._asking) if self._asking else rows
             wanted = rows.wanted
             self._asking.update(map(rows.keys.__getitem__, wanted))
-            self._has_answers |= rows.has_answers
+            self._breaker.has_answers |= rows.has_answers
             self._recorder.progress.advance(len(rows.keys) - len(wanted))
-            queue = PackQueue(self._step, rows, self._sizer, self._recorder.pack_numbers)
-            if pack := queue.next_pack():
-                self._queues.append(queue)
-                return queue, pack
+            self._breaker.unanswered -= len(rows.keys) - len(wanted)
+            if rows.has_answers:
+                self._breaker.answered += len(set(rows.keys)) - len(wanted)
+            if wanted:
+                numbers = self._recorder.pack_numbers
+                self._queues.append(PackQueue(self._step, rows, self._sizer, numbers))
+                return self._queues[-1]
         return None
 
-    def _send(self, queue: PackQueue, pack: Pack, is_probe: bool = False) -> None:
-        task = asyncio.create_task(self._ask(queue, pack, is_probe))
+    def _send(self, queue: PackQueue, pack: Pack) -> None:
+        self._sent += 1
+        task = asyncio.create_task(self._ask(queue, pack, self._sent))
         self._flying.add(task)
         task.add_done_callback(self._land)
 
@@ -154,21 +197,50 @@ class _Calls:
         elif fatal := self._client.fatal:
             self._stop(RunStopped(fatal.message, fatal.kind))
 
-    async def _ask(self, queue: PackQueue, pack: Pack, is_probe: bool) -> None:
-        request = self._step.request(queue.rows, pack.rows)
-        reply = await self._client.call(request)
-        failure, is_telling = reply.failure, pack.rows[0] not in queue.rows.failed_before
-        self._breaker.see(failure, is_telling=is_telling, is_probe=is_probe)
+    async def _ask(self, queue: PackQueue, pack: Pack, number: int) -> None:
+        request, breaker = self._step.request(queue.rows, pack.rows), self._breaker
+        is_probe, is_outage = self._is_probing, self._is_probing and breaker.is_outage
+        is_suspect = breaker.doubt == "server" if is_probe else pack.rows[0] in queue.suspects
+        reply = await self._client.call(
+            request,
+            retries=_RETRIES_OF_SUSPECTS if is_suspect and not is_outage else None,
+            is_outage=is_outage and breaker.has_many_rows_left,
+        )
+        failure, symptom = reply.failure, symptom_of(reply.failure)
+        if failure and symptom != "unusable":
+            is_telling = self._is_telling(queue, pack, number, symptom)
+            breaker.see_failure(failure, is_telling=is_telling, is_probe=is_probe)
+        is_doubted = symptom == "server" or (symptom == "rejected" and breaker.doubt)
         if failure and self._client.stopped:
-            self._record(queue, pack, request, reply, Decision.none(pack))
-        elif failure and self._breaker.doubts(failure):
-            self._held.append(_RejectedCall(queue, pack, request, reply))
+            decision = Decision.none(pack)
+        elif is_probe:
+            decision = queue.settle_probe(pack, reply)
+        elif is_doubted:
+            self._held.append(_FailedCall(queue, pack, request, reply, self._sent))
+            return
         else:
-            self._record(queue, pack, request, reply, queue.settle(pack, reply))
-            if self._held and not self._breaker.doubts(self._held[-1].reply.failure):
-                self._release()
-            if failure:
-                self._breaker.check_reachable(failure)
+            decision = queue.settle(pack, reply)
+        self._record(queue, pack, request, reply, decision)
+        if symptom != "unusable":
+            return
+        self._last_replied = max(self._last_replied, number)
+        if answers := count_answers(decision):
+            breaker.see_answers(answers)
+        else:
+            why = row_errors(self._step, queue.rows, pack, reply)[0].detail
+            is_telling = self._is_telling(queue, pack, number, symptom)
+            breaker.see_unusable(reply, why, is_telling=is_telling, is_probe=is_probe)
+
+    def _is_telling(self, queue: PackQueue, pack: Pack, number: int, symptom: str | None) -> bool:
+        """Whether a call that brought nothing says anything about the job."""
+        row, breaker = pack.rows[0], self._breaker
+        if symptom == "server" and (row in queue.suspects or number < self._last_replied):
+            return False
+        if symptom == "unusable" and self._step.purpose == "tune" and len(pack.rows) > 1:
+            return False  # sizes that fail are what a tuning looks for
+        if row not in queue.rows.failed_before:
+            return True
+        return breaker.has_most_rows_left and (symptom == "server" or not breaker.answered)
 
     def _record(
         self, queue: PackQueue, pack: Pack, request: Request, reply: Reply, decision: Decision
@@ -181,26 +253,36 @@ class _Calls:
             self._stop(error)
 
     def _probe(self) -> None:
-        """Ask one more row alone. If a few such fail too, the job is at fault."""
-        found = self._lone_row()
-        if found is None and (self._breaker.has_succeeded or self._has_answers):
-            self._release()
+        """Ask a few rows alone. If those have failed too, the job is at fault."""
+        breaker = self._breaker
+        breaker.check()
+        wanted = breaker.probes_wanted
+        # Bad rows come in stretches, so the next chunk is tried too.
+        if len(self._queues) == 1:
+            self._open_chunk()
+        for place, queue in enumerate(self._queues):
+            held = (held.pack.rows for held in self._held if held.queue is queue)
+            avoided = {rows[0] for rows in held if len(rows) == 1}
+            if breaker.answered and breaker.doubt != "server":
+                avoided |= queue.rows.failed_before
+            for pack in queue.probes(wanted // (len(self._queues) - place), avoided):
+                self._is_probing, wanted = True, wanted - 1
+                self._send(queue, pack)
+        if self._is_probing:
             return
-        self._breaker.check_probes(PROBES if found else 0)
-        assert found
-        self._probes += 1
-        self._send(*found, is_probe=True)
+        breaker.check_unprobed()
+        breaker.let_go()
+        self._release(self._held, is_server_up=False)
 
-    def _lone_row(self) -> tuple[PackQueue, Pack] | None:
-        packed = [held for held in self._held if len(held.pack.rows) > 1]
-        turn = self._probes % max(len(packed), 1)
-        for held in packed[turn:] + packed[:turn]:
-            if pack := held.queue.probe_from(held.pack):
-                return held.queue, pack
-        return self._next_pack()
-
-    def _release(self) -> None:
-        released, self._held, self._probes = self._held, [], 0
-        self._breaker.forget_probes()
-        for held in released:
-            self._record(*held, held.queue.settle(held.pack, held.reply))
+    def _release(self, released: list[_FailedCall], is_server_up: bool = True) -> None:
+        """A pack that a working server failed on gets one more try, and is then split."""
+        self._held = self._held[len(released) :]  # they are in the order in which they failed
+        for queue, pack, request, reply, _ in released:
+            is_suspect = is_server_up and symptom_of(reply.failure) == "server"
+            if is_suspect and self._may_repeat and pack.rows[0] not in queue.suspects:
+                decision = queue.repeat(pack)
+            else:
+                decision = queue.settle(pack, reply, blame_rows=is_suspect)
+            if is_suspect:
+                queue.suspects.update(pack.rows)
+            self._record(queue, pack, request, reply, decision)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any, NamedTuple
 
-from rowpack.exchange import Failure, Request, compact
+from rowpack.exchange import Failure, Reply, Request, compact
 from rowpack.packing.answer_types import AnswerType, stored_answer_type
 from rowpack.packing.rows import Pack, Rows
 from rowpack.packing.step import Step
@@ -157,13 +157,12 @@ class BatchQueue:
         if not rows:
             return None
         keys, prompts, positions = zip(*rows, strict=True)
-        added = self._rows(
+        return self.database.insert(
             "INSERT INTO packs (job, name, depth, depth_limit, is_fresh, tries, wanted, keys, "
-            "positions, prompts) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+            "positions, prompts) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(job, pack.name, pack.depth, pack.depth_limit, pack.is_fresh, pack.tries),
             *(len(rows), b"".join(keys), compact(positions), compact(prompts)),
         )
-        return int(added[0][0])
 
     def remove(self, pack: QueuedPack) -> None:
         self._rows("DELETE FROM packs WHERE id = ?", pack.id)
@@ -249,6 +248,19 @@ class BatchQueue:
         query = "SELECT failure, error, status, code, size FROM calls WHERE run = ? ORDER BY id"
         for kind, message, status, code, size in self.database.stream(query, run):
             yield (Failure(kind, message, status, code) if kind else None), size
+
+    def reply_if_none_answered(self, job: str) -> Reply | None:
+        """The latest reply of a job whose runs have had replies, and not one answer."""
+        query = (
+            "SELECT verdicts, reply FROM calls WHERE failure IS NULL "
+            "AND run IN (SELECT id FROM runs WHERE job = ?) ORDER BY id"
+        )
+        latest = None
+        for verdicts, text in self.database.stream(query, job):
+            if any(type(verdict) is str for verdict in json.loads(verdicts)):
+                return None
+            latest = Reply(text or "")
+        return latest
 
     def step_in_hand(self, job: str) -> int:
         """Which of a job's steps its packs belong to. The queue holds one step's at a time."""

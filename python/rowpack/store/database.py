@@ -136,6 +136,11 @@ class Database:
         with self.explained():
             return self.db.execute(sql, parameters).fetchall()
 
+    def insert(self, sql: str, *parameters: Any) -> int:
+        """Add a row, and return its id. SQLite has had RETURNING only since 3.35."""
+        with self.explained():
+            return self.db.execute(sql, parameters).lastrowid or 0
+
     def stream(self, sql: str, *parameters: Any) -> Iterator[Any]:
         with self.explained():
             cursor = self.db.execute(sql, parameters)

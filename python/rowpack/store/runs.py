@@ -58,13 +58,12 @@ class RunLog:
                 "UPDATE runs SET layout = ? WHERE id = ?", json.dumps(layout), last.id
             )
             return last.id
-        added = self._database.rows(
+        return self._database.insert(
             "INSERT INTO runs (job, purpose, settings, layout, model, state, started) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id",
+            "VALUES (?, ?, ?, ?, ?, ?, ?)",
             *(job, purpose, json.dumps(settings), json.dumps(layout), model),
             *("pending" if in_batches else "running", time.time()),
         )
-        return int(added[0][0])
 
     def end(self, run: int, state: str) -> None:
         self._database.rows("UPDATE runs SET state = ? WHERE id = ?", state, run)

@@ -8,6 +8,7 @@ What follows from a line:
     not run, while others were            the same pack again
     a rate limit, a server's fault,       the same pack again, `retries` times; then its rows
     or no line at all                     fail, unsplit
+    a server's fault, time after time     the pack is split, since one row may be the cause
     the batch failed for good             its rows fail, unsplit
 """
 
@@ -24,8 +25,8 @@ from rowpack import limits
 from rowpack.errors import RunStopped, StoreError
 from rowpack.exchange import BATCH_FAILED, Failure, Reply, Request
 from rowpack.packing.breaker import Breaker
-from rowpack.packing.recovery import decide
-from rowpack.packing.rows import Decision
+from rowpack.packing.recovery import count_answers, decide, row_errors
+from rowpack.packing.rows import Decision, Pack, Rows
 from rowpack.packing.step import Step
 from rowpack.providers.batches.api import (
     NOT_RUN,
@@ -55,6 +56,8 @@ from rowpack.store.sqlite import SqliteStore
 _LONGEST_PAUSE = 60.0
 # After a batch gets through, a queue that once refused is offered this much more.
 _GROWTH = 1.5
+#: Waves in which the server fails on a pack before its rows are suspected.
+_FAULTS_OF_A_SUSPECT = 2
 _NO_LINE = Failure("server", "the batch's results hold no readable line for this request")
 #: Is given a pack and its reply, or None if it has no line. The pack then leaves the queue.
 Settle = Callable[[QueuedPack, Reply | None], None]
@@ -77,18 +80,14 @@ class Work:
     recorder: Recorder
     breaker: Breaker
     cap: CostCap | None
-    #: Whether some row of the table has an answer, so that no rejection is the whole job's.
-    has_answers: bool
 
-    def count_call(self, failure: Failure | None, size: int) -> None:
+    def count_failure(self, failure: Failure, size: int) -> None:
         """Only a run with no reply at all is doubted, since a wave's failures are read together."""
-        is_telling = (
-            not (self.has_answers or self.breaker.has_succeeded)
-            and failure is not None
-            and failure.kind == "bad_request"
-            and failure.concerns_rows
+        is_rejection = failure.kind == "bad_request" and failure.concerns_rows
+        is_telling = not (self.breaker.has_answers or self.breaker.has_succeeded) and (
+            is_rejection or (_is_server_fault(failure) and self.breaker.has_many_rows_left)
         )
-        self.breaker.see(failure, is_telling=is_telling, is_probe=is_telling and size == 1)
+        self.breaker.see_failure(failure, is_telling=is_telling, is_probe=is_telling and size == 1)
 
     def settings_of(self, batch: Batch) -> RequestSettings:
         return with_settings(self.api.backend.settings, batch.about["settings"])
@@ -109,6 +108,11 @@ class Work:
 
     def save_learned(self) -> None:
         self.queue.save_learned(self.recorder.run, self.learned)
+
+
+def _is_server_fault(failure: Failure) -> bool:
+    """Whether the server tried this very request, and failed on it."""
+    return failure.kind == "server" and bool(failure.status) and failure.code != NOT_RUN
 
 
 def pauses() -> Iterator[float]:
@@ -278,6 +282,9 @@ class _Settler:
         elif failure.code == NOT_RUN and (self.has_progress or batch.is_cancelled):
             self._again(pack, reply)
         elif failure.meaning == "passing":
+            work.count_failure(failure, len(pack.rows))
+            if self._split_suspect(pack, reply, failure):
+                return
             if pack.tries < work.options.retries:
                 self._again(replace(pack, tries=pack.tries + 1), reply)
             else:
@@ -286,6 +293,19 @@ class _Settler:
             self._again(pack, reply)
         else:
             self._record(pack, reply)
+
+    def _split_suspect(self, pack: QueuedPack, reply: Reply, failure: Failure) -> bool:
+        work = self._work
+        has_worked = work.breaker.has_answers or work.breaker.has_succeeded
+        is_server_up = has_worked or failure.status == 500
+        is_repeated = pack.tries >= min(work.options.retries, _FAULTS_OF_A_SUSPECT - 1)
+        is_own = _is_server_fault(failure) and failure is not self._status.failure
+        if not (is_own and is_server_up and is_repeated):
+            return False
+        decision = decide(self._step, rows_of([pack]), pack.as_pack, reply, blame_rows=True)
+        if decision.retries:
+            self._record(pack, reply, decision)
+        return bool(decision.retries)
 
     def _again(self, pack: QueuedPack, reply: Reply) -> None:
         """Like a live call that is repeated, it counts as a call only if it was billed."""
@@ -300,9 +320,29 @@ class _Settler:
         work.recorder.record(
             self._step, rows, pack.as_pack, request, reply, decision, in_batch=True
         )
-        work.count_call(reply.failure, len(pack.rows))
+        failure = reply.failure
+        if answers := count_answers(decision):
+            work.breaker.see_answers(answers)
+        elif failure is None or failure.meaning == "unusable":
+            self._count_unusable(rows, pack.as_pack, reply)
+        elif failure.meaning == "rejected":
+            work.count_failure(failure, len(pack.rows))
+        # The halves of a suspect are suspects already.
+        tries = pack.tries if failure and failure.kind == "server" else 0
         for retry in decision.retries:
-            work.queue.add(work.job, QueuedPack.of(retry, [pack.rows[row] for row in retry.rows]))
+            queued = QueuedPack.of(retry, [pack.rows[row] for row in retry.rows])
+            work.queue.add(work.job, replace(queued, tries=tries))
+
+    def _count_unusable(self, rows: Rows, pack: Pack, reply: Reply) -> None:
+        """A pack is as good as a probe where asking its rows alone would change nothing."""
+        work, errors = self._work, row_errors(self._step, rows, pack, reply)
+        has_more_room = work.api.backend.settings != work.settings_of(self._batch)
+        only_thought = reply.finish == "length" and not reply.text and not has_more_room
+        all_misfit = not reply.failure and all(error.reason == "misfit" for error in errors)
+        is_telling = not (work.breaker.has_answers or work.breaker.answered)
+        is_probe = is_telling and (len(pack.rows) == 1 or only_thought or all_misfit)
+        why = errors[0].detail
+        work.breaker.see_unusable(reply, why, is_telling=is_telling, is_probe=is_probe)
 
     def _may_be_billed(self, pack: QueuedPack) -> None:
         if pack.worst:

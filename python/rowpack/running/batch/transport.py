@@ -90,16 +90,20 @@ class Batches(Transport):
     def _work(self, step: Step, has_answers: bool) -> Work:
         """It starts from what earlier processes have learnt and seen."""
         api, queue, run = batch_api(step.backend), self._queue, self.recorder.run
-        learned, breaker = queue.learned(run), Breaker(first_doubt=PROBES)
+        learned, breaker = queue.learned(run), Breaker(in_waves=True)
         api.backend.settings = with_settings(api.backend.settings, learned.settings)
         job, options = self._plan.fingerprint, self._options
-        work = Work(
-            step, job, options, api, queue, learned, self.recorder, breaker, self._cap, has_answers
-        )
+        breaker.has_answers = has_answers
+        breaker.unanswered = queue.count_waiting(job).rows
+        breaker.unanswered += sum(queue.count_in(batch).rows for batch in queue.out(job))
+        work = Work(step, job, options, api, queue, learned, self.recorder, breaker, self._cap)
         for failure, size in queue.failures(run):
-            work.count_call(failure, size)
-            if breaker.has_succeeded:
+            if failure is None or failure.meaning == "unusable":
+                breaker.has_succeeded = True
                 break
+            work.count_failure(failure, size)
+        if not has_answers and (reply := queue.reply_if_none_answered(job)):
+            breaker.see_unusable(reply, "none could be used", is_telling=True, is_probe=False)
         return work
 
     async def _enqueue(self, step: Step, chunks: Chunks) -> bool:
@@ -186,7 +190,7 @@ class _Waves:
             has_sent = has_news and await self._send()
             has_news = False
             if not self._out:
-                self._work.breaker.check_probes(1)  # no row is left to try
+                self._work.breaker.check(enough=1)  # no row is left to try
                 return True
             if not self._work.options.wait:
                 return False
@@ -247,11 +251,11 @@ class _Waves:
         work, before = self._work, len(self._out)
         while (waiting := self._queue.count_waiting(work.job)).packs:
             await pause(0, self._cancel_file)
-            is_doubted = work.breaker.doubts()
+            is_doubted = work.breaker.doubt is not None
             are_few = not waiting.fresh_packs and waiting.rows <= work.options.finish_live
             if self._out and (are_few or is_doubted):
                 break
-            work.breaker.check_probes()
+            work.breaker.check(enough=PROBES)
             if are_few:
                 await self._finish_live()
                 break
@@ -268,8 +272,9 @@ class _Waves:
         """Take the shortest row out of each of a few waiting packs, to be a wave of their own."""
         queue, job = self._queue, self._work.job
         page, probes = next(queue.waiting(job)), []
+        wanted = max(self._work.breaker.probes_wanted, PROBES)
         with queue.database.transaction():
-            for pack in page[:: max(len(page) // PROBES, 1)][:PROBES]:
+            for pack in page[:: max(len(page) // wanted, 1)][:wanted]:
                 shortest = min(pack.rows, key=lambda row: len(row.prompt))
                 probe = QueuedPack(f"{pack.name}.p", pack.depth + 1, pack.depth_limit, [shortest])
                 queue.remove(pack)
@@ -286,8 +291,9 @@ class _Waves:
         queue.drop_waiting(work.job)
         if work.cap:
             queue.resume_cap(work.cap, work.recorder.run, work.job)
-        await self._live.carry(work.step, Chunks.of(replace(rows, has_answers=work.has_answers)))
-        work.breaker.forget_probes()  # the live calls have judged the job for themselves
+        rows = replace(rows, has_answers=work.breaker.has_answers)
+        await self._live.carry(work.step, Chunks.of(rows))
+        work.breaker.let_go()  # the live calls have judged the job for themselves
 
     def _show(self) -> None:
         left = self._queue.count_waiting(self._work.job).rows
