@@ -75,4 +75,7 @@ def test_the_reference_names_every_export_and_argument():
     ]
     methods = (rowpack.Job.run, rowpack.Job.tune, rowpack.reparse)
     arguments = {name for method in methods for name in inspect.signature(method).parameters}
-    assert {*rowpack.__all__, *rowpack.questions.__all__, *fields, *arguments} - words == {"self"}
+    assert {*rowpack.__all__, *rowpack.questions.__all__, *fields, *arguments} - words == {
+        "self",
+        "_run_defaults",
+    }

@@ -1,8 +1,8 @@
 """`Job`, the one place where running and measuring quality meet."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from rowpack.quality.audit import Auditor
 from rowpack.quality.comparing import Compare
@@ -12,16 +12,19 @@ from rowpack.running.arguments import Options, PathLike, Spec
 from rowpack.running.assemble import Run
 from rowpack.running.concurrency import run_sync
 from rowpack.running.estimate import Preview, preview
+from rowpack.running.job_file import JobFile, with_run_defaults
 from rowpack.running.plan import make_plan
 from rowpack.running.run import run_plan
 from rowpack.tables import ReadOptions, Source, WriteOptions, open_table
+
+_OF_TUNING = ("store", "concurrency", "rpm", "tpm", "retries", "max_cost", "progress", "read")
 
 
 @dataclass(frozen=True)
 class Job(Spec):
     """What to ask of every row. A job is frozen, and can be pickled.
 
-    >>> job = Job("Is this review positive or negative?\\n{text}", model="openai/gpt-4.1-mini",
+    >>> job = Job("Is this review positive or negative?\\n{text}", model="openai/gpt-6-luna",
     ...           choices=["positive", "negative"])
 
     What to ask:
@@ -29,10 +32,14 @@ class Job(Spec):
         model: `provider/model`, `local`, a `Model`, or a function of the messages.
         system: text for the system message.
         missing: `skip`, `send` or `error`, for rows whose fields are all empty.
+        examples: pairs of a row and its answer, to show the model.
+        too_long: `fail`, or `truncate` to cut a row to the model's context and mark it.
 
     The answer is free text, or one of:
-        choices: the answers allowed.
-        tags: names, or a mapping from name to `str`, `int`, `float`, `bool` or a list of choices.
+        choices: the answers allowed: a list, a mapping from label to meaning, a `Literal` or an
+            enum. With `multiple`, an answer is a list of them.
+        tags: names, or a mapping from name to `str`, `int`, `float`, `bool`, `list[str]`, choices,
+            `[choices]` for a list of them, or `{"type": ..., "description": ...}`.
         schema: a JSON Schema or a pydantic model.
 
     The new columns:
@@ -43,7 +50,8 @@ class Job(Spec):
         overwrite: replace existing columns of the same names.
 
     Packing:
-        rows_per_prompt: a number, `math.inf` or `auto`. 1 sends each row unwrapped.
+        rows_per_prompt: a number, `math.inf`, or `auto`, which packs only where that saves money.
+        wire: how packs are written: `tags`, `lines`, or `auto` for the cheapest that works.
         payload: `user` or `system`, the message that holds the rows.
         recovery: `halve_recursive`, `halve_once`, `singletons`, `retry_same` or `none`.
         renumber_guard: distrust a reply whose numbering may have slipped.
@@ -54,6 +62,17 @@ class Job(Spec):
         group_by: columns whose values never share a request.
     """
 
+    _run_defaults: Mapping[str, Any] = field(
+        default_factory=dict, kw_only=True, repr=False, compare=False
+    )
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """The job in a TOML file. The file's keys for a run become the defaults of its runs."""
+        file = JobFile.read(path)
+        return cls(**file.job_arguments(), _run_defaults=file.run)
+
+    @with_run_defaults()
     def run(
         self,
         table: Any,
@@ -73,6 +92,9 @@ class Job(Spec):
         output: PathLike | None = None,
         read: ReadOptions | None = None,
         write: WriteOptions | None = None,
+        limit: int | None = None,
+        sample: int | None = None,
+        where: str | None = None,
     ) -> Run:
         """Ask every row. Rows that fail get a reason; what stops the run raises, with `.partial`.
 
@@ -88,23 +110,39 @@ class Job(Spec):
         progress: show a bar. By default, in a terminal or a notebook.
         output: write the table to this file in bounded memory, with a store beside it.
         read, write: what a file's name and content do not settle.
+        limit, sample: try the first so many rows, or so many at random by the job's `seed`. The
+            result has only those rows, and their answers count towards a full run on the store.
+        where: a boolean column, or `COLUMN=VALUE`. Other rows are not asked, and get nulls.
         """
         given = locals()
         return self._run(table, Options(**{name: given[name] for name in Options.names()}))
 
+    @with_run_defaults()
     async def arun(self, table: Any, store: PathLike | None = None, **options: Any) -> Run:
         """`run`, on the caller's event loop. Cancelling it saves the replies in flight first."""
         checked = Options.of({"store": store, **options})
-        with open_table(table, checked.read, self._template.fields) as source:
+        with open_table(table, checked.read, self._template.fields, checked.output) as source:
             return await self._execute(source, checked)
 
+    @with_run_defaults()
     def preview(
-        self, table: Any, *, batch: bool = False, read: ReadOptions | None = None
+        self,
+        table: Any,
+        store: PathLike | None = None,
+        *,
+        batch: bool = False,
+        read: ReadOptions | None = None,
+        **options: Any,
     ) -> Preview:
-        """The first request, and the calls, tokens and dollars to expect. Sends nothing."""
-        with open_table(table, read, self._template.fields) as source:
-            return preview(make_plan(self, source), source, batch)
+        """The dollars, calls and tokens to expect, and the first request. Sends nothing.
 
+        It takes the arguments of `run`. Rows that `store` has answers for are left out.
+        """
+        return self._preview(
+            table, Options.of({"store": store, "batch": batch, "read": read, **options})
+        )
+
+    @with_run_defaults(only=_OF_TUNING)
     def tune(
         self,
         table: Any,
@@ -141,11 +179,16 @@ class Job(Spec):
         given = {name: value for name, value in locals().items() if name not in ("self", "table")}
         return self._tune(table, *split_arguments(given))
 
+    @with_run_defaults(only=_OF_TUNING)
     async def atune(self, table: Any, truth: Any = None, **arguments: Any) -> Tuning:
         """`tune`, on the caller's event loop."""
         design, options = split_arguments({"truth": truth, **arguments})
-        with open_table(table, options.read, wanted=self._template.fields) as source:
+        with open_table(table, options.read, self._template.fields, options.output) as source:
             return await tune(make_plan(self, source), source, design, options)
+
+    def _preview(self, table: Any, options: Options) -> Preview:
+        with open_table(table, options.read, self._template.fields, options.output) as source:
+            return preview(make_plan(self, source), source, options)
 
     def _tune(
         self,
@@ -154,11 +197,11 @@ class Job(Spec):
         options: Options,
         announce: Callable[[str], None] | None = None,
     ) -> Tuning:
-        with open_table(table, options.read, wanted=self._template.fields) as source:
+        with open_table(table, options.read, self._template.fields, options.output) as source:
             return run_sync(tune(make_plan(self, source), source, design, options, announce))
 
     def _run(self, table: Any, options: Options) -> Run:
-        with open_table(table, options.read, self._template.fields) as source:
+        with open_table(table, options.read, self._template.fields, options.output) as source:
             return run_sync(self._execute(source, options))
 
     async def _execute(self, source: Source, options: Options) -> Run:

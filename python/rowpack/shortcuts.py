@@ -58,14 +58,13 @@ def preview(
 ) -> Preview:
     """What `mutate` would send and spend with the same arguments. Sends nothing."""
     job, rest = _split(prompt, model, options)
-    checked = Options.of(rest)
-    return job.preview(table, batch=checked.batch, read=checked.read)
+    return job._preview(table, Options.of(rest))
 
 
 def _split(
     prompt: str | None, model: ModelLike, options: dict[str, Any]
 ) -> tuple[Job, dict[str, Any]]:
-    of_job = [each.name for each in fields(Job)]
+    of_job = [each.name for each in fields(Job) if each.name[0] != "_"]
     refuse_unknown(options, [*of_job, *Options.names()], "A job")
     job = Job(prompt, model, **{name: options[name] for name in of_job if name in options})
     return job, {name: value for name, value in options.items() if name not in of_job}
@@ -88,6 +87,7 @@ def _values_of(job: Job, run: Run) -> Any:
     columns = dict(run.table)
     flags = columns.pop(f"{job.into}_ok")
     errors = columns.pop(f"{job.into}_err")
+    columns.pop(f"{job.into}_truncated", None)
     if run.failed:
         first = next(error for error in errors if error)
         warnings.warn(f"{counted(run.failed, 'row')} failed. The first: {first}", stacklevel=3)

@@ -21,7 +21,8 @@ class Usage:
     cost: float | None = 0.0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
+        kind = PartialUsage if PartialUsage in (type(self), type(other)) else Usage
+        return kind(
             self.calls + other.calls,
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
@@ -39,11 +40,22 @@ class Usage:
         )
 
 
+class PartialUsage(Usage):
+    """Totals that miss something, since a reply came without its count of tokens."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return f"{Usage.__str__(self)} (incomplete: some replies came with no usage)"
+
+
 def usage_of(reply: Reply) -> Usage:
     tokens, cost = reply.tokens, reply.cost
     if cost is None and reply.failure and not reply.has_tokens:
         cost = 0.0
-    return Usage(1, tokens.input, tokens.output, tokens.cached, tokens.reasoning, cost)
+    is_counted = reply.failure or (tokens.input and (tokens.output or not reply.text))
+    kind = Usage if is_counted else PartialUsage
+    return kind(1, tokens.input, tokens.output, tokens.cached, tokens.reasoning, cost)
 
 
 def dollars(cost: float | None) -> str:

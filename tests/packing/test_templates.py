@@ -9,7 +9,8 @@ TWO = [{"text": "a < b", "who": "Ann"}, {"text": "c", "who": "Bo"}]
 
 
 def first_request(prompt=None, table=TWO, **options):
-    preview = rowpack.preview(table, prompt, model="openai/gpt-4.1-mini", **options)
+    # Under a limit on requests, `auto` packs even two short rows.
+    preview = rowpack.preview(table, prompt, model="openai/gpt-4.1-mini", rpm=1, **options)
     return {message["role"]: message["content"] for message in preview.messages}
 
 

@@ -12,6 +12,25 @@ def rows_of(text):
     return [html.unescape(row) for _, row in _ROW.findall(text)]
 
 
+def lines_of(text):
+    """The same for a request in numbered lines, with the text that all rows share put back."""
+    start, end = (
+        re.search(f"^Every item {side} with: (.*)$", text, re.M) for side in ("starts", "ends")
+    )
+    lines = re.findall(r"^(\d+) (.*)$", text, re.M)
+    if len(lines) < 2 or len(lines) + bool(start) + bool(end) != text.count("\n") + 1:
+        return []
+    whole = ((start[1] if start else "") + row + (end[1] if end else "") for _, row in lines)
+    return [row.replace("\\n", "\n") for row in whole]
+
+
+def write_lines(pairs):
+    def fields(answer):
+        return "|".join(map(str, answer.values())) if isinstance(answer, dict) else answer
+
+    return "\n".join(f"{number} {fields(answer)}" for number, answer in pairs)
+
+
 def write_reply(pairs, mode):
     """A packed reply from (number, answer) pairs. An answer is text, or a dict of fields."""
     if mode == "json":
@@ -26,17 +45,20 @@ def write_answer(answer, mode, packed=False):
     if mode == "json":
         return json.dumps(answer)
     if mode == "tags":
-        return "".join(f"<{name}>{text(value)}</{name}>" for name, value in answer.items())
+        lists = {name: each if type(each) is list else [each] for name, each in answer.items()}
+        return "".join(f"<{name}>{text(v)}</{name}>" for name in lists for v in lists[name])
     return text(answer)
 
 
-def answering(answer, mode="plain"):
+def answering(answer, mode="plain", knows_lines=True):
     """Answer each row with `answer(row)`. A bare row is the last line of its message."""
 
     def model(request):
         user = request[-1]["content"] if isinstance(request, list) else request.user
         if rows := rows_of(user):
             return write_reply(enumerate(map(answer, rows), start=1), mode)
+        if knows_lines and (rows := lines_of(user)):
+            return write_lines(enumerate(map(answer, rows), start=1))
         return write_answer(answer(user.rpartition("\n")[2]), mode)
 
     return model

@@ -3,7 +3,7 @@
 import json
 import re
 
-from standins.model import rows_of, write_answer, write_reply
+from standins.model import lines_of, rows_of, write_answer, write_lines, write_reply
 
 _TAG_VALUES = {"a whole number": 3, "a number": 0.5, "true or false": "true", "...": "words"}
 _JSON_VALUES = {"integer": 1, "number": 0.5, "boolean": True, "string": "words", "null": None}
@@ -11,6 +11,14 @@ _JSON_VALUES = {"integer": 1, "number": 0.5, "boolean": True, "string": "words",
 
 def obliging(seen):
     mode, answer = _answer(seen.system)
+    if "one line per item" in seen.system:
+        fields = re.findall(
+            r"^(\w+): (?:one of: )?([^,\n]+)", seen.system.partition("), where")[2], re.M
+        )
+        values = [str(_TAG_VALUES.get(hint, hint)) for _, hint in fields] or [answer]
+        quotes = "a quote, |" in seen.system
+        lines = ("|".join([row] * quotes + values) for row in lines_of(seen.user))
+        return write_lines(enumerate(lines, start=1))
     if rows := rows_of(seen.user):
         echoes = "copy the" in seen.system or "copy a few" in seen.system
         answers = [_with_echo(answer, row, mode) if echoes else answer for row in rows]
@@ -24,7 +32,7 @@ def _answer(instruction):
     if schema := re.search(r"JSON Schema:\n(.*)", instruction):
         document = json.loads(schema[1])
         return "json", _instance(document, document)
-    if choices := re.search(r"exactly one of these, [a-z ]+: ([^,.]+)", instruction):
+    if choices := re.search(r"(?:of these[a-z ,()]*: |The labels:\n- )([^,.:\n]+)", instruction):
         return "plain", choices[1]
     tags = re.findall(r"<(?!row_N|echo)(\w+)>(?:one of: )?([^<|]+)[^<]*</\1>", instruction)
     if tags:

@@ -76,3 +76,8 @@ def _starting(ordered: list[str], piece: str) -> list[str]:
 
 def _plain(text: str) -> str:
     return text.casefold().translate(_IGNORED)
+
+
+def sample(prompt: str) -> str:
+    """An echo for a worked example."""
+    return " ".join(prompt.split()[:3])[:_LONGEST_PIECE]

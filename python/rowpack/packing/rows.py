@@ -52,9 +52,6 @@ class Rows:
         text: str = self.prompts[row].as_py()
         return text
 
-    def in_row_tags(self, rows: Sequence[int]) -> str:
-        return self._packer.pack(rows)
-
     @cached_property
     def tokens(self) -> list[int]:
         """`estimate_tokens` of every prompt."""
@@ -64,7 +61,7 @@ class Rows:
         return list(tokens.to_pylist())
 
     @cached_property
-    def _packer(self) -> PayloadWriter:
+    def writer(self) -> PayloadWriter:
         return PayloadWriter(self.prompts)
 
 
@@ -114,6 +111,8 @@ class Decision:
     #: For each of the pack's rows, in order; None for a row that is asked again.
     verdicts: Sequence[Verdict | None]
     retries: Sequence[Pack] = ()
+    #: The reason for each row that is asked again.
+    doubts: Sequence[str] = ()
 
     @classmethod
     def none(cls, pack: Pack) -> "Decision":

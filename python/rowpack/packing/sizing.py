@@ -1,7 +1,8 @@
 """How many rows go into the next pack: a fixed number, or as many as replies show to work.
 
 With `auto`, `Lengths` learns how long requests and answers are, `TokenLimit` how long they may be,
-and `RowLimit` how many rows give the fewest tokens for each answer, retries included.
+and `RowLimit` how many rows give the fewest tokens for each answer, retries included. `WireTrial`
+finds out whether the model follows the cheapest wire.
 """
 
 import math
@@ -25,6 +26,11 @@ _PACKS_REMEMBERED = 24
 _CLOSE = 1.07
 _FIRST_WAIT, _LONGEST_WAIT = 16, 128
 
+#: While a wire is on trial, so few calls are in flight that little is lost if it fails.
+_TRIAL_CALLS = 2
+#: Replies in the wire that end the trial, and replies without it that fail the wire.
+_PROOF, _DISPROOF = 4, 3
+
 _FIRST_ROWS = 20
 # Published tests of accuracy in packs end here, and no reply shows a loss of accuracy.
 _MOST_ROWS = 100
@@ -39,6 +45,17 @@ _SAFE_SHARE = 0.8
 class Sizer(ABC):
     #: The pack size, when it never varies.
     fixed: float | None = None
+
+    def __init__(self, step: Step) -> None:
+        #: How to ask the next pack.
+        self.step = step
+
+    @property
+    def most_in_flight(self) -> float:
+        return math.inf
+
+    def pack_whatever_it_costs(self) -> None:  # noqa: B027
+        """For when requests, and not dollars, are the limit."""
 
     @abstractmethod
     def take(self, rows: Rows, group: Sequence[int], start: int) -> int:
@@ -56,11 +73,15 @@ class Sizer(ABC):
     def observe(self, rows: Rows, pack: Pack, reply: Reply, decision: Decision) -> None:  # noqa: B027
         """Learn from a reply."""
 
+    def assume_answered(self, count: int) -> None:  # noqa: B027
+        """For an estimate: go on as if a pack had been answered in full."""
+
 
 class FixedSize(Sizer):
     fixed: float
 
-    def __init__(self, size: float) -> None:
+    def __init__(self, step: Step, size: float) -> None:
+        super().__init__(step)
         self.fixed = size if math.isinf(size) else math.floor(size)
 
     def take(self, rows: Rows, group: Sequence[int], start: int) -> int:
@@ -72,7 +93,7 @@ class Lengths:
 
     def __init__(self, step: Step, *, with_thinking: bool) -> None:
         self._step, self._with_thinking = step, with_thinking
-        self._wrapping = step.output_tokens(2) / 2 - step.answer_type.expected_tokens
+        self._wrapping = max(step.output_tokens(2) / 2 - step.answer_type.expected_tokens, 1)
         # Until answers are in, text may be as long as its row, as a translation is.
         has_text = step.answer_type.most_tokens(1) > step.answer_type.most_tokens(0)
         self._base, self._slope = float(step.answer_type.expected_tokens), float(has_text)
@@ -237,13 +258,54 @@ class RowLimit:
         return worse if self._waited >= self._wait else 0
 
 
+class WireTrial:
+    """Watches whether a model follows a step's wire, until that is clear."""
+
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self._followed = self._ignored = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self.step.safer_wires is not None and self._followed < _PROOF
+
+    def see(self, reply: Reply, decision: Decision) -> None:
+        count = len(decision.verdicts)
+        if (
+            self.step.safer_wires is None
+            or count == 1
+            or reply.failure
+            or reply.finish == "refusal"
+        ):
+            return
+        answered = sum(type(verdict) is str for verdict in decision.verdicts)
+        if 2 * answered >= count or (answered and reply.finish == "length"):
+            self._followed += 1
+        else:
+            self._ignored += 1
+        if self._ignored >= _DISPROOF + self._followed:
+            self.step = self.step.safer
+
+
 class AutoSize(Sizer):
     """Until a reply is in, it cuts packs that nearly any model takes. A batch gets only such."""
 
     def __init__(self, step: Step) -> None:
+        self._trial = WireTrial(step)
+        self._must_save = step.packs_only_to_save
+        self._begin(step)
+
+    @property
+    def most_in_flight(self) -> float:
+        return _TRIAL_CALLS if self._trial.is_open and self._pays_from < math.inf else math.inf
+
+    def pack_whatever_it_costs(self) -> None:
+        self._must_save, self._pays_from = False, 1.0
+
+    def _begin(self, step: Step) -> None:
         traits = step.backend.traits
         self._overhead = step.pack_overhead
-        self._step = step
+        self.step = step
         # Thinking uses up a limit that the user set, but says nothing of what a reply can hold.
         self._lengths = Lengths(step, with_thinking=bool(traits.output_tokens))
         most_rows = traits.most_rows or _MOST_ROWS
@@ -255,8 +317,11 @@ class AutoSize(Sizer):
         self._context = TokenLimit(first, most)
         output = traits.output_tokens
         self._output = TokenLimit(output or _FIRST_OUTPUT, output or _MOST_OUTPUT)
+        self._pays_from = _fewest_that_pay(step, self._limit.allowed) if self._must_save else 1
 
     def take(self, rows: Rows, group: Sequence[int], start: int) -> int:
+        if len(group) - start < self._pays_from:
+            return 1
         tokens = [0]
         for row in group[start : start + self._limit.allowed]:
             tokens.append(tokens[-1] + rows.tokens[row])
@@ -266,10 +331,19 @@ class AutoSize(Sizer):
             fits, too_many = (
                 (count, too_many) if self._fits(count, tokens[count]) else (fits, count)
             )
+        fits = fits if fits >= self._pays_from else 1
         self._limit.taken(fits)
         return fits
 
+    def assume_answered(self, count: int) -> None:
+        self._limit.learn(count, 0, 0, _FIRST_ROWS)
+        self._limit.landed(count)
+
     def observe(self, rows: Rows, pack: Pack, reply: Reply, decision: Decision) -> None:
+        self._trial.see(reply, decision)
+        if self._trial.step is not self.step:
+            self._begin(self._trial.step)
+            return
         count, lengths = len(pack.rows), self._lengths
         tokens = [rows.tokens[row] for row in pack.rows]
         lost = sum(type(verdict) is not str for verdict in decision.verdicts)
@@ -301,9 +375,17 @@ class AutoSize(Sizer):
 
     def _row_tokens(self, count: int, tokens: int) -> float:
         """What rows add to a request and its reply."""
-        wrapped = self._step.input_tokens(2, 0) - self._overhead
+        wrapped = self.step.input_tokens(2, 0) - self._overhead
         return tokens + count * wrapped / 2 + self._lengths.reply(count, tokens)
 
 
+def _fewest_that_pay(step: Step, most: int) -> float:
+    """The smallest pack that costs less than its rows alone. Their own text costs the same."""
+    alone = step.price(1, 0)
+    return next((m for m in range(2, most + 1) if step.price(m, 0) < m * alone), math.inf)
+
+
 def sizer_for(step: Step) -> Sizer:
-    return AutoSize(step) if step.rows_per_prompt == "auto" else FixedSize(step.rows_per_prompt)
+    return (
+        AutoSize(step) if step.rows_per_prompt == "auto" else FixedSize(step, step.rows_per_prompt)
+    )

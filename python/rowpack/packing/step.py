@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from rowpack.exchange import Ask, Backend, Request, estimate_tokens
+from rowpack.exchange import Ask, Backend, Request, Tokens, estimate_tokens
 from rowpack.packing.answer_types import AnswerType
 from rowpack.packing.rows import Chunks, Rows
 from rowpack.packing.template import Prompter
@@ -16,6 +16,10 @@ from rowpack.packing.wires.outline import TURN_TOKENS
 
 Policy = Literal["halve_recursive", "halve_once", "singletons", "retry_same", "none"]
 Purpose = Literal["run", "audit", "tune"]
+#: With no price, an output token counts as this many input tokens.
+OUTPUT_WEIGHT = 4
+#: Providers cache no shorter prefix.
+_SHORTEST_CACHED = 1024
 #: A store's `find`.
 Find = Callable[[Sequence[bytes]], Sequence[Any]]
 
@@ -37,10 +41,25 @@ class Step:
     pick: Callable[[Chunks, Find], Chunks] | None = None
     #: What the progress bar says.
     title: str = "Asking"
+    #: Whether `auto` asks rows alone where packing would cost more.
+    packs_only_to_save: bool = False
+    #: The wires to go back to if the model does not follow this step's.
+    safer_wires: Wires | None = None
+    #: What the user hears once the step is in use.
+    note: str = ""
 
     @property
     def answer_type(self) -> AnswerType:
         return self.wires.alone.answer_type
+
+    @cached_property
+    def safer(self) -> "Step":
+        """The same step, for a model that has not followed its wire."""
+        note = (
+            f"{self.backend.label} did not answer in numbered lines, so the run went back to row "
+            'tags. To skip the trial, use wire="tags" (--wire tags).'
+        )
+        return replace(self, wires=self.safer_wires or self.wires, safer_wires=None, note=note)
 
     def request(self, rows: Rows, pack: Sequence[int]) -> Request:
         return self.wires.of(len(pack)).request(self.prompter, rows, pack)
@@ -62,6 +81,17 @@ class Step:
     def output_tokens(self, m: int) -> int:
         """An estimate for the reply to `m` rows."""
         return self.wires.of(m).reply_tokens(m)
+
+    def cached_tokens(self, m: int) -> int:
+        """How much of a request a provider's cache is likely to serve."""
+        alone = self.alone_overhead - estimate_tokens(self.prompter.tail)
+        shared = alone if m == 1 else self.pack_overhead
+        return shared if shared >= _SHORTEST_CACHED else 0
+
+    def price(self, m: int, tokens: int) -> float:
+        """A call's likely cost, to compare with another: dollars, or with no price, tokens."""
+        used = Tokens(self.input_tokens(m, tokens), self.output_tokens(m), self.cached_tokens(m))
+        return self.backend.cost(used) or used.input + OUTPUT_WEIGHT * used.output
 
     def sent_tokens(self, request: Request, m: int) -> int:
         """An estimate for a request that is already written, on the scale of the two above."""

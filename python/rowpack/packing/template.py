@@ -181,6 +181,10 @@ class Prompter(ABC):
 
     #: The text that all rows share: the system's, and the lines before and after a row's own.
     system = head = tail = constant_text = ""
+    #: The template's own text between a row's fields, if rows may share what stands beside it.
+    between: Sequence[str] = ()
+    #: Worked examples: a prompt, and its answer as the user gave it.
+    examples: Sequence[tuple[str, Any]] = ()
 
     @abstractmethod
     def prompts(self, columns: Mapping[str, pa.Array]) -> pa.Array: ...
@@ -198,6 +202,7 @@ class TextPrompter(Prompter):
         user = _joined(template.turns, "user")
         self.head, self._row, self.tail = user.hoist() if hoist else ("", user, "")
         self.constant_text = self.system + self.head + self.tail
+        self.between = [text for text in self._row.literals[1:-1] if text] if hoist else ()
 
     def prompts(self, columns: Mapping[str, pa.Array]) -> pa.Array:
         return self._row.fill_column(columns)

@@ -3,6 +3,7 @@
 import copy
 import math
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
@@ -14,20 +15,37 @@ from typing import Any, Literal, get_args
 from rowpack.checks import amount, check_switch, refuse_unknown, whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.exchange import Backend
-from rowpack.packing.answer_types import AnswerType, Fields, answer_type_of
+from rowpack.packing.answer_types import AnswerType, Fields, Misfit, answer_type_of
 from rowpack.packing.step import Policy
 from rowpack.packing.template import Prompter, Template, TextPrompter
 from rowpack.packing.wires import Wires, choose_wires
 from rowpack.providers.resolve import ModelLike, resolve
 from rowpack.providers.spending import SpendLimit
 from rowpack.running.columns import Layout
-from rowpack.tables import ReadOptions, WriteOptions
+from rowpack.tables import ReadOptions, WriteOptions, find_column
 
 Missing = Literal["skip", "send", "error"]
 Payload = Literal["user", "system"]
+WireName = Literal["auto", "tags"]
+TooLong = Literal["fail", "truncate"]
 
-_SWITCHES = ("coerce", "renumber_guard", "hoist", "dedupe", "echo", "shuffle", "overwrite")
-_MODES = {"missing": get_args(Missing), "payload": get_args(Payload), "recovery": get_args(Policy)}
+_SWITCHES = (
+    "coerce",
+    "renumber_guard",
+    "hoist",
+    "dedupe",
+    "echo",
+    "shuffle",
+    "overwrite",
+    "multiple",
+)
+_MODES = {
+    "missing": get_args(Missing),
+    "payload": get_args(Payload),
+    "recovery": get_args(Policy),
+    "wire": get_args(WireName),
+    "too_long": get_args(TooLong),
+}
 
 PathLike = str | os.PathLike[str]
 STORE_SUFFIX = ".rowpack"
@@ -42,13 +60,17 @@ class Spec:
     _: KW_ONLY
     messages: Sequence[Mapping[str, Any]] | None = field(default=None, hash=False)
     system: str | None = None
-    choices: Sequence[str] | Sequence[int] | None = field(default=None, hash=False)
+    choices: Any = field(default=None, hash=False)
+    multiple: bool = False
     tags: Sequence[str] | Mapping[str, Any] | None = field(default=None, hash=False)
     schema: Any = field(default=None, hash=False)
+    examples: Sequence[tuple[Any, Any]] | None = field(default=None, hash=False)
     into: str = "answer"
     fields: Fields = field(default=None, hash=False)
     coerce: bool = False
     missing: Missing = "skip"
+    too_long: TooLong = "fail"
+    wire: WireName = "auto"
     rows_per_prompt: float | Literal["auto"] = "auto"
     payload: Payload = "user"
     recovery: Policy = "halve_recursive"
@@ -64,7 +86,7 @@ class Spec:
     overwrite: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("messages", "choices", "tags", "schema", "fields", "group_by"):
+        for name in ("messages", "choices", "tags", "schema", "examples", "fields", "group_by"):
             object.__setattr__(self, name, _own_copy(getattr(self, name)))
         for name in _SWITCHES:
             check_switch(getattr(self, name), name)
@@ -73,10 +95,12 @@ class Spec:
                 raise ArgumentError(f"{name} is one of {', '.join(modes)}; not {mode!r}.")
         object.__setattr__(self, "seed", whole_number(self.seed, "seed", 0))
         _check_pack_size(self.rows_per_prompt)
+        if self.rows_per_prompt != "auto" and self.rows_per_prompt > sys.maxsize:
+            object.__setattr__(self, "rows_per_prompt", math.inf)
         if not all(isinstance(name, str) for name in self._group_columns):
             raise ArgumentTypeError("group_by is a column's name, or a list of names.")
         self._layout().value_schema(self._answer_type)
-        _ = self._template, self._backend
+        _ = self._backend, self._examples
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
@@ -87,7 +111,13 @@ class Spec:
 
     @cached_property
     def _answer_type(self) -> AnswerType:
-        return answer_type_of(choices=self.choices, tags=self.tags, schema=self.schema)
+        return answer_type_of(
+            choices=self.choices, tags=self.tags, schema=self.schema, multiple=self.multiple
+        )
+
+    @cached_property
+    def _examples(self) -> list[tuple[dict[str, Any], Any]]:
+        return _checked_examples(self.examples, self._template, self._answer_type)
 
     @property
     def _backend(self) -> Backend:
@@ -109,12 +139,43 @@ class Spec:
         return TextPrompter(template, self.hoist)
 
     def _wires(self, answer_type: AnswerType, small: bool) -> Wires:
-        rows_in_system = self.payload == "system"
-        return choose_wires(answer_type, small=small, echo=self.echo, rows_in_system=rows_in_system)
+        return self._named_wires(answer_type, small, None if self.wire == "auto" else self.wire)
+
+    def _named_wires(self, answer_type: AnswerType, small: bool, name: str | None) -> Wires:
+        in_system = self.payload == "system"
+        return choose_wires(
+            answer_type, small=small, echo=self.echo, rows_in_system=in_system, name=name
+        )
 
     def _layout(self, diagnostics: bool = False) -> Layout:
         placement = (self.before, self.after, self.overwrite)
-        return Layout(self.into, self.fields, self.coerce, diagnostics, *placement)
+        marks_cut = self.too_long == "truncate"
+        return Layout(self.into, self.fields, self.coerce, diagnostics, *placement, marks_cut)
+
+
+def _checked_examples(
+    examples: Any, template: Template, answer_type: AnswerType
+) -> list[tuple[dict[str, Any], Any]]:
+    """Each example's value for each of the template's fields, and its answer."""
+    if examples is not None and not isinstance(examples, list | tuple):
+        raise ArgumentTypeError('examples is a list of pairs, as in [({"text": "Late."}, "bad")].')
+    if examples and template.files:
+        raise ArgumentError("examples cannot hold files. Write them as turns of messages= instead.")
+    names = [name for name in template.fields if name not in template.system_fields]
+    checked = []
+    for number, pair in enumerate(examples or (), 1):
+        if not isinstance(pair, list | tuple) or len(pair) != 2 or pair[1] is None:
+            raise ArgumentTypeError(f"Example {number} must be a pair of a row and its answer.")
+        row, answer = pair
+        if not isinstance(row, Mapping):
+            row = dict.fromkeys(names[:1], row)
+        try:
+            values = {name: row[find_column(name, list(map(str, row)))] for name in names}
+            answer_type.check(answer_type.spell(answer))
+        except (ArgumentError, Misfit, KeyError) as error:
+            raise ArgumentError(f"Example {number} does not fit the job: {error}") from None
+        checked.append((values, answer))
+    return checked
 
 
 def _own_copy(value: Any) -> Any:
@@ -128,7 +189,7 @@ def _check_pack_size(size: object) -> None:
     message = f'rows_per_prompt is a number from 1 up, math.inf or "auto"; not {size!r}.'
     if isinstance(size, bool) or not isinstance(size, Real | str):
         raise ArgumentTypeError(message)
-    if size != "auto" and (isinstance(size, str) or math.isnan(size) or size < 1):
+    if size != "auto" and (isinstance(size, str) or size != size or size < 1):
         raise ArgumentError(message)
 
 
@@ -155,6 +216,9 @@ class Options:
     output: PathLike | None = None
     read: ReadOptions | None = None
     write: WriteOptions | None = None
+    limit: int | None = None
+    sample: int | None = None
+    where: str | None = None
     #: Where notes for the user go, as they arise. The command prints them.
     notify: Callable[[str], None] = _warn
 
@@ -178,19 +242,26 @@ class Options:
                 raise ArgumentTypeError(f"{name} is a file's path, not {type(path).__name__}.")
             if path == "":
                 raise ArgumentError(f"{name} is empty. Give a file's path.")
+            if path is not None and "\0" in os.fspath(path):
+                raise ArgumentError(f"{name} holds a NUL character, which no file's path can.")
         if not (isinstance(self.read, ReadOptions | None)):
             raise ArgumentTypeError("read takes a rowpack.ReadOptions.")
         if not (isinstance(self.write, WriteOptions | None)):
             raise ArgumentTypeError("write takes a rowpack.WriteOptions.")
         self._check_numbers()
+        if not isinstance(self.where, str | None):
+            raise ArgumentTypeError("where is a boolean column's name, or COLUMN=VALUE.")
+        if self.limit is not None and self.sample is not None:
+            raise ArgumentError("Give limit (the first rows) or sample (random rows), not both.")
         if not self.batch and (not self.wait or self.finish_live):
             raise ArgumentError("wait=False (--no-wait) and finish_live need batch=True (--batch).")
 
     def _check_numbers(self) -> None:
         whole_number(self.retries, "retries", 0)
         whole_number(self.finish_live, "finish_live", 0)
-        if self.concurrency is not None:
-            whole_number(self.concurrency, "concurrency")
+        for name in ("concurrency", "limit", "sample"):
+            if getattr(self, name) is not None:
+                whole_number(getattr(self, name), name)
         for name in ("rpm", "tpm", "max_cost"):
             if getattr(self, name) is not None:
                 amount(getattr(self, name), name, zero=name == "max_cost")

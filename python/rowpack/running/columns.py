@@ -37,6 +37,8 @@ class Layout:
     before: str | None = None
     after: str | None = None
     overwrite: bool = False
+    #: Whether a column says which rows were cut to fit the model.
+    marks_cut: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.into, str) or not self.into.strip():
@@ -111,6 +113,8 @@ class Columns:
     def _status(self, answers: Answers) -> pa.Table:
         into = self._layout.into
         columns: Mapping[str, pa.Array] = {f"{into}_ok": answers.ok, f"{into}_err": answers.errors}
+        if self._layout.marks_cut:
+            columns = {**columns, f"{into}_truncated": answers.were_cut}
         if self._layout.diagnostics:
             columns = {**columns, **_diagnostics(answers, into, self._answer_type.family)}
         return pa.table(columns)

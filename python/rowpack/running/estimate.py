@@ -1,20 +1,22 @@
 """What a run would send and spend, and what packing saves against asking each row alone."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 from rowpack.exchange import Backend, Reply, Request, Tokens, estimate_tokens
-from rowpack.packing.rows import Pack, Rows, Verdict
+from rowpack.packing.rows import Chunks, Pack, Rows, Verdict
 from rowpack.packing.sizing import sizer_for
-from rowpack.packing.step import Step
+from rowpack.packing.step import OUTPUT_WEIGHT, Step
 from rowpack.providers.batches import batch_api
+from rowpack.running.arguments import Options
 from rowpack.running.columns import Columns
-from rowpack.running.loading import read_chunks, with_wanted
-from rowpack.running.plan import Plan
+from rowpack.running.loading import read_chunks, unanswered
+from rowpack.running.plan import Plan, in_lines, narrowed
 from rowpack.store.scratch import KeyMap
-from rowpack.store.spellings import SKIPPED
+from rowpack.store.sqlite import open_store
 from rowpack.tables import Source
 from rowpack.usage import Usage, counted, dollars
 
@@ -32,8 +34,7 @@ class Comparison:
         packed, unpacked = self.packed, self.unpacked
         if packed.cost is not None and unpacked.cost:
             return packed.cost > unpacked.cost
-        spent = packed.input_tokens + packed.output_tokens
-        return spent > unpacked.input_tokens + unpacked.output_tokens
+        return _weight(packed) > _weight(unpacked)
 
     def lines(self) -> list[str]:
         packed, unpacked = self.packed, self.unpacked
@@ -42,16 +43,23 @@ class Comparison:
             _change(packed.output_tokens, unpacked.output_tokens, "output tokens"),
         ]
         price = f", {dollars(unpacked.cost)}" if unpacked.cost else ""
+        gain = ""
+        if packed.cost and unpacked.cost and unpacked.cost > packed.cost:
+            gain = f"costs {unpacked.cost / packed.cost:.1f} times less: it "
         lines = [
             f"Against one row per call ({unpacked.calls:,} calls{price}), packing "
-            f"{parts[0]} and {parts[1]}."
+            f"{gain}{parts[0]} and {parts[1]}."
         ]
         if self.is_a_loss:
             lines.append(
-                "Packing costs more than it saves here: each row's tags outweigh the shared "
-                "instruction. Unless requests are your limit, use rows_per_prompt=1."
+                "Packing costs more than it saves here: each row's markers outweigh the shared "
+                'instruction. Unless requests are your limit, use rows_per_prompt=1 or "auto".'
             )
         return lines
+
+
+def _weight(usage: Usage) -> int:
+    return usage.input_tokens + OUTPUT_WEIGHT * usage.output_tokens
 
 
 def _change(packed: int, unpacked: int, what: str) -> str:
@@ -61,19 +69,30 @@ def _change(packed: int, unpacked: int, what: str) -> str:
 
 
 def estimated_usage(
-    backend: Backend, calls: int, read: float, written: float, *, batch: bool, thought: int = 0
+    backend: Backend,
+    calls: int,
+    read: float,
+    written: float,
+    *,
+    batch: bool,
+    thought: int = 0,
+    cached: int = 0,
 ) -> Usage:
-    """Priced by the average call, since some tariffs rise with a request's length."""
+    """Priced by the average call, since some tariffs rise with a request's length.
+
+    `cached` is what a provider's cache serves of each call but the first.
+    """
+    cached = min(cached * max(calls - 1, 0), int(read))
     per_call = max(calls, 1)
     # Priced at both whole numbers around the average, so that short answers do not round away.
-    low = Tokens(int(read / per_call), int(written / per_call))
+    low = Tokens(int(read / per_call), int(written / per_call), cached // per_call)
     steps = [low, low + Tokens(input=1), low + Tokens(output=1)]
     base, more_in, more_out = (backend.cost(tokens, batch=batch) for tokens in steps)
     cost = None
     if base is not None and more_in is not None and more_out is not None:
         cost = base * calls + (more_in - base) * (read - low.input * calls)
         cost += (more_out - base) * (written - low.output * calls)
-    return Usage(calls, round(read), round(written), 0, thought, cost)
+    return Usage(calls, round(read), round(written), cached, thought, cost)
 
 
 class Savings:
@@ -88,6 +107,7 @@ class Savings:
 
     def add(
         self,
+        step: Step,
         rows: Rows,
         pack: Pack,
         request: Request,
@@ -101,11 +121,11 @@ class Savings:
         self._has_packed |= len(pack.rows) > 1
         decided = [row for row, v in zip(pack.rows, verdicts, strict=True) if v is not None]
         self._rows += len(decided)
-        self._sent += self._step.sent_tokens(request, len(pack.rows))
+        self._sent += step.sent_tokens(request, len(pack.rows))
         self._sent_alone += sum(map(rows.tokens.__getitem__, decided))
         answers = estimate_tokens("".join([v for v in verdicts if type(v) is str])) + len(decided)
         self._replied_alone += answers
-        self._replied += self._step.replied_tokens(reply.text, len(pack.rows))
+        self._replied += step.replied_tokens(reply.text, len(pack.rows))
 
     def comparison(self, batch: bool) -> Comparison | None:
         real = self._real
@@ -122,6 +142,7 @@ class Savings:
             written,
             batch=batch,
             thought=real.reasoning_tokens,
+            cached=self._step.cached_tokens(1),
         )
         return Comparison(real, unpacked)
 
@@ -132,7 +153,7 @@ class Preview:
 
     model: str
     rows: int
-    #: The rows that would be asked: equal rows count once, and skipped ones not at all.
+    #: The rows that would be asked: equal rows count once, and skipped or stored ones not at all.
     asked: int
     #: The first request's messages, each a role and its content.
     messages: list[dict[str, str]]
@@ -143,19 +164,24 @@ class Preview:
     notes: list[str]
 
     def __str__(self) -> str:
-        return "\n".join([*self._request_lines(), *self._estimate_lines(), *self.notes])
+        return "\n".join([*self._estimate_lines(), *self.notes, *self._request_lines()])
 
     __repr__ = __str__
 
     def _request_lines(self) -> Iterator[str]:
         if self.messages:
-            yield f"The first request to {self.model}:"
+            yield f"\nThe first request to {self.model}:"
         for message in self.messages:
             yield f"\n--- {message['role']} ---\n{_shown(message['content'])}"
 
     def _estimate_lines(self) -> Iterator[str]:
         fewer = f", {self.asked:,} to ask" if self.asked != self.rows else ""
-        yield f"\nEstimate for {counted(self.rows, 'row')}{fewer}. Nothing was sent."
+        price = (
+            "No price is known"
+            if self.packed.cost is None
+            else f"About {dollars(self.packed.cost)}"
+        )
+        yield f"{price} for {counted(self.rows, 'row')}{fewer}. Nothing was sent."
         yield f"{'':10}{'calls':>12}{'input tokens':>16}{'output tokens':>16}{'cost':>12}"
         for name, usage in (("packed", self.packed), ("unpacked", self.unpacked)):
             tokens = f"{usage.input_tokens:>16,}{usage.output_tokens:>16,}"
@@ -164,41 +190,98 @@ class Preview:
             yield from Comparison(self.packed, self.unpacked).lines()
 
 
-def preview(plan: Plan, source: Source, batch: bool = False) -> Preview:
-    step = plan.steps[0]
+def preview(plan: Plan, source: Source, options: Options) -> Preview:
+    plan, source = narrowed(plan, source, options)
+    step, path = plan.steps[0], options.store_path(source.path)
     notes = Columns(plan.job._layout(), plan.answer_type, source.names).notes + plan.notes
-    if batch:
+    if options.batch:
         batch_api(step.backend)
-    sizer = sizer_for(step)
-    first: Request | None = None
-    calls = asked = read = written = row_tokens = 0
-    for rows in _distinct_rows(plan, source):
-        for pack in sizer.cut(rows):
-            first = first or step.request(rows, pack)
-            tokens = sum(map(rows.tokens.__getitem__, pack))
-            calls, asked, row_tokens = calls + 1, asked + len(pack), row_tokens + tokens
-            read += step.input_tokens(len(pack), tokens)
-            written += step.output_tokens(len(pack))
-    alone = (row_tokens + asked * step.alone_overhead, asked * step.output_tokens(1))
+    count, lines = _Count(step, options), in_lines(plan.job, step)
+    in_use = [count, _Count(lines, options)] if lines and plan.job.wire == "auto" else [count]
+    path = path if path and path.exists() else None
+    with open_store(path, write=path is None) as store, closing(KeyMap()) as seen:
+        chunks = Chunks(0, lambda: read_chunks(source, plan, plan.columns))
+        for rows in unanswered(plan, step, chunks, store, run=0):
+            keys = [rows.keys[row] for row in rows.wanted]
+            rows = rows.without({key for key, n in zip(keys, seen.count(keys), strict=True) if n})
+            for each in in_use:
+                each.add(rows)
+    packed, first = count.packed(), count.first
+    if len(in_use) > 1 and not step.backend.traits.small:
+        notes += _what_lines_save(in_use[1].packed(), packed)
     return Preview(
         model=step.backend.label,
         rows=source.count(),
-        asked=asked,
+        asked=count.rows,
         messages=[{"role": m.role, "content": m.text} for m in first.messages] if first else [],
         request=step.backend.body(first) if first else None,
-        packed=estimated_usage(step.backend, calls, read, written, batch=batch),
-        unpacked=estimated_usage(step.backend, asked, *alone, batch=batch),
-        notes=[*source.notes, *notes],
+        packed=packed,
+        unpacked=count.unpacked(),
+        notes=[*source.notes, *notes, *count.notes()],
     )
 
 
-def _distinct_rows(plan: Plan, source: Source) -> Iterator[Rows]:
-    with closing(KeyMap()) as seen:
-        for rows in read_chunks(source, plan, plan.columns):
-            counts = enumerate(seen.count(rows.keys))
-            yield with_wanted(
-                plan, rows, [r for r, n in counts if not n and rows.keys[r] != SKIPPED]
+class _Count:
+    """What a step would send for some rows, if every reply were whole."""
+
+    def __init__(self, step: Step, options: Options) -> None:
+        self._step, self._batch = step, options.batch
+        self._sizer = sizer_for(step)
+        if options.rpm:
+            self._sizer.pack_whatever_it_costs()
+        self.first: Request | None = None
+        self.rows = self._calls = self._read = self._written = self._row_tokens = 0
+        self._too_long = self._in_flight = 0
+        context = step.backend.traits.context_tokens or math.inf
+        self._longest_row = context - step.alone_overhead - step.output_tokens(1)
+
+    def add(self, rows: Rows) -> None:
+        step = self._step
+        for pack in self._sizer.cut(rows):
+            self.first = self.first or step.request(rows, pack)
+            sizes = list(map(rows.tokens.__getitem__, pack))
+            self._too_long += sum(size > self._longest_row for size in sizes)
+            self._calls, self.rows = self._calls + 1, self.rows + len(pack)
+            self._row_tokens += sum(sizes)
+            self._read += step.input_tokens(len(pack), sum(sizes))
+            self._written += step.output_tokens(len(pack))
+            # A batch is cut before any reply is in. A live run learns of each pack a call later.
+            if self._in_flight > 1 and not self._batch:
+                self._sizer.assume_answered(self._in_flight)
+            self._in_flight = len(pack)
+
+    def packed(self) -> Usage:
+        cached = self._step.cached_tokens(1 if self._calls == self.rows else 2)
+        used = self._calls, self._read, self._written
+        return estimated_usage(self._step.backend, *used, batch=self._batch, cached=cached)
+
+    def unpacked(self) -> Usage:
+        step, rows = self._step, self.rows
+        used = rows, self._row_tokens + rows * step.alone_overhead, rows * step.output_tokens(1)
+        return estimated_usage(step.backend, *used, batch=self._batch, cached=step.cached_tokens(1))
+
+    def notes(self) -> Iterator[str]:
+        step = self._step
+        if self._too_long:
+            yield (
+                f"{counted(self._too_long, 'row')} may not fit the model's context of "
+                f"{step.backend.traits.context_tokens:,} tokens, and would fail. To cut such rows, "
+                'use too_long="truncate" (--too-long truncate).'
             )
+        if (
+            step.packs_only_to_save
+            and step.rows_per_prompt == "auto"
+            and self._calls == self.rows > 1
+        ):
+            yield "Rows would go one to a request, since packing them would cost more."
+
+
+def _what_lines_save(lines: Usage, own: Usage) -> list[str]:
+    theirs, ours = (lines.cost, own.cost) if own.cost else (_weight(lines), _weight(own))
+    if not theirs or not ours or theirs > 0.95 * ours:
+        return []
+    price = f", {dollars(theirs)} in all" if own.cost else ""
+    return [f'wire="lines" (--wire lines) would cost about {1 - theirs / ours:.0%} less{price}.']
 
 
 def _shown(text: str) -> str:

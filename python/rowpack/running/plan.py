@@ -4,8 +4,9 @@ import json
 import math
 import random
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -17,15 +18,29 @@ from rowpack.exchange import Backend
 from rowpack.packing.answer_types import AnswerType, Structured
 from rowpack.packing.rows import Rows
 from rowpack.packing.step import Step
-from rowpack.packing.template import ConversationPrompter, Template
-from rowpack.running.arguments import Spec
+from rowpack.packing.template import ConversationPrompter, Prompter, Template
+from rowpack.packing.wires import PACKED_WIRES
+from rowpack.running.arguments import Options, Spec
 from rowpack.running.attachments import attachment_digest, load_attachment
-from rowpack.store.spellings import fingerprint, job_settings, part_suffix, row_keys
+from rowpack.running.selection import Condition, trial_rows
+from rowpack.store.spellings import (
+    LEFT_OUT,
+    cut_key,
+    example_settings,
+    fingerprint,
+    job_settings,
+    part_suffix,
+    row_keys,
+)
 from rowpack.tables import Source, as_text, find_column
+from rowpack.tables.names import has_all
+from rowpack.tables.values import strings, text_of
 
 _EMBEDDING_MODEL = re.compile(r"embed(ding|(?![a-z]))", re.IGNORECASE)
 #: With `auto`, a larger pack that fails is halved first: its size was only a guess.
 _AUTO_HALVES_ABOVE = 4
+_TYPICAL_PACK = 20
+_SHORTEST_CUT = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +55,12 @@ class Plan:
     #: All that shapes an answer besides the row. The wire, pack size and order do not.
     settings: dict[str, Any]
     fingerprint: str
+    #: With `too_long="truncate"`, the most bytes that a row's fields may hold together.
+    row_bytes: int | None = None
+    #: Which rows to ask, if not all.
+    where: Condition | None = None
+    #: By prompt, the digests that a row's attached files had when it was keyed.
+    digests: dict[bytes, Sequence[bytes]] = field(default_factory=dict, kw_only=True)
 
     @property
     def backend(self) -> Backend:
@@ -51,8 +72,9 @@ class Plan:
 
     @property
     def columns(self) -> list[str]:
-        """Those that the job reads."""
-        return list(dict.fromkeys([*self.template.fields, *self.group_columns]))
+        """Those that the run reads."""
+        tested = [self.where.column] if self.where else []
+        return list(dict.fromkeys([*self.template.fields, *self.group_columns, *tested]))
 
     @property
     def notes(self) -> list[str]:
@@ -62,7 +84,7 @@ class Plan:
         return replace(self, steps=(*self.steps, step))
 
     def prompts(self, table: pa.Table) -> pa.Array:
-        return self.steps[0].prompter.prompts(_texts(table, self.template.fields))
+        return self.steps[0].prompter.prompts(self._fields(table)[0])
 
     def owners(self, table: pa.Table) -> list[str] | None:
         """Each row's `group_by` values, as one text."""
@@ -73,7 +95,7 @@ class Plan:
 
     def keys(self, table: pa.Table) -> tuple[list[bytes], list[int]]:
         """Each row's key, and the rows whose fields are all null or blank."""
-        texts = _texts(table, self.template.fields)
+        texts, cut = self._fields(table)
         parts = [self.steps[0].prompter.prompts(texts).cast(pa.large_binary()).to_pylist()]
         # One owner's answers never serve another: they were written beside that owner's rows.
         if owners := self.owners(table):
@@ -84,9 +106,28 @@ class Plan:
             )
             digests = {location: attachment_digest(location.strip()) for location in set(filled)}
             parts.append([digests[location] for location in filled])
+        if files := len(self.template.files):
+            prompts, *attached = parts[-files - 1 :]
+            self.digests.update(zip(prompts, zip(*attached, strict=True), strict=True))
         blank = (pc.equal(pc.utf8_trim_whitespace(text), "") for text in texts.values())
         empty = pc.indices_nonzero(reduce(pc.and_, blank)).to_pylist() if len(table) else []
-        return row_keys(self.fingerprint, zip(*parts, strict=True)), empty
+        keys = row_keys(self.fingerprint, zip(*parts, strict=True))
+        for row in cut:
+            keys[row] = cut_key(keys[row])
+        if self.where:
+            for row in pc.indices_nonzero(pc.invert(self.where.holds(table))).to_pylist():
+                keys[row] = LEFT_OUT
+            empty = [row for row in empty if keys[row] != LEFT_OUT]
+        return keys, empty
+
+    def _fields(self, table: pa.Table) -> tuple[Mapping[str, pa.Array], list[int]]:
+        """The texts that fill the template, and the rows whose texts were cut to fit."""
+        texts = _texts(table, self.template.fields)
+        return (
+            (texts, [])
+            if self.row_bytes is None
+            else _cut_to_fit(texts, self.template, self.row_bytes)
+        )
 
     def grouped(self, rows: Rows, wanted: list[int]) -> list[list[int]]:
         """Some rows of a chunk, shuffled and grouped as the job says."""
@@ -114,6 +155,7 @@ def make_plan(job: Spec, source: Source) -> Plan:
         if template.why_unpackable
         else job._prompter(template)
     )
+    prompter.examples = _example_prompts(job, template, prompter)
     is_auto = job.rows_per_prompt == "auto" and job.recovery == "halve_recursive"
     steps = tuple(
         Step(
@@ -129,10 +171,91 @@ def make_plan(job: Spec, source: Source) -> Plan:
         )
         for number, part in enumerate(parts)
     )
+    if job.rows_per_prompt == "auto" and not callable(job.model):
+        steps = tuple(_cheapest(job, step) for step in steps)
     settings = job_settings(backend, template, job._answer_type, job.payload, job.hoist, job.echo)
+    settings |= example_settings(prompter.examples, job._answer_type)
+    room = _room_for_a_row(steps) if job.too_long == "truncate" else None
     return Plan(
-        job, steps, template, group_columns, why_unpackable, settings, fingerprint(settings)
+        job, steps, template, group_columns, why_unpackable, settings, fingerprint(settings), room
     )
+
+
+def narrowed(plan: Plan, source: Source, options: Options) -> tuple[Plan, Source]:
+    """The plan and the table, less the rows that a run's `where`, `limit` or `sample` leave out."""
+    where = None if options.where is None else Condition.of(options.where, source.names)
+    if count := options.limit or options.sample:
+        return plan, trial_rows(source, where, count, plan.job.seed if options.sample else None)
+    return replace(plan, where=where), source
+
+
+def in_lines(job: Spec, step: Step) -> Step | None:
+    """The step in numbered lines, if it has another wire and they suit its answers."""
+    kind = step.answer_type
+    if kind.has_free_text or "lines" not in PACKED_WIRES:
+        return None
+    return replace(step, wires=job._named_wires(kind, step.backend.traits.small, "lines"))
+
+
+def _cheapest(job: Spec, step: Step) -> Step:
+    """With `auto`: the wire that costs least, and packs only where they save money."""
+    step = replace(step, packs_only_to_save=True)
+    can_go_back = job.wire == "auto" and job.recovery != "none" and not step.backend.traits.small
+    lines = in_lines(job, step) if can_go_back else None
+    if lines and lines.price(_TYPICAL_PACK, 0) < step.price(_TYPICAL_PACK, 0):
+        return replace(lines, safer_wires=step.wires)
+    return step
+
+
+def _example_prompts(job: Spec, template: Template, prompter: Prompter) -> list[tuple[str, Any]]:
+    examples = []
+    for row, answer in job._examples:
+        values = {name: strings([text_of(row[name]) or ""]) for name in row}
+        names = list(values)
+        known = [name for name in template.fields if has_all([name], names)]
+        texts = dict.fromkeys(template.fields, strings([""]))
+        texts |= {name: values[find_column(name, names)] for name in known}
+        examples.append((prompter.prompts(texts)[0].as_py(), answer))
+    return examples
+
+
+def _room_for_a_row(steps: Sequence[Step]) -> int:
+    """In bytes. Little text takes more than a token for three of them."""
+    backend = steps[0].backend
+    if not (context := backend.traits.context_tokens):
+        raise ArgumentError(
+            f'too_long="truncate" needs the context window of {backend.label}, which is not '
+            "known. Give it with Model(context_tokens=) or --context-tokens."
+        )
+    reply = min(context // 4, backend.traits.output_tokens or context)
+    room = 3 * (context - reply - max(step.alone_overhead for step in steps))
+    if room < _SHORTEST_CUT:
+        raise ArgumentError(
+            f"The prompt leaves no room for a row in {context:,} tokens. Shorten it, or use a "
+            "model with a larger context."
+        )
+    return room
+
+
+def _cut_to_fit(
+    texts: Mapping[str, pa.Array], template: Template, room: int
+) -> tuple[Mapping[str, pa.Array], list[int]]:
+    """The longest fields lose their ends, so that a title survives beside its document."""
+    uses = Counter(name for turn in template.turns for name in turn.text.fields)
+    sizes = (pc.multiply(pc.binary_length(texts[name]), count) for name, count in uses.items())
+    long = pc.indices_nonzero(pc.greater(reduce(pc.add, sizes), room)).to_pylist() if uses else []
+    if not long:
+        return texts, []
+    values = {name: texts[name].to_pylist() for name in uses}
+    for row in long:
+        left, shares = room, uses.total()
+        for data, name in sorted(
+            ((values[n][row].encode(), n) for n in uses), key=lambda p: len(p[0])
+        ):
+            kept = data[: left // shares]
+            values[name][row] = kept.decode(errors="ignore")
+            left, shares = left - len(kept) * uses[name], shares - uses[name]
+    return {**texts, **{name: strings(column) for name, column in values.items()}}, long
 
 
 def _why_unpackable(backend: Backend, template: Template, answer_type: AnswerType) -> str | None:

@@ -1,7 +1,9 @@
 """What live calls and batches have in common: one interface, and one way to record a reply."""
 
 import itertools
+import logging
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from rowpack.exchange import Reply, Request, Tokens
@@ -10,6 +12,7 @@ from rowpack.packing.step import Step
 from rowpack.progress import Progress
 from rowpack.running.estimate import Savings
 from rowpack.running.plan import Plan
+from rowpack.running.tally import Tally
 from rowpack.store.records import AnswerStore, Call
 from rowpack.usage import Usage, usage_of
 
@@ -24,6 +27,7 @@ class Notes(list[str]):
         for text in texts:
             if text not in self:
                 self.append(text)
+                logging.getLogger(__name__).info("%s", text)
                 self._notify(text)
 
 
@@ -42,8 +46,13 @@ class Recorder:
     ) -> None:
         """`earlier` is what other processes have spent on the same batch run."""
         self.run, self.progress = run, progress
-        self._store = store
+        self.store, self.plan = store, plan
+        self.tally = Tally(progress)
         self.usage = Usage(cost=None if plan.backend.cost(Tokens(1, 1)) is None else 0.0)
+        #: Rows that a reply left in doubt, by reason. A row counts each time.
+        self.asked_again = Counter[str]()
+        #: What the user should hear of the steps that were used.
+        self.notes: set[str] = set()
         self.pack_numbers = itertools.count(first_pack)
         #: Only a run that was asked in one step, by one process, can be compared.
         self.savings: Savings | None = None
@@ -66,12 +75,16 @@ class Recorder:
         """Raises `StoreError` if the call is not safely saved. It is counted even so."""
         verdicts, usage = decision.verdicts, usage_of(reply)
         self.usage += usage
+        self.asked_again.update(decision.doubts)
+        if step.note:
+            self.notes.add(step.note)
         if self.savings and step.purpose == "run":
-            self.savings.add(rows, pack, request, reply, verdicts, usage)
+            self.savings.add(step, rows, pack, request, reply, verdicts, usage)
+        self.tally.add(pack.id, reply, verdicts, self.usage)
         self.progress.advance(len(verdicts) - verdicts.count(None))
         keys = [rows.keys[row] for row in pack.rows]
         row = rows.positions[pack.rows[_slot_that_shows_spend(verdicts)]]
-        self._store.record(
+        self.store.record(
             Call(self.run, step.purpose, pack.id, row, keys, verdicts, request, reply, in_batch)
         )
 

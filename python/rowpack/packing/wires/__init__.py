@@ -34,9 +34,9 @@ def choose_wires(
     """`small` is for a small model. With no `name`, the packed wire follows from the type."""
     is_json = isinstance(answer_type, Structured)
     packed: type[PackedWire]
-    if small:
-        packed = OutlinedResults if is_json else OutlinedRowTags
+    if name == "lines" or not small:
+        packed = PACKED_WIRES["json" if is_json else name or "tags"]
     else:
-        packed = PACKED_WIRES[name or ("json" if is_json else "tags")]
+        packed = OutlinedResults if is_json else OutlinedRowTags
     alone = OutlinedBare if small else Bare
     return Wires(alone(answer_type), packed(answer_type, echo, rows_in_system))

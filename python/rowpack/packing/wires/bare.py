@@ -21,21 +21,27 @@ class Bare(Wire):
     @cached_property
     def instruction(self) -> str:
         match kind := self.answer_type:
-            case Choices():
+            case Choices() if not kind.codebook():
                 return f"Reply with exactly one of these, and nothing else: {kind.listed()}."
             case Tags():
-                return f"Reply with just these tags:\n{kind.sample()}\n{kind.RULES}"
+                return f"Reply with just these tags:\n{kind.sample()}\n{kind.rules}"
             case Structured():
                 stated = schemas.stated(kind.asked)
                 return f"Reply with just one JSON object that fits this JSON Schema:\n{stated}"
-        return ""
+        return f"Reply with {kind.wanted}. Write nothing else." if kind.wanted else ""
+
+    def worked(self, examples: Sequence[tuple[str, Any]]) -> str:
+        spell = self.answer_type.spell
+        return paragraphs(
+            *(f"Example:\n{row}\nThe reply:\n{spell(each)}" for row, each in examples)
+        )
 
     def schema(self, m: int) -> Mapping[str, Any] | None:
         return self.answer_type.asked if isinstance(self.answer_type, Structured) else None
 
     def request(self, prompter: Prompter, rows: Rows, pack: Sequence[int]) -> Request:
         system, *turns = prompter.messages(rows.prompt(pack[0]))
-        if text := paragraphs(system.text, self.instruction):
+        if text := paragraphs(system.text, self._guide(prompter), self.instruction):
             shared = len(text) if system.shared == len(system.text) else system.shared
             turns.insert(0, replace(system, text=text, shared=shared))
         most = self.headroom * self.answer_type.most_tokens(rows.tokens[pack[0]])
@@ -56,5 +62,8 @@ class Bare(Wire):
 
     def overhead(self, prompter: Prompter) -> int:
         return (
-            estimate_tokens(paragraphs(prompter.constant_text, self.instruction)) + FRAMING_TOKENS
+            estimate_tokens(
+                paragraphs(prompter.constant_text, self._guide(prompter), self.instruction)
+            )
+            + FRAMING_TOKENS
         )

@@ -20,6 +20,7 @@ _POINTER = "Answer the items in the system message."
 class Wire(ABC):
     def __init__(self, answer_type: AnswerType) -> None:
         self.answer_type = answer_type
+        self._guide = cache(self.guide)
 
     @abstractmethod
     def request(self, prompter: Prompter, rows: Rows, pack: Sequence[int]) -> Request: ...
@@ -31,6 +32,15 @@ class Wire(ABC):
     @abstractmethod
     def overhead(self, prompter: Prompter) -> int:
         """Estimated tokens of a request that do not depend on its rows."""
+
+    @abstractmethod
+    def worked(self, examples: Sequence[tuple[str, Any]]) -> str:
+        """Some prompts and their answers, as this wire writes them."""
+
+    def guide(self, prompter: Prompter) -> str:
+        """The codebook and the worked examples."""
+        examples = self.worked(prompter.examples) if prompter.examples else ""
+        return paragraphs(self.answer_type.codebook(), examples)
 
     def row_tokens(self, prompter: Prompter, m: int, tokens: int) -> int:
         """Estimated tokens that `m` rows add to a request, if their prompts hold `tokens`."""
@@ -61,6 +71,8 @@ class PackedWire(Wire):
     wrapping_tokens = 10
     #: The tag or key that holds a row's echo.
     echo_name = "echo"
+    #: What the instruction shows in place of one row's answer.
+    sample = ""
 
     def __init__(
         self, answer_type: AnswerType, echo: bool = False, rows_in_system: bool = False
@@ -81,8 +93,25 @@ class PackedWire(Wire):
     def take_echo(self, slot: str) -> tuple[str | None, str]:
         """A slot's echo, and the slot without it."""
 
-    def payload(self, rows: Rows, pack: Sequence[int]) -> str:
-        return rows.in_row_tags(pack)
+    @abstractmethod
+    def reply(self, examples: Sequence[tuple[str, Any]]) -> str:
+        """The reply that gives these prompts these answers."""
+
+    def payload(self, rows: Rows, pack: Sequence[int], between: Sequence[str] = ()) -> str:
+        """`between` is the template's own text between a row's fields."""
+        return rows.writer.pack(pack)
+
+    def how(self) -> str:
+        """How the rows come, and how to answer."""
+        return (
+            "The items come in numbered row tags, with &, < and > escaped. Answer each as if it "
+            f"stood alone. {self.instruction()}\nOmit none, renumber none, and write nothing else."
+        )
+
+    def worked(self, examples: Sequence[tuple[str, Any]]) -> str:
+        rows = Rows.of([prompt for prompt, _ in examples])
+        items = self.payload(rows, range(len(examples)))
+        return f"Example items:\n{items}\nThe reply to them:\n{self.reply(examples)}"
 
     def shared_text(self, prompter: Prompter) -> str:
         head, tail = prompter.head.strip("\r\n"), prompter.tail.strip("\r\n")
@@ -90,12 +119,7 @@ class PackedWire(Wire):
         if head.strip() or tail.strip():
             lines = ["For each item:", head, "[the item]" if tail.strip() else "", tail]
             task = "\n".join(filter(None, lines))
-        how = (
-            "The items arrive in numbered row tags, with &, < and > escaped. They are independent: "
-            f"answer each as if it stood alone. {self.instruction()}\nDo not omit, add, renumber "
-            "or re-sort items. Put no prose or code fence around the answers."
-        )
-        return paragraphs(prompter.system, task, how)
+        return paragraphs(prompter.system, task, self.guide(prompter), self.how())
 
     def count_sentence(self, m: int) -> str:
         return f"There are {m} items, 1 to {m}."
@@ -104,7 +128,7 @@ class PackedWire(Wire):
         m, shared = len(pack), self._shared(prompter)
         quote = echo.request(list(map(rows.prompt, pack)), self.echo_name) if self.echo else ""
         system = paragraphs(shared, f"{self.count_sentence(m)} {quote}".strip())
-        user = self.payload(rows, pack)
+        user = self.payload(rows, pack, prompter.between)
         if self._rows_in_system:
             system, user = paragraphs(system, user), _POINTER
         most = sum(self.answer_type.most_tokens(rows.tokens[row]) for row in pack)

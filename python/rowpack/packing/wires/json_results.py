@@ -1,12 +1,13 @@
 """One JSON object with an item for each row: `{"results": [{"row": 1, ...}]}`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rowpack.exchange import compact
 from rowpack.packing import schemas
 from rowpack.packing.answer_types import AnswerType, Misfit, Structured, free_name
+from rowpack.packing.echo import sample
 from rowpack.packing.wires.base import PackedWire
 from rowpack.parsing import Scan, scan_results
 
@@ -35,6 +36,14 @@ class JsonResults(PackedWire):
             f'Each object has the item\'s own number as the integer "row", {echo}'
             f"then the fields of this JSON Schema:\n{schemas.stated(self.item)}"
         )
+
+    def reply(self, examples: Sequence[tuple[str, Any]]) -> str:
+        items = []
+        for number, (prompt, example) in enumerate(examples, 1):
+            answer = json.loads(self.answer_type.spell(example))
+            quote = {self.echo_name: sample(prompt)} if self.echo else {}
+            items.append({"row": number, **quote, **({_ANSWER: answer} if self._nests else answer)})
+        return compact({"results": items})
 
     def schema(self, m: int) -> Mapping[str, Any] | None:
         return self._schema

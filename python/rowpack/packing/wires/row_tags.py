@@ -1,12 +1,14 @@
 """Each answer in a block of its row's number: `<row_1>good</row_1>`."""
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
+from rowpack.packing import echo
 from rowpack.packing.answer_types import AnswerType, Choices, FreeText, Misfit, Tags, free_name
 from rowpack.packing.wires.base import PackedWire
-from rowpack.parsing import Scan, scan_rows, unescape
+from rowpack.parsing import Scan, escape, scan_rows, unescape
 
-_APART = "Never merge items."
 _ROW_MARKER = re.compile(r"</?row[_-]?[0-9]")
 
 
@@ -18,24 +20,32 @@ class RowTags(PackedWire):
     ) -> None:
         super().__init__(answer_type, echo, rows_in_system)
         self._has_tags = isinstance(answer_type, Tags)
+        self.sample = answer_type.sample() if isinstance(answer_type, Tags) else "answer"
         if isinstance(answer_type, Tags):
             self.echo_name = free_name("echo", list(answer_type.kinds))
 
     def instruction(self) -> str:
-        sample = "answer"
         match kind := self.answer_type:
-            case Choices():
-                rules = f"A block holds exactly one of these, alone: {kind.listed()}. {_APART}"
+            case Choices() if not kind.codebook():
+                rules = f"A block holds exactly one of these, alone: {kind.listed()}."
             case Tags():
-                sample = kind.sample()
-                rules = f"The tags sit directly inside their block, never outside it. {kind.RULES}"
+                rules = kind.rules
             case _:
-                rules = f"A block holds its answer alone. {_APART} An empty answer has a block too."
-        echo = f"<{self.echo_name}>words</{self.echo_name}>" if self.echo else ""
+                rules = f"A block holds {kind.wanted or 'its answer alone'}."
+        quote = f"<{self.echo_name}>words</{self.echo_name}>" if self.echo else ""
         return (
             "Reply with one block per item, under the item's own number N:\n"
-            f"<row_N>{echo}{sample}</row_N>\n{rules}"
+            f"<row_N>{quote}{self.sample}</row_N>\n{rules}"
         )
+
+    def reply(self, examples: Sequence[tuple[str, Any]]) -> str:
+        blocks = []
+        for number, (prompt, example) in enumerate(examples, 1):
+            answer, name = self.answer_type.spell(example), self.echo_name
+            quote = f"<{name}>{escape(echo.sample(prompt))}</{name}>" if self.echo else ""
+            text = answer if self._has_tags else escape(answer)
+            blocks.append(f"<row_{number}>{quote}{text}</row_{number}>")
+        return "\n".join(blocks)
 
     def scan(self, text: str, m: int) -> Scan:
         return scan_rows(text, m)
@@ -46,8 +56,8 @@ class RowTags(PackedWire):
         closer = re.search(f"</{name}>", slot, re.IGNORECASE)
         if not opener or not closer or closer.start() < opener.end():
             return None, slot
-        echo = unescape(slot[opener.end() : closer.start()])
-        return echo, slot[: opener.start()] + slot[closer.end() :]
+        quote = unescape(slot[opener.end() : closer.start()])
+        return quote, slot[: opener.start()] + slot[closer.end() :]
 
     def answer(self, text: str) -> str:
         if self._has_tags:  # their own parser decodes each value

@@ -1,0 +1,149 @@
+"""The labels that an answer chooses among, however the user gave them."""
+
+import enum
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, get_args, get_origin
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.exchange import compact, estimate_tokens
+
+BLANK = " \t\r\n"
+# What models put around a label without meaning another one.
+_DECORATION = BLANK + "\"'`*."
+_WORD = re.compile(r"[^\W_]+")
+
+
+class Codebook:
+    """From a list, a mapping from label to meaning, a `Literal` or an enum."""
+
+    def __init__(self, given: Any, what: str = "choices") -> None:
+        #: What the column holds.
+        self.values = list(dict.fromkeys(map(_value, _members(given, what))))
+        kinds = {str if isinstance(value, str) else type(value) for value in self.values}
+        if kinds - {str} and kinds not in ({int}, {bool}, {float}):
+            raise ArgumentTypeError(f"{what} must be all strings, or all numbers of one type.")
+        #: What the model reads and writes.
+        self.texts = [str(value).strip(BLANK) for value in self.values]
+        if not self.texts or not all(self.texts):
+            raise ArgumentError(f"{what} needs at least one choice, and none may be blank.")
+        self._by_spelling = {text.casefold(): text for text in self.texts}
+        if len(self._by_spelling) < len(self.texts):
+            raise ArgumentError("Two choices differ only in case or spaces. Rename or drop one.")
+        described = (
+            zip(self.texts, given.values(), strict=True) if isinstance(given, Mapping) else ()
+        )
+        self.meanings = {t: said for t, each in described if (said := meaning(each, repr(t)))}
+        #: What stands between several of them. With None, they go in a JSON list.
+        self._separator = next((mark for mark in ",;" if mark not in "".join(self.texts)), None)
+
+    @property
+    def mean_tokens(self) -> int:
+        return round(sum(map(_tokens, self.texts)) / len(self.texts))
+
+    def listed(self, last: str = ", ") -> str:
+        texts = self.texts if self._separator == "," else [f'"{text}"' for text in self.texts]
+        return last.join(filter(None, [", ".join(texts[:-1]), texts[-1]]))
+
+    def explained(self) -> str:
+        """A line for each label, with its meaning."""
+        return "\n".join(
+            f"- {text}: {self.meanings[text]}" if text in self.meanings else f"- {text}"
+            for text in self.texts
+        )
+
+    def one(self, text: str) -> str | None:
+        """The label that an answer means."""
+        answer = text.strip(BLANK).casefold()
+        return self._by_spelling.get(answer) or self._by_spelling.get(
+            # A leading dot stays: ".5" is not "5".
+            answer.rstrip(_DECORATION).lstrip(_DECORATION.replace(".", ""))
+        )
+
+    def several(self, text: str) -> list[str] | None:
+        """The labels that an answer lists, or None if it has anything else."""
+        if label := self.one(text):
+            return [label]
+        if text.strip(_DECORATION).casefold() == "none":
+            return []
+        items = _json_list(text)
+        if items is None:
+            marks = [mark for mark in ",;|" if mark not in "".join(self.texts)]
+            items = re.split(f"[\n{''.join(marks)}]", text.strip(BLANK).removesuffix(","))
+        found = [self.one(item) for item in items]
+        return None if None in found else list(dict.fromkeys(filter(None, found)))
+
+    def how_to_list(self) -> str:
+        if self._separator is None or "none" in self._by_spelling:
+            return "as a JSON list"
+        return f"separated by {'commas' if self._separator == ',' else 'semicolons'} (or none)"
+
+    def written(self, texts: Sequence[str]) -> str:
+        """Several labels, as `how_to_list` asks for them."""
+        if self._separator is None or "none" in self._by_spelling:
+            return compact(texts)
+        return f"{self._separator} ".join(texts) or "none"
+
+    def column(self, texts: pa.Array) -> pa.Array:
+        """Each label as the user gave it, such as a number."""
+        return pa.array(self.values).take(pc.index_in(texts, pa.array(self.texts, texts.type)))
+
+    def lists(self, texts: pa.ListArray) -> pa.ListArray:
+        """`column`, for lists of labels."""
+        return pa.ListArray.from_arrays(
+            texts.offsets, self.column(texts.values), mask=texts.is_null()
+        )
+
+
+def are_labels(given: Any) -> bool:
+    is_enum = isinstance(given, type) and issubclass(given, enum.Enum)
+    is_collection = isinstance(given, list | tuple | set | frozenset | range | Mapping)
+    return is_enum or is_collection or get_origin(given) is Literal
+
+
+def meaning(given: Any, of: str) -> str:
+    """A description, on one line so that it cannot pass for another label's."""
+    if not isinstance(given, str | None):
+        raise ArgumentTypeError(f"The description of {of} is text, not {type(given).__name__}.")
+    return " ".join((given or "").split())
+
+
+def _json_list(text: str) -> list[str] | None:
+    """The items of a JSON list of texts and numbers."""
+    try:
+        items = json.loads(text, parse_int=str, parse_float=str)
+    except (ValueError, RecursionError):
+        return None
+    return items if type(items) is list and all(type(item) is str for item in items) else None
+
+
+def spelling(value: Any) -> str:
+    return str(_value(value))
+
+
+def _members(given: Any, what: str) -> Iterable[Any]:
+    if get_origin(given) is Literal:
+        return get_args(given)
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise ArgumentTypeError(f'Give {what} as a list, as in ["yes", "no"].')
+    members: Iterable[Any] = given
+    return sorted(members, key=spelling) if isinstance(given, set | frozenset) else members
+
+
+def _value(member: Any) -> Any:
+    if isinstance(member, list | dict | set):
+        raise ArgumentTypeError(f"A choice is a string or a number, not {member!r}.")
+    return member.value if isinstance(member, enum.Enum) else member
+
+
+def _tokens(label: str) -> float:
+    """A tokenizer keeps a common word whole, and cuts a name_like_this at each underscore."""
+    return (
+        max(len(_WORD.findall(label)), len(label) / 5.5)
+        if label.isascii()
+        else estimate_tokens(label)
+    )

@@ -1,0 +1,63 @@
+"""Which rows a run asks: `where`, and then `limit` or `sample`."""
+
+import random
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowpack.errors import ArgumentError, InputError
+from rowpack.tables import Source, as_text, find_column, quoted
+from rowpack.tables.names import has_all
+
+_TRUE, _FALSE = ("true", "yes", "1"), ("false", "no", "0", "")
+
+
+@dataclass(frozen=True)
+class Condition:
+    column: str
+    #: None if the column is itself true or false.
+    value: str | None
+
+    @classmethod
+    def of(cls, where: str, names: list[str]) -> "Condition":
+        if "=" not in where or has_all([where], names):
+            return cls(find_column(where, names), None)
+        name, _, value = where.partition("=")
+        if name.rstrip().endswith(("!", "<", ">")) or value.startswith("="):
+            raise ArgumentError(f"where is a boolean column, or COLUMN=VALUE; not {where!r}.")
+        return cls(find_column(name, names), value.strip())
+
+    def holds(self, table: pa.Table | pa.RecordBatch) -> pa.Array:
+        """Values are compared as text, so that a CSV file and a frame agree."""
+        texts = _folded(as_text(table[self.column]).fill_null(""))
+        if self.value is not None:
+            return pc.equal(texts, _folded(pa.scalar(self.value, texts.type)))
+        others = texts.filter(pc.invert(pc.is_in(texts, pa.array(_TRUE + _FALSE, texts.type))))
+        if len(others):
+            raise InputError(
+                f"where needs true or false, but the column {self.column!r} holds "
+                f"{quoted(others[0].as_py())}. To pick one value, use {self.column}=VALUE."
+            )
+        return pc.is_in(texts, pa.array(_TRUE, texts.type))
+
+
+def trial_rows(source: Source, where: Condition | None, count: int, seed: int | None) -> Source:
+    """`count` of the rows that pass `where`, in their order: the first, or with a seed, any."""
+    passing: range | list[int] = range(source.count())
+    if where:
+        passing, start = [], 0
+        for batch in source.batches([where.column]):
+            passing += [start + row for row in pc.indices_nonzero(where.holds(batch)).to_pylist()]
+            start += batch.num_rows
+    if seed is None or count >= len(passing):
+        return source.take(passing[:count])
+    # Drawn one at a time, so that a larger sample holds a smaller one, which is paid for already.
+    draw, chosen = random.Random(seed), set[int]()
+    while len(chosen) < count:
+        chosen.add(draw.randrange(len(passing)))
+    return source.take([passing[index] for index in sorted(chosen)])
+
+
+def _folded(texts: pa.Array) -> pa.Array:
+    return pc.utf8_lower(pc.utf8_trim_whitespace(texts))
