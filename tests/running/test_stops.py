@@ -165,8 +165,8 @@ def test_a_rate_limit_that_never_lifts_stops_the_run(serve):
 @pytest.mark.parametrize("size", [1, 10])
 def test_a_server_that_fails_for_longer_than_the_retries_costs_no_row(size, serve):
     fault = Error(500, headers=AT_ONCE)
-    server = serve(lambda seen: fault if 5 <= seen.number < 30 else SHOUT(seen))
-    assert run(server, 300, size, retries=1, concurrency=4).answered == 300
+    server = serve(lambda seen: fault if 5 <= seen.number < 65 else SHOUT(seen))
+    assert run(server, 300, size, concurrency=4).answered == 300
 
 
 @pytest.mark.parametrize("culprits", [{0}, {57}, {99}, set(range(3, 100, 10))], ids=str)

@@ -56,7 +56,8 @@ def decide(
     )
     retries = _retries(step, pack, errors, failure, judgement.has_one_row_at_most)
     undecided = {row for retry in retries for row in retry.rows}.union(elsewhere)
-    return Decision([None if row in undecided else verdict for row, verdict in pairs], retries)
+    doubts = [error.reason for row, error in errors.items() if row in undecided]
+    return Decision([None if row in undecided else each for row, each in pairs], retries, doubts)
 
 
 def row_errors(step: Step, rows: Rows, pack: Pack, reply: Reply) -> list[RowError]:
@@ -115,10 +116,14 @@ class PackQueue:
             self.verdicts.update(dict.fromkeys(pack.rows, _OVER_BUDGET))
         return None
 
-    def settle(self, pack: Pack, reply: Reply, blame_rows: bool = False) -> Decision:
+    def settle(
+        self, pack: Pack, reply: Reply, blame_rows: bool = False, step: Step | None = None
+    ) -> Decision:
+        """`step` is how the pack was asked, since the sizer may change the wire meanwhile."""
+        step = step or self._step
         elsewhere = self.verdicts.keys() & pack.rows if self._probed else ()
-        decision = decide(self._step, self.rows, pack, reply, elsewhere, blame_rows)
-        if not (reply.failure and reply.failure.meaning == "passing"):
+        decision = decide(step, self.rows, pack, reply, elsewhere, blame_rows)
+        if step is self._sizer.step and not (reply.failure and reply.failure.meaning == "passing"):
             self._sizer.observe(self.rows, pack, reply, decision)
         for row, verdict in zip(pack.rows, decision.verdicts, strict=True):
             if verdict is not None:
@@ -143,9 +148,9 @@ class PackQueue:
         self._probed.update(rows)
         return [Pack(f"{next(self._numbers)}.p", (row,), depth=1) for row in rows]
 
-    def settle_probe(self, pack: Pack, reply: Reply) -> Decision:
+    def settle_probe(self, pack: Pack, reply: Reply, step: Step) -> Decision:
         """A probe with no answer decides nothing: its row still has its usual tries."""
-        decision = decide(self._step, self.rows, pack, reply)
+        decision = decide(step, self.rows, pack, reply)
         if not isinstance(answer := decision.verdicts[0], str):
             return Decision.none(pack)
         self.verdicts[pack.rows[0]] = answer

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from rowpack.packing.rows import RowError, Rows, Verdict
 from rowpack.store.records import AnswerStore, StoredVerdict
-from rowpack.store.spellings import SKIPPED, part_suffix, variants
+from rowpack.store.spellings import CUT, LEFT_OUT, UNASKED, part_suffix, variants
 from rowpack.usage import counted
 
 UNFINISHED = RowError("unfinished", "the run stopped before this row had an answer")
@@ -32,6 +32,7 @@ class Answers:
     spend: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     #: Whether the job asked for tags. Any other answer has had its entities decoded.
     are_tags: bool = True
+    keys: Sequence[bytes] = ()
 
     @classmethod
     def of(
@@ -42,10 +43,11 @@ class Answers:
     ) -> "Answers":
         """`absent` stands for the rows that have no verdict."""
         verdicts = [
-            each.verdict if each else None if key == SKIPPED else absent
+            each.verdict if each else None if key in UNASKED else absent
             for key, each in zip(keys, stored, strict=True)
         ]
-        return cls(stored, verdicts, [each if type(each) is str else None for each in verdicts])
+        shown = [each if type(each) is str else None for each in verdicts]
+        return cls(stored, verdicts, shown, keys=keys)
 
     @classmethod
     def joined(cls, chunks: Sequence["Answers"]) -> "Answers":
@@ -57,6 +59,7 @@ class Answers:
             [text for each in chunks for text in each.shown],
             {start + row: spent for start, each in pairs for row, spent in each.spend.items()},
             chunks[0].are_tags,
+            [key for each in chunks for key in each.keys],
         )
 
     @cached_property
@@ -74,6 +77,10 @@ class Answers:
         answered = pc.is_valid(self.texts)
         asked = pc.or_(answered, pc.is_valid(self.errors))
         return pc.if_else(asked, answered, pa.scalar(None, pa.bool_()))
+
+    @property
+    def were_cut(self) -> pa.Array:
+        return pa.array([key.startswith(CUT) for key in self.keys], pa.bool_())
 
     @property
     def escaped(self) -> pa.Array:
@@ -100,6 +107,8 @@ class RowCounts:
     #: Of the answered rows, those whose answer an earlier run paid for.
     reused: int = 0
     skipped: int = 0
+    #: Of the skipped rows, those that `where` left out.
+    left_out: int = 0
     #: Rows with no verdict yet.
     waiting: int = 0
     failures: Counter[str] = field(default_factory=Counter)
@@ -115,6 +124,7 @@ class RowCounts:
         return self.answered + self.failed + self.skipped + self.waiting
 
     def add(self, answers: Answers, run: int) -> None:
+        self.left_out += answers.keys.count(LEFT_OUT)
         for verdict, stored in zip(answers.verdicts, answers.stored, strict=True):
             if stored is None:
                 self.skipped += verdict is None
@@ -129,8 +139,10 @@ class RowCounts:
     def lines(self) -> list[str]:
         reused = f" ({self.reused:,} from the store)" if self.reused else ""
         parts = [f"{self.answered:,} answered{reused}", f"{self.failed:,} failed"]
-        if self.skipped:
-            parts.append(f"{self.skipped:,} skipped as empty")
+        if empty := self.skipped - self.left_out:
+            parts.append(f"{empty:,} skipped as empty")
+        if self.left_out:
+            parts.append(f"{self.left_out:,} left out by where")
         if self.waiting:
             parts.append(f"{self.waiting:,} still to do")
         reasons = [

@@ -183,7 +183,7 @@ def stored_rows(
 
 
 def stored_layout(run: RunRecord) -> Layout:
-    return Layout(*in_order(run.layout, LAYOUT))
+    return Layout(*in_order({"marks_cut": False, **run.layout}, LAYOUT))
 
 
 def _reader(tables: Iterator[pa.Table]) -> pa.RecordBatchReader:

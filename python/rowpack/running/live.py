@@ -50,6 +50,8 @@ class Live(Transport):
         self.recorder.progress.start(step.title, chunks.count)
         client = self._clients[step.backend]
         sizer, breaker, repeats = self._sizer(step), self._breaker(step), self._options.retries > 0
+        if self._options.rpm:
+            sizer.pack_whatever_it_costs()
         await _Calls(step, chunks, sizer, breaker, client, self.recorder, repeats).run()
         return True
 
@@ -139,7 +141,7 @@ class _Calls:
             if not self._breaker.doubt:
                 self._release([held for held in self._held if held.sent < self._last_replied])
             while (
-                len(self._flying) < self._client.window
+                len(self._flying) < min(self._client.window, self._sizer.most_in_flight)
                 and self._breaker.has_room(len(self._flying))
                 and not self._stopped
                 and (found := self._next_pack())
@@ -198,7 +200,8 @@ class _Calls:
             self._stop(RunStopped(fatal.message, fatal.kind))
 
     async def _ask(self, queue: PackQueue, pack: Pack, number: int) -> None:
-        request, breaker = self._step.request(queue.rows, pack.rows), self._breaker
+        step, breaker = self._sizer.step, self._breaker
+        request = step.request(queue.rows, pack.rows)
         is_probe, is_outage = self._is_probing, self._is_probing and breaker.is_outage
         is_suspect = breaker.doubt == "server" if is_probe else pack.rows[0] in queue.suspects
         reply = await self._client.call(
@@ -206,6 +209,8 @@ class _Calls:
             retries=_RETRIES_OF_SUSPECTS if is_suspect and not is_outage else None,
             is_outage=is_outage and breaker.has_many_rows_left,
         )
+        if self._client.was_rate_limited:
+            self._sizer.pack_whatever_it_costs()
         failure, symptom = reply.failure, symptom_of(reply.failure)
         if failure and symptom != "unusable":
             is_telling = self._is_telling(queue, pack, number, symptom)
@@ -214,12 +219,12 @@ class _Calls:
         if failure and self._client.stopped:
             decision = Decision.none(pack)
         elif is_probe:
-            decision = queue.settle_probe(pack, reply)
+            decision = queue.settle_probe(pack, reply, step)
         elif is_doubted:
             self._held.append(_FailedCall(queue, pack, request, reply, self._sent))
             return
         else:
-            decision = queue.settle(pack, reply)
+            decision = queue.settle(pack, reply, step=step)
         self._record(queue, pack, request, reply, decision)
         if symptom != "unusable":
             return
@@ -227,7 +232,7 @@ class _Calls:
         if answers := count_answers(decision):
             breaker.see_answers(answers)
         else:
-            why = row_errors(self._step, queue.rows, pack, reply)[0].detail
+            why = row_errors(step, queue.rows, pack, reply)[0].detail
             is_telling = self._is_telling(queue, pack, number, symptom)
             breaker.see_unusable(reply, why, is_telling=is_telling, is_probe=is_probe)
 
@@ -248,7 +253,7 @@ class _Calls:
         pairs = zip(pack.rows, decision.verdicts, strict=True)
         self._asking.difference_update([queue.rows.keys[r] for r, v in pairs if v is not None])
         try:
-            self._recorder.record(self._step, queue.rows, pack, request, reply, decision)
+            self._recorder.record(self._sizer.step, queue.rows, pack, request, reply, decision)
         except StoreError as error:
             self._stop(error)
 
@@ -258,7 +263,7 @@ class _Calls:
         breaker.check()
         wanted = breaker.probes_wanted
         # Bad rows come in stretches, so the next chunk is tried too.
-        if len(self._queues) == 1:
+        if sum(not queue.done for queue in self._queues) <= 1:
             self._open_chunk()
         for place, queue in enumerate(self._queues):
             held = (held.pack.rows for held in self._held if held.queue is queue)
@@ -282,7 +287,7 @@ class _Calls:
             if is_suspect and self._may_repeat and pack.rows[0] not in queue.suspects:
                 decision = queue.repeat(pack)
             else:
-                decision = queue.settle(pack, reply, blame_rows=is_suspect)
+                decision = queue.settle(pack, reply, is_suspect, self._sizer.step)
             if is_suspect:
                 queue.suspects.update(pack.rows)
             self._record(queue, pack, request, reply, decision)

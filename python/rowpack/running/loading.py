@@ -24,7 +24,15 @@ from rowpack.running.arguments import Options
 from rowpack.running.plan import Plan
 from rowpack.store.records import AnswerStore, StoredVerdict
 from rowpack.store.scratch import KeyMap
-from rowpack.store.spellings import LAYOUT, SKIPPED, identified_key, repeat_key, spelled, variants
+from rowpack.store.spellings import (
+    LAYOUT,
+    SKIPPED,
+    UNASKED,
+    identified_key,
+    repeat_key,
+    spelled,
+    variants,
+)
 from rowpack.store.sqlite import SqliteStore
 from rowpack.tables import Source
 from rowpack.tables.source import size_of
@@ -113,7 +121,7 @@ def unanswered(plan: Plan, step: Step, chunks: Chunks, store: AnswerStore, run: 
             found = store.find(keys)
             first: dict[bytes, int] = {}
             for row, (key, stored) in enumerate(zip(keys, found, strict=True)):
-                if key != SKIPPED and not (stored and stands(step, stored, run)):
+                if key not in UNASKED and not (stored and stands(step, stored, run)):
                     first.setdefault(key, row)
             wanted = list(first.values())
             failed = frozenset(row for row in wanted if found[row])

@@ -18,7 +18,7 @@ from rowpack.running.batch.transport import Batches
 from rowpack.running.columns import Columns
 from rowpack.running.live import Live
 from rowpack.running.loading import describe_change, load_rows, unanswered
-from rowpack.running.plan import Plan
+from rowpack.running.plan import Plan, narrowed
 from rowpack.running.transport import Notes, Recorder, Transport
 from rowpack.store.sqlite import SqliteStore, open_store
 from rowpack.tables import Source
@@ -31,6 +31,7 @@ async def run_plan(
     plan: Plan, source: Source, options: Options, audit: AuditReader | None = None
 ) -> Run:
     """Check, load the rows, ask each step's unanswered ones, and assemble the table."""
+    plan, source = narrowed(plan, source, options)
     columns = Columns(plan.job._layout(options.diagnostics), plan.answer_type, source.names)
     check_output(columns, source, options)
     path = store_path(plan, options, source)

@@ -20,13 +20,18 @@ from rowpack.packing.template import Template
 KEY_BYTES = 16
 #: The key of a row that is not asked, because its fields are empty.
 SKIPPED = bytes(KEY_BYTES)
+#: The key of a row that a run's `where` leaves out.
+LEFT_OUT = b"\xff" * KEY_BYTES
+UNASKED = frozenset((SKIPPED, LEFT_OUT))
+#: How the key of a row starts if the row was cut to fit the model.
+CUT = b"\xfecut\x00\xfe"
 #: The key suffix of the audit's step.
 AUDIT = "audit"
 
 CALL = ("id", "run", "pack", "size", "finish", "response_id", "failure", "status", "code", "param")
 USAGE = ("calls", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost")
 PRICE = ("input", "output", "cached", "cache_write", "batch_factor")
-LAYOUT = ("into", "fields", "coerce", "diagnostics", "before", "after", "overwrite")
+LAYOUT = ("into", "fields", "coerce", "diagnostics", "before", "after", "overwrite", "marks_cut")
 #: The parts of a tuning's or an audit's report, by their classes.
 _REPORTS = {
     "Usage": " ".join(USAGE),
@@ -66,6 +71,11 @@ def job_settings(
     return settings | ({"parts": parts} if parts > 1 else {})
 
 
+def example_settings(examples: Sequence[tuple[str, Any]], kind: AnswerType) -> dict[str, Any]:
+    pairs = [[prompt, kind.spell(answer)] for prompt, answer in examples]
+    return {"examples": pairs} if pairs else {}
+
+
 def fingerprint(settings: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()[
         :32
@@ -84,7 +94,7 @@ def variant(key: bytes, suffix: str) -> bytes:
 
 
 def variants(keys: Sequence[bytes], suffix: str) -> Sequence[bytes]:
-    return [key if key == SKIPPED else variant(key, suffix) for key in keys] if suffix else keys
+    return [key if key in UNASKED else variant(key, suffix) for key in keys] if suffix else keys
 
 
 def part_suffix(part: int) -> str:
@@ -94,12 +104,23 @@ def part_suffix(part: int) -> str:
 
 def repeat_key(key: bytes, earlier: int) -> bytes:
     """Without dedupe, a row that has `earlier` equal ones."""
-    return variant(key, str(earlier)) if earlier else key
+    return _same_kind(key, str(earlier)) if earlier else key
 
 
 def identified_key(key: bytes, row_id: int) -> bytes:
     """Without dedupe, a row of a table that has no fixed order."""
-    return variant(key, f"row {row_id}")
+    return _same_kind(key, f"row {row_id}")
+
+
+def cut_key(key: bytes) -> bytes:
+    return CUT + key[len(CUT) :]
+
+
+def _same_kind(key: bytes, suffix: str) -> bytes:
+    """A variant that is left out, or was cut, if the row itself is or was."""
+    if key == LEFT_OUT:
+        return key
+    return cut_key(variant(key, suffix)) if key.startswith(CUT) else variant(key, suffix)
 
 
 def tuning_keys(name: str, number: int, pack: Sequence[bytes]) -> list[bytes]:

@@ -27,6 +27,7 @@ from rowpack.exchange import BATCH_FAILED, Failure, Reply, Request
 from rowpack.packing.breaker import Breaker
 from rowpack.packing.recovery import count_answers, decide, row_errors
 from rowpack.packing.rows import Decision, Pack, Rows
+from rowpack.packing.sizing import WireTrial
 from rowpack.packing.step import Step
 from rowpack.providers.batches.api import (
     NOT_RUN,
@@ -71,7 +72,7 @@ class NoResults(Exception):
 class Work:
     """What sending and collecting one step's batches both need."""
 
-    step: Step
+    trial: WireTrial
     job: str
     options: Options
     api: BatchApi
@@ -80,6 +81,10 @@ class Work:
     recorder: Recorder
     breaker: Breaker
     cap: CostCap | None
+
+    @property
+    def step(self) -> Step:
+        return self.trial.step
 
     def count_failure(self, failure: Failure, size: int) -> None:
         """Only a run with no reply at all is doubted, since a wave's failures are read together."""
@@ -240,6 +245,10 @@ class _Settler:
     def __init__(self, work: Work, batch: Batch, status: BatchStatus) -> None:
         self._work, self._batch, self._status = work, batch, status
         self._step = replace(work.step, wires=wires_of(batch, work.step.answer_type))
+        # A batch in the safer wire shows that an earlier process has given the cheaper one up.
+        self._is_on_trial = self._step.wires.packed.name == work.step.wires.packed.name
+        if not self._is_on_trial and work.step.safer_wires:
+            work.trial.step = replace(work.step.safer, note="")
         #: Whether the batch decided anything. If so, sending the rest again cannot loop for ever.
         self.has_progress = bool(status.rejected)
         self.fatal: Failure | None = None
@@ -327,6 +336,9 @@ class _Settler:
             self._count_unusable(rows, pack.as_pack, reply)
         elif failure.meaning == "rejected":
             work.count_failure(failure, len(pack.rows))
+        if self._is_on_trial:
+            work.trial.see(reply, decision)
+            work.recorder.notes.update(filter(None, [work.step.note]))
         # The halves of a suspect are suspects already.
         tries = pack.tries if failure and failure.kind == "server" else 0
         for retry in decision.retries:
@@ -338,7 +350,8 @@ class _Settler:
         work, errors = self._work, row_errors(self._step, rows, pack, reply)
         has_more_room = work.api.backend.settings != work.settings_of(self._batch)
         only_thought = reply.finish == "length" and not reply.text and not has_more_room
-        all_misfit = not reply.failure and all(error.reason == "misfit" for error in errors)
+        is_wire_trusted = not (reply.failure or self._step.safer_wires)
+        all_misfit = is_wire_trusted and all(error.reason == "misfit" for error in errors)
         is_telling = not (work.breaker.has_answers or work.breaker.answered)
         is_probe = is_telling and (len(pack.rows) == 1 or only_thought or all_misfit)
         why = errors[0].detail

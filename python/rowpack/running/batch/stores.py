@@ -16,7 +16,7 @@ from rowpack.running.loading import read_chunks
 from rowpack.running.plan import Plan
 from rowpack.running.transport import Notes
 from rowpack.store.batches import Batch, BatchQueue
-from rowpack.store.spellings import SKIPPED
+from rowpack.store.spellings import UNASKED
 from rowpack.store.sqlite import SqliteStore, open_store
 from rowpack.tables import Source
 from rowpack.usage import counted
@@ -120,7 +120,7 @@ def _sample(path: Path) -> set[bytes]:
         run = store.runs.latest(purpose="run")
         for chunk in store.runs.chunks(run.id) if run else ():
             keys.update(chunk.keys[:: len(chunk.keys) // _SAMPLES_PER_CHUNK + 1])
-    return keys - {SKIPPED}
+    return keys - UNASKED
 
 
 def _state(batch: Batch) -> str:

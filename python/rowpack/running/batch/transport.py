@@ -11,7 +11,7 @@ from rowpack.errors import RunStopped, StoreError
 from rowpack.packing.breaker import PROBES, Breaker
 from rowpack.packing.recovery import first_packs
 from rowpack.packing.rows import Chunks, Rows
-from rowpack.packing.sizing import Sizer, sizer_for
+from rowpack.packing.sizing import Sizer, WireTrial, sizer_for
 from rowpack.packing.step import Step
 from rowpack.progress import Progress
 from rowpack.providers.batches import batch_api
@@ -96,7 +96,9 @@ class Batches(Transport):
         breaker.has_answers = has_answers
         breaker.unanswered = queue.count_waiting(job).rows
         breaker.unanswered += sum(queue.count_in(batch).rows for batch in queue.out(job))
-        work = Work(step, job, options, api, queue, learned, self.recorder, breaker, self._cap)
+        work = Work(
+            WireTrial(step), job, options, api, queue, learned, self.recorder, breaker, self._cap
+        )
         for failure, size in queue.failures(run):
             if failure is None or failure.meaning == "unusable":
                 breaker.has_succeeded = True
