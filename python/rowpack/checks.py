@@ -22,7 +22,10 @@ def amount(value: object, name: str, *, zero: bool = False) -> float:
 
     if isinstance(value, bool) or not isinstance(value, Real | Decimal):
         raise ArgumentTypeError(f"{name} must be a number, not {type(value).__name__}")
-    number = float(value)
+    try:
+        number = float(value)
+    except (OverflowError, ValueError):
+        raise ArgumentError(f"{name} must be a finite number of an ordinary size") from None
     if not math.isfinite(number) or number < 0 or (number == 0 and not zero):
         bound = "0 or more" if zero else "above 0"
         raise ArgumentError(f"{name} must be a finite number, {bound}, not {value}")

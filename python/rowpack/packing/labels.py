@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.exchange import compact, estimate_tokens
+from rowpack.parsing import Labels
 
 BLANK = " \t\r\n"
-# What models put around a label without meaning another one.
-_DECORATION = BLANK + "\"'`*."
+_NONE = Labels(["none"])
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -31,9 +31,9 @@ class Codebook:
         self.texts = [str(value).strip(BLANK) for value in self.values]
         if not self.texts or not all(self.texts):
             raise ArgumentError(f"{what} needs at least one choice, and none may be blank.")
-        self._by_spelling = {text.casefold(): text for text in self.texts}
-        if len(self._by_spelling) < len(self.texts):
+        if len({text.casefold() for text in self.texts}) < len(self.texts):
             raise ArgumentError("Two choices differ only in case or spaces. Rename or drop one.")
+        self._labels = Labels(self.texts)
         described = (
             zip(self.texts, given.values(), strict=True) if isinstance(given, Mapping) else ()
         )
@@ -58,17 +58,13 @@ class Codebook:
 
     def one(self, text: str) -> str | None:
         """The label that an answer means."""
-        answer = text.strip(BLANK).casefold()
-        return self._by_spelling.get(answer) or self._by_spelling.get(
-            # A leading dot stays: ".5" is not "5".
-            answer.rstrip(_DECORATION).lstrip(_DECORATION.replace(".", ""))
-        )
+        return self._labels.find(text)
 
     def several(self, text: str) -> list[str] | None:
         """The labels that an answer lists, or None if it has anything else."""
-        if label := self.one(text):
-            return [label]
-        if text.strip(_DECORATION).casefold() == "none":
+        if text.strip(BLANK) in self.texts:
+            return [text.strip(BLANK)]
+        if _NONE.find(text) and not self.one("none"):
             return []
         items = _json_list(text)
         if items is None:
@@ -78,13 +74,13 @@ class Codebook:
         return None if None in found else list(dict.fromkeys(filter(None, found)))
 
     def how_to_list(self) -> str:
-        if self._separator is None or "none" in self._by_spelling:
+        if self._separator is None or self.one("none"):
             return "as a JSON list"
         return f"separated by {'commas' if self._separator == ',' else 'semicolons'} (or none)"
 
     def written(self, texts: Sequence[str]) -> str:
         """Several labels, as `how_to_list` asks for them."""
-        if self._separator is None or "none" in self._by_spelling:
+        if self._separator is None or self.one("none"):
             return compact(texts)
         return f"{self._separator} ".join(texts) or "none"
 

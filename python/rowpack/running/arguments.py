@@ -1,7 +1,6 @@
 """The arguments of a job and of a run, checked before any table is seen."""
 
 import copy
-import math
 import os
 import sys
 import warnings
@@ -19,6 +18,7 @@ from rowpack.packing.answer_types import AnswerType, Fields, Misfit, answer_type
 from rowpack.packing.step import Policy
 from rowpack.packing.template import Prompter, Template, TextPrompter
 from rowpack.packing.wires import Wires, choose_wires
+from rowpack.packing.wires.lines import Lines
 from rowpack.providers.resolve import ModelLike, resolve
 from rowpack.providers.spending import SpendLimit
 from rowpack.running.columns import Layout
@@ -26,7 +26,7 @@ from rowpack.tables import ReadOptions, WriteOptions, find_column
 
 Missing = Literal["skip", "send", "error"]
 Payload = Literal["user", "system"]
-WireName = Literal["auto", "tags"]
+WireName = Literal["auto", "tags", "lines"]
 TooLong = Literal["fail", "truncate"]
 
 _SWITCHES = (
@@ -95,11 +95,11 @@ class Spec:
                 raise ArgumentError(f"{name} is one of {', '.join(modes)}; not {mode!r}.")
         object.__setattr__(self, "seed", whole_number(self.seed, "seed", 0))
         _check_pack_size(self.rows_per_prompt)
-        if self.rows_per_prompt != "auto" and self.rows_per_prompt > sys.maxsize:
-            object.__setattr__(self, "rows_per_prompt", math.inf)
         if not all(isinstance(name, str) for name in self._group_columns):
             raise ArgumentTypeError("group_by is a column's name, or a list of names.")
         self._layout().value_schema(self._answer_type)
+        if self.wire == "lines" and (why := Lines.why_unable(self._answer_type)):
+            raise ArgumentError(f'These answers cannot go in lines: {why}. Use wire="auto".')
         _ = self._backend, self._examples
 
     def __getstate__(self) -> dict[str, Any]:
@@ -191,6 +191,8 @@ def _check_pack_size(size: object) -> None:
         raise ArgumentTypeError(message)
     if size != "auto" and (isinstance(size, str) or size != size or size < 1):
         raise ArgumentError(message)
+    if isinstance(size, int) and size > sys.maxsize:
+        raise ArgumentError("rows_per_prompt is too large. For one pack of all rows, use math.inf.")
 
 
 def _warn(text: str) -> None:

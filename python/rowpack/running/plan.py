@@ -19,7 +19,7 @@ from rowpack.packing.answer_types import AnswerType, Structured
 from rowpack.packing.rows import Rows
 from rowpack.packing.step import Step
 from rowpack.packing.template import ConversationPrompter, Prompter, Template
-from rowpack.packing.wires import PACKED_WIRES
+from rowpack.packing.wires.lines import Lines
 from rowpack.running.arguments import Options, Spec
 from rowpack.running.attachments import attachment_digest, load_attachment
 from rowpack.running.selection import Condition, trial_rows
@@ -192,7 +192,7 @@ def narrowed(plan: Plan, source: Source, options: Options) -> tuple[Plan, Source
 def in_lines(job: Spec, step: Step) -> Step | None:
     """The step in numbered lines, if it has another wire and they suit its answers."""
     kind = step.answer_type
-    if kind.has_free_text or "lines" not in PACKED_WIRES:
+    if kind.has_free_text or Lines.why_unable(kind) or isinstance(step.wires.packed, Lines):
         return None
     return replace(step, wires=job._named_wires(kind, step.backend.traits.small, "lines"))
 

@@ -6,11 +6,12 @@ from rowpack.packing.answer_types import AnswerType, Structured
 from rowpack.packing.wires.bare import Bare
 from rowpack.packing.wires.base import PackedWire, Wire
 from rowpack.packing.wires.json_results import JsonResults
+from rowpack.packing.wires.lines import Lines
 from rowpack.packing.wires.outline import OutlinedBare, OutlinedResults, OutlinedRowTags
 from rowpack.packing.wires.row_tags import RowTags
 
 #: The wires that a provider's batch may have been sent in, by the name that it recorded.
-PACKED_WIRES: dict[str, type[PackedWire]] = {"tags": RowTags, "json": JsonResults}
+PACKED_WIRES: dict[str, type[PackedWire]] = {"tags": RowTags, "json": JsonResults, "lines": Lines}
 
 
 class Wires(NamedTuple):

@@ -1,0 +1,119 @@
+"""One row to a line, both ways: `1 delivery|2`. A number costs far fewer tokens than two tags."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from rowpack.exchange import estimate_tokens
+from rowpack.packing import echo
+from rowpack.packing.answer_types import AnswerType, Misfit, Structured, Tags
+from rowpack.packing.rows import Rows
+from rowpack.packing.wires.base import PackedWire
+from rowpack.parsing import Scan, line_as_tags, scan_lines
+
+#: What it takes to say that the rows share some text.
+_SAYING_TOKENS = 8
+
+
+class Lines(PackedWire):
+    name = "lines"
+    wrapping_tokens = 2
+    echo_name = "quote"
+
+    @staticmethod
+    def why_unable(kind: AnswerType) -> str | None:
+        """Why answers of this type cannot go in lines, if they cannot."""
+        if isinstance(kind, Structured):
+            return "a schema's answers are JSON"
+        if isinstance(kind, Tags) and kind.lists:
+            return f"the tag {kind.lists[0]} is a list"
+        if any(mark in label for label in kind.all_labels() for mark in "|\r\n"):
+            return "a choice holds a | or a line break"
+        return None
+
+    def instruction(self) -> str:
+        kind, quote = self.answer_type, "a quote, |, " if self.echo else ""
+        if isinstance(kind, Tags):
+            fields = "".join(
+                f"\n{name}: {'short text' if tag.hint == '...' else tag.hint.replace(' | ', ', ')}"
+                for name, tag in kind.tags.items()
+            )
+            return f"{quote}and {'|'.join(kind.tags)} (leave an unknown value empty), where{fields}"
+        return f"{quote}and {kind.wanted or 'its answer, with no line break'}."
+
+    def how(self) -> str:
+        return (
+            "Each line is a separate item, after its number. Reply only with one line per item: "
+            f"its number, a space, {self.instruction()}"
+        )
+
+    def payload(self, rows: Rows, pack: Sequence[int], between: Sequence[str] = ()) -> str:
+        if not between or self.echo:
+            return rows.writer.pack_lines(pack)
+        prompts = list(map(rows.prompt, pack))
+        start = _shared_start(prompts, between)
+        backwards = [prompt[len(start) :][::-1] for prompt in prompts]
+        end = _shared_start(backwards, [text[::-1] for text in between])[::-1]
+        own = [prompt[len(start) : len(prompt) - len(end)] for prompt in prompts]
+        said = [
+            f"Every item {where} with: {_one_line(text)}"
+            for where, text in (("starts", start), ("ends", end))
+            if text
+        ]
+        return "\n".join([*said, Rows.of(own).writer.pack_lines(range(len(own)))])
+
+    def reply(self, examples: Sequence[tuple[str, Any]]) -> str:
+        kind, lines = self.answer_type, []
+        for prompt, example in examples:
+            values = (
+                kind.example_values(example) if isinstance(kind, Tags) else [[kind.spell(example)]]
+            )
+            fields = [value for (value,) in values]
+            quote = [echo.sample(prompt.replace("|", " "))] if self.echo else []
+            lines.append("|".join([*quote, *fields]))
+        return Rows.of(lines).writer.pack_lines(range(len(lines)))
+
+    def scan(self, text: str, m: int) -> Scan:
+        return scan_lines(text, m)
+
+    def take_echo(self, slot: str) -> tuple[str | None, str]:
+        quote, bar, rest = slot.partition("|")
+        if not bar:
+            return None, slot
+        # With another bar, the quote could be longer, and the answer shorter.
+        is_ambiguous = (
+            "|" in rest and not self.answer_type.has_fields and not self.answer_type.wanted
+        )
+        return None if is_ambiguous else quote.replace("\\n", " "), rest
+
+    def answer(self, text: str) -> str:
+        kind = self.answer_type
+        if isinstance(kind, Tags):
+            if (tags := line_as_tags(text, list(kind.tags))) is None:
+                raise Misfit(f"the line does not hold just {'|'.join(kind.tags)}")
+            text = tags
+        if kind.has_free_text and "\n" in text:
+            raise Misfit("the answer has a line break, which a line cannot carry")
+        return kind.check(text)
+
+    def reply_tokens(self, m: int) -> int:
+        kind = self.answer_type
+        if not isinstance(kind, Tags):
+            return super().reply_tokens(m)
+        bars = len(kind.tags) - 1
+        return super().reply_tokens(m) - m * (kind.expected_tokens - kind.value_tokens - bars)
+
+
+def _shared_start(prompts: Sequence[str], between: Sequence[str]) -> str:
+    """The whole fields that all the prompts start with, if saying them once saves tokens."""
+    common = os.path.commonprefix(prompts)  # noqa: RUF071 (these are not paths)
+    ends = (
+        common.rfind(text) + len(text) for text in between if text.strip(" ") and text in common
+    )
+    start = common[: max(ends, default=0)]
+    is_worth_it = estimate_tokens(start) * (len(prompts) - 1) > 2 * _SAYING_TOKENS
+    return start if is_worth_it and all(prompt[len(start) :].strip() for prompt in prompts) else ""
+
+
+def _one_line(text: str) -> str:
+    return Rows.of([text]).writer.pack_lines([0]).removeprefix("1 ")
