@@ -66,6 +66,9 @@ class Job(Spec):
         default_factory=dict, kw_only=True, repr=False, compare=False
     )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_run_defaults": {}} | state)  # older releases pickled none
+
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """The job in a TOML file. The file's keys for a run become the defaults of its runs."""
