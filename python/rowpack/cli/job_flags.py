@@ -9,7 +9,8 @@ from rowpack.cli.console import stderr
 from rowpack.cli.flags import Panel, flag, read_json, split_list
 from rowpack.errors import ArgumentError
 
-_TYPES = {"str": str, "int": int, "float": float, "bool": bool}
+_TYPES: dict[str, Any] = {"str": str, "int": int, "float": float, "bool": bool}
+_TYPES |= dict.fromkeys(["list", "list[str]"], list[str])
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,27 @@ class PromptFlags:
     choices: Annotated[
         str | None, flag(Panel.ASKING, "The answers allowed, or @FILE with one to a line.", "A,B")
     ] = None
+    multiple: Annotated[bool, flag(Panel.ASKING, "Let an answer be several choices.", None)] = False
     tags: Annotated[
         str | None,
-        flag(Panel.ASKING, "Fields to fill, with types: topic,stars:int,'ok:yes|no'.", "A,B"),
+        flag(
+            Panel.ASKING,
+            "Fields to fill, with types: topic,stars:int,names:list,'ok:yes|no'.",
+            "A,B",
+        ),
     ] = None
     schema: Annotated[str | None, flag(Panel.ASKING, "A JSON Schema for the answer.", "FILE")] = (
         None
     )
+    examples: Annotated[
+        str | None, flag(Panel.ASKING, "A table of worked examples, with an answer column.", "FILE")
+    ] = None
+    too_long: Annotated[
+        str, flag(Panel.ASKING, "For rows past the context: fail (default) or truncate.", "MODE")
+    ] = "fail"
+    wire: Annotated[
+        str, flag(Panel.PACKING, "How packs are written: auto (default), tags or lines.", "NAME")
+    ] = "auto"
     fields: Annotated[
         str | None, flag(Panel.COLUMNS, "The tags or paths to keep; NAME=PATH renames one.", "A,B")
     ] = None
@@ -53,15 +68,18 @@ class PromptFlags:
     ] = False
 
     def arguments(self) -> dict[str, Any]:
-        return {
+        from rowpack.tables.job_parts import read_choices, read_examples
+
+        choices = self.choices and read_choices(split_list(self.choices), Path(), stderr.print)
+        return {name: value for name, value in vars(self).items() if not name.endswith("_file")} | {
             "prompt": _text(self.prompt, self.prompt_file, "--prompt"),
             "messages": self.messages and read_json(self.messages, "--messages"),
             "system": _text(self.system, self.system_file, "--system"),
-            "choices": None if self.choices is None else _choices(self.choices),
+            "choices": None if choices is None else choices or [],
+            "examples": self.examples and read_examples(self.examples),
             "tags": None if self.tags is None else parse_tags_flag(self.tags),
             "schema": None if self.schema is None else read_schema(self.schema),
             "fields": None if self.fields is None else parse_fields_flag(self.fields),
-            "coerce": self.coerce,
         }
 
 
@@ -117,12 +135,6 @@ class PackingFlags:
         }
 
 
-def _choices(text: str) -> Any:
-    from rowpack.tables.job_parts import read_choices
-
-    return read_choices(split_list(text), Path(), stderr.print)
-
-
 def _text(given: str | None, file: Path | None, name: str) -> str | None:
     if given is not None and file is not None:
         raise ArgumentError(f"Give {name} or {name}-file, not both.")
@@ -162,14 +174,16 @@ def parse_tags_flag(text: str) -> list[str] | dict[str, Any]:
     return tags if ":" in text else list(tags)
 
 
-def _tag_type(name: str, kind: str) -> type | list[str]:
+def _tag_type(name: str, kind: str) -> Any:
     if kind.lower() in _TYPES:
         return _TYPES[kind.lower()]
+    if several := re.fullmatch(r"(?:list)?\[(.*\|.*)\]", kind):
+        return [_tag_type(name, several[1])]
     choices = [choice.strip() for choice in kind.split("|")]
     if len(choices) < 2 or not all(choices):
         raise ArgumentError(
-            f"The tag {name!r} has the type {kind!r}. A type is str, int, float, bool, or "
-            f"choices with bars between them, as in --tags '{name}:yes|no'."
+            f"The tag {name!r} has the type {kind!r}. A type is str, int, float, bool, list, or "
+            f"choices with bars between them, as in '{name}:yes|no', or '{name}:[a|b]' for several."
         )
     return choices
 

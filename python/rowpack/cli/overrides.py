@@ -48,6 +48,7 @@ class Overrides:
 
     def job(self, prompt: PromptFlags, packing: PackingFlags, model: ModelFlags) -> "Job":
         from rowpack.job import Job
+        from rowpack.running.job_file import with_paired_examples
 
         kept = self.kept(self.file.job, [*vars(prompt), *vars(packing)])
         arguments = prompt.arguments() | packing.arguments() | kept
@@ -58,7 +59,7 @@ class Overrides:
             )
         for note in self.file.notes if "choices" in kept else ():
             stderr.print(note)
-        return Job(model=self.model(model), **arguments)
+        return Job(model=self.model(model), **with_paired_examples(arguments))
 
     def model(self, flags: ModelFlags) -> "Model":
         kept = self.kept(self.file.model, vars(flags))

@@ -96,8 +96,7 @@ def preview(
     given = Overrides(context, job_file)
     job = given.job(prompt, packing, model)
     options = given.options(limits, read, write, **vars(how), output=output)
-    shown = job.preview(table_of(inputs), batch=options.batch, read=options.read)
-    typer.echo(harmless(str(shown)))
+    typer.echo(harmless(str(job._preview(table_of(inputs), options))))
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,14 @@ class LimitFlags:
 
 @dataclass(frozen=True)
 class RunFlags:
+    limit: Annotated[int | None, flag(Panel.RUNNING, "Try only the first N rows.", "N")] = None
+    sample: Annotated[
+        int | None, flag(Panel.RUNNING, "Try only N rows, picked by --seed.", "N")
+    ] = None
+    where: Annotated[
+        str | None,
+        flag(Panel.RUNNING, "Ask only rows where COLUMN is true, or COLUMN=VALUE.", "TEST"),
+    ] = None
     batch: Annotated[bool, flag(Panel.RUNNING, "Use the provider's batch API.", None)] = False
     wait: Annotated[
         bool, flag(Panel.RUNNING, "Wait for the batch, or submit it and return.", None)

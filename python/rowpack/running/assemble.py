@@ -67,6 +67,13 @@ class Run:
 
     def __str__(self) -> str:
         lines = [*self._count.lines(), f"{self.usage}."]
+        if self._asked_again:
+            reasons = ", ".join(f"{count:,} {why}" for why, count in self._asked_again.items())
+            lines.append(
+                f"Asked again: {counted(sum(self._asked_again.values()), 'row')} ({reasons})."
+            )
+        if self._retries:
+            lines.append(f"{counted(self._retries, 'request')} had to be repeated.")
         if self._comparison:
             lines += self._comparison.lines()
         if self.audit is not None:
@@ -127,7 +134,10 @@ class Assembly:
         return self._run(table, counts, pending=absent is PENDING)
 
     def _save_ending(self, error: BaseException | None) -> None:
-        save_ending(self.store, self.recorder.run, ending(0, {}, error))
+        save_ending(self.store, self.recorder.run, ending(*self._repeats(), error))
+
+    def _repeats(self) -> tuple[int, dict[str, int]]:
+        return self.recorder.tally.retries, dict(self.recorder.asked_again.most_common())
 
     def _keep_if_edited(self, old: Path, new: Path) -> list[str]:
         is_input = self.source.path is not None and self.source.path.resolve() == old
@@ -158,11 +168,20 @@ class Assembly:
     def _run(
         self, table: Any, counts: RowCounts, *, pending: bool = False, audit: Any = None
     ) -> Run:
+        self.notes.add(*self.recorder.notes)
         if unsaved := self.store.unsaved:
             self.notes.add(f"The store had no room for the last {counted(unsaved, 'call')}.")
         savings, database = self.recorder.savings, self.store.database
         comparison = savings.comparison(self.options.batch) if savings else None
         path = None if database.is_unwanted else database.path
         return Run(
-            table, self.recorder.usage, pending, path, audit, list(self.notes), counts, comparison
+            table,
+            self.recorder.usage,
+            pending,
+            path,
+            audit,
+            list(self.notes),
+            counts,
+            comparison,
+            *self._repeats(),
         )

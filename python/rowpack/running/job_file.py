@@ -16,8 +16,9 @@ from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.providers.model import Model
 from rowpack.providers.prices import Price
 from rowpack.running.arguments import Options, PathLike, Spec
-from rowpack.tables import ReadOptions, WriteOptions
-from rowpack.tables.job_parts import read_choices, read_json, read_text
+from rowpack.tables import ReadOptions, WriteOptions, find_column
+from rowpack.tables.job_parts import read_choices, read_examples, read_json, read_text
+from rowpack.tables.names import has_all
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -48,7 +49,6 @@ class JobFile:
         with _naming(path):
             given, file = _parse(text), cls()
             _check_keys(given, known, "The file")
-            _refuse_strays(given, known)
             file.model.update(_model_arguments(given.pop("model", {}), folder))
             for key, value in given.items():
                 name = _TEXT_FILES.get(key, key)
@@ -56,12 +56,17 @@ class JobFile:
                     raise ArgumentError(f"Give {name} or {key}, not both.")
                 part = file.run if name in Options.names() else file.job
                 part[name] = _argument(key, value, folder, file.notes.append)
+            _refuse_strays(
+                given | {name: file.job.get(name) for name in ("prompt", "system")}, known
+            )
             Options.of(file.run)
         return file
 
     def job_arguments(self) -> dict[str, Any]:
         model = replace(Model("local"), **self.model)
-        return self.job | {"model": model if len(self.model) > 1 else model.name}
+        return with_paired_examples(self.job) | {
+            "model": model if len(self.model) > 1 else model.name
+        }
 
 
 def with_run_defaults(*, only: Sequence[str] = ()) -> Callable[[_Method], _Method]:
@@ -92,6 +97,8 @@ def with_run_defaults(*, only: Sequence[str] = ()) -> Callable[[_Method], _Metho
 def unless_overridden(arguments: Mapping[str, Any], given: set[str]) -> dict[str, Any]:
     """A file's arguments, less those that were given anew, and those that cannot go with them."""
     gone = set(given)
+    if {"tags", "schema"} & given:
+        gone.add("multiple")
     for rivals in (
         {"prompt", "messages"},
         {"choices", "tags", "schema"},
@@ -151,18 +158,23 @@ def _holds_a_key(name: str) -> ArgumentError:
     )
 
 
-def _refuse_strays(given: Mapping[str, Any], known: Sequence[str]) -> None:
+def _refuse_strays(job: Mapping[str, Any], known: Sequence[str]) -> None:
     """TOML puts a key that is added at the end of a file into the last table."""
-    choices = given.get("choices")
-    for label, meaning in choices.items() if isinstance(choices, dict) else ():
-        if label == "api_key":
-            raise _holds_a_key(label)
-        is_setting = not isinstance(meaning, str) or re.search(r"^\S+[./=]\S+$|\{.+\}", meaning)
-        if label in known and (is_setting or (label, meaning) == ("model", "local")):
-            raise ArgumentError(
-                f"{label!r} stands under [choices], so it would be a label. Move it above the "
-                "first [table]."
-            )
+    choices, examples = job.get("choices"), job.get("examples")
+    strays = [
+        key
+        for key, value in (choices.items() if isinstance(choices, dict) else ())
+        if not isinstance(value, str) or re.search(r"^(\S+[./=]\S+|local)$|\{.+\}", value)
+    ]
+    if isinstance(examples, list) and examples and isinstance(examples[-1], dict):
+        named = str([job.get(key) for key in ("prompt", "messages", "system", "tags", "into")])
+        strays += [
+            key for key in examples[-1] if not re.search(rf"['{{]{re.escape(key)}['}}]", named)
+        ]
+    if stray := next((key for key in strays if key in known), None):
+        raise ArgumentError(
+            f"{stray!r} sets nothing inside a table. Move it above the first [table]."
+        )
 
 
 def _argument(key: str, value: Any, folder: Path, notify: Callable[[str], None]) -> Any:
@@ -177,20 +189,37 @@ def _argument(key: str, value: Any, folder: Path, notify: Callable[[str], None])
         return read_json(value, key, folder)
     if key == "choices":
         return read_choices(value, folder, notify)
-    if key == "examples" and isinstance(value, list):
-        return list(map(_example, value))
+    if key == "examples" and isinstance(value, str):
+        return read_examples(value, folder)
     if key in ("read", "write"):
         return _built(ReadOptions if key == "read" else WriteOptions, value, key)
     return value
 
 
-def _example(given: Any) -> Any:
-    if not isinstance(given, dict):
-        return tuple(given) if isinstance(given, list) else given
-    row = {name: value for name, value in given.items() if name != "answer"}
-    if "answer" not in given or not row:
-        raise ArgumentError('Each of [[examples]] needs its columns, and an answer = "...".')
-    return row["row"] if isinstance(row.get("row"), dict) else row, given["answer"]
+def with_paired_examples(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A file gives an example as one row, with an `answer` column or a column for each tag."""
+    examples, tags = arguments.get("examples"), arguments.get("tags")
+    if not isinstance(examples, list):
+        return arguments
+
+    def paired(row: Any) -> Any:
+        if not isinstance(row, dict):
+            return tuple(row) if isinstance(row, list) else row
+        own = row["row"] if isinstance(row.get("row"), dict) else row
+        for name in (arguments.get("into"), "answer"):
+            if isinstance(name, str) and has_all([name], list(row)):
+                column = find_column(name, list(row))
+                return {key: own[key] for key in own if own is not row or key != column}, row[
+                    column
+                ]
+        if isinstance(tags, list | dict) and (names := [str(t) for t in tags if str(t) in row]):
+            return own, {name: row[name] for name in names}
+        raise ArgumentError(
+            "Each example needs the prompt's columns, and its answer under `answer` or under the "
+            "name of each tag."
+        )
+
+    return arguments | {"examples": list(map(paired, examples))}
 
 
 def _built(kind: type, given: Any, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The small files that hold a part of a job: a prompt, some JSON, or labels."""
+"""The small files that hold a part of a job: a prompt, some JSON, examples or labels."""
 
 import csv
 import io
@@ -61,6 +61,14 @@ def read_json(given: str, what: str, folder: Path = Path()) -> Any:
         raise ArgumentError(f"{what} is not valid JSON: {error}.") from None
 
 
+def read_examples(given: str, folder: Path = Path()) -> Any:
+    """A list in JSON, or the rows of any other table."""
+    if given.lstrip().startswith("[") or formats.by_name(given) == ("json", None):
+        return read_json(given, "examples", folder)
+    names, rows = _cells(folder / os.path.expanduser(given), ReadOptions())
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
 def read_choices(given: Any, folder: Path, notify: Callable[[str], None]) -> Any:
     """The labels in `@FILE`. Other choices stay as they are, unless they were meant as several."""
     only = given[0] if isinstance(given, list) and len(given) == 1 else given
@@ -100,7 +108,9 @@ def _read_labels(path: Path) -> dict[str, str]:
     for label, meaning in rows:
         if not isinstance(label, str) or not isinstance(meaning, str):
             raise ArgumentError(f"{path} must hold a list of labels, or map each to its meaning.")
-        label, meaning = label.strip(), meaning.strip()
+        label, meaning = " ".join(label.split()), meaning.strip()
+        if re.search(r"[\x00-\x1f]", label):
+            raise ArgumentError(f"The label {quoted(label)} in {path} holds a control character.")
         if not label:
             raise ArgumentError(f"{path} has a meaning with no label: {quoted(meaning)}.")
         if labels.setdefault(label, meaning) != meaning:
@@ -129,16 +139,28 @@ def _labels_in_table(path: Path) -> list[tuple[str, str]]:
     label, meaning = _find(_LABEL_HEADERS, names), _find(_MEANING_HEADERS, names)
     # A first label such as "topic" may look like a header, but then a meaning is beside it.
     if meaning is None and (label is None or any(" " in name.strip() for name in names[1:])):
-        label, (names, rows) = 0, _cells(path, ReadOptions(header_line=0, ragged="keep"))
-        if len(names) > 2:
-            raise ArgumentError(
-                f"{path} has {len(names)} columns. Add a first row that names the column of "
-                "labels `label`, and the column of their meanings `meaning`."
-            )
+        return _labels_with_no_header(path, len(names))
     label = int(meaning == 0) if label is None else label
     if meaning is None and len(names) == 2:
         meaning = 1 - label
-    return [(row[label], "" if meaning is None else row[meaning]) for row in rows if row[label:]]
+    return [(row[label], "" if meaning is None else row[meaning]) for row in rows]
+
+
+def _labels_with_no_header(path: Path, width: int) -> list[tuple[str, str]]:
+    """Only a file that can mean nothing else: labels alone, or each with a longer meaning."""
+    names, rows = _cells(path, ReadOptions(header_line=0, ragged="keep"))
+    if len(names) == width == 1:
+        return [(label, "") for (label,) in rows]
+    if len(names) == width == 2 and all(map(all, rows)):
+        label_words, meaning_words = (
+            len(" ".join(each).split()) for each in zip(*rows, strict=True)
+        )
+        if label_words <= meaning_words:
+            return [(label, meaning) for label, meaning in rows]
+    raise ArgumentError(
+        f"Cannot tell where the labels of {path} are. Add a header that names their column "
+        "`label`, and the column of their meanings `meaning`."
+    )
 
 
 def _find(headers: Sequence[str], names: Sequence[str]) -> int | None:
