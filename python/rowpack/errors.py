@@ -59,8 +59,8 @@ class ProviderError(RowpackError):
 class RunStopped(RowpackError):
     """A run ended before its last row. `partial` is the run so far.
 
-    `reason` is `auth`, `quota`, `not_found`, `bad_request`, `unreachable`, `max_cost`, `budget`,
-    `cancelled` or `interrupted`.
+    `reason` is `auth`, `quota`, `not_found`, `bad_request`, `bad_output`, `unreachable`,
+    `max_cost`, `budget`, `cancelled` or `interrupted`.
     """
 
     def __init__(self, message: str, reason: str = "stopped") -> None:
