@@ -24,6 +24,7 @@ def run(tmp_path):
 def test_a_run_then_a_rerun_then_its_store(run, serve, tmp_path):
     server = serve(answering(lambda row: {"loud": row.upper(), "n": len(row)}, "tags"))
     arguments = ["run", "in.csv", "-p", r"Shout.\n{text}", "--tags", "loud", "-o", "out.csv"]
+    arguments += ["-k", "9", "--wire", "tags"]
     done = run(*arguments, server=server)
     assert (done.returncode, done.stdout) == (0, "")
     assert "3 rows: 2 answered, 0 failed, 1 skipped" in done.stderr
@@ -95,7 +96,18 @@ def test_bad_usage_gives_status_2_and_leaves_nothing(arguments, words, run, serv
 def test_preview_needs_no_key_and_writes_nothing(run, tmp_path):
     (tmp_path / "ask.txt").write_bytes("Café?\r\n{text}\r\n".encode("utf-16"))
     done = run(
-        "preview", "in.csv", "--prompt-file", "ask.txt", "-m", "openai/gpt-4.1-mini", "-o", "o.csv"
+        "preview",
+        "in.csv",
+        "--prompt-file",
+        "ask.txt",
+        "-m",
+        "openai/gpt-6-luna",
+        "-o",
+        "o.csv",
+        "-k",
+        "9",
+        "--wire",
+        "tags",
     )
     assert done.returncode == 0
     assert "Café?" in done.stdout and "<row_2>\nbad\n</row_2>" in done.stdout
@@ -113,7 +125,18 @@ def test_a_batch_is_previewed_at_its_share_of_your_own_price(run, serve):
 
 def test_a_missing_key_is_bad_usage_even_with_stored_answers(run, serve, tmp_path, monkeypatch):
     server = serve()
-    arguments = ["run", "in.csv", "-p", "{text}", "-o", "out.csv", "--key-env", "OUR_KEY"]
+    arguments = [
+        "run",
+        "in.csv",
+        "-p",
+        "{text}",
+        "-o",
+        "out.csv",
+        "--key-env",
+        "OUR_KEY",
+        "-k",
+        "9",
+    ]
     monkeypatch.setenv("OUR_KEY", "a-key-for-the-stand-in")
     assert run(*arguments, server=server).returncode == 0
     monkeypatch.delenv("OUR_KEY")
