@@ -1,7 +1,12 @@
-"""A store that is busy, damaged, foreign or too new."""
+"""A store that is busy, read-only, damaged, foreign or too new."""
 
+import shutil
 import sqlite3
+import subprocess
+import sys
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -83,3 +88,33 @@ def test_a_second_run_is_refused_while_status_works(tmp_path):
     answers = rowpack.map(ROWS, "{x}", model, store=store, rows_per_prompt=20, concurrency=1)
     assert (seen[0].state, seen[0].answered) == ("running", 40)
     assert answers == [row.upper() for row in ROWS]
+
+
+READ = """
+import os, sys, rowpack
+def read(path):
+    store = rowpack.Store(path)
+    return store.status().answered, store.reparse().num_rows, store.calls().num_rows > 0
+read(sys.argv[1])  # loads every module, which the next user may not be allowed to
+if os.getuid() == 0:
+    os.setuid(65534)
+print(*read(sys.argv[2]))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+@pytest.mark.parametrize("files", [[""], ["", "-wal"], ["", "-wal", "-shm"]], ids=str)
+def test_a_store_is_read_where_nothing_can_be_written(files, tmp_path):
+    source = tmp_path / "job.rowpack"
+    rowpack.map(ROWS[:1], "{x}", SHOUT, store=source)
+    with tempfile.TemporaryDirectory(suffix=" ?#%") as name, closing(sqlite3.connect(source)) as db:
+        if "-wal" in files:  # an open reader leaves the replies in the log, as a kill does
+            db.execute("SELECT * FROM runs").fetchall()
+        rowpack.map(ROWS, "{x}", SHOUT, store=source)
+        folder = Path(name)
+        for suffix in files:
+            Path(shutil.copy(f"{source}{suffix}", folder)).chmod(0o444)
+        folder.chmod(0o555)
+        command = [sys.executable, "-c", READ, source, folder / source.name]
+        assert subprocess.check_output(command, text=True).split() == ["200", "200", "True"]
+        assert len(list(folder.iterdir())) == len(files)

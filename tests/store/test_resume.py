@@ -7,6 +7,7 @@ import pytest
 import rowpack
 from standins.chat import Error
 from standins.model import answering, rows_of
+from standins.server import Response
 
 SHOUT = answering(str.upper)
 ROWS = [f"r{row}" for row in range(60)]
@@ -131,3 +132,14 @@ def test_reparsing_gives_fields_that_were_not_kept_on_the_right_rows(mode, first
     assert table.select(["x", "b", "c"]).to_pylist() == [
         {"x": row, "b": int(row[1:]), "c": "R&D"} for row in rows
     ]
+
+
+@pytest.mark.parametrize("usage", [None, {"prompt_tokens": 9}, {"completion_tokens": 2}])
+def test_totals_say_when_a_reply_came_with_no_usage(usage, serve, store):
+    body = {"choices": [{"message": {"content": "R"}, "finish_reason": "stop"}], "usage": usage}
+    server = serve(lambda seen: Response(200, body) if seen.user == "r3" else SHOUT(seen))
+    job = rowpack.Job("{x}", server.model, rows_per_prompt=1)
+    assert "no usage" not in str(job.run({"x": ROWS[:3]}, store))
+    assert "no usage" not in str(rowpack.Store(store).status())
+    run, status = job.run({"x": ROWS[:9]}, store), rowpack.Store(store).status()
+    assert "no usage" in str(run) and "no usage" in str(status)

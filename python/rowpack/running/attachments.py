@@ -40,7 +40,11 @@ def load_attachment(location: str) -> Attachment:
 
 def attachment_digest(location: str) -> bytes:
     """What tells an edited file from the one that was answered before."""
-    return hashlib.sha256(load_attachment(location).data or b"").digest() if location else b""
+    return digest_of(load_attachment(location)) if location else b""
+
+
+def digest_of(attachment: Attachment) -> bytes:
+    return hashlib.sha256(attachment.data or b"").digest()
 
 
 def _from_data_url(url: str) -> Attachment:

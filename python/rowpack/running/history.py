@@ -12,8 +12,11 @@ from typing import Any
 import pyarrow as pa
 
 from rowpack.errors import ArgumentTypeError, StoreError
+from rowpack.exchange import Reply
 from rowpack.packing.answer_types import AnswerType, FreeText, answer_type_of, stored_answer_type
-from rowpack.packing.rows import Rows
+from rowpack.packing.reading import judge
+from rowpack.packing.rows import Pack, Rows
+from rowpack.packing.wires import choose_wires
 from rowpack.providers.model import Model
 from rowpack.running.answers import PENDING, UNFINISHED, Answers, RowCounts, gather
 from rowpack.running.arguments import STORE_SUFFIX, PathLike
@@ -22,6 +25,7 @@ from rowpack.running.batch.stores import describe_batches
 from rowpack.running.columns import Columns, Layout
 from rowpack.running.concurrency import run_sync
 from rowpack.running.summary import stored_ending, summarize
+from rowpack.store.records import StoredVerdict
 from rowpack.store.runs import RunRecord
 from rowpack.store.spellings import LAYOUT, in_order
 from rowpack.store.sqlite import SqliteStore, open_store
@@ -120,6 +124,8 @@ class Store:
                 own = stored_answer_type(run.settings)
                 answer_type, layout = choose(own, stored_layout(run))
                 gathered = stored_rows(store, run, RowCounts(), layout.diagnostics)
+                if answer_type.family and answer_type is not own:
+                    gathered = _with_misfits_read(store, gathered, own, answer_type)
                 first = next(gathered)
                 names = first[0].table.column_names
                 # A run from Python keeps only the columns that it reads.
@@ -180,6 +186,34 @@ def stored_rows(
     absent = PENDING if run.state == "pending" else UNFINISHED
     chunks = store.runs.chunks(run.id)
     return gather(store, run.id, run.settings, chunks, counts, absent, with_spend)
+
+
+def _with_misfits_read(
+    store: SqliteStore,
+    gathered: Iterator[tuple[Rows, Answers]],
+    own: AnswerType,
+    wanted: AnswerType,
+) -> Iterator[tuple[Rows, Answers]]:
+    """An answer that did not fit the job's type may fit the wanted one, and its reply is kept."""
+    wires = choose_wires(wanted)
+
+    def read_again(stored: StoredVerdict | None) -> StoredVerdict | None:
+        if not stored or getattr(stored.verdict, "reason", None) != "misfit":
+            return stored
+        call = stored.call
+        text = store.reply_text(call.id)
+        if not text or (call.size > 1 and own.family != wanted.family):
+            return stored
+        pack, reply = Pack(call.pack, tuple(range(call.size))), Reply(text)
+        verdict = judge(wires, Rows((), ()), pack, reply, renumber_guard=True).verdicts[stored.slot]
+        return stored._replace(verdict=verdict) if isinstance(verdict, str) else stored
+
+    for rows, answers in gathered:
+        stored = list(map(read_again, answers.stored))
+        verdicts = [s.verdict if s else v for s, v in zip(stored, answers.verdicts, strict=True)]
+        pairs = zip(verdicts, answers.shown, strict=True)
+        shown = [verdict if isinstance(verdict, str) else text for verdict, text in pairs]
+        yield rows, replace(answers, stored=stored, verdicts=verdicts, shown=shown)
 
 
 def stored_layout(run: RunRecord) -> Layout:

@@ -16,6 +16,7 @@ from rowpack.packing.step import Step
 from rowpack.providers.client import ModelClient, NotSent
 from rowpack.providers.spending import SpendLimit
 from rowpack.running.arguments import Options
+from rowpack.running.loading import keys_as_sent
 from rowpack.running.transport import Recorder, Transport
 
 # One slow call keeps its whole chunk in memory, so only so many are open at once.
@@ -202,6 +203,8 @@ class _Calls:
     async def _ask(self, queue: PackQueue, pack: Pack, number: int) -> None:
         step, breaker = self._sizer.step, self._breaker
         request = step.request(queue.rows, pack.rows)
+        sent_as = keys_as_sent(self._recorder.plan, step, queue.rows, pack.rows, request)
+        self._recorder.store.moved.update(sent_as)
         is_probe, is_outage = self._is_probing, self._is_probing and breaker.is_outage
         is_suspect = breaker.doubt == "server" if is_probe else pack.rows[0] in queue.suspects
         reply = await self._client.call(

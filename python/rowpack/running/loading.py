@@ -5,22 +5,21 @@ the stored chunks, so an input that is edited meanwhile cannot move an answer to
 """
 
 import asyncio
-import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import takewhile
-from typing import Any
 
 import pyarrow as pa
 
 from rowpack import limits
 from rowpack.errors import InputError
+from rowpack.exchange import Request
 from rowpack.packing.rows import Chunks, Rows, is_outage
 from rowpack.packing.sizing import sizer_for
 from rowpack.packing.step import Purpose, Step
 from rowpack.running.arguments import Options
+from rowpack.running.attachments import digest_of
 from rowpack.running.plan import Plan
 from rowpack.store.records import AnswerStore, StoredVerdict
 from rowpack.store.scratch import KeyMap
@@ -30,15 +29,14 @@ from rowpack.store.spellings import (
     UNASKED,
     identified_key,
     repeat_key,
+    row_keys,
     spelled,
+    stored_settings,
     variants,
 )
 from rowpack.store.sqlite import SqliteStore
 from rowpack.tables import Source
 from rowpack.tables.source import size_of
-
-_SHOWN = 120
-_CONTEXT = 30
 
 
 def begin_run(plan: Plan, options: Options, store: SqliteStore, purpose: Purpose) -> int:
@@ -46,7 +44,7 @@ def begin_run(plan: Plan, options: Options, store: SqliteStore, purpose: Purpose
     return store.runs.begin(
         plan.fingerprint,
         purpose,
-        plan.settings,
+        stored_settings(plan.settings, plan.template, plan.backend),
         layout,
         plan.backend.label,
         in_batches=options.batch,
@@ -111,6 +109,23 @@ def keyed(
     return Rows(keys, range(start, start + len(keys)), table)
 
 
+def keys_as_sent(
+    plan: Plan, step: Step, rows: Rows, pack: Sequence[int], request: Request
+) -> dict[bytes, bytes]:
+    """A row's key and the key of what its request holds, if an attached file has been edited."""
+    row = pack[0]  # a row with files is asked alone
+    if not plan.digests or not (known := plan.digests.get(prompt := rows.prompt(row).encode())):
+        return {}
+    files = (file for message in request.messages for file in message.attachments)
+    sent = tuple(digest and digest_of(next(files)) for digest in known)
+    if sent == known:
+        return {}
+    plan.digests[prompt] = tuple(digest and b"edited" for digest in known)  # it may change back
+    owners = plan.owners(rows.table.slice(row, 1)) if rows.table else None
+    key = row_keys(plan.fingerprint, [(*map(str.encode, owners or ()), prompt, *sent)])
+    return {rows.keys[row]: variants(key, step.key_suffix)[0]}
+
+
 def unanswered(plan: Plan, step: Step, chunks: Chunks, store: AnswerStore, run: int) -> Chunks:
     """The chunks under the step's keys, with the rows that it has yet to ask in their groups."""
     picked = step.pick(chunks, store.find) if step.pick else chunks
@@ -150,16 +165,6 @@ def with_wanted(plan: Plan, rows: Rows, wanted: list[int]) -> Rows:
     return replace(rows, prompts=plan.prompts(rows.table), groups=plan.grouped(rows, wanted))
 
 
-def describe_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
-    """How a job differs from the one that last used a store."""
-    # Through JSON, as `old` has been, so that a tuple equals its list.
-    found = "; ".join(_differences(_flat(old), _flat(json.loads(json.dumps(new)))))
-    return (
-        f"The job changed since this store's last run: {found}. Rows with no answer to the new "
-        "job are asked again, and the old answers stay in the store."
-    )
-
-
 def _tables(source: Source, plan: Plan, columns: Sequence[str] | None) -> Iterator[pa.Table]:
     """The rows in pieces that hold whole packs, so that chunks leave no mark on the requests."""
     pack = sizer_for(plan.steps[0]).fixed or 1
@@ -179,27 +184,3 @@ def _tables(source: Source, plan: Plan, columns: Sequence[str] | None) -> Iterat
             rows, size, is_first = rows - cut, sum(map(size_of, held)), False
     if rows or is_first:
         yield pa.Table.from_batches(held, schema)
-
-
-def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The model's settings beside the job's own."""
-    own = {key: value for key, value in settings.items() if key != "model"}
-    return {**own, **settings["model"]}
-
-
-def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
-    for name in dict.fromkeys([*old, *new]):
-        if old.get(name) != new.get(name):
-            was, now = (json.dumps(each.get(name), ensure_ascii=False) for each in (old, new))
-            start = 0
-            if max(len(was), len(now)) > _SHOWN:
-                same = takewhile(lambda pair: pair[0] == pair[1], zip(was, now, strict=False))
-                start = max(len(list(same)) - _CONTEXT, 0)
-            yield f"{name} was {_excerpt(was, start)}, and is now {_excerpt(now, start)}"
-
-
-def _excerpt(text: str, start: int) -> str:
-    if text == "null":
-        return "not set"
-    end = start + _SHOWN
-    return ("..." if start else "") + text[start:end] + ("..." if len(text) > end else "")

@@ -1,12 +1,13 @@
 """A run from start to end."""
 
 import asyncio
+import shlex
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rowpack.errors import RowpackError, RunStopped, StoreError
+from rowpack.errors import OutputError, RowpackError, RunStopped, StoreError
 from rowpack.packing.step import Step
 from rowpack.progress import Progress
 from rowpack.providers.spending import CostCap, SpendLimit
@@ -17,8 +18,15 @@ from rowpack.running.batch.stores import refuse_if_pending, store_path
 from rowpack.running.batch.transport import Batches
 from rowpack.running.columns import Columns
 from rowpack.running.live import Live
-from rowpack.running.loading import describe_change, load_rows, unanswered
+from rowpack.running.loading import load_rows, unanswered
 from rowpack.running.plan import Plan, narrowed
+from rowpack.running.reuse import (
+    answered_nearby,
+    as_stored,
+    changed_job,
+    changed_model,
+    share_answers,
+)
 from rowpack.running.transport import Notes, Recorder, Transport
 from rowpack.store.sqlite import SqliteStore, open_store
 from rowpack.tables import Source
@@ -36,11 +44,16 @@ async def run_plan(
     check_output(columns, source, options)
     path = store_path(plan, options, source)
     spend_limits, notes = checked_limits(plan, options, path), Notes(options.notify)
+    if path and options.output is not None and options.store is None and not path.exists():
+        notes.add(*answered_nearby(plan, source, path))
     with open_store(path, write=True) as store:
+        jobs = store.runs.jobs()
+        plan = as_stored(plan, jobs)
         if not options.batch:
             refuse_if_pending(store, plan, notes)
-        change = _change_since_last_run(plan, store)
+        change = changed_job(plan, store) + changed_model(plan, jobs)
         run, rows = await load_rows(source, plan, options, store)
+        share_answers(plan, source, rows, store, jobs)
         notes.add(*source.notes, *change, *columns.notes)
         notes.extend(plan.notes if plan.job.rows_per_prompt == "auto" else ())
         async with open_transport(plan, options, store, run, spend_limits, notes) as transport:
@@ -56,6 +69,8 @@ async def run_plan(
                             return assembly.so_far(PENDING)
                 return await assembly.finish(audit and audit(store, run, notes))
             except (Exception, asyncio.CancelledError) as error:
+                if isinstance(error, OutputError) and options.store is None:
+                    error.args = (f"{error} {_how_to_keep_answers(path)}",)
                 with suppress(RowpackError):
                     error.partial = assembly.so_far(UNFINISHED, error)  # type: ignore[union-attr]
                 raise
@@ -97,12 +112,16 @@ async def open_transport(
             raise
         finally:
             await transport.close()
+            with suppress(StoreError):
+                store.runs.move_keys(run, store.moved)
+                store.runs.mark_fleeting(run, plan.backend.unkeyed_settings())
 
 
-def _change_since_last_run(plan: Plan, store: SqliteStore) -> list[str]:
-    last = store.runs.latest(purpose="run")
-    has_changed = last and last.job != plan.fingerprint and not store.is_empty
-    return [describe_change(last.settings, plan.settings)] if last and has_changed else []
+def _how_to_keep_answers(store: Path | None) -> str:
+    return (
+        f"If you name another output, add --store {shlex.quote(str(store))} (store=), "
+        "so that the answers are not paid for again."
+    )
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from rowpack.running.answers import Answers
 from rowpack.running.arguments import Options, PathLike, Spec
 from rowpack.running.columns import Columns
 from rowpack.running.plan import Plan
+from rowpack.running.reuse import changed_model
 from rowpack.spark.frames import (
     check_frame,
     context_of,
@@ -31,7 +32,9 @@ from rowpack.spark.frames import (
     refuse_coerce,
 )
 from rowpack.spark.task import SparkRun
-from rowpack.store.folder import folder_path, new_name, prepare_folder, usage_in
+from rowpack.store.folder import folder_path, jobs_in, new_name, prepare_folder, usage_in
+from rowpack.store.records import StoredJobs
+from rowpack.store.spellings import stored_settings
 from rowpack.usage import Usage
 
 if TYPE_CHECKING:
@@ -39,9 +42,6 @@ if TYPE_CHECKING:
     from pyspark.sql.types import StructField
 
 _USAGE: "weakref.WeakKeyDictionary[DataFrame, Callable[[], Usage]]" = weakref.WeakKeyDictionary()
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
 
 
 def run(
@@ -87,7 +87,8 @@ def run(
         diagnostics=diagnostics,
         progress=False,
     )
-    shipped = SparkRun(job, frame.columns, options, new_name(), folder)
+    jobs = StoredJobs({}) if folder is None else jobs_in(folder)
+    shipped = SparkRun(job, frame.columns, options, new_name(), folder, jobs=jobs)
     plan, columns = shipped.fit()
     _check_plan(plan, frame, options)
     fields = _fields(frame, columns)
@@ -98,10 +99,15 @@ def run(
         folder = _folder_for_cap(frame)
     if folder is not None:
         prepare_folder(folder, shipped.run)
-    shipped = replace(shipped, options=options, folder=folder, tally=_tally(frame, options))
+    settings, tally = (
+        stored_settings(plan.settings, plan.template, plan.backend),
+        _tally(frame, options),
+    )
+    shipped = replace(shipped, options=options, folder=folder, tally=tally, settings=settings)
     answered = map_batches(rows, shipped.answer, fields)
     _USAGE[answered] = partial(_usage_so_far, shipped)
-    for note in columns.notes + (plan.notes if job.rows_per_prompt == "auto" else []):
+    notes = columns.notes + changed_model(plan, jobs)
+    for note in notes + (plan.notes if job.rows_per_prompt == "auto" else []):
         warnings.warn(note, stacklevel=2)
     return answered
 

@@ -1,7 +1,7 @@
 """What one Spark task does: a `Worker` over its rows, with the shared folder as its store."""
 
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,11 @@ from rowpack.providers.spending import CostCap
 from rowpack.running.arguments import Options, Spec
 from rowpack.running.columns import Columns
 from rowpack.running.plan import Plan, make_plan
+from rowpack.running.reuse import as_stored
 from rowpack.running.worker import Worker
 from rowpack.spark.frames import RecordBatches, current_task, numbers
 from rowpack.store.folder import FolderAccount, FolderStore, check_visible, run_folder, run_number
-from rowpack.store.records import AnswerStore
+from rowpack.store.records import AnswerStore, StoredJobs
 from rowpack.store.sqlite import open_store
 from rowpack.tables import open_table
 
@@ -33,6 +34,9 @@ class SparkRun:
     folder: Path | None
     #: A Spark accumulator of `Usage`, where no store counts it.
     tally: Any = None
+    #: The jobs that the store had when the run was planned, and this job's settings for it.
+    jobs: StoredJobs = field(default_factory=lambda: StoredJobs({}))
+    settings: dict[str, Any] | None = None
 
     def fit(self) -> tuple[Plan, Columns]:
         """With no rows in sight, so that no request or key depends on the partitioning."""
@@ -40,7 +44,7 @@ class SparkRun:
             self.job, open_table(pa.table([pa.nulls(0)] * len(self.names), self.names))
         )
         layout = self.job._layout(self.options.diagnostics)
-        return plan, Columns(layout, plan.answer_type, self.names)
+        return as_stored(plan, self.jobs), Columns(layout, plan.answer_type, self.names)
 
     def answer(self, pieces: RecordBatches) -> RecordBatches:
         with ExitStack() as cleanup:
@@ -66,7 +70,7 @@ class SparkRun:
             task = current_task()
             attempt = task.stageId(), task.partitionId(), task.attemptNumber() > 0
             store = cleanup.enter_context(
-                closing(FolderStore(folder, plan.fingerprint, self.run, *attempt))
+                closing(FolderStore(folder, plan.fingerprint, self.run, *attempt, self.settings))
             )
         else:
             store = cleanup.enter_context(open_store(None, write=True))

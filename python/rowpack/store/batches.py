@@ -177,8 +177,9 @@ class BatchQueue:
         """Make a pack the batch's last line."""
         messages = spell_request(request, self.store.intern)
         stored = f"[{request.answer_tokens},{request.max_tokens or 0},{messages}]"
-        update = "UPDATE packs SET batch = ?, line = ?, request = ?, worst = ? WHERE id = ?"
-        self._rows(update, batch.id, batch.requests, stored, worst, pack.id)
+        keys = b"".join(self.store.as_moved([row.key for row in pack.rows]))
+        update = "UPDATE packs SET batch=?, line=?, request=?, worst=?, keys=? WHERE id = ?"
+        self._rows(update, batch.id, batch.requests, stored, worst, keys, pack.id)
 
     def request(self, pack: QueuedPack) -> Request:
         """What a pack was sent as."""

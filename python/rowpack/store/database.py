@@ -3,7 +3,10 @@
 A released migration never changes: append a new one.
 """
 
+import os
+import shutil
 import sqlite3
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -101,7 +104,11 @@ class Database:
                 self._check_path(path, write)
             if path is not None and write:
                 self._lock(cleanup)
-            self.db = sqlite3.connect(path or "", isolation_level=None, check_same_thread=False)
+            is_read_only = path is not None and not write and not self._is_writable()
+            name = self._read_only_uri(cleanup) if is_read_only else path or ""
+            self.db = sqlite3.connect(
+                name, uri=is_read_only, isolation_level=None, check_same_thread=False
+            )
             cleanup.callback(self.db.close)
             self._prepare(write)
             self._cleanup = cleanup.pop_all()
@@ -206,6 +213,25 @@ class Database:
         else:
             if head and head != _SQLITE_HEADER:
                 raise self._foreign()
+
+    def _is_writable(self) -> bool:
+        return all(os.access(each, os.W_OK) for each in (self.beside(""), self.beside("").parent))
+
+    def _read_only_uri(self, cleanup: ExitStack) -> str:
+        """Even to read a store, SQLite makes files beside it, unless told that nothing changes."""
+        path, log = self.beside(""), self.beside("-wal")
+        if not log.exists():
+            return f"{path.as_uri()}?immutable=1"
+        if not self.beside("-shm").exists():  # the log holds replies, and needs that index
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rowpack-"))
+            try:
+                path, _ = (Path(shutil.copyfile(p, Path(folder, p.name))) for p in (path, log))
+            except OSError as error:
+                raise StoreError(
+                    f"Cannot read the store {self.path}: {error.strerror}. Copy it and its -wal "
+                    "file to a disk that can be written."
+                ) from None
+        return f"{path.as_uri()}?mode=ro"
 
     def _foreign(self) -> StoreError:
         return StoreError(

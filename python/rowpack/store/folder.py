@@ -29,9 +29,16 @@ import pyarrow.parquet as pq
 from rowpack.errors import ArgumentError, ArgumentTypeError, StoreError
 from rowpack.files import AtomicFile
 from rowpack.providers.spending import Account
-from rowpack.store.records import AnswerStore, Call, CallSummary, StoredVerdict
+from rowpack.store.records import AnswerStore, Call, CallSummary, StoredJobs, StoredVerdict
 from rowpack.store.scratch import KeyMap
-from rowpack.store.spellings import CALL, SKIPPED, USAGE, in_order, read_verdict, spelled
+from rowpack.store.spellings import (
+    CALL,
+    UNASKED,
+    in_order,
+    read_usage,
+    read_verdict,
+    spell_usage,
+)
 from rowpack.usage import Usage, usage_of
 
 if TYPE_CHECKING:
@@ -41,6 +48,8 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]")
 _MOUNT = "a folder that the driver and every executor have mounted at the same path"
 _ACCOUNT = struct.Struct("<3d")
 _SECONDS_BETWEEN_SYNCS = 1.0
+#: A file for each way in which a job was set when it made calls.
+_SETTINGS = "settings-*.json"
 
 
 class FileName(NamedTuple):
@@ -59,9 +68,18 @@ class FolderStore(AnswerStore):
     """One job's part of the folder, as one attempt at a task sees it. Use it inside `holding`."""
 
     def __init__(
-        self, folder: Path, job: str, run: str, stage: int, partition: int, is_retry: bool
+        self,
+        folder: Path,
+        job: str,
+        run: str,
+        stage: int,
+        partition: int,
+        is_retry: bool,
+        settings: Mapping[str, Any] | None = None,
     ) -> None:
-        self._folder = folder / "jobs" / job
+        """`settings` are saved with the first call."""
+        super().__init__()
+        self._folder, self._settings = folder / "jobs" / job, settings
         self._own = FileName("", run, str(stage), str(partition), new_name(), "")
         with explained(folder):
             (self._folder / "locks").mkdir(parents=True, exist_ok=True)
@@ -79,9 +97,9 @@ class FolderStore(AnswerStore):
     @contextmanager
     def holding(self, keys: Iterable[bytes]) -> Iterator[None]:
         """A task with the same rows, as in a self-join or under speculation, waits here."""
-        missing = set(keys) - {SKIPPED}
+        missing = set(keys) - UNASKED
         chunk = hashlib.sha256(b"".join(sorted(missing))).hexdigest()[:24]
-        self._found, self._spend, self._log = {}, {}, None
+        self._found, self._spend, self._log, self.moved = {}, {}, None, {}
         with ExitStack() as held:
             with explained(self._folder):
                 held.enter_context(_lock(self._folder / "locks" / chunk))
@@ -104,10 +122,11 @@ class FolderStore(AnswerStore):
                 self._earlier.put((key, json.dumps(each)) for key, each in standing.items())
 
     def find(self, keys: Sequence[bytes]) -> list[StoredVerdict | None]:
-        return list(map(self._found.get, keys))
+        return list(map(self._found.get, self.as_moved(keys)))
 
     def record(self, call: Call) -> None:
         assert self._log, "record inside `holding`"
+        call = call._replace(keys=self.as_moved(call.keys))
         self._calls += 1
         summary, tokens = call.summary(self._calls), call.reply.tokens
         for slot, (key, verdict) in enumerate(zip(call.keys, call.verdicts, strict=True)):
@@ -117,12 +136,20 @@ class FolderStore(AnswerStore):
         self._spend[call.row] = list(map(add, spent, self._spend.get(call.row, repeat(0))))
         with explained(self._folder):
             self._log.add(summary, call)
+            if self._settings and self._calls == 1:
+                self._save_settings(json.dumps(self._settings))
 
     def spend_by_row(self, run: int) -> Iterator[tuple[Any, ...]]:
         return ((row, *spent) for row, spent in sorted(self._spend.items()))
 
     def close(self) -> None:
         self._earlier.close()
+
+    def _save_settings(self, text: str) -> None:
+        if not any(file.read_text() == text for file in self._folder.glob(_SETTINGS)):
+            name = _SETTINGS.replace("*", f"{time.time_ns()}-{new_name()}")
+            with AtomicFile(self._folder / name, durable=False) as file:
+                file.stream.write(text.encode())
 
     def _search(self, names: Iterable[FileName], missing: set[bytes]) -> None:
         wanted = pa.array(missing, pa.binary())
@@ -165,7 +192,7 @@ class _ChunkLog:
         usage = usage_of(call.reply)
         line = {
             **dict(zip(CALL, summary, strict=True)),
-            **spelled(usage, USAGE),
+            **spell_usage(usage),
             "keys": [key.hex() for key in call.keys],
             "verdicts": call.verdicts,
             "reply": call.reply.text,
@@ -187,7 +214,7 @@ class _ChunkLog:
             "call": pa.array([encode(each.call) for each in found.values()], pa.string()),
             "place": pa.array([each.slot for each in found.values()], pa.int32()),
         }
-        table = pa.table(columns, metadata={"usage": json.dumps(spelled(self._usage, USAGE))})
+        table = pa.table(columns, metadata={"usage": json.dumps(spell_usage(self._usage))})
         with (
             suppress(OSError),
             AtomicFile(self._path.with_suffix(".parquet"), durable=False) as file,
@@ -264,7 +291,17 @@ def usage_in(folder: Path, run: str | None = None) -> Usage:
             for name in sorted(_names(job))
             if run in (None, name.run)
         ]
-        return sum(map(_read_usage, files), Usage())
+        return sum(map(_usage_of_chunk, files), Usage())
+
+
+def jobs_in(folder: Path) -> StoredJobs:
+    """A job that only the first release has run has no settings there."""
+    with explained(folder):
+        settings: dict[str, list[Any]] = {job.name: [] for job in folder.glob("jobs/*/")}
+        for file in sorted(folder.glob(f"jobs/*/{_SETTINGS}"), key=lambda file: file.name):
+            with suppress(ValueError):
+                settings[file.parent.name].append(json.loads(file.read_bytes()))
+    return StoredJobs(settings)
 
 
 def new_name() -> str:
@@ -352,10 +389,10 @@ def _read_stored(verdict: Any, call: Sequence[Any], slot: int) -> StoredVerdict:
     return StoredVerdict(read_verdict(verdict), CallSummary(*call), slot)
 
 
-def _read_usage(path: Path) -> Usage:
+def _usage_of_chunk(path: Path) -> Usage:
     with suppress(OSError, pa.ArrowException), _index(path) as file:
-        return Usage(*in_order(json.loads(file.schema_arrow.metadata[b"usage"]), USAGE))
-    return sum((Usage(*in_order(line, USAGE)) for line in _lines(path)), Usage())
+        return read_usage(json.loads(file.schema_arrow.metadata[b"usage"]))
+    return sum(map(read_usage, _lines(path)), Usage())
 
 
 def _index(path: Path) -> pq.ParquetFile:

@@ -1,7 +1,7 @@
 """What any store does, and the values that go in and come out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -61,7 +61,24 @@ class StoredVerdict(NamedTuple):
         return type(self.verdict) is str or self.call.run == run
 
 
+class StoredJobs(NamedTuple):
+    """The jobs that a store has asked."""
+
+    #: By fingerprint, each run's settings. Both are in the order in which they came.
+    settings: Mapping[str, Sequence[Mapping[str, Any]]]
+    #: One of a job's requests, if any is kept.
+    request: Callable[[str], str | None] = lambda job: None
+
+
 class AnswerStore(ABC):
+    def __init__(self) -> None:
+        #: For a row whose attached file was edited after it was keyed, the key of what was sent.
+        #: `find` and `record` use that in its place.
+        self.moved: dict[bytes, bytes] = {}
+
+    def as_moved(self, keys: Sequence[bytes]) -> Sequence[bytes]:
+        return list(map(self.moved.get, keys, keys)) if self.moved else keys
+
     @abstractmethod
     def find(self, keys: Sequence[bytes]) -> list[StoredVerdict | None]:
         """Each key's latest verdict, from any run."""
@@ -76,4 +93,5 @@ class AnswerStore(ABC):
 
     def holding(self, keys: Iterable[bytes]) -> AbstractContextManager[object]:
         """Keep other processes from asking these rows meanwhile, if any share the store."""
+        self.moved.clear()
         return nullcontext()

@@ -12,13 +12,15 @@ import pyarrow as pa
 from rowpack.packing.rows import Rows
 from rowpack.packing.step import Purpose
 from rowpack.store.database import Database
-from rowpack.store.spellings import KEY_BYTES, spell_report, split_keys
-from rowpack.usage import Usage
+from rowpack.store.records import StoredJobs
+from rowpack.store.spellings import KEY_BYTES, UNKEYED, shown_request, spell_report, split_keys
+from rowpack.usage import PartialUsage, Usage
 
 TOKEN_SUMS = "sum(input_tokens), sum(output_tokens), sum(cached_tokens), sum(reasoning_tokens)"
 # An answer or a count of tokens with no cost beside it makes the whole sum unknown.
 _UNPRICED = "cost IS NULL AND (failure IS NULL OR input_tokens > 0 OR output_tokens > 0)"
-_SPEND = f"count(*), {TOKEN_SUMS}, total(cost), total({_UNPRICED})"
+_UNCOUNTED = "failure IS NULL AND (input_tokens = 0 OR (output_tokens = 0 AND reply != ''))"
+_SPEND = f"count(*), {TOKEN_SUMS}, total(cost), total({_UNPRICED}), total({_UNCOUNTED})"
 _RUN = "SELECT id, job, settings, layout, model, state, started FROM runs"
 
 
@@ -83,6 +85,33 @@ class RunLog:
     def latest(self, **where: str) -> RunRecord | None:
         return next(reversed(self.all(**where)), None)
 
+    def jobs(self) -> StoredJobs:
+        """As the runs that have sent something had them."""
+        used = self._database.rows("SELECT run FROM calls UNION SELECT run FROM batches")
+        settings: dict[str, list[dict[str, Any]]] = {}
+        for run in self.all():
+            if (run.id,) in used:
+                settings.setdefault(run.job, []).append(run.settings)
+        return StoredJobs(settings, self._request)
+
+    def _request(self, job: str) -> str | None:
+        found = self._database.rows(
+            "SELECT request FROM calls WHERE request IS NOT NULL "
+            "AND run IN (SELECT id FROM runs WHERE job = ?) LIMIT 1",
+            job,
+        )
+        texts = dict(self._database.rows("SELECT id, text FROM texts"))
+        return shown_request(found[0][0], lambda id: texts.get(id, "")) if found else None
+
+    def mark_fleeting(self, run: int, now: Mapping[str, str]) -> None:
+        """Null those of the model's unkeyed settings that have changed since the run began."""
+        (settings,) = (each.settings for each in self.all() if each.id == run)
+        was = settings.get(UNKEYED, now)
+        if changed := [name for name in was.keys() | now.keys() if was.get(name) != now.get(name)]:
+            settings[UNKEYED] |= dict.fromkeys(changed)
+            update = "UPDATE runs SET settings = ? WHERE id = ?"
+            self._database.rows(update, json.dumps(settings), run)
+
     def forget_rows(self, job: str) -> None:
         """Drop the rows of a job's earlier runs. Its calls and answers stay."""
         self._database.rows(
@@ -99,6 +128,14 @@ class RunLog:
         self._database.rows("INSERT OR IGNORE INTO blocks VALUES (?, ?)", digest, data)
         row = (run, rows.positions[0] if rows.keys else 0, digest, b"".join(rows.keys))
         self._database.rows("INSERT INTO chunks VALUES (?, ?, ?, ?)", *row)
+
+    def move_keys(self, run: int, moved: Mapping[bytes, bytes]) -> None:
+        """Give some of a run's rows other keys."""
+        chunks = "SELECT start, keys FROM chunks WHERE run = ?"
+        for start, joined in self._database.rows(chunks, run) if moved else ():
+            keys = b"".join(moved.get(key, key) for key in split_keys(joined))
+            update = "UPDATE chunks SET keys = ? WHERE run = ? AND start = ?"
+            self._database.rows(update, keys, run, start)
 
     def drop_unused_blocks(self) -> None:
         self._database.rows("DELETE FROM blocks WHERE digest NOT IN (SELECT block FROM chunks)")
@@ -163,6 +200,7 @@ class RunLog:
 
 
 def _usage(spend: list[Any]) -> Usage:
-    calls, *tokens, cost, unpriced = spend
+    calls, *tokens, cost, unpriced, uncounted = spend
     read, written, cached, thought = (count or 0 for count in tokens)
-    return Usage(calls, read, written, cached, thought, None if unpriced else cost)
+    kind = PartialUsage if uncounted else Usage
+    return kind(calls, read, written, cached, thought, None if unpriced else cost)

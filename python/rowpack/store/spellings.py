@@ -16,6 +16,8 @@ from rowpack.exchange import Attachment, Backend, Message, Request, compact
 from rowpack.packing.answer_types import AnswerType
 from rowpack.packing.rows import RowError
 from rowpack.packing.template import Template
+from rowpack.providers.masking import without_secrets
+from rowpack.usage import PartialUsage, Usage
 
 KEY_BYTES = 16
 #: The key of a row that is not asked, because its fields are empty.
@@ -27,6 +29,11 @@ UNASKED = frozenset((SKIPPED, LEFT_OUT))
 CUT = b"\xfecut\x00\xfe"
 #: The key suffix of the audit's step.
 AUDIT = "audit"
+#: Stored among a run's settings, but no part of its fingerprint: where its template has fields,
+#: and the backend's `unkeyed_settings`.
+SHAPE, UNKEYED = "shape", "unkeyed"
+#: A lone surrogate, which no template can hold.
+FIELD_MARK = "\udfff"
 
 CALL = ("id", "run", "pack", "size", "finish", "response_id", "failure", "status", "code", "param")
 USAGE = ("calls", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost")
@@ -35,6 +42,7 @@ LAYOUT = ("into", "fields", "coerce", "diagnostics", "before", "after", "overwri
 #: The parts of a tuning's or an audit's report, by their classes.
 _REPORTS = {
     "Usage": " ".join(USAGE),
+    "PartialUsage": " ".join(USAGE),
     "Estimate": "value low high",
     "Stretch": "first last rows agreement",
     "Disagreement": "row text single packed pack_size position truth",
@@ -80,6 +88,22 @@ def fingerprint(settings: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()[
         :32
     ]
+
+
+def stored_settings(
+    settings: Mapping[str, Any], template: Template, backend: Backend
+) -> dict[str, Any]:
+    return without_secrets(settings) | shape_of(template) | {UNKEYED: backend.unkeyed_settings()}
+
+
+def numbered_fields(template: Template) -> dict[str, Any]:
+    """A template's identity, with each field's number between two marks in place of its name."""
+    numbers = {name: f"{FIELD_MARK}{n}{FIELD_MARK}" for n, name in enumerate(template.fields)}
+    return template.bound(numbers.__getitem__).identity()
+
+
+def shape_of(template: Template) -> dict[str, str]:
+    return {SHAPE: fingerprint(numbered_fields(template))}
 
 
 def row_keys(job: str, rows: Iterable[Sequence[bytes]]) -> list[bytes]:
@@ -146,6 +170,14 @@ def spelled(value: Any, names: Sequence[str]) -> dict[str, Any]:
 def in_order(stored: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
     """The arguments that build a value again."""
     return [stored[name] for name in names]
+
+
+def spell_usage(usage: Usage) -> dict[str, Any]:
+    return spelled(usage, USAGE) | ({"partial": True} if isinstance(usage, PartialUsage) else {})
+
+
+def read_usage(stored: Mapping[str, Any]) -> Usage:
+    return (PartialUsage if stored.get("partial") else Usage)(*in_order(stored, USAGE))
 
 
 def spell_report(report: Any) -> str:

@@ -70,6 +70,7 @@ def open_store(path: Path | None, *, write: bool) -> Iterator["SqliteStore"]:
 
 class SqliteStore(AnswerStore):
     def __init__(self, database: Database, *, write: bool) -> None:
+        super().__init__()
         self.database, self.runs = database, RunLog(database)
         #: Set once a write has failed. Verdicts can still be recorded and found.
         self.fault: StoreError | None = None
@@ -97,6 +98,7 @@ class SqliteStore(AnswerStore):
         return not self._last_call
 
     def record(self, call: Call) -> None:
+        call = call._replace(keys=self.as_moved(call.keys))
         reply, tokens, failure = call.reply, call.reply.tokens, call.reply.failure
         summary = call.summary(self._last_call + 1)
         keys, verdicts = b"".join(call.keys), _encode(call.verdicts)
@@ -141,6 +143,7 @@ class SqliteStore(AnswerStore):
             raise self.fault
 
     def find(self, keys: Sequence[bytes]) -> list[StoredVerdict | None]:
+        keys = self.as_moved(keys)
         recent = list(map(self._recent.get, keys))
         if not self._indexed:
             return recent
@@ -168,6 +171,10 @@ class SqliteStore(AnswerStore):
         yield _calls_table([], self.text)
         while some := list(islice(rows, 2000)):
             yield _calls_table(some, self.text)
+
+    def reply_text(self, call: int) -> str | None:
+        found = self.database.rows("SELECT reply FROM calls WHERE id = ?", call)
+        return found[0][0] if found else None
 
     def alias(self, answers: Iterable[tuple[bytes, StoredVerdict]]) -> None:
         """Let answers that are stored under other keys stand for these keys too."""

@@ -13,6 +13,7 @@ from typing import IO
 from rowpack.errors import RunStopped
 from rowpack.providers.batches.api import BatchFault, BatchStatus, Phase, line_id
 from rowpack.running.batch.collecting import Work, find_lost, is_crowded, scratch_file, settle_batch
+from rowpack.running.loading import keys_as_sent
 from rowpack.store.batches import Batch, QueuedPack, describe_batch, rows_of
 from rowpack.usage import counted
 
@@ -76,7 +77,8 @@ class Sender:
         work = self._work
         if batch.requests == work.api.limits.requests:
             return False
-        request = work.step.request(rows_of([pack]), pack.as_pack.rows)
+        rows = rows_of([pack])
+        request = work.step.request(rows, pack.as_pack.rows)
         worst = None
         if cap := work.cap:
             try:
@@ -93,6 +95,8 @@ class Sender:
             return False
         file.write(line)
         batch.requests, batch.bytes = batch.requests + 1, batch.bytes + len(line)
+        sent_as = keys_as_sent(work.recorder.plan, work.step, rows, pack.as_pack.rows, request)
+        work.queue.store.moved.update(sent_as)
         work.queue.assign(pack, batch, request, worst)
         return True
 
