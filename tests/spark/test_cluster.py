@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from pyspark import cloudpickle
@@ -39,6 +40,26 @@ def assert_answered(rows, count):
 
 def times_asked(server):
     return Counter(row for seen in server.requests for row in rows_of(seen.user))
+
+
+def test_raising_max_tokens_and_renaming_a_column_cost_nothing(cluster, tmp_path):
+    with ChatServer(answering(str.upper)) as server:
+        job, frame = job_for(server), reviews(cluster, 60, 2)
+        rowpack.spark.run(frame, job, tmp_path).collect()
+        roomy = replace(job, model=replace(job.model, max_tokens=900))
+        rows = rowpack.spark.run(frame.withColumnRenamed("text", "Text"), roomy, tmp_path).collect()
+    assert_answered(rows, 60)
+    assert set(times_asked(server).values()) == {1}
+
+
+def test_a_function_that_is_set_up_anew_gets_a_warning(cluster, tmp_path):
+    def run(size):
+        job = rowpack.Job("{text}", lambda messages: str(size), rows_per_prompt=1)
+        return rowpack.spark.run(reviews(cluster, 2, 1), job, tmp_path)
+
+    run(1).collect()
+    with pytest.warns(UserWarning, match="size was 1, and is now 2"):
+        run(2)
 
 
 def test_own_columns_pass_through_and_new_ones_are_typed(cluster):

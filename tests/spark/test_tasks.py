@@ -22,6 +22,7 @@ from rowpack.store import folder
 from rowpack.store.folder import FolderAccount
 from standins.chat import ChatServer, Error
 from standins.model import answering, rows_of
+from standins.server import Response
 
 TEXTS = [f"row <{number}> & co" for number in range(120)]
 PRICE = rowpack.Price(1000, 1000)
@@ -249,3 +250,22 @@ def test_a_task_waits_for_a_running_tasks_reservation_and_not_for_a_killed_ones(
         waiter.reserve(0.3, 1.0)
     assert (waiter.spent, waiter.unsure) == pytest.approx((0.2, 0.6))
     assert waiter.reserve(0.15, 1.0)
+
+
+def test_a_task_that_gets_no_answer_stops(server, plan_for):
+    with pytest.raises(rowpack.RunStopped, match="No reply holds an answer"):
+        run_task(plan_for(choices=["yes", "no"]), [f"row {number}" for number in range(1000)])
+    assert len(server.requests) <= 150  # its pieces of 40 rows are each too small to judge by
+
+
+def test_a_row_that_breaks_the_server_fails_alone(server, plan_for):
+    good = server.answer
+    server.answer = lambda seen: Error(500) if "47" in seen.user else good(seen)
+    rows = run_task(plan_for(), TEXTS)
+    assert [number for number, row in enumerate(rows) if not row[2]] == [47]
+
+
+def test_totals_say_when_a_reply_came_with_no_usage(server, plan_for, tmp_path):
+    server.answer = lambda seen: Response(200, {"choices": [{"message": {"content": "A"}}]})
+    run_task(plan_for(), ["a"])
+    assert "no usage" in str(rowpack.spark.usage(tmp_path))

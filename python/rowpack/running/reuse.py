@@ -60,6 +60,14 @@ def as_stored(plan: Plan, jobs: StoredJobs) -> Plan:
     return plan
 
 
+def as_stored_at(plan: Plan, path: Path | None) -> Plan:
+    """The same, for a store that is not open, and may not be there."""
+    if path:
+        with suppress(RowpackError), open_store(path, write=False) as store:
+            return as_stored(plan, store.runs.jobs())
+    return plan
+
+
 def _field_names(plan: Plan, job: str, jobs: StoredJobs) -> Sequence[str] | None:
     """What a stored job called each of the plan's fields, if it is the same job."""
     runs, template = jobs.settings[job], plan.template
