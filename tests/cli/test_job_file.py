@@ -11,6 +11,8 @@ import rowpack
 from rowpack import Job
 from standins.model import answering
 from standins.obliging import obliging
+from standins.questions import QuestionServer
+from standins.server import point_at
 
 
 @pytest.fixture
@@ -40,6 +42,9 @@ def test_a_file_is_the_same_job_as_its_flags(command, job_file, server):
     assert b"0 to ask" in command("preview", "in.csv", "--job", name).stdout
     done = command("tune", "in.csv", "--job", name, "--sizes", "2")
     assert "job/out.csv.rowpack" in done.stderr
+    paid = len(server.requests)
+    Job.load(name).tune("in.csv", sizes=[2], progress=False)
+    assert len(server.requests) == paid
 
 
 def test_flags_override_the_file_even_with_their_defaults(command, job_file, server):
@@ -195,6 +200,9 @@ answer = {mood = "good", who = ["Ann"]}"""
     )
     assert done.status == 0, done.stderr
     assert json.loads(done.stdout.splitlines()[0])["answer"] == ["good"]
+    save('text,answer\nMixed,"[""good"", ""bad""]"', "job/e.csv")
+    several = job_file("choices = ['good', 'bad']\nmultiple = true\nexamples = 'e.csv'")
+    assert Job.load(several).examples == [({"text": "Mixed"}, ["good", "bad"])]
     stray = job_file(f"{keys}\nmax_cost = 1")
     assert "Move it above" in command("run", "in.csv", "--job", stray).stderr
 
@@ -206,3 +214,54 @@ def test_trials_and_where(command, job_file):
 
     assert answers("--limit", 1) == [b"good"]
     assert answers("--where", "id=2", "--limit", 9) in ([b"", b"bad"], [b"bad"])
+
+
+def test_from_a_trial_to_the_weekly_run(command, serve, save):
+    asked = []
+
+    def label(text):
+        asked.append(text)
+        return f"intent {int(text.split()[1]) % 77}"
+
+    def run(prompt, rows, *flags):
+        book = openpyxl.Workbook()
+        for text in ["Text", *(f"ticket {number}" for number in range(rows))]:
+            book.active.append([text])
+        book.save("in.xlsx")
+        keys = f"prompt = '''{prompt}\n{{text}}'''\nchoices = '@labels.txt'\noutput = 'out.xlsx'"
+        save(f"{keys}\n[model]\nname = 'm'\nbase_url = '{server.url}'", "job.toml")
+        asked.clear()
+        assert command("run", "in.xlsx", "--job", "job.toml", *flags).status == 0
+        return len(asked)
+
+    server = serve(answering(label))
+    save("\n".join(f"intent {number}" for number in range(77)), "labels.txt")
+    assert run("Which?", 100, "--sample", 20) == run("Which intent?", 100, "--sample", 20) == 20
+    assert run("Which intent?", 100) == 80
+    corrected = openpyxl.load_workbook("out.xlsx")
+    corrected.active["B2"] = "mine"
+    corrected.save("out.xlsx")
+    assert run("Which intent?", 130) == 30
+    answers = [cell.value for cell in openpyxl.load_workbook("out.xlsx").active["B"][1:]]
+    assert answers == [f"intent {number % 77}" for number in range(130)]
+    assert openpyxl.load_workbook("out.edited.xlsx").active["B2"].value == "mine"
+
+
+def test_a_question_service_takes_255_labels(monkeypatch):
+    def ask(labels):
+        questions = {"kind": {"type": "choice", "criteria": list(map(str, range(labels)))}}
+        return rowpack.ask(
+            [{"text": "a"}], "text", questions, "typesafe/jev-latest", api_key="k" * 20
+        )
+
+    with QuestionServer(key=None) as service:
+        point_at(monkeypatch, "typesafe", service)
+        assert ask(255)[0]["answer_ok"]
+        with pytest.raises(rowpack.RowpackError, match="255 labels"):
+            ask(256)
+
+
+def test_sizes_and_paths_that_cannot_be(server):
+    for wrong in ({"store": "a\0"}, {"max_cost": 10**400}, {"rows_per_prompt": 10**400}):
+        with pytest.raises(rowpack.ArgumentError):
+            rowpack.mutate([{"text": "a"}], "{text}", server.model, **wrong)

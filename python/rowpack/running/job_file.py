@@ -3,17 +3,18 @@
 import difflib
 import functools
 import inspect
+import json
 import os
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.providers.model import Model
+from rowpack.providers.model import Model, secret_headers
 from rowpack.providers.prices import Price
 from rowpack.running.arguments import Options, PathLike, Spec
 from rowpack.tables import ReadOptions, WriteOptions, find_column
@@ -25,7 +26,7 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 _PATHS = ("store", "output")
 _TEXT_FILES = {"prompt_file": "prompt", "system_file": "system"}
 _JSON_FILES = ("schema", "messages", "questions", "endpoint")
-_SECRET = re.compile(r"(.*[-_])?(api[-_]?key|key|authorization|token|secret|password|cookie)", re.I)
+_SECRET = re.compile(r"(.*[-_])?(api[-_]?key|(access|auth)_token|secret|password)|key|token", re.I)
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,9 @@ def with_run_defaults(*, only: Sequence[str] = ()) -> Callable[[_Method], _Metho
         def filled(job: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
             given = {*list(signature.parameters)[1 : 1 + len(args)], *kwargs}
             left = unless_overridden(job._run_defaults, given)
+            if "output" in left and "output" not in names and "store" not in given:
+                # A tuning shares the store beside the output.
+                left.setdefault("store", Options(output=left["output"]).store_path(None))
             return {name: left[name] for name in names if name in left} | kwargs
 
         def call(job: Any, *args: Any, **kwargs: Any) -> Any:
@@ -202,6 +206,13 @@ def with_paired_examples(arguments: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(examples, list):
         return arguments
 
+    def answer(cell: Any) -> Any:
+        """A table holds a list or an object as JSON."""
+        if any(map(arguments.get, ("multiple", "tags", "schema"))) and str(cell)[:1] in "[{":
+            with suppress(ValueError, TypeError, RecursionError):
+                return json.loads(cell)
+        return cell
+
     def paired(row: Any) -> Any:
         if not isinstance(row, dict):
             return tuple(row) if isinstance(row, list) else row
@@ -209,11 +220,10 @@ def with_paired_examples(arguments: dict[str, Any]) -> dict[str, Any]:
         for name in (arguments.get("into"), "answer"):
             if isinstance(name, str) and has_all([name], list(row)):
                 column = find_column(name, list(row))
-                return {key: own[key] for key in own if own is not row or key != column}, row[
-                    column
-                ]
+                rest = {key: value for key, value in row.items() if key != column}
+                return rest if own is row else own, answer(row[column])
         if isinstance(tags, list | dict) and (names := [str(t) for t in tags if str(t) in row]):
-            return own, {name: row[name] for name in names}
+            return own, {name: answer(row[name]) for name in names}
         raise ArgumentError(
             "Each example needs the prompt's columns, and its answer under `answer` or under the "
             "name of each tag."
@@ -243,10 +253,13 @@ def _model_arguments(given: Any, folder: Path) -> dict[str, Any]:
     if not isinstance(model, dict):
         raise ArgumentError('model is a name, such as "openai/gpt-6-luna", or a [model] table.')
     _check_keys(model, _keys(Model), "[model]")
-    for table in (model.get("headers"), model.get("extra")):
-        for name in table if isinstance(table, dict) else ():
-            if _SECRET.fullmatch(name) and name != "prompt_cache_key":
-                raise _holds_a_key(name)
+    headers, extra = model.get("headers"), model.get("extra")
+    for name in headers if isinstance(headers, dict) else ():
+        if secret_headers(Model("local", headers={name: "..."})):
+            raise _holds_a_key(name)
+    for name in extra if isinstance(extra, dict) else ():
+        if _SECRET.fullmatch(name):
+            raise _holds_a_key(name)
     if isinstance(price := model.get("price"), list):
         model["price"] = dict(zip(_keys(Price), price, strict=False))
     if isinstance(model.get("price"), dict):
