@@ -1,6 +1,7 @@
 """The command, killed, interrupted, and out of disk."""
 
 import csv
+import os
 import random
 import signal
 import subprocess
@@ -117,3 +118,25 @@ def test_a_full_disk_stops_the_run_with_no_reply_lost(serve, folder):
     assert Store(folder / "out.csv").calls().num_rows == len(server.requests)
     assert is_whole(folder / "out.csv")
     assert repeats(server) == 0
+
+
+@posix
+def test_closing_the_terminal_saves_what_is_in_flight(serve, folder):
+    release = threading.Event()
+    server = serve(lambda seen: (seen.number < 20 or release.wait(30)) and SHOUT(seen))
+    window, terminal = os.openpty()
+    with subprocess.Popen(
+        [*COMMAND, *arguments(server)],
+        cwd=folder,
+        stderr=terminal,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as process:
+        wait_until(lambda: len(server.requests) == 20 + IN_FLIGHT, process)
+        os.close(window)
+        os.close(terminal)
+        for _ in range(2):  # from the system, and from the shell
+            process.send_signal(signal.SIGHUP)
+            time.sleep(0.5)
+        release.set()
+    assert process.returncode == 1
+    assert Store(folder / "out.csv").status().answered == PACK * len(server.requests)

@@ -3,6 +3,7 @@
 import io
 import os
 import signal
+import stat
 import sys
 from collections.abc import Callable
 from copy import copy
@@ -81,6 +82,8 @@ def rowpack(
 def main() -> None:
     # A scheduler's polite stop saves the replies in flight, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # not nohup
+        signal.signal(signal.SIGHUP, _hang_up)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -99,6 +102,14 @@ def main() -> None:
             f"Unexpected {type(error).__name__}: {error}. This is a fault in rowpack; saved "
             "answers are kept. Set ROWPACK_DEBUG=1 to see where it happened."
         )
+
+
+def _hang_up(*_: object) -> NoReturn:
+    """The terminal is gone. Its shell sends the signal again, which must not drop the replies."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    if stat.S_ISCHR(os.fstat(2).st_mode):  # writing to it would now fail
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    raise KeyboardInterrupt
 
 
 def _app_for(first_word: list[str]) -> typer.Typer:
