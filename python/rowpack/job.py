@@ -165,11 +165,11 @@ class Job(Spec):
         progress: bool | None = None,
         read: ReadOptions | None = None,
     ) -> Tuning:
-        """Find the largest pack size that keeps the answers, by asking a sample at each size.
+        """Find the cheapest pack size and wire that keep the answers, by trying them on a sample.
 
         truth: the column of right answers, or a label for each row; or a mapping from field to
             either. With it, sizes are judged by accuracy, on rows that have a label.
-        sample: rows to ask. By default 512, or 96 with the local model.
+        sample: rows to ask. By default 512, or 96 with the local model; fewer to fit `max_cost`.
         sizes: pack sizes to try. By default 2, 4, 8 ... 64, or up to 16 with the local model.
         tolerance: the loss to accept beyond the model's own noise. 0.02 is 2 points.
         compare: a function of two answers that gives True, False or a score from 0 to 1; or a

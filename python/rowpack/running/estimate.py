@@ -15,6 +15,7 @@ from rowpack.running.arguments import Options
 from rowpack.running.columns import Columns
 from rowpack.running.loading import read_chunks, unanswered
 from rowpack.running.plan import Plan, in_lines, narrowed
+from rowpack.running.reuse import as_stored_at
 from rowpack.store.scratch import KeyMap
 from rowpack.store.sqlite import open_store
 from rowpack.tables import Source
@@ -192,7 +193,9 @@ class Preview:
 
 def preview(plan: Plan, source: Source, options: Options) -> Preview:
     plan, source = narrowed(plan, source, options)
-    step, path = plan.steps[0], options.store_path(source.path)
+    path = options.store_path(source.path)
+    plan = as_stored_at(plan, path)
+    step = plan.steps[0]
     notes = Columns(plan.job._layout(), plan.answer_type, source.names).notes + plan.notes
     if options.batch:
         batch_api(step.backend)

@@ -8,6 +8,7 @@ from rowpack.exchange import estimate_tokens
 from rowpack.packing import echo
 from rowpack.packing.answer_types import AnswerType, Misfit, Structured, Tags
 from rowpack.packing.rows import Rows
+from rowpack.packing.template import Prompter
 from rowpack.packing.wires.base import PackedWire
 from rowpack.parsing import Scan, line_as_tags, scan_lines
 
@@ -95,6 +96,9 @@ class Lines(PackedWire):
         if kind.has_free_text and "\n" in text:
             raise Misfit("the answer has a line break, which a line cannot carry")
         return kind.check(text)
+
+    def row_tokens(self, prompter: Prompter, m: int, tokens: int) -> int:
+        return tokens + m  # a line's break tends to join the stop before it
 
     def reply_tokens(self, m: int) -> int:
         kind = self.answer_type
