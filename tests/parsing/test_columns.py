@@ -1,4 +1,4 @@
-"""The column functions give what the single-text functions give."""
+"""With `exact`, the column functions give what the single-text functions give."""
 
 import json
 import re
@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 import rowpack
 from parsing.replies import TAGS, exactly, json_replies, seeded, tagged, vectors
-from rowpack.parsing import extract_json
 from rowpack.parsing.columns import PayloadWriter
 
 
@@ -34,7 +33,8 @@ def positioned(replies, split, fields):
 
 
 def reparse(replies, **options):
-    return rowpack.reparse([text for text, _ in replies], m=[m for _, m in replies], **options)
+    texts, counts = [text for text, _ in replies], [m for _, m in replies]
+    return rowpack.reparse(texts, m=counts, exact=True, **options)
 
 
 def check_markup(replies, tags):
@@ -46,8 +46,6 @@ def check_markup(replies, tags):
 
     assert lines(reparse(replies)) == positioned(replies, rowpack.split_rows, text)
     assert lines(reparse(replies, tags=tags)) == positioned(replies, rowpack.split_rows, fields)
-    texts = [text for text, _ in replies]
-    assert lines(rowpack.parse_tags_column(texts, tags)) == [fields(text) for text in texts]
 
 
 def check_json(replies, keys):
@@ -67,9 +65,6 @@ def check_json(replies, keys):
     expected = positioned(replies, rowpack.split_results, strings)
     for line, wanted in zip(lines(reparse(replies, fields=keys)), expected, strict=True):
         assert wanted.items() <= line.items()
-
-    texts = [text for text, _ in replies]
-    assert rowpack.parse_json_column(texts)["value"].to_pylist() == [*map(extract_json, texts)]
 
 
 @seeded

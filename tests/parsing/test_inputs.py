@@ -82,7 +82,7 @@ def test_half_a_surrogate_pair_is_replaced():
         ([b"\xff"], {}, ArgumentError, "UTF-8"),
         (pa.table({"a": ["x"], "b": ["y"]}), {}, ArgumentTypeError, "Pick one of: a, b"),
         (["a"], {"m": 0}, ArgumentError, "from 1 to"),
-        (["a"], {"m": None}, ArgumentTypeError, "integer"),
+        (["a"], {"m": 1.5}, ArgumentTypeError, "integer"),
         (["a"], {"m": [1, 2]}, ArgumentError, "2 values for 1"),
         (["a"], {"m": [1.5]}, rowpack.RowpackError, "whole"),
         (["a", "b"], {"m": [1, None]}, ArgumentError, "reply 1"),

@@ -246,7 +246,9 @@ def test_recorded_batch_files(name, path, shared, save, reparse):
 
 def test_a_small_models_replies(shared, save, reparse):
     content = (shared / "data/replies/local-model.jsonl").read_bytes()
-    columns, _ = reparse(f"{save(content, 'in.jsonl')} --column text --m-column m --tags label")
+    columns, _ = reparse(
+        f"{save(content, 'in.jsonl')} --column text --m-column m --tags label --exact"
+    )
     assert columns["label"] == [
         row and row.get("label")
         for reply in map(json.loads, content.splitlines())
@@ -303,11 +305,9 @@ def test_no_replies(convert, reparse):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("in.jsonl", "--requests"),
         ("in.jsonl --m 1 --keep txt", "There is no column 'txt'"),
         ("in.jsonl --m 1 --tags id", "--prefix"),
         ("in.jsonl --requests in.jsonl", "names no request"),
-        ("in.jsonl --column custom_id", "--m N"),
         ("in.jsonl --column txt --m 1", "The columns are 'custom_id', 'response'"),
         ("in.jsonl --column response.text --m 1", f"first row is at {PATH}"),
         ("in.jsonl --column response --m 1", f"first row is at {PATH}"),

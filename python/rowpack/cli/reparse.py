@@ -96,13 +96,35 @@ class ReplyFlags:
             "--unescape",
         ),
     ] = False
+    wire: Annotated[
+        str | None,
+        flag(Panel.REPLIES, "lines: '1. good', an answer to a line.", "WIRE"),
+    ] = None
+    marker: Annotated[
+        str | None, flag(Panel.REPLIES, "What starts each answer, such as 'Question {n}:'.", "TEXT")
+    ] = None
+    row_key: Annotated[
+        str | None, flag(Panel.REPLIES, "The JSON key of an item's number (default: row).", "KEY")
+    ] = None
+    suspect: Annotated[
+        bool, flag(Panel.REPLIES, "Mark the rows that a run would not trust.", None, "--suspect")
+    ] = False
+    exact: Annotated[
+        bool, flag(Panel.REPLIES, "Read as LLMR does, and mend nothing.", None, "--exact")
+    ] = False
     threads: Annotated[
         int | None, flag(Panel.REPLIES, "Threads that parse (default: every core).", "N", min=1)
     ] = None
 
     def arguments(self) -> dict[str, Any]:
+        from rowpack.parsing.inputs import Reading
+
+        given = dict(vars(self))
+        names = ("wire", "marker", "row_key", "suspect", "exact")
+        reading = {name: value for name in names if (value := given.pop(name)) is not None}
         keep = [name.strip() for text in self.keep or [] for name in text.split(",")]
-        return vars(self) | {
+        return given | {
+            "reading": Reading(**reading),
             "fields": None if self.fields is None else parse_fields_flag(self.fields),
             "keep": list(filter(None, keep)),
             "prefix": self.prefix or "",
@@ -131,6 +153,7 @@ def reparse(
         --m 20 --tags label,stars:int
       rowpack reparse results/ -o rows.csv --requests sent/ --schema answer.json
       rowpack reparse results/ -o answers.csv --unpacked
+      rowpack reparse old.csv -o rows.csv --column text --wire lines --suspect
       rowpack reparse 'old/*.jsonl.gz' -o audit.csv --column text \\
         --m-column m --diagnose
       rowpack reparse STORE -o more.csv --tags label,reason

@@ -6,12 +6,18 @@ from typing import NamedTuple
 
 from rowpack.exchange import Reply
 from rowpack.packing import echo
-from rowpack.packing.answer_types import Misfit
+from rowpack.packing.answer_types import FreeText, Misfit, Structured, Tags
 from rowpack.packing.rows import Pack, RowError, Rows, Verdict
 from rowpack.packing.wires import Wires
 from rowpack.packing.wires.base import PackedWire, Wire
+from rowpack.parsing import without_thinking
+from rowpack.parsing.answers import damaged
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_CDATA = re.compile(r"<!\[CDATA\[((?:(?!<!\[CDATA\[).)*?)\]\]>", re.DOTALL)
+_EMPTY = RowError("misfit", "the answer is empty")
+_SAMPLE = RowError("misfit", "the answer is the instruction's own sample")
+_RUNS_ON = RowError("misfit", "the answer runs on to a line with no number")
 _MISSING = RowError("missing_row", "the reply has no answer for this row")
 _TRUNCATED = RowError("truncated", "the reply was cut off at its length limit; raise max_tokens")
 _REFUSED = RowError("refusal", "the model or its content filter refused")
@@ -36,26 +42,46 @@ def judge(wires: Wires, rows: Rows, pack: Pack, reply: Reply, *, renumber_guard:
     text = reply.text if reply.text.isascii() else _SURROGATE.sub("\ufffd", reply.text)
     is_cut = reply.finish == "length"
     if m == 1:
-        return Judgement([_TRUNCATED if is_cut else _verdict(wires.alone, text)])
-    scan = wires.packed.scan(text, m)
+        return Judgement([_TRUNCATED if is_cut else _lone_verdict(wires, rows, pack, text)])
+    wire = wires.packed
+    scan = wire.scan(without_thinking(text), m)
     found = [slot for slot, written in enumerate(scan.slots) if written is not None]
-    verdicts = _verdicts(wires.packed, rows, pack, scan.slots, _TRUNCATED if is_cut else _MISSING)
-    if renumber_guard and (
-        doubt := scan.doubt(
-            is_cut,
-            [v if isinstance(v, str) else "x" if v.reason != "misfit" else None for v in verdicts],
-        )
-    ):
-        why = RowError("renumbered", f"the reply {doubt[0]}, so its numbering may have slipped")
-        verdicts[: doubt[1]] = [
-            v if isinstance(v, RowError) and v.reason == "misfit" else why
-            for v in verdicts[: doubt[1]]
-        ]
-    for slot in scan.run_on:
-        verdicts[slot] = RowError("unclear", "the answer runs on to a line with no number")
-    if is_cut and found:
+    verdicts = _verdicts(wire, rows, pack, scan.slots, _TRUNCATED if is_cut else _MISSING)
+    doubt = scan.doubt(is_cut, list(map(_for_guard, verdicts))) if renumber_guard else None
+    for slot, before in scan.damage:
+        verdicts[slot] = RowError("misfit", damaged(before))
+    ends_open = wire.answer_type.has_free_text and scan.before_prose is not None
+    for slot in scan.run_on + [scan.before_prose or 0] * ends_open:
+        verdicts[slot] = _RUNS_ON
+    if doubt:
+        what, count = doubt
+        slipped = RowError("renumbered", f"the reply {what}, so its numbering may have slipped")
+        verdicts[:count] = [v if _for_guard(v) is None else slipped for v in verdicts[:count]]
+    if is_cut and found and not (doubt and doubt[1] == m):
         verdicts[found[-1]] = _TRUNCATED
     return Judgement(verdicts, len(found) <= 1)
+
+
+def _for_guard(verdict: Verdict) -> str | None:
+    """None for an answer that does not fit. Any other error says nothing of what the row holds."""
+    if isinstance(verdict, str):
+        return verdict
+    return None if verdict.reason == "misfit" else verdict.reason
+
+
+def _lone_verdict(wires: Wires, rows: Rows, pack: Pack, text: str) -> Verdict:
+    kind = wires.alone.answer_type
+    if without_thinking(text) != text:
+        # A tag of the job's own is no thinking, and nor is one that free text took from its row.
+        own = rows.prompt(pack.rows[0]) if type(kind) is FreeText else ""
+        text = without_thinking(text, kind.sample().lower() if isinstance(kind, Tags) else own)
+    if "<![CDATA[" in text and not isinstance(kind, Structured):
+        # A lone row's answer has no entities, so a section's markers can simply go.
+        is_own = "<![CDATA[" in rows.prompt(pack.rows[0])
+        text = text if is_own else _CDATA.sub(r"\1", text)
+    if isinstance(kind, Tags) and text.strip() in ("", kind.sample()):
+        return _SAMPLE if text.strip() else _EMPTY
+    return _verdict(wires.alone, text)
 
 
 def _verdicts(
@@ -72,6 +98,9 @@ def _verdicts(
 
 
 def _verdict(wire: Wire, text: str) -> Verdict:
+    sample = wire.sample if isinstance(wire, PackedWire) and wire.answer_type.has_free_text else ""
+    if sample and text.strip() == sample:
+        return _SAMPLE
     try:
         return wire.answer(text)
     except Misfit as misfit:

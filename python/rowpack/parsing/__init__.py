@@ -18,7 +18,8 @@ from rowpack._core import (
     without_thinking,
 )
 from rowpack.parsing.answers import Labels, Misfit, extract_json, read_json
-from rowpack.parsing.paths import split_path
+from rowpack.parsing.conforming import SchemaReader
+from rowpack.parsing.paths import check_fields, split_path
 from rowpack.parsing.schema import Schema
 from rowpack.parsing.tags import TagSet
 
@@ -28,7 +29,9 @@ __all__ = [
     "Misfit",
     "Scan",
     "Schema",
+    "SchemaReader",
     "TagSet",
+    "check_fields",
     "decode",
     "escape",
     "extract_json",

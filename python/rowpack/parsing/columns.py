@@ -1,30 +1,38 @@
 """Parsing whole columns: Arrow in, Arrow out, on all cores and without the GIL."""
 
 import operator
-import re
-from collections.abc import Iterable, Mapping, Sequence, Set
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from rowpack import _core
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.parsing.paths import FieldPaths, select
-from rowpack.parsing.schema import Schema
+from rowpack.parsing import advice
+from rowpack.parsing.answers import Misfit
+from rowpack.parsing.conforming import SchemaReader
+from rowpack.parsing.inputs import (
+    AS_A_RUN,
+    Reading,
+    as_table,
+    first_text,
+    highest_numbers,
+    packed_replies,
+    text_column,
+)
+from rowpack.parsing.inputs import single_answers as single_answers
+from rowpack.parsing.paths import FieldPaths, check_fields, select
+from rowpack.parsing.schema import Schema, Shape
 from rowpack.parsing.tags import TagSet
 
 _POSITION = ["reply", "row", "found"]
-_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
-_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_MAX_THREADS = 1024
-_AS_A_RUN = _core.Reading(False, None, "row", False, False)
 
 
 def reparse(
     replies: Any,
     *,
-    m: Any,
+    m: Any = None,
     tags: Any = None,
     schema: Any = None,
     coerce: bool = False,
@@ -32,10 +40,16 @@ def reparse(
     fields: FieldPaths | None = None,
     prefix: str = "",
     unescape: bool = False,
+    wire: str | None = None,
+    marker: str | None = None,
+    row_key: str = "row",
+    suspect: bool = False,
+    exact: bool = False,
 ) -> pa.Table:
     """Turn packed replies into a table with one line for each expected row.
 
     `replies` is a column of strings, and `m` the number of rows in each, as a number or a column.
+    With no `m`, a reply's highest number serves, so a lost last row cannot be seen.
     The result has `reply` (from 0), `row` (from 1) and `found`, then a column for each of `tags`,
     or for each property of `schema` or path in `fields`, or else `text`. A value that is missing
     or not of its type is null.
@@ -43,23 +57,46 @@ def reparse(
     `coerce` chooses the types of text columns from their values. `prefix` goes before the names
     of the answer columns. `unescape` decodes entities in JSON strings, as a run does; tags and
     text are always decoded.
+
+    `suspect` adds a column that marks each row that a run would not have trusted. `wire="lines"`
+    reads numbered lines, `marker` answers that follow words such as "Question {n}:", and `row_key`
+    JSON items whose number is under another key. `exact` reads as LLMR does, and mends nothing.
     """
-    wanted = AnswerColumns(tags, schema, fields, packed=True, prefix=prefix, unescape=unescape)
-    return wanted.read(packed_replies(replies, m, threads), coerce).table
+    reading = Reading(wire, marker, row_key, suspect, exact)
+    wanted = AnswerColumns(
+        tags, schema, fields, packed=True, prefix=prefix, unescape=unescape, reading=reading
+    )
+    texts = text_column(replies, "replies")
+    m = highest_numbers(texts, threads, reading, wanted.is_json) if m is None else m
+    table = wanted.read(packed_replies(texts, m, threads, reading), coerce).table
+    if not (exact or reading.formats or any(part.true_count for part in table["found"].chunks)):
+        reply = first_text(texts)
+        if advice.option_for(reply):
+            warnings.warn(advice.nothing_found(reply), stacklevel=2)
+    return table
 
 
 def diagnose(
-    replies: Any, *, m: Any, json: bool | None = None, threads: int | None = None
+    replies: Any,
+    *,
+    m: Any = None,
+    json: bool | None = None,
+    threads: int | None = None,
+    wire: str | None = None,
+    marker: str | None = None,
+    row_key: str = "row",
 ) -> pa.Table:
     """Say what was wrong with each packed reply, one line for each.
 
     The columns are `reply`, `ok`, the row counts `expected` and `found`, the list `missing`, the
     flags `nesting`, `cut`, `damaged`, `stray`, `conflict` and `renumbered`, and `problem` in
     words. `json` says whether the replies are JSON; by default each is read the way that finds
-    more rows.
+    more rows. The other arguments are those of `reparse`.
     """
-    source = packed_replies(replies, m, threads)
-    return _table(source.diagnose(None if json is None else bool(json)))
+    reading, texts = Reading(wire, marker, row_key), text_column(replies, "replies")
+    m = highest_numbers(texts, threads, reading, bool(json)) if m is None else m
+    source = packed_replies(texts, m, threads, reading)
+    return as_table(source.diagnose(None if json is None else bool(json)))
 
 
 def parse_tags_column(
@@ -98,13 +135,25 @@ def parse_json_column(
 
 def validate_column(texts: Any, schema: Any) -> pa.Table:
     """Check the JSON in each single answer against `schema`, into `valid` and `error`."""
-    schema = _schema(schema)
-    scalars = not isinstance(schema.shape, dict | list)
-    documents = _table(single_answers(texts, None).json([([], None)], False, scalars, "", False)[0])
-    chunks = []
+    checked = _schema(schema)
+    scalars = not isinstance(checked.shape, dict | list)
+    documents = as_table(
+        single_answers(texts, None).json([([], None)], False, scalars, "", False)[0]
+    )
+    reader, chunks = SchemaReader(checked), []
+
+    def misfit(text: str | None) -> str | None:
+        if text is None:
+            return checked.misfit(text)
+        try:
+            reader.read(text)
+        except Misfit as error:
+            return str(error)
+        return None
+
     for chunk in documents.column(0).chunks:
         distinct = chunk.dictionary_encode(null_encoding="encode")
-        reasons = [schema.misfit(text) for text in distinct.dictionary.to_pylist()]
+        reasons = [misfit(text) for text in distinct.dictionary.to_pylist()]
         chunks.append(pa.array(reasons, pa.string()).take(distinct.indices))
     errors = pa.chunked_array(chunks, pa.string())
     return pa.table({"valid": errors.is_null(), "error": errors})
@@ -112,7 +161,7 @@ def validate_column(texts: Any, schema: Any) -> pa.Table:
 
 class ParsedColumns(NamedTuple):
     table: pa.Table
-    #: How many replies a run would not have trusted.
+    #: How many replies have answers that may be on the wrong rows, or have two readings.
     suspect: int
     #: For each answer column, how many values were not of its type.
     misfits: dict[str, int]
@@ -132,11 +181,18 @@ class AnswerColumns:
         prefix: str = "",
         unescape: bool = False,
         empty_as_null: bool = False,
+        reading: Reading = AS_A_RUN,
     ) -> None:
+        self.reading = reading
         self.is_json = json or schema is not None or fields is not None
         if tags is not None and self.is_json:
             raise ArgumentError(
                 "Give tags for tagged replies, or schema and fields for JSON; not both."
+            )
+        if self.is_json and {"wire", "marker"} & {*reading.formats}:
+            raise ArgumentError(
+                f"{reading.formats[0]} is for replies that are not JSON. Type their answers with "
+                "tags, in place of schema and fields."
             )
         if not isinstance(prefix, str):
             raise ArgumentTypeError(f"prefix must be a string, not {type(prefix).__name__}.")
@@ -146,7 +202,12 @@ class AnswerColumns:
         names = ["text"] if self.tags is None else self.tags.names
         if self.is_json:
             root = self.schema.shape if self.schema else None
+            fields = list(fields) if isinstance(fields, Iterator) else fields
             self._fields = select(root, fields)
+            self._reader = SchemaReader(self.schema) if self.schema and not reading.exact else None
+            self._rewrites = self._reader is not None and self._reader.changes_values
+            if self.schema and fields is not None and packed and not reading.exact:
+                check_fields(self.schema, fields)
             # An item is an object, so any other answer stands in its `value` member.
             self._above = (
                 ["value"] if packed and root is not None and not isinstance(root, dict) else []
@@ -154,28 +215,91 @@ class AnswerColumns:
             self._scalars = self.schema is not None and not isinstance(root, dict | list)
             names = [field.name for field in self._fields]
         self.names = [prefix + name for name in names]
-        if packed and (taken := [name for name in self.names if name in _POSITION]):
+        self._position = _POSITION * packed + ["suspect"] * bool(reading.suspect)
+        if taken := [name for name in self.names if name in self._position]:
             raise ArgumentError(
-                f"The field {taken[0]!r} has the name of a column that reparse adds (reply, row "
-                "and found). Give a prefix, such as 'answer_', to go before the fields' names."
+                f"The field {taken[0]!r} has the name of a column that reparse adds "
+                f"({', '.join(self._position)}). Give a prefix, such as 'answer_', to go before "
+                "the fields' names."
             )
 
     def read(self, replies: _core.Replies, coerce: bool) -> ParsedColumns:
+        """`replies` must have been made with this `reading`."""
         coerce = bool(coerce)
         if self.tags is not None:
             result = replies.tags(self.tags.compiled, bool(self._empty_as_null), coerce)
         elif self.is_json:
-            # The core coerces the columns that have no shape.
-            paths = [
-                (self._above + path, None if coerce and shape is str else shape)
-                for _, path, shape in self._fields
-            ]
-            result = replies.json(paths, bool(self._unescape), self._scalars, "value", coerce)
+            result = self._json(replies, self._above, coerce)
         else:
             result = replies.plain(coerce)
         table, suspect, misfits = result
-        named = _table(table).rename_columns(_POSITION * self._packed + self.names)
-        return ParsedColumns(named, suspect, dict(zip(self.names, misfits, strict=True)))
+        names = _POSITION * self._packed + self.names + ["suspect"] * bool(self.reading.suspect)
+        named = as_table(table).rename_columns(names)
+        if self.reading.suspect:
+            named = named.select(self._position + self.names)
+        parsed = ParsedColumns(named, suspect, dict(zip(self.names, misfits, strict=True)))
+        if self.is_json and self._reader and (self._rewrites or self.reading.suspect):
+            return self._checked(parsed, replies, self._reader, coerce)
+        return parsed
+
+    def _json(self, replies: _core.Replies, above: list[str], coerce: bool) -> Any:
+        def as_read(shape: Shape) -> Shape:
+            # The core coerces the columns that have no shape.
+            if coerce and _without_labels(shape) is str:
+                return None
+            return _without_labels(shape) if self.reading.exact else shape
+
+        paths = [(above + path, as_read(shape)) for _, path, shape in self._fields]
+        unescape = bool(self._unescape) and above is self._above
+        return replies.json(paths, unescape, self._scalars, self._value_key, coerce)
+
+    @property
+    def _value_key(self) -> str:
+        """Where an item is a bare value and one member is wanted, it is that member."""
+        first, *others = ([*self._above, *field.path] for field in self._fields)
+        return first[0] if len(first) == 1 and not others else "value"
+
+    def _checked(
+        self, parsed: ParsedColumns, replies: _core.Replies, reader: SchemaReader, coerce: bool
+    ) -> ParsedColumns:
+        """Applies what only Python knows of a schema: its limits, validators, defaults, dates."""
+        whole: Any = [(self._above, None)]
+        items = replies.json(whole, bool(self._unescape), self._scalars, self._value_key, False)
+        texts = as_table(items[0]).column(len(_POSITION) * self._packed).to_pylist()
+        root = self.schema and self.schema.shape
+        key = self.reading.row_key
+        ignoring = key if self._packed and isinstance(root, dict) and key not in root else None
+        outcomes = {text: reader.salvage(text, ignoring) for text in set(texts) - {None}}
+        table, misfits = parsed.table, dict(parsed.misfits)
+        if self._rewrites:
+            kept = pa.array([text and outcomes[text][0] for text in texts], pa.large_string())
+            source = single_answers(kept, None)
+            columns = as_table(self._json(source, [], coerce)[0]).columns
+            for name, column in zip(self.names, columns, strict=True):
+                misfits[name] += column.filter(table[name].is_valid()).null_count
+                table = table.set_column(table.column_names.index(name), name, column)
+        if self.reading.suspect:
+            is_misfit = [text is not None and not outcomes[text][1] for text in texts]
+            table = table.set_column(len(self._position) - 1, "suspect", _marks(table, is_misfit))
+        return ParsedColumns(table, parsed.suspect, misfits)
+
+
+def _marks(table: pa.Table, is_misfit: list[bool]) -> pa.Array:
+    """`suspect`, with the misfits too. As in a run, a last one puts its whole reply in doubt."""
+    marks = [*map(operator.or_, table["suspect"].to_pylist(), is_misfit)]
+    rows = table["row"].to_pylist() if table.column_names[:3] == _POSITION else []
+    for at, row in enumerate(rows):
+        if is_misfit[at] and rows[at + 1 : at + 2] != [row + 1]:
+            marks[at + 1 - row : at] = [True] * (row - 1)
+    return pa.array(marks, pa.bool_())
+
+
+def _without_labels(shape: Shape) -> Shape:
+    if isinstance(shape, dict):
+        return {name: _without_labels(member) for name, member in shape.items()}
+    if isinstance(shape, list):
+        return [_without_labels(shape[0])]
+    return str if isinstance(shape, tuple) else shape
 
 
 class PayloadWriter:
@@ -199,118 +323,3 @@ def _tag_set(tags: Any) -> TagSet:
 
 def _schema(schema: Any) -> Schema:
     return schema if isinstance(schema, Schema) else Schema(schema)
-
-
-def _table(result: _core.Table) -> pa.Table:
-    return pa.RecordBatchReader.from_stream(result).read_all()
-
-
-def packed_replies(
-    replies: Any, m: Any, threads: int | None, bare: pa.Array | None = None
-) -> _core.Replies:
-    """Packed replies, each with its `m`. `bare` marks those whose request had no row tags."""
-    texts = text_column(replies, "replies")
-    if isinstance(m, pa.Scalar):
-        m = m.as_py()
-    if not _is_column(m):
-        return _core.Replies(
-            pa.table({"text": texts}), _core.row_count(m), checked_threads(threads), _AS_A_RUN
-        )
-    table = pa.table({"text": texts, "m": _count_column(m, len(texts))})
-    if bare is not None:
-        table = table.append_column("bare", bare)
-    return _core.Replies(table, None, checked_threads(threads), _AS_A_RUN)
-
-
-def single_answers(texts: Any, threads: int | None) -> _core.Replies:
-    """Answers to one row each."""
-    return _core.Replies(
-        pa.table({"text": text_column(texts, "texts")}), None, checked_threads(threads), _AS_A_RUN
-    )
-
-
-def text_column(values: Any, name: str) -> pa.ChunkedArray:
-    """`values` as strings, or as a dictionary of strings."""
-    column = _column(values, name)
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if kind in _STRINGS:
-        return column
-    if column.null_count == len(column):
-        return pa.chunked_array([pa.nulls(len(column), pa.string())])
-    if kind not in _BYTES:
-        raise ArgumentTypeError(f"{name} must be a column of strings, not of {kind}.")
-    try:
-        return column.cast(pa.large_string())
-    except pa.ArrowException as error:
-        raise ArgumentError(f"{name} holds bytes that are not UTF-8. Decode them first.") from error
-
-
-def _count_column(m: Any, replies: int) -> pa.ChunkedArray:
-    counts = _column(m, "m")
-    if len(counts) != replies:
-        raise ArgumentError(
-            f"m has {len(counts)} values for {replies} replies. Give one number, or one per reply."
-        )
-    if pa.types.is_boolean(counts.type):
-        raise ArgumentTypeError("m must be a column of whole numbers, not of booleans.")
-    try:
-        return counts.cast(pa.int64())
-    except pa.ArrowException as error:
-        raise ArgumentError(f"m must be a column of whole numbers: {error}") from error
-
-
-def _is_column(values: Any) -> bool:
-    if isinstance(values, str | bytes | Mapping | Set) or getattr(values, "ndim", 1) == 0:
-        return False
-    arrow = hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__")
-    return arrow or isinstance(values, Iterable)
-
-
-def _column(values: Any, name: str) -> pa.ChunkedArray:
-    if not _is_column(values):
-        raise ArgumentTypeError(f"{name} must be a column or a list, not {type(values).__name__}.")
-    try:
-        column = _as_arrow(values)
-    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
-        raise ArgumentTypeError(f"{name} cannot be read as one column: {error}") from error
-    if pa.types.is_struct(column.type):
-        if column.type.num_fields != 1:
-            names = ", ".join(field.name for field in column.type)
-            raise ArgumentTypeError(
-                f"{name} must be one column, not a table. Pick one of: {names}."
-            )
-        column = column.flatten()[0]
-    if isinstance(column.type, pa.BaseExtensionType):
-        return pa.chunked_array([part.storage for part in column.chunks], column.type.storage_type)
-    if pa.types.is_run_end_encoded(column.type):
-        from pyarrow.compute import run_end_decode
-
-        return run_end_decode(column)
-    return column
-
-
-def _as_arrow(values: Any) -> pa.ChunkedArray:
-    if isinstance(values, pa.ChunkedArray):
-        return values
-    if isinstance(values, pa.Array):
-        return pa.chunked_array([values])
-    try:
-        if hasattr(values, "__arrow_c_stream__"):
-            return pa.chunked_array(values)
-        if not hasattr(values, "__arrow_c_array__") and not hasattr(values, "__len__"):
-            values = list(values)
-        array = pa.array(values, from_pandas=True)
-    except UnicodeEncodeError:  # Arrow cannot hold half of a surrogate pair.
-        mended = [_SURROGATE.sub("\ufffd", v) if isinstance(v, str) else v for v in values]
-        array = pa.array(mended, from_pandas=True)
-    return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
-
-
-def checked_threads(threads: int | None) -> int | None:
-    if threads is None:
-        return None
-    if isinstance(threads, bool) or not hasattr(threads, "__index__"):
-        raise ArgumentTypeError(f"threads must be an integer or None, not {threads!r}.")
-    if threads < 1:
-        raise ArgumentError(f"threads must be at least 1, or None for all cores, not {threads}.")
-    return min(operator.index(threads), _MAX_THREADS)

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.parsing.schema import Shape, pointer_steps
+from rowpack.parsing.schema import Schema, Shape, pointer_steps
 
 FieldPaths = Iterable[str] | Mapping[str, str]
 
@@ -48,6 +48,34 @@ def select(root: Shape, fields: FieldPaths | None) -> list[Field]:
         for name, path in _named(fields).items()
     }
     return [Field(name, path, _shape_at(root, path)) for name, path in paths.items()]
+
+
+def check_fields(schema: Schema, fields: FieldPaths) -> None:
+    """Refuse a path that no answer could have, since its column would be all null."""
+    for field in select(schema.shape, fields):
+        shape = schema.shape
+        node: Any = schema.document
+        for step in field.path:
+            node = schema.resolved(node)
+            if isinstance(shape, list) and re.fullmatch(_ELEMENT, step):
+                shape, node = shape[0], node.get("items")
+            elif isinstance(shape, dict) and step in shape:
+                shape, node = shape[step], node.get("properties", {}).get(step)
+            elif isinstance(shape, dict) and _rules_out(node, step, shape, bool(schema.model)):
+                raise ArgumentError(
+                    f"fields names {step!r}, which the schema does not have. "
+                    f"It has {', '.join(list(shape)[:20])}."
+                )
+            else:
+                break
+
+
+def _rules_out(node: Mapping[str, Any], step: str, known: Iterable[str], is_model: bool) -> bool:
+    if node.get("patternProperties") or node.get("additionalProperties"):
+        return False
+    # A pydantic model drops other members. An open schema allows them, but not by a slip.
+    is_slip = sorted(step) in map(sorted, known)
+    return is_model or is_slip or node.get("additionalProperties") is False
 
 
 def _named(fields: FieldPaths) -> dict[str, str]:

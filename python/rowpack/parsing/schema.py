@@ -3,15 +3,16 @@
 import json
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from datetime import date, datetime, time
 from typing import Any, NoReturn, TypeAlias
 from urllib.parse import unquote
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
 
-#: `str`, `int`, `float`, `bool`, a list of one shape, a dictionary from member name to shape, or
-#: None for JSON text.
-Shape: TypeAlias = "type | list[Shape] | dict[str, Shape] | None"
+#: `str`, `int`, `float`, `bool`, a tuple of labels, a list of one shape, a dictionary from member
+#: name to shape, or None for JSON text.
+Shape: TypeAlias = "type | tuple[str, ...] | list[Shape] | dict[str, Shape] | None"
 
 # Past these limits a value is JSON text. A few `$ref`s can describe a tree of any size.
 MAX_DEPTH = 16
@@ -21,6 +22,11 @@ _SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool}
 
 # Only a text with a long run of digits or an exponent can hold a number that overflows.
 _LARGE = re.compile(r"[0-9](?:[0-9]{18}|[eE])")
+_CALENDAR: dict[str, Callable[[str], object]] = {
+    "date": date.fromisoformat,
+    "date-time": datetime.fromisoformat,
+    "time": time.fromisoformat,
+}
 
 
 class Schema:
@@ -35,6 +41,10 @@ class Schema:
             raise ArgumentError(f"The schema cannot be written as JSON: {error}") from error
         self.document: dict[str, Any] = json.loads(self._text)
         self._validator = _validator_for(self.document)
+        #: The pydantic model that it came from, whose validators and defaults are part of it.
+        self.model: Any = schema.model if isinstance(schema, Schema) else None
+        if hasattr(schema, "model_validate_json"):
+            self.model = schema
         self.shape = _ShapeFinder(self.document).shape(self.document, (), 0)
 
     def misfit(self, json_text: str | None) -> str | None:
@@ -45,9 +55,36 @@ class Schema:
             instance = json.loads(json_text, parse_constant=_refuse_constant)
         except (ValueError, RecursionError):
             return "the answer is not valid JSON"
+        return self.misfit_of(instance) or self.overflow(json_text)
+
+    def overflow(self, json_text: str) -> str | None:
+        """Finds a valid number that its column could not hold, so that it is not lost unnoticed."""
+        return _too_large(json.loads(json_text), self.shape) if _LARGE.search(json_text) else None
+
+    def resolved(self, node: Any) -> dict[str, Any]:
+        """A part of the document, past a null beside it and a reference."""
+        if not isinstance(node, dict):
+            return {}
+        options = [each for each in _listed(node.get("anyOf")) if not _is_null(each)]
+        if len(options) == 1:
+            return self.resolved(options[0])
+        target = _target(self.document, node.get("$ref"))
+        return target if isinstance(target, dict) else node
+
+    @property
+    def has_dates(self) -> bool:
+        return any(str(node.get("format")) in _CALENDAR for node in nodes(self.document))
+
+    def bad_dates(self, instance: Any) -> list[Any]:
+        """The top-level members that hold a date or a time that is none; None for the whole."""
+        errors = self._validator.iter_errors(instance)
+        places = (error.instance_path for error in errors if error.schema_path[-1:] == ["format"])
+        return [place[0] if place else None for place in places]
+
+    def misfit_of(self, instance: Any) -> str | None:
         try:
             if self._validator.is_valid(instance):
-                return _too_large(instance, self.shape) if _LARGE.search(json_text) else None
+                return None
             return _describe(next(iter(self._validator.iter_errors(instance))))
         except ValueError as error:  # such as half of a surrogate pair
             return f"the answer cannot be checked: {error}"
@@ -59,7 +96,7 @@ class Schema:
         return hash(self._text)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.document,)
+        return Schema, (self.model or self.document,)
 
     def __repr__(self) -> str:
         return f"Schema({self.document!r})"
@@ -87,8 +124,13 @@ def _validator_for(document: dict[str, Any]) -> Any:
         outside.append(uri)
         raise LookupError(uri)
 
+    # A format is only a note, but for those of the calendar.
+    named = {str(node["format"]) for node in nodes(document) if "format" in node}
+    formats = {name: _format_check(_CALENDAR.get(name, str)) for name in named}
     try:
-        return jsonschema_rs.validator_for(document, retriever=refuse_to_fetch)
+        return jsonschema_rs.validator_for(
+            document, formats, validate_formats=True, retriever=refuse_to_fetch
+        )
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         if outside:
             raise ArgumentError(
@@ -98,8 +140,38 @@ def _validator_for(document: dict[str, Any]) -> Any:
         raise ArgumentError(f"The schema is not a valid JSON Schema: {_describe(error)}") from None
 
 
+def _format_check(parse: Callable[[str], object]) -> Callable[[str], bool]:
+    def fits(text: str) -> bool:
+        try:
+            parse(text)
+        except ValueError:
+            return False
+        return True
+
+    return fits
+
+
+def nodes(document: Any) -> Iterator[dict[str, Any]]:
+    """Every dictionary in a document."""
+    waiting = [document]
+    while waiting:
+        if isinstance(node := waiting.pop(), dict):
+            yield node
+            waiting += node.values()
+        elif isinstance(node, list | tuple):
+            waiting += node
+
+
+def takes_null(field: object) -> bool:
+    if not isinstance(field, Mapping):
+        return False
+    if "enum" in field:
+        return None in _listed(field["enum"])
+    options = [*_listed(field.get("anyOf")), *_listed(field.get("oneOf"))]
+    return "null" in _listed(field.get("type")) or any(map(takes_null, options))
+
+
 def _too_large(value: Any, shape: Shape) -> str | None:
-    """Finds a valid number that its column could not hold, so that it is not lost unnoticed."""
     if isinstance(shape, dict) and isinstance(value, dict):
         parts = [(value.get(name), member) for name, member in shape.items()]
     elif isinstance(shape, list) and isinstance(value, list):
@@ -143,7 +215,7 @@ class _ShapeFinder:
             return None
         within = (*within, id(node))
         demands = [self._own_shape(node, within, depth)]
-        for part in [self._target(node.get("$ref")), *_listed(node.get("allOf"))]:
+        for part in [_target(self._document, node.get("$ref")), *_listed(node.get("allOf"))]:
             if part is not None:
                 demands.append(self.shape(part, within, depth))
         for keyword in ("anyOf", "oneOf"):
@@ -153,9 +225,12 @@ class _ShapeFinder:
 
     def _own_shape(self, node: dict[str, Any], within: tuple[int, ...], depth: int) -> Shape:
         names = [name for name in _listed(node.get("type")) if name != "null"]
+        values = [node["const"]] if "const" in node else _listed(node.get("enum"))
+        values = [value for value in values if value is not None]
+        if values and all(isinstance(value, str) for value in values):
+            return tuple(dict.fromkeys(values))
         if not names and ("const" in node or "enum" in node):
-            values = [node["const"]] if "const" in node else _listed(node["enum"])
-            kinds = [type(value) for value in values if value is not None]
+            kinds = [type(value) for value in values]
             return _common([kind if kind in _SCALARS.values() else None for kind in kinds])
         if names == ["array"] or (not names and "items" in node):
             elements = None if "prefixItems" in node else node.get("items")
@@ -167,16 +242,16 @@ class _ShapeFinder:
             return shapes or None
         return _common([_SCALARS.get(str(name)) for name in names])
 
-    def _target(self, reference: Any) -> Any:
-        if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
-            return None
-        node: Any = self._document
-        try:
-            for step in pointer_steps(unquote(reference[1:])):
-                node = node[int(step) if isinstance(node, list) else step]
-        except (LookupError, TypeError, ValueError):
-            return None
-        return node
+
+def _target(node: Any, reference: Any) -> Any:
+    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
+        return None
+    try:
+        for step in pointer_steps(unquote(reference[1:])):
+            node = node[int(step) if isinstance(node, list) else step]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return node
 
 
 def _listed(value: Any) -> list[Any]:
@@ -192,6 +267,9 @@ def _common(options: list[Shape]) -> Shape:
     """The shape that holds a value of any one of `options`."""
     if options and all(option == options[0] for option in options):
         return options[0]
+    labels = [option for option in options if isinstance(option, tuple)]
+    if labels and len(labels) + options.count(str) == len(options):
+        return str if str in options else tuple(dict.fromkeys(sum(labels, ())))
     return float if options and all(option in (int, float) for option in options) else None
 
 

@@ -18,8 +18,16 @@ import pyarrow.compute as pc
 
 from rowpack import _core, limits, tables
 from rowpack.errors import ArgumentError, ArgumentTypeError, InputError
-from rowpack.parsing import MAX_ROWS, columns
-from rowpack.parsing.columns import AnswerColumns, ParsedColumns
+from rowpack.parsing import MAX_ROWS
+from rowpack.parsing.columns import AnswerColumns, ParsedColumns, validate_column
+from rowpack.parsing.inputs import (
+    Reading,
+    checked_threads,
+    first_text,
+    highest_numbers,
+    packed_replies,
+    single_answers,
+)
 from rowpack.parsing.paths import FieldPaths
 from rowpack.reparsing import inputs
 from rowpack.reparsing.inputs import FileChunk, FileScanner, KeptType, ThreadPool
@@ -59,6 +67,11 @@ def reparse_files(
     coerce: bool = False,
     prefix: str = "",
     unescape: bool = False,
+    wire: str | None = None,
+    marker: str | None = None,
+    row_key: str = "row",
+    suspect: bool = False,
+    exact: bool = False,
     diagnose: bool = False,
     file_column: str | None = None,
     threads: int | None = None,
@@ -74,6 +87,7 @@ def reparse_files(
     column: the replies' column or path. By default, each line is recognised as a provider's.
     requests: the batch's input files. They give each pack's `m`, and each row's text as `input`.
     m, m_column, unpacked: the rows in each reply; where that number is; or one answer in each.
+        With none of these and no requests, each reply's highest number serves.
     keep, file_column: columns or paths to copy to each row; a column that names its file.
     diagnose: one line for each reply, saying what was wrong with it.
 
@@ -92,6 +106,7 @@ def reparse_files(
         coerce=coerce,
         prefix=prefix,
         unescape=unescape,
+        reading=Reading(wire, marker, row_key, suspect, exact),
         diagnose=diagnose,
         file_column=file_column,
         threads=threads,
@@ -141,6 +156,7 @@ class ReparseSettings:
     coerce: bool
     prefix: str
     unescape: bool
+    reading: Reading
     diagnose: bool
     file_column: str | None
     threads: int | None
@@ -152,7 +168,15 @@ class ReparseSettings:
         if self.m is not None:
             object.__setattr__(self, "m", _core.row_count(self.m))
         if self.ways_to_count > 1:
-            raise _no_row_count()
+            raise ArgumentError(
+                "Say how many rows each reply holds with just one of --m N, --m-column NAME and "
+                "--unpacked (for one answer in each)."
+            )
+        if self.unpacked and self.reading.formats:
+            flag = self.reading.formats[0].replace("_", "-")
+            raise ArgumentError(f"--{flag} is for packed replies, so it cannot go with --unpacked.")
+        if self.diagnose and (self.reading.suspect or self.reading.exact):
+            raise ArgumentError("--suspect and --exact are for rows, not for --diagnose.")
         if self.unpacked and self.diagnose:
             raise ArgumentError("--diagnose is for packed replies. Pass --m or --m-column.")
         if self.fields is not None and self.tags is not None:
@@ -161,13 +185,6 @@ class ReparseSettings:
     @property
     def ways_to_count(self) -> int:
         return (self.m is not None) + (self.m_column is not None) + bool(self.unpacked)
-
-
-def _no_row_count() -> ArgumentError:
-    return ArgumentError(
-        "Say how many rows each reply holds, with one of --m N, --m-column NAME and --unpacked "
-        "(for one answer in each); or name the batch's input with --requests."
-    )
 
 
 class _GuessedWrong(Exception):
@@ -189,6 +206,7 @@ class FileReparser:
             packed=self._is_packed and not settings.diagnose,
             prefix=settings.prefix,
             unescape=settings.unescape and self._is_packed,
+            reading=settings.reading,
         )
         self._kept = {f"kept {index}": path for index, path in enumerate(settings.keep)}
         #: The summary of what was read before the replies.
@@ -196,13 +214,14 @@ class FileReparser:
         self._requests: RequestIndex | None = None
         #: Follows the kept columns while their types are only a guess.
         self._seen: dict[str, KeptType] = {}
-        threads = columns.checked_threads(settings.threads) or _cores()
+        threads = checked_threads(settings.threads) or _cores()
         with ExitStack() as cleanup:
             self._pool = cleanup.enter_context(closing(ThreadPool(min(threads, _MOST_THREADS))))
             self._scanner = self._open(names, options, cleanup)
             self._has_input = self._requests is not None or self._lines_carry_requests()
-            if not settings.ways_to_count and not self._has_input:
-                raise _no_row_count()
+            # A request in another script's format does not say how many rows it has.
+            self._counts_requests = self._has_input and not settings.reading.formats
+            self._opening.guessed_m = not (settings.ways_to_count or self._counts_requests)
             self._check_replies_are_text()
             # Parsing nothing gives the types, and refuses an `m` that is past a limit.
             nothing = {"text": pa.nulls(1, pa.string()), "entry": pa.nulls(1, pa.int64())}
@@ -471,6 +490,11 @@ class FileReparser:
         values, settings = chunk.columns, self._settings
         written = values.get("m")
         in_request = self._match_requests(chunk, summary)
+        in_request = in_request if self._counts_requests else None
+        if self._opening.guessed_m:
+            is_json = self._wanted.is_json
+            values["m"] = highest_numbers(values["text"], 1, settings.reading, is_json)
+            return
         if not self._is_packed or (written is None and in_request is None and settings.m):
             return
         m = pa.nulls(len(chunk), pa.int64()) if written is None else _whole_numbers(written)
@@ -545,10 +569,13 @@ class FileReparser:
         return piece, parsed, [*map(spread, before), *answers, *map(spread, after.values())]
 
     def _replies(self, values: dict[str, pa.Array], name: str) -> _core.Replies:
+        reading, cut = self._settings.reading, None
+        if self._recognises and "finish" in values:
+            cut = pc.match_substring_regex(values["finish"], "length|refusal|error")
         if not self._is_packed:
-            return columns.single_answers(values[name], 1)
+            return single_answers(values[name], 1, reading, cut)
         m = values.get("m", self._settings.m or 1)
-        return columns.packed_replies(values[name], m, 1, values.get("bare"))
+        return packed_replies(values[name], m, 1, reading, bare=values.get("bare"), cut=cut)
 
     def _parse(self, values: dict[str, pa.Array], coerce: bool) -> ParsedColumns:
         """A table that starts with `reply`. If packed, that is a position in `values`."""
@@ -560,10 +587,11 @@ class FileReparser:
         if self._is_packed:
             return parsed
         answers = parsed.table.columns
-        found = reduce(pc.or_, (column.is_valid() for column in answers))
-        arrays, names = [values["entry"], found, *answers], ["reply", "found", *wanted.names]
+        found = reduce(pc.or_, (column.is_valid() for column in answers[-len(wanted.names) :]))
+        arrays = [values["entry"], found, *answers]
+        names = ["reply", "found", *parsed.table.column_names]
         if wanted.schema:
-            arrays += columns.validate_column(values["text"], wanted.schema).columns
+            arrays += validate_column(values["text"], wanted.schema).columns
             names += ["valid", "error"]
         return parsed._replace(table=pa.table(arrays, names=names))
 
@@ -589,6 +617,8 @@ class FileReparser:
         summary.replies += len(piece)
         summary.written += len(answers)
         summary.found += found
+        if self._is_packed and not summary.found and not summary.first_reply:
+            summary.first_reply = first_text(values["text"])
         summary.failed += failed
         summary.without_text += values["text"].null_count - failed
         if self._recognises:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from rowpack.parsing.advice import nothing_found
 from rowpack.store.scratch import Ids
 from rowpack.usage import counted
 
@@ -19,6 +20,10 @@ class ReparseSummary:
 
     packed: bool
     diagnosing: bool
+    #: Nothing said how many rows each reply should hold.
+    guessed_m: bool = False
+    #: To show if no row is found.
+    first_reply: str = ""
     replies: int = 0
     #: Rows expected and rows found; or, if the replies are not packed, answers.
     rows: int = 0
@@ -30,7 +35,7 @@ class ReparseSummary:
     without_text: int = 0
     #: Replies that the provider stopped at their length limit.
     cut: int = 0
-    #: Replies whose answers may be on the wrong rows, so that a run would have asked again.
+    #: Replies whose answers may be on the wrong rows or have two readings. A run would ask again.
     suspect: int = 0
     #: Replies with a problem when diagnosing, and answers that fail the schema when unpacked.
     faulty: int = 0
@@ -78,15 +83,21 @@ class ReparseSummary:
             unlisted = f" ({more:,} of them not listed)" if more else ""
             lines.append(f"Skipped {counted(self.skipped, 'damaged line')}{unlisted}.")
         lines += [self._headline(), *self._column_lines()]
-        if self.suspect:
+        if self.first_reply and not self.found:
+            lines.append(nothing_found(self.first_reply))
+        elif self.suspect:
             lines.append(
-                "A suspect reply has a row number that was not asked, answers a row twice or lacks "
-                "its last row, so its answers may be on the wrong rows. Check m; --diagnose says "
-                "which they are."
+                "In a suspect reply, answers may be on the wrong rows, or one has two readings. "
+                "--suspect marks those rows." + " Check m; --diagnose says more." * self.packed
             )
         elif self.packed and self.found < self.rows and not self.diagnosing:
             lines.append(
                 "A reply that lacks a row may have shifted the rest: --diagnose says which."
+            )
+        if self.guessed_m and self.found:
+            lines.append(
+                "With no m, each reply's highest number served, so a lost last row cannot be seen. "
+                "Pass --m N if you know it."
             )
         return lines + [
             f"{what} ({ids.total:,}): {ids}." for ids, what in self._unmatched() if ids.total

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentTypeError
 from rowpack.parsing import columns
+from rowpack.parsing.inputs import Reading, highest_numbers
 from rowpack.parsing.paths import FieldPaths
 from rowpack.spark.frames import (
     RecordBatches,
@@ -33,7 +34,7 @@ def reparse(
     frame: "DataFrame",
     column: str,
     *,
-    m: int | str,
+    m: int | str | None = None,
     tags: Any = None,
     schema: Any = None,
     fields: FieldPaths | None = None,
@@ -41,24 +42,32 @@ def reparse(
     prefix: str = "",
     unescape: bool = False,
     coerce: bool = False,
+    wire: str | None = None,
+    marker: str | None = None,
+    row_key: str = "row",
+    suspect: bool = False,
+    exact: bool = False,
 ) -> "DataFrame":
     """Turn a column of packed replies into a frame with one line for each expected row.
 
     `m` is the number of rows in each reply, or the name of a column that holds it. The result has
     the columns in `keep` (by default all but `column`), then `row`, `found` and the answer's, as
     `rowpack.reparse` gives them. `coerce` is refused, since Spark needs the types beforehand.
+    The other arguments are those of `rowpack.reparse`.
     """
     check_frame(frame, "rowpack.reparse")
     refuse_coerce(coerce)
     options = {"tags": tags, "schema": schema, "fields": fields, "prefix": prefix}
     options = {name: _reusable(value) for name, value in options.items()} | {"unescape": unescape}
+    options |= {"wire": wire, "marker": marker, "row_key": row_key}
+    options |= {"suspect": suspect, "exact": exact}
     fixed = None if isinstance(m, str) else m
-    if not isinstance(m, str) and not hasattr(type(m), "__index__"):
+    if not isinstance(m, str | None) and not hasattr(type(m), "__index__"):
         raise ArgumentTypeError(f"m is a number or a column's name, not {type(m).__name__}.")
     new = columns.reparse([], m=1 if fixed is None else fixed, **options).schema.remove(0)
 
     inputs = [_position(frame, column, "column", ("string", "varchar", "char", "binary", "void"))]
-    if fixed is None:
+    if isinstance(m, str):
         inputs.append(_position(frame, m, "m", ("byte", "short", "integer", "long")))
     if keep is None:
         kept = [index for index in range(len(frame.columns)) if index != inputs[0]]
@@ -74,7 +83,7 @@ def reparse(
 
 @dataclass(frozen=True)
 class _BatchParser:
-    """A batch has the kept columns, then the replies, then `m` unless that is fixed."""
+    """A batch has the kept columns, then the replies, then `m` if a column holds it."""
 
     kept: int
     m: int | None
@@ -83,6 +92,8 @@ class _BatchParser:
     def parse(self, batches: RecordBatches) -> RecordBatches:
         threads = max(current_task().cpus(), 1)
         for batch in batches:
+            if self.m is None and batch.num_columns == self.kept + 1:
+                batch = batch.append_column("m", self._highest_numbers(batch, threads))
             for part in self._parts(batch):
                 m = part.column(self.kept + 1) if self.m is None else self.m
                 table = columns.reparse(
@@ -92,6 +103,14 @@ class _BatchParser:
                     own = [part.column(index).take(new["reply"]) for index in range(self.kept)]
                     arrays = own + new.columns[1:]
                     yield pa.record_batch(arrays, numbers(len(arrays)))
+
+    def _highest_numbers(self, batch: pa.RecordBatch, threads: int) -> pa.Array:
+        wire, marker, row_key, schema, fields = map(
+            self.options.__getitem__, ("wire", "marker", "row_key", "schema", "fields")
+        )
+        reading = Reading(wire, marker, row_key, exact=self.options["exact"])
+        is_json = schema is not None or fields is not None
+        return highest_numbers(batch.column(self.kept), threads, reading, is_json)
 
     def _parts(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         largest = self.m or pc.max(batch.column(self.kept + 1)).as_py()

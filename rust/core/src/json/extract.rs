@@ -95,6 +95,10 @@ impl Tape {
             return (Extracted::Sound, Some(self.value(whole, 0)));
         }
         let mut found = candidates(text);
+        // Where there are braces, a list of numbers is a footnote.
+        if text.contains(&b'{') {
+            found.retain(|each| !matches!(each.json[..], [b'[', b'0'..=b'9', ..]));
+        }
         let longest = (0..found.len()).min_by_key(|&at| std::cmp::Reverse(found[at].length));
         let Some(longest) = longest else {
             return (Extracted::Nothing, None);

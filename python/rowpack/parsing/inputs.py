@@ -1,0 +1,194 @@
+"""Any column of texts, with how it is to be read, made ready for the core."""
+
+import operator
+import re
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from rowpack import _core
+from rowpack.errors import ArgumentError, ArgumentTypeError
+
+_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
+_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_MAX_THREADS = 1024
+_LONGEST_MARKER = 200
+_REPLIES_SEARCHED = 200
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How replies are to be read: the arguments of `reparse` that have these names."""
+
+    wire: str | None = None
+    marker: str | None = None
+    row_key: str = "row"
+    suspect: bool = False
+    exact: bool = False
+
+    def __post_init__(self) -> None:
+        if self.wire not in (None, "auto", "tags", "lines"):
+            raise ArgumentError(f'wire is "lines" or "tags", not {self.wire!r}.')
+        for name, text in (
+            ("marker", "?" if self.marker is None else self.marker),
+            ("row_key", self.row_key),
+        ):
+            if not isinstance(text, str):
+                raise ArgumentTypeError(f"{name} must be a string, not {type(text).__name__}.")
+            if not 0 < len(text) <= _LONGEST_MARKER or _SURROGATE.search(text):
+                raise ArgumentError(f"{name} must be 1 to {_LONGEST_MARKER} valid characters.")
+        if len(self.formats) > 1 or (self.formats and self.wire == "tags"):
+            raise ArgumentError("Rows are numbered one way: give one of wire, marker and row_key.")
+        if self.formats and self.exact:
+            raise ArgumentError(f"exact reads only LLMR's formats, so leave out {self.formats[0]}.")
+        self.compiled()
+
+    @property
+    def formats(self) -> list[str]:
+        """The arguments given that name another format than row tags or `row` in JSON."""
+        given = {
+            "wire": self.wire == "lines",
+            "marker": self.marker,
+            "row_key": self.row_key != "row",
+        }
+        return [name for name, is_given in given.items() if is_given]
+
+    def compiled(self) -> _core.Reading:
+        return _core.Reading(
+            self.wire == "lines", self.marker, self.row_key, bool(self.suspect), bool(self.exact)
+        )
+
+
+AS_A_RUN = Reading()
+
+
+def as_table(result: _core.Table) -> pa.Table:
+    return pa.RecordBatchReader.from_stream(result).read_all()
+
+
+def packed_replies(
+    replies: Any, m: Any, threads: int | None, reading: Reading, **flags: pa.Array | None
+) -> _core.Replies:
+    """Packed replies, each with its `m`.
+
+    The flag `bare` marks those whose request had no row tags, and `cut` those that were cut off.
+    """
+    columns = {"text": text_column(replies, "replies")}
+    columns |= {name: flag for name, flag in flags.items() if flag is not None}
+    if isinstance(m, pa.Scalar):
+        m = m.as_py()
+    if _is_column(m):
+        columns["m"] = _count_column(m, len(columns["text"]))
+    fixed = None if "m" in columns else _core.row_count(m)
+    return _core.Replies(pa.table(columns), fixed, checked_threads(threads), reading.compiled())
+
+
+def single_answers(
+    texts: Any, threads: int | None, reading: Reading = AS_A_RUN, cut: pa.Array | None = None
+) -> _core.Replies:
+    """Answers to one row each."""
+    columns = {"text": text_column(texts, "texts")} | ({} if cut is None else {"cut": cut})
+    return _core.Replies(pa.table(columns), None, checked_threads(threads), reading.compiled())
+
+
+def highest_numbers(texts: Any, threads: int | None, reading: Reading, is_json: bool) -> pa.Array:
+    """Each reply's highest row number, or 1 if it has none."""
+    found = as_table(single_answers(texts, threads, reading).highest_numbers(is_json))
+    return found.column(0).combine_chunks()
+
+
+def first_text(texts: pa.Array | pa.ChunkedArray) -> str:
+    """A reply to show."""
+    return next(
+        (text for text in texts[:_REPLIES_SEARCHED].to_pylist() if text and text.strip()), ""
+    )
+
+
+def text_column(values: Any, name: str) -> pa.ChunkedArray:
+    """`values` as strings, or as a dictionary of strings."""
+    column = _column(values, name)
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if kind in _STRINGS:
+        return column
+    if column.null_count == len(column):
+        return pa.chunked_array([pa.nulls(len(column), pa.string())])
+    if kind not in _BYTES:
+        raise ArgumentTypeError(f"{name} must be a column of strings, not of {kind}.")
+    try:
+        return column.cast(pa.large_string())
+    except pa.ArrowException as error:
+        raise ArgumentError(f"{name} holds bytes that are not UTF-8. Decode them first.") from error
+
+
+def _count_column(m: Any, replies: int) -> pa.ChunkedArray:
+    counts = _column(m, "m")
+    if len(counts) != replies:
+        raise ArgumentError(
+            f"m has {len(counts)} values for {replies} replies. Give one number, or one per reply."
+        )
+    if pa.types.is_boolean(counts.type):
+        raise ArgumentTypeError("m must be a column of whole numbers, not of booleans.")
+    try:
+        return counts.cast(pa.int64())
+    except pa.ArrowException as error:
+        raise ArgumentError(f"m must be a column of whole numbers: {error}") from error
+
+
+def _is_column(values: Any) -> bool:
+    if isinstance(values, str | bytes | Mapping | Set) or getattr(values, "ndim", 1) == 0:
+        return False
+    arrow = hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__")
+    return arrow or isinstance(values, Iterable)
+
+
+def _column(values: Any, name: str) -> pa.ChunkedArray:
+    if not _is_column(values):
+        raise ArgumentTypeError(f"{name} must be a column or a list, not {type(values).__name__}.")
+    try:
+        column = _as_arrow(values)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        raise ArgumentTypeError(f"{name} cannot be read as one column: {error}") from error
+    if pa.types.is_struct(column.type):
+        if column.type.num_fields != 1:
+            names = ", ".join(field.name for field in column.type)
+            raise ArgumentTypeError(
+                f"{name} must be one column, not a table. Pick one of: {names}."
+            )
+        column = column.flatten()[0]
+    if isinstance(column.type, pa.BaseExtensionType):
+        return pa.chunked_array([part.storage for part in column.chunks], column.type.storage_type)
+    if pa.types.is_run_end_encoded(column.type):
+        from pyarrow.compute import run_end_decode
+
+        return run_end_decode(column)
+    return column
+
+
+def _as_arrow(values: Any) -> pa.ChunkedArray:
+    if isinstance(values, pa.ChunkedArray):
+        return values
+    if isinstance(values, pa.Array):
+        return pa.chunked_array([values])
+    try:
+        if hasattr(values, "__arrow_c_stream__"):
+            return pa.chunked_array(values)
+        if not hasattr(values, "__arrow_c_array__") and not hasattr(values, "__len__"):
+            values = list(values)
+        array = pa.array(values, from_pandas=True)
+    except UnicodeEncodeError:  # Arrow cannot hold half of a surrogate pair.
+        mended = [_SURROGATE.sub("\ufffd", v) if isinstance(v, str) else v for v in values]
+        array = pa.array(mended, from_pandas=True)
+    return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
+
+
+def checked_threads(threads: int | None) -> int | None:
+    if threads is None:
+        return None
+    if isinstance(threads, bool) or not hasattr(threads, "__index__"):
+        raise ArgumentTypeError(f"threads must be an integer or None, not {threads!r}.")
+    if threads < 1:
+        raise ArgumentError(f"threads must be at least 1, or None for all cores, not {threads}.")
+    return min(operator.index(threads), _MAX_THREADS)
