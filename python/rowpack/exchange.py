@@ -184,12 +184,14 @@ class Reply:
     allowances: tuple[Allowance, ...] = ()
     #: The request never reached the provider, so it cannot have been billed.
     unsent: bool = False
-    #: The endpoint refused a field that the backend has now changed: ask again at once.
+    #: The backend has learnt from this to write the request differently: ask again at once.
     resend: bool = False
     #: The attempts that came before this one in its call.
     retries: int = 0
     #: The provider took the request and left out a count, so it may bill more than `tokens`.
     lacks_counts: bool = False
+    #: The service tier that served it, where it says.
+    tier: str | None = None
 
     @classmethod
     def failed(cls, failure: Failure, *, unsent: bool = False) -> "Reply":
@@ -268,13 +270,12 @@ class Backend(ABC):
         """Output tokens to allow for beyond the answer."""
         return THINKING_ROOM
 
-    def unbounded_charge(self) -> str | None:
-        """The name of a setting whose cost cannot be bounded, if one is in use."""
-        return None
+    def check_cap(self, max_cost: float) -> None:  # noqa: B027
+        """Raise `ConfigurationError` if a setting's cost cannot be bounded by this many dollars."""
 
     @abstractmethod
     def body(self, request: Request) -> dict[str, Any]:
-        """The JSON that `send` would post."""
+        """The JSON that `send` would post, less any key."""
 
     def check(self) -> None:  # noqa: B027
         """Raise `ConfigurationError` if no request could work, as with a missing key."""

@@ -9,7 +9,8 @@ import pytest
 
 from providers.calling import KEY
 from rowpack import ConfigurationError, Model, Price, RowpackError
-from rowpack.providers.registry import check_host, check_key_env
+from rowpack.providers.addresses import check_host
+from rowpack.providers.registry import check_key_env
 from rowpack.providers.resolve import resolve
 
 VECTORS = Path(__file__).parents[1] / "vectors/endpoints.jsonl"

@@ -83,7 +83,7 @@ class BatchServer(ChatServer):
 
     def batch_route(self, method, pattern, dialect, handler):
         def guarded(call, *groups):
-            names = ("authorization", "x-api-key", "x-goog-api-key")
+            names = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
             given = [call.headers.get(name, "").removeprefix("Bearer ") for name in names]
             # The address of an upload in progress is its own credential.
             if self.key is not None and self.key not in given and "upload_id" not in call.query:

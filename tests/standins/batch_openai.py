@@ -9,6 +9,9 @@ ENDPOINT = "/v1/chat/completions"
 
 
 class OpenAIRoutes:
+    #: What a new batch must name.
+    endpoint = ENDPOINT
+
     def __init__(self, server):
         self.server = server
         for method, path, handler in [
@@ -45,7 +48,7 @@ class OpenAIRoutes:
     def create(self, call):
         job = call.json()
         entries = self.server.entries_in(job["input_file_id"])
-        assert (job["endpoint"], job["completion_window"]) == (ENDPOINT, "24h")
+        assert (job["endpoint"], job["completion_window"]) == (self.endpoint, "24h")
         assert {(entry["method"], entry["url"]) for entry in entries} == {("POST", ENDPOINT)}
         requests = [(e["custom_id"], see("openai", e["body"], call.headers)) for e in entries]
         about = {"label": job.get("metadata", {}).get("rowpack"), "file": job["input_file_id"]}

@@ -87,6 +87,11 @@ class ChatServer(Server):
         self.input_tokens = self.output_tokens = 0
         self.at_once = self.most_at_once = 0
         self.route("POST", r".*/chat/completions", lambda call: self._chat(call, "openai"))
+        self.route(
+            "POST",
+            r".*/models/(.+):rawPredict",
+            lambda call, model: self._chat(call, "anthropic", model),
+        )
         self.route("POST", r".*/messages", lambda call: self._chat(call, "anthropic"))
         self.route(
             "POST",

@@ -133,5 +133,10 @@ def point_at(monkeypatch, name, server):
     from rowpack.providers.registry import PROVIDERS
 
     provider = PROVIDERS[name]
-    base_url = server.origin + urlsplit(provider.base_url).path
-    monkeypatch.setitem(PROVIDERS, name, replace(provider, base_url=base_url, host_env=None))
+    if provider.locate:
+        moved = replace(
+            provider, locate=lambda path: server.origin + path.format(project="p", location="l")
+        )
+    else:
+        moved = replace(provider, base_url=server.origin + urlsplit(provider.base_url).path)
+    monkeypatch.setitem(PROVIDERS, name, moved)

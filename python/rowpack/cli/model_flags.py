@@ -1,5 +1,7 @@
 """The flags that make a `Model`."""
 
+import os
+import re
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +11,16 @@ from rowpack.errors import ArgumentError
 if TYPE_CHECKING:
     from rowpack.providers.model import Model
     from rowpack.providers.prices import Price
+
+Headers = Annotated[
+    list[str] | None,
+    flag(
+        Panel.MODEL,
+        "An HTTP header; repeat for more. '$VAR' is read from the environment.",
+        "NAME:VALUE",
+        "--header",
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,8 @@ class ModelFlags:
     extra: Annotated[
         str | None, flag(Panel.MODEL, "More fields for each request's body.", "JSON")
     ] = None
+    headers: Headers = None
+    tier: Annotated[str | None, flag(Panel.MODEL, "flex: slower, and half price.", "NAME")] = None
     structured_output: Annotated[
         str | None,
         flag(Panel.MODEL, "The most to ask of the provider: schema, json or off.", "MODE"),
@@ -71,6 +85,7 @@ class ModelFlags:
             raise ArgumentError("--base-url needs --model: the name that your server knows it by.")
         settings: dict[str, Any] = vars(self) | {
             "extra": self.extra and read_json(self.extra, "--extra"),
+            "headers": read_headers(self.headers),
             "price": self.price and _price(self.price),
         }
         if settings.pop("batch_factor") is not None:
@@ -78,6 +93,21 @@ class ModelFlags:
                 raise ArgumentError("--batch-factor goes with --price IN,OUT.")
             settings["price"] = replace(settings["price"], batch_factor=self.batch_factor or 0.0)
         return Model(settings.pop("model") or "local", **settings)
+
+
+def read_headers(given: list[str] | None) -> dict[str, str] | None:
+    """No error quotes a value, which may be a key."""
+    from rowpack.providers.model import checked_headers
+
+    headers = {}
+    for each in given or ():
+        if not (match := re.fullmatch(r"([^:=]+)[:=](.*?)(?:\$([A-Z_][A-Z0-9_]*))?", each)):
+            raise ArgumentError("--header takes NAME:VALUE, as in --header x-team:research.")
+        name, value, variable = match.groups()
+        if variable and not os.environ.get(variable, "").strip():
+            raise ArgumentError("--header names a variable that is not set.")
+        headers[name.strip()] = value + (os.environ[variable].strip() if variable else "")
+    return checked_headers(headers) or None
 
 
 def _price(text: str) -> "Price | str":

@@ -8,10 +8,8 @@ import typer
 
 from rowpack.cli.console import ExitStatus, stderr
 from rowpack.cli.flags import Panel, flag
+from rowpack.cli.model_flags import Headers, read_headers
 from rowpack.errors import ArgumentError, ConfigurationError, ProviderError
-
-if TYPE_CHECKING:
-    from rowpack.providers.registry import Provider
 
 if TYPE_CHECKING:
     from rowpack.providers.registry import Provider
@@ -38,6 +36,7 @@ def models(
     allow_http: Annotated[
         bool, flag(Panel.MODEL, "Send a key over http.", None, "--allow-http")
     ] = False,
+    headers: Headers = None,
     questions: Annotated[
         bool, flag(Panel.MODEL, "Typed-question models.", None, "--questions")
     ] = False,
@@ -49,18 +48,19 @@ def models(
     from rowpack.providers.model import Model
     from rowpack.providers.registry import check_key_env, custom_provider, provider_named
 
+    sent = read_headers(headers)
     if base_url is not None:
         if name is not None or questions:
             raise ArgumentError("--base-url goes with neither a provider nor --questions")
-        Model("any", base_url, dialect, key_env, allow_http=allow_http)
+        Model("any", base_url, dialect, key_env, allow_http=allow_http, headers=sent)
         providers = [custom_provider(base_url, dialect, key_env)]
     elif name is not None:
         provider = provider_named(name)
         if questions and provider.questions is None:
             raise ArgumentError(f"{provider.label} has no typed-question models")
         providers = [provider.with_key_env(check_key_env(key_env)) if key_env else provider]
-    elif key_env is not None:
-        raise ArgumentError("--key-env needs a provider or --base-url")
+    elif key_env is not None or sent:
+        raise ArgumentError(f"{'--header' if sent else '--key-env'} needs a provider or --base-url")
     else:
         providers = _providers_with_keys(questions)
     if details:
@@ -68,7 +68,7 @@ def models(
     failed = False
     for provider in providers:
         try:
-            _show(provider, questions, details)
+            _show(provider, questions, details, sent)
         except (ProviderError, ConfigurationError) as error:
             if len(providers) == 1:
                 raise
@@ -88,7 +88,7 @@ def _providers_with_keys(questions: bool) -> list["Provider"]:
             has_key = find_key(provider.located()).kind not in ("missing", "notrequired")
         except ConfigurationError:
             continue
-        if has_key and (provider.questions or not questions):
+        if has_key and provider.lists_models and (provider.questions or not questions):
             found.append(provider)
     if not found:
         raise ConfigurationError(
@@ -98,7 +98,9 @@ def _providers_with_keys(questions: bool) -> list["Provider"]:
     return found
 
 
-def _show(provider: "Provider", questions: bool, details: bool) -> None:
+def _show(
+    provider: "Provider", questions: bool, details: bool, headers: dict[str, str] | None
+) -> None:
     import asyncio
 
     from rowpack.providers.listing import list_models
@@ -106,7 +108,7 @@ def _show(provider: "Provider", questions: bool, details: bool) -> None:
     from rowpack.providers.registry import CUSTOM
 
     prefix = "" if provider.name == CUSTOM else f"{provider.name}/"
-    for model in asyncio.run(list_models(provider, questions=questions)):
+    for model in asyncio.run(list_models(provider, questions=questions, headers=headers)):
         cells = [prefix + "".join(c if c.isprintable() else "?" for c in model.id)]
         if details:
             listed = listed_price(provider.prices_id, model.id) if provider.prices_id else None
@@ -115,11 +117,14 @@ def _show(provider: "Provider", questions: bool, details: bool) -> None:
             rates = (f"{price.input:g}", f"{price.output:g}") if price else (None, None)
             cells += [str(each or "unknown") for each in (context, model.output_tokens, *rates)]
         print("\t".join(cells))
+        if model.retirement:
+            stderr.print(f"{cells[0]} {model.retirement}.")
 
 
 def login(
     name: ProviderName,
     verify: Annotated[bool, flag(Panel.MODEL, "Try the key before saving it.", None)] = True,
+    headers: Headers = None,
 ) -> None:
     """Save a provider's key, typed at a hidden prompt or piped in."""
     import asyncio
@@ -128,13 +133,20 @@ def login(
     from rowpack.providers.listing import verify_key
     from rowpack.providers.registry import provider_named
 
-    provider = provider_named(name).located()
+    provider = provider_named(name)
+    if not provider.uses_store:
+        raise ConfigurationError(
+            f"{provider.label}'s keys are not saved; set {provider.key_envs[0]}, or pass api_key"
+        )
+    provider, sent = provider.located(), read_headers(headers)
     if variable := _variable_in_use(provider):
         raise ConfigurationError(
             f"{variable} is set, and would be used in place of a saved key; unset it first"
         )
     key = keys.check_new_key(_read_key(provider))
-    verified = verify and asyncio.run(verify_key(provider, keys.Key("explicit", key, "your input")))
+    verified = verify and asyncio.run(
+        verify_key(provider, keys.Key("explicit", key, "your input"), sent)
+    )
     keys.save_key(provider, key)
     keys.forget_state(provider)
     if verified:
@@ -148,7 +160,7 @@ def key_status(
 ) -> None:
     """Show where each key comes from and whether it last worked. Sends nothing.
 
-    For one provider, the exit key_status is 1 if its key is missing, unusable or was refused.
+    For one provider, the exit status is 1 if its key is missing, unusable or was refused.
     """
     from rowpack.providers.registry import PROVIDERS, provider_named
 

@@ -3,7 +3,9 @@
 import asyncio
 import json as json_module
 import os
+import socket
 import ssl
+import sys
 import urllib.request
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -13,12 +15,19 @@ from typing import Any, Literal, Self
 import httpx
 
 from rowpack.errors import ConfigurationError, ProviderError
+from rowpack.providers.addresses import is_encrypted_or_local, is_loopback, split_url
 from rowpack.providers.masking import Masker
-from rowpack.providers.registry import is_encrypted_or_local, is_loopback, split_url
 
 MAX_REPLY_BYTES = 16 * 2**20
 _CONNECT_SECONDS = 20.0
 _MOST_REDIRECTS = 5
+# A firewall drops a connection that is silent for a few minutes, as it is while a model thinks.
+# macOS calls the idle time TCP_KEEPALIVE.
+_KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
+    (socket.IPPROTO_TCP, getattr(socket, name), 60)
+    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL")
+    if hasattr(socket, name)
+]
 _PLAIN_HEADERS = {"user-agent": "rowpack", "accept": "application/json", "accept-encoding": "gzip"}
 _encode = json_module.JSONEncoder(separators=(",", ":")).encode
 
@@ -85,7 +94,7 @@ class HttpSession:
         self.base_url = self.origin + path
         self._headers = _PLAIN_HEADERS | {k.lower(): v for k, v in (headers or {}).items()}
         self.masker = Masker(secrets)
-        self._timeout = timeout
+        self.timeout = timeout
         self._proxy = _proxy_for(self.origin)
         self._idle: list[httpx.AsyncBaseTransport] = []
 
@@ -124,7 +133,7 @@ class HttpSession:
         piece whatever its size, it bounds each read instead.
         """
         url = self._locate(target)
-        seconds = timeout or self._timeout
+        seconds = timeout or self.timeout
         fields = dict(self._headers)
         if json is not None:
             content = _encode(json).encode("ascii")
@@ -256,7 +265,9 @@ def _new_transport(origin: str, proxy: str | None) -> httpx.AsyncBaseTransport:
     limits = httpx.Limits(max_connections=1, keepalive_expiry=30.0)
     try:
         context = _ssl_context(trust if origin.startswith("https") else None)
-        return httpx.AsyncHTTPTransport(verify=context, limits=limits, proxy=proxy)
+        return httpx.AsyncHTTPTransport(
+            verify=context, limits=limits, proxy=proxy, socket_options=_KEEP_ALIVE
+        )
     except OSError:
         raise ConfigurationError("cannot load the certificates in SSL_CERT_FILE") from None
     except (ImportError, ValueError, httpx.InvalidURL):
@@ -269,4 +280,15 @@ def _new_transport(origin: str, proxy: str | None) -> httpx.AsyncBaseTransport:
 @lru_cache(maxsize=4)
 def _ssl_context(trust: tuple[str | None, str | None] | None) -> ssl.SSLContext:
     """Loading certificates is slow, so it is done once, and not at all for plain http."""
-    return httpx.create_ssl_context() if trust else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if trust is None:
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if any(trust):
+        return httpx.create_ssl_context()
+    if sys.platform == "darwin":
+        # Python cannot read the keychain. Elsewhere this library reloads the roots per connection.
+        import truststore
+
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = httpx.create_ssl_context()
+    context.load_default_certs()
+    return context

@@ -7,7 +7,7 @@ import contextlib
 import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,6 +17,8 @@ from rowpack.errors import ArgumentError, ConfigurationError, OutputError
 from rowpack.files import home, read_json, write_json
 from rowpack.providers.registry import Provider
 
+#: A key, or a function, plain or async, that returns one.
+ApiKey = str | Callable[[], Any]
 KeyKind = Literal["explicit", "environment", "stored", "missing", "unusable", "notrequired"]
 
 _SENDABLE = re.compile(r"[\x21-\x7e]+")
@@ -31,14 +33,18 @@ class Key:
     value: str | None = field(default=None, repr=False)
     #: Where it came from; for a missing or unusable key, what to do about it.
     source: str = ""
+    #: Gives the key, in place of `value`.
+    function: Callable[[], Any] | None = field(default=None, repr=False)
 
 
 def store_path() -> Path:
     return home() / "auth.json"
 
 
-def find_key(provider: Provider, explicit: str | None = None) -> Key:
+def find_key(provider: Provider, explicit: ApiKey | None = None) -> Key:
     """The key that the caller gave, else the provider's variable, else its stored key."""
+    if callable(explicit):
+        return Key("explicit", source="api_key", function=explicit)
     if explicit and explicit.strip():
         return _sendable("explicit", explicit, "api_key")
     for name in provider.key_envs:
@@ -51,18 +57,24 @@ def find_key(provider: Provider, explicit: str | None = None) -> Key:
     cure = f"set {' or '.join(provider.key_envs)}" if provider.key_envs else "pass api_key"
     if provider.uses_store:
         cure += f", or run `rowpack auth login {provider.name}`"
+    elif provider.bearer:
+        cure += ", or pass api_key a function that returns a token"
     return Key("missing", source=f"no key for {provider.label}: {cure}")
 
 
-def require_key(provider: Provider, explicit: str | None = None) -> Key:
+def require_key(provider: Provider, explicit: ApiKey | None = None) -> Key:
     key = find_key(provider, explicit)
     if key.kind in ("missing", "unusable"):
         raise ConfigurationError(key.source, "api_key")
     return key
 
 
+def is_sendable(key: str) -> bool:
+    return _SENDABLE.fullmatch(key.strip()) is not None
+
+
 def _sendable(kind: KeyKind, value: str, source: str) -> Key:
-    if _SENDABLE.fullmatch(value.strip()):
+    if is_sendable(value):
         return Key(kind, value.strip(), source)
     problem = f"the key in {source} holds a space, a line break or a non-ASCII character"
     return Key("unusable", source=f"{problem}; copy it again")

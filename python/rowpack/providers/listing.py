@@ -1,18 +1,21 @@
 """Asking a provider which models it has, which also shows whether it takes a key."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rowpack.errors import ProviderError
+from rowpack.errors import ConfigurationError, ProviderError
 from rowpack.exchange import Failure
 from rowpack.providers import keys
-from rowpack.providers.chat import explain, open_session
+from rowpack.providers.cures import explain
 from rowpack.providers.dialects import DIALECTS, Listed
 from rowpack.providers.dialects.common import mapping, mappings
 from rowpack.providers.dialects.failures import classify
 from rowpack.providers.http import HttpSession
 from rowpack.providers.keys import Key, require_key
+from rowpack.providers.masking import secret_values
 from rowpack.providers.registry import Provider, QuestionRoute
+from rowpack.providers.signing import open_session
 
 _MOST_PAGES = 200
 
@@ -25,16 +28,24 @@ class ListingRefused(ProviderError):
 
 
 async def list_models(
-    provider: Provider, key: Key | None = None, *, questions: bool = False
+    provider: Provider,
+    key: Key | None = None,
+    *,
+    questions: bool = False,
+    headers: Mapping[str, str] | None = None,
 ) -> list[Listed]:
     """Every page of a provider's chat models, or of its question models if it has only those."""
+    if not provider.lists_models:
+        raise ConfigurationError(f"rowpack cannot list {provider.label}'s models; see its console")
     key = key or require_key(provider.located())
     route = provider.questions if questions or provider.dialect is None else None
-    async with open_session(provider, key) as session:
+    secrets = secret_values(headers)
+    async with open_session(provider, key, headers=headers, secrets=secrets) as session:
         if route is None:
             models = await _chat_models(provider, key, session)
         else:
-            body = await _get(provider, key, session, session.origin + route.models_path)
+            target = session.origin + route.models_path + route.models_query
+            body = await _get(provider, key, session, target)
             if (ids := read_question_models(route, body)) is None:
                 raise ProviderError(f"{provider.label} did not answer with a list of models")
             models = [Listed(each) for each in ids]
@@ -44,15 +55,18 @@ async def list_models(
     return models
 
 
-async def verify_key(provider: Provider, key: Key) -> bool:
+async def verify_key(
+    provider: Provider, key: Key, headers: Mapping[str, str] | None = None
+) -> bool:
     """Raise if the provider refuses the key. False if it has no free way to tell."""
     if provider.verify_path is not None:
-        async with open_session(provider, key) as session:
+        secrets = secret_values(headers)
+        async with open_session(provider, key, headers=headers, secrets=secrets) as session:
             await _get(provider, key, session, provider.verify_path)
         if _is_on_record(key):
             keys.record_success(provider)
         return True
-    await list_models(provider, key)
+    await list_models(provider, key, headers=headers)
     return bool(provider.dialect or (provider.questions and provider.questions.models_verify_key))
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 MASK = "[key]"
 
+# Portkey, a gateway, has its name in every header.
+_SECRET_HEADER = re.compile("(?<!port)key|auth|token|secret|cookie|password", re.IGNORECASE)
 _SECRET_FIELD = re.compile(
     r"(api|access|account|subscription).?key|secret|password|authorization|credential"
     r"|(access|auth|api|bearer|session).?token|connection.?string|^(key|token)$",
@@ -40,6 +42,11 @@ def _spellings(character: str) -> str:
     in_html = rf"&(?:amp;)?(?:#x0*{code:x}|#0*{code}|\w{{2,8}});"
     escapes = rf"\\{{1,4}}u{code:04x}|%(?:25)?{code:02x}|{in_html}"
     return rf"(?:(?i:{escapes})|\\{{0,7}}{re.escape(character)})"
+
+
+def secret_values(headers: Mapping[str, str] | None) -> list[str]:
+    """The values of the headers whose names suggest a credential."""
+    return [value for name, value in (headers or {}).items() if _SECRET_HEADER.search(name)]
 
 
 def secrets_in(value: Any, name: str = "") -> Iterator[str]:

@@ -2,25 +2,24 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from rowpack.checks import amount, whole_number
 from rowpack.errors import ArgumentTypeError, ConfigurationError
+from rowpack.providers.addresses import is_encrypted_or_local, split_url
 from rowpack.providers.dialects import DIALECTS
+from rowpack.providers.keys import ApiKey
+from rowpack.providers.masking import Masker, masked, secret_values, secrets_in
 from rowpack.providers.prices import Price
-from rowpack.providers.registry import (
-    StructuredOutput,
-    check_key_env,
-    is_encrypted_or_local,
-    split_model_name,
-    split_url,
-)
+from rowpack.providers.registry import StructuredOutput, check_key_env, split_model_name
 
+USUAL_TIMEOUT = 600.0
+# The longest that a provider lets a flex request wait.
+_FLEX_TIMEOUT = 1800.0
 _OUR_FIELDS = ("model", "messages", "contents", "system", "systemInstruction")
 _OUR_HEADERS = ("host", "content-length", "content-type", "transfer-encoding", "connection")
-_SECRET_HEADER = re.compile("key|auth|token|secret|cookie|password", re.IGNORECASE)
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,7 +41,8 @@ class Model:
     dialect: str = "openai"
     #: The environment variable that holds the key.
     key_env: str | None = None
-    api_key: str | None = field(default=None, repr=False)
+    #: The key, or a function that returns one. It is called again when that expires or is refused.
+    api_key: ApiKey | None = field(default=None, repr=False)
     temperature: float | None = None
     #: The most that one reply may hold, thinking included.
     max_tokens: int | None = None
@@ -51,8 +51,9 @@ class Model:
     _: KW_ONLY
     #: A `Price`, or the name of a listed model that costs the same.
     price: Price | str | None = None
-    #: Seconds for one attempt, from connecting to the reply's last byte.
-    timeout: float = 600.0
+    #: Seconds for one attempt, from connecting to the reply's last byte. The default grows for
+    #: flex, and for a very long reply.
+    timeout: float = USUAL_TIMEOUT
     #: The context window, where it is not listed or your server has a smaller one.
     context_tokens: int | None = None
     #: Allow a key to go over plain http to a host that is not loopback.
@@ -61,10 +62,14 @@ class Model:
     headers: Mapping[str, str] | None = field(default=None, repr=False, hash=False)
     #: The most to ask of the provider for JSON answers: `schema`, `json` or `off`.
     structured_output: StructuredOutput | None = None
+    #: `flex` is slower and, with most providers, half price.
+    tier: Literal["flex"] | None = None
 
     def __post_init__(self) -> None:
         self._check_kinds()
         tidy: dict[str, Any] = {"timeout": amount(self.timeout, "timeout")}
+        if self.tier and self.timeout == USUAL_TIMEOUT:
+            tidy["timeout"] = _FLEX_TIMEOUT
         if self.temperature is not None:
             tidy["temperature"] = amount(self.temperature, "temperature", zero=True)
         for name in ("max_tokens", "context_tokens"):
@@ -73,7 +78,7 @@ class Model:
         if self.extra is not None:
             tidy["extra"] = _checked_extra(self.extra)
         if self.headers is not None:
-            tidy["headers"] = _checked_headers(self.headers)
+            tidy["headers"] = checked_headers(self.headers)
         for name, value in tidy.items():
             object.__setattr__(self, name, value)
         self._check_endpoint()
@@ -82,7 +87,7 @@ class Model:
         kinds: list[tuple[str, Any, str]] = [
             ("name", str, "a string"),
             ("dialect", str, "a string"),
-            ("api_key", str | None, "a string"),
+            ("api_key", (str, Callable, type(None)), "a string or a function"),
             ("extra", Mapping | None, "a mapping"),
             ("headers", Mapping | None, "a mapping"),
             ("price", Price | str | None, "a rowpack.Price or a model's name"),
@@ -99,6 +104,8 @@ class Model:
             raise ConfigurationError(
                 "structured_output must be schema, json or off", "structured_output"
             )
+        if self.tier not in (None, "flex"):
+            raise ConfigurationError("tier must be flex; ask for any other in extra", "tier")
         if isinstance(self.price, str):
             split_model_name(self.price, "price")
 
@@ -106,7 +113,8 @@ class Model:
         origin = None if self.base_url is None else split_url(self.base_url)[0]
         if self.key_env is not None:
             check_key_env(self.key_env)
-        has_key = self.key_env or (self.api_key or "").strip() or secret_headers(self)
+        key = self.api_key.strip() if isinstance(self.api_key, str) else self.api_key
+        has_key = self.key_env or key or secret_headers(self)
         if origin and has_key and not self.allow_http and not is_encrypted_or_local(origin):
             raise ConfigurationError(
                 "base_url is plain http, so the key would cross the network unencrypted; use "
@@ -115,8 +123,9 @@ class Model:
             )
 
     def __repr__(self) -> str:
+        masker = Masker(secrets_of(self))
         shown = [
-            f"{each.name}={getattr(self, each.name)!r}"
+            f"{each.name}={masked(getattr(self, each.name), masker)!r}"
             for each in fields(self)[1:]
             if each.repr and getattr(self, each.name) != each.default
         ]
@@ -124,8 +133,13 @@ class Model:
 
 
 def secret_headers(model: Model) -> list[str]:
-    """The values of those of a model's headers whose names suggest a credential."""
-    return [value for name, value in (model.headers or {}).items() if _SECRET_HEADER.search(name)]
+    return secret_values(model.headers)
+
+
+def secrets_of(model: Model) -> list[str]:
+    """Every credential that a model's own settings hold."""
+    key = model.api_key.strip() if isinstance(model.api_key, str) else ""
+    return [each for each in (key, *secret_headers(model), *secrets_in(model.extra)) if each]
 
 
 def _checked_extra(extra: Mapping[str, Any]) -> dict[str, Any]:
@@ -150,7 +164,7 @@ def _checked_extra(extra: Mapping[str, Any]) -> dict[str, Any]:
     return copy
 
 
-def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
     for name, value in headers.items():
         if not (
             isinstance(name, str)

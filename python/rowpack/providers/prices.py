@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from rowpack.checks import amount
 from rowpack.exchange import Tokens
+from rowpack.providers.dialects.common import STANDARD
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
-_HALF_PRICE_BATCHES = ("openai", "groq", "anthropic", "google")
+_HALF_PRICE_BATCHES = ("openai", "azure", "groq", "anthropic", "google")
+_HALF_PRICE_FLEX = ("openai", "azure", "google")
 
 
 class Tariff(Protocol):
@@ -54,7 +56,7 @@ class Price:
 
 
 @dataclass(frozen=True, slots=True)
-class _Tier:
+class _Band:
     """The rates for a request with more than `above` input tokens."""
 
     above: int
@@ -70,49 +72,67 @@ class ListedPrice:
     are turned into floats once for each minute: they change by date and by time of day.
     """
 
-    def __init__(self, prices_id: str, info: "ModelInfo", service_tier: str | None) -> None:
+    def __init__(self, prices_id: str, info: "ModelInfo", tier: str = STANDARD) -> None:
         self._prices_id = prices_id
         self.context_tokens = info.context_window
         self._info = info
-        self._context = {"service_tier": service_tier} if service_tier else {}
-        self._tiers: dict[tuple[int, bool], list[_Tier]] = {}
+        self._tier = tier
+        self._bands: dict[tuple[int, bool], list[_Band]] = {}
+
+    def at_tier(self, tier: str) -> "ListedPrice | None":
+        """None for a tier that may be dearer and has no listed rates."""
+        minute = int(time.time()) // 60
+        is_listed = self._listed_bands(minute, _context(tier)) != self._listed_bands(minute, {})
+        is_known = is_listed or tier in (STANDARD, "flex")
+        return ListedPrice(self._prices_id, self._info, tier) if is_known else None
+
+    def input_price(self) -> float | None:
+        """Today's dollars for a million tokens read, which is all that a question model charges."""
+        rate = vars(self._info.get_prices(datetime.now(UTC))).get("input_mtok")
+        return None if rate is None else float(getattr(rate, "base", rate))
 
     def cost(self, tokens: Tokens, *, batch: bool = False, ahead: float = 0.0) -> float | None:
         key = (int(time.time() + ahead) // 60, batch)
-        if (tiers := self._tiers.get(key)) is None:
-            if len(self._tiers) > 16:
-                self._tiers.clear()
-            tiers = self._tiers[key] = self._read_tiers(*key)
-        for tier in tiers:
-            if tokens.input > tier.above:
-                fee = tier.per_request if tokens.input else 0.0
-                return tier.price.cost(tokens) + tokens.reasoning * tier.reasoning_surcharge + fee
+        if (bands := self._bands.get(key)) is None:
+            if len(self._bands) > 16:
+                self._bands.clear()
+            bands = self._bands[key] = self._read_bands(*key)
+        for band in bands:
+            if tokens.input > band.above:
+                fee = band.per_request if tokens.input else 0.0
+                return band.price.cost(tokens) + tokens.reasoning * band.reasoning_surcharge + fee
         return None
 
     def base_price(self) -> Price | None:
         """Today's rates for a short request."""
-        tiers = self._read_tiers(int(time.time()) // 60, False)
-        return tiers[-1].price if tiers else None
+        bands = self._read_bands(int(time.time()) // 60, False)
+        return bands[-1].price if bands else None
 
-    def _read_tiers(self, minute: int, batch: bool) -> list[_Tier]:
+    def _read_bands(self, minute: int, batch: bool) -> list[_Band]:
         """Dearest first. Empty if the entry does not price both input and output."""
-        if not batch:
-            return self._listed_tiers(minute, self._context)
-        tiers = self._listed_tiers(minute, {"processing": "batch"})
-        # Where the list has no batch rates it gives the full ones, though the provider takes half.
-        if self._prices_id in _HALF_PRICE_BATCHES and tiers == self._listed_tiers(minute, {}):
-            return [_halved(tier, self._prices_id) for tier in tiers]
-        return tiers
+        bands = self._listed_bands(
+            minute, {"processing": "batch"} if batch else _context(self._tier)
+        )
+        halvers = _HALF_PRICE_BATCHES if batch else _HALF_PRICE_FLEX if self._tier == "flex" else ()
+        # Where the list has no such rates it gives the full ones, though the provider takes half.
+        if self._prices_id in halvers and bands == self._listed_bands(minute, {}):
+            return [_halved(band, self._prices_id) for band in bands]
+        return bands
 
-    def _listed_tiers(self, minute: int, context: dict[str, str]) -> list[_Tier]:
+    def _listed_bands(self, minute: int, context: dict[str, str]) -> list[_Band]:
         rates = vars(self._info.get_prices(datetime.fromtimestamp(minute * 60, UTC), context))
         if rates.get("input_mtok") is None or rates.get("output_mtok") is None:
             return []
         starts = {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}
-        return [_tier(rates, above) for above in sorted(starts | {-1}, reverse=True)]
+        return [_band(rates, above) for above in sorted(starts | {-1}, reverse=True)]
 
 
-def _tier(rates: dict[str, Any], above: int) -> _Tier:
+def _context(tier: str) -> dict[str, str]:
+    """The list files Anthropic's fast mode under `speed`."""
+    return {"service_tier": tier, "speed": tier}
+
+
+def _band(rates: dict[str, Any], above: int) -> _Band:
     at: dict[str, float] = {}
     for name, rate in rates.items():
         if hasattr(rate, "tiers"):
@@ -122,23 +142,23 @@ def _tier(rates: dict[str, Any], above: int) -> _Tier:
     output = at["output_mtok"]
     price = Price(at["input_mtok"], output, at.get("cache_read_mtok"), at.get("cache_write_mtok"))
     surcharge = (at.get("output_reasoning_mtok", output) - output) / 1e6
-    return _Tier(above, price, surcharge, at.get("requests_kcount", 0.0) / 1000)
+    return _Band(above, price, surcharge, at.get("requests_kcount", 0.0) / 1000)
 
 
-def _halved(tier: _Tier, prices_id: str) -> _Tier:
-    full = tier.price
+def _halved(band: _Band, prices_id: str) -> _Band:
+    full = band.price
     # Groq gives no cache discount on top, and Gemini keeps its usual cache rate.
     cached = {"groq": None, "google": full.cached}.get(prices_id, full.cached and full.cached / 2)
     written = full.cache_write and full.cache_write / 2
     price = Price(full.input / 2, full.output / 2, cached, written)
-    return _Tier(tier.above, price, tier.reasoning_surcharge / 2, tier.per_request)
+    return _Band(band.above, price, band.reasoning_surcharge / 2, band.per_request)
 
 
-def listed_price(prices_id: str, model: str, service_tier: str | None = None) -> ListedPrice | None:
+def listed_price(prices_id: str, model: str) -> ListedPrice | None:
     from genai_prices import Usage, calc_price
 
     try:
         found = calc_price(Usage(input_tokens=1, output_tokens=1), model, provider_id=prices_id)
     except LookupError:
         return None
-    return ListedPrice(prices_id, found.model, service_tier)
+    return ListedPrice(prices_id, found.model)

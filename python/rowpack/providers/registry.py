@@ -1,27 +1,16 @@
-"""Every provider that rowpack knows by name, and the rules for an address that a caller gives.
+"""Every provider that rowpack knows by name, and the one that stands for a caller's endpoint."""
 
-An error about an address names the field and never its value, which may hold a key.
-"""
-
-import ipaddress
 import os
 import re
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal
 
 from rowpack.errors import ConfigurationError
+from rowpack.providers.addresses import at_azure, at_bedrock, at_vertex, split_url
 
-_LABEL = r"[a-z0-9_](?:[a-z0-9_-]{0,62})"
-_URL = re.compile(
-    rf"(?P<scheme>https?)://(?P<name>\[[0-9a-f:.]+\]|{_LABEL}(?:\.{_LABEL})*\.?)"
-    r"(?::(?P<port>[0-9]{1,5}))?(?P<path>/[a-z0-9._~!$&'()*+,;=:@%/-]*)?",
-    re.ASCII | re.IGNORECASE,
-)
-_OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
-_LOOPBACK = re.compile(rf"https?://(?:localhost|\[::1\]|127(?:\.{_OCTET}){{3}})(?::[0-9]+)?")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_DEFAULT_PORTS = {"http": 80, "https": 443}
-_LONGEST_URL = 8192
+_VERTEX_PATH = re.compile(r".*/projects/[^/]+/locations/[^/]+/publishers/(google|anthropic)")
 
 StructuredOutput = Literal["schema", "json", "off"]
 
@@ -29,54 +18,7 @@ StructuredOutput = Literal["schema", "json", "off"]
 CUSTOM = "custom"
 #: The model that hints name. A test fails once its maker marks it as retiring.
 EXAMPLE_MODEL = "openai/gpt-6-luna"
-
-
-def split_url(value: object, field: str = "base_url") -> tuple[str, str]:
-    """An address's origin, in its one spelling, and its path with no last slash."""
-    match = _URL.fullmatch(value) if isinstance(value, str) and len(value) <= _LONGEST_URL else None
-    if not match or not _is_address(match["name"]) or not 0 < int(match["port"] or 1) < 65536:
-        raise ConfigurationError(
-            f"{field} must be an absolute https:// or http:// URL with a valid host name, and "
-            "with no user name, password, white space, query or fragment",
-            field,
-        )
-    scheme = match["scheme"].lower()
-    port = int(match["port"] or _DEFAULT_PORTS[scheme])
-    suffix = "" if port == _DEFAULT_PORTS[scheme] else f":{port}"
-    return f"{scheme}://{match['name'].lower()}{suffix}", (match["path"] or "").removesuffix("/")
-
-
-def _is_address(name: str) -> bool:
-    """False for a malformed IP address, such as `127.1`, which resolvers would read anyhow."""
-    try:
-        if name.startswith("["):
-            ipaddress.IPv6Address(name[1:-1])
-        elif re.fullmatch(r"[0-9]+|0[xX][0-9a-fA-F]*", name.rstrip(".").rpartition(".")[2]):
-            ipaddress.IPv4Address(name)
-    except ValueError:
-        return False
-    return True
-
-
-def is_loopback(origin: str) -> bool:
-    return _LOOPBACK.fullmatch(origin) is not None
-
-
-def is_encrypted_or_local(origin: str) -> bool:
-    """Whether a key can travel to this origin unread."""
-    return origin.startswith("https://") or is_loopback(origin)
-
-
-def check_host(value: object, field: str = "host") -> str:
-    """The origin of an address that has no path and will be sent a key."""
-    origin, path = split_url(value, field)
-    if path:
-        raise ConfigurationError(f"{field} must have no path", field)
-    if not is_encrypted_or_local(origin):
-        raise ConfigurationError(
-            f"{field} must use https://, unless it is localhost, [::1] or 127.x.x.x", field
-        )
-    return origin
+VERTEX_TIER_HEADER = "x-vertex-ai-llm-shared-request-type"
 
 
 def check_key_env(value: object, field: str = "key_env") -> str:
@@ -108,6 +50,8 @@ class QuestionRoute:
     models_id_field: str = "name"
     models_verify_key: bool = False
     default_model: str | None = None
+    #: What picks the question models out of a list that has others.
+    models_query: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,10 +67,20 @@ class Provider:
     key_required: bool = True
     #: Whether its key may come from the login store.
     login: bool = True
-    #: The header for the key, where it is not the dialect's own.
+    #: The header for a key that is no token, where it is not the dialect's own.
     key_header: str | None = None
-    #: The variable that holds the host, for a provider with one per customer.
-    host_env: str | None = None
+    #: Whether the key is a bearer token, whatever the dialect.
+    bearer: bool = False
+    #: For a cloud, whose `base_url` is a path: makes the whole address from the environment.
+    locate: Callable[[str], str] | None = None
+    #: For a cloud that serves Claude in Anthropic's dialect: the `base_url` for that.
+    claude_url: str | None = None
+    #: Vertex AI names every model in the path, and takes the tier as a header.
+    is_vertex: bool = False
+    has_flex: bool = False
+    lists_models: bool = True
+    #: False where a document is known to be taken only as bytes.
+    fetches_documents: bool = True
     limit_field: str = "max_tokens"
     structured: StructuredOutput = "schema"
     #: The context to plan for when the user names none, where it is not the model's own.
@@ -149,17 +103,19 @@ class Provider:
         """A variable that was named and is unset must not fall back on another account's key."""
         return replace(self, key_envs=(key_env,), key_required=True, login=False)
 
-    def located(self) -> "Provider":
-        """This provider with a whole `base_url`, its host read from the environment if need be."""
-        if self.host_env is None:
+    def serving(self, model: str) -> "Provider":
+        """This provider as it serves one model."""
+        if self.claude_url is None or "claude" not in model.lower():
             return self
-        host = os.environ.get(self.host_env, "").strip()
-        if not host:
-            raise ConfigurationError(
-                f"set {self.host_env} to the address of your {self.label} resource", self.host_env
-            )
-        origin = check_host(host.rstrip("/").removesuffix(self.base_url), self.host_env)
-        return replace(self, base_url=origin + self.base_url, host_env=None)
+        return replace(
+            self, base_url=self.claude_url, dialect="anthropic", limit_field="max_tokens"
+        )
+
+    def located(self) -> "Provider":
+        """This provider with a whole `base_url`."""
+        if self.locate is None:
+            return self
+        return replace(self, base_url=self.locate(self.base_url), locate=None)
 
 
 def _chat(name: str, label: str, base_url: str, key_env: str) -> Provider:
@@ -176,12 +132,50 @@ _ALL = [
     replace(
         _chat("openai", "OpenAI", "https://api.openai.com/v1", "OPENAI_API_KEY"),
         limit_field=_NEW_LIMIT,
+        has_flex=True,
+        fetches_documents=False,
     ),
-    replace(
-        _chat("azure", "Azure OpenAI", "/openai/v1", "AZURE_OPENAI_API_KEY"),
-        host_env="AZURE_OPENAI_ENDPOINT",
+    Provider(
+        "azure",
+        "Azure OpenAI",
+        "/openai/v1",
+        ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
+        "openai",
         key_header="api-key",
+        locate=at_azure,
+        has_flex=True,
+        fetches_documents=False,
         limit_field=_NEW_LIMIT,
+        prices_id="azure",
+    ),
+    Provider(
+        "bedrock",
+        "Bedrock",
+        "/openai/v1",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        "openai",
+        login=False,
+        bearer=True,
+        locate=at_bedrock,
+        claude_url="/anthropic/v1",
+        lists_models=False,
+        limit_field=_NEW_LIMIT,
+        prices_id="aws",
+    ),
+    Provider(
+        "vertex",
+        "Vertex AI",
+        "/v1beta1/projects/{project}/locations/{location}/publishers/google",
+        ("GOOGLE_OAUTH_ACCESS_TOKEN",),
+        "gemini",
+        login=False,
+        bearer=True,
+        locate=at_vertex,
+        claude_url="/v1/projects/{project}/locations/{location}/publishers/anthropic",
+        is_vertex=True,
+        has_flex=True,
+        lists_models=False,
+        prices_id="google",
     ),
     replace(
         _chat("anthropic", "Anthropic", "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
@@ -193,17 +187,26 @@ _ALL = [
         "https://generativelanguage.googleapis.com/v1beta",
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         "gemini",
+        has_flex=True,
         prices_id="google",
     ),
     replace(
         _chat("groq", "Groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+        has_flex=True,
         limit_field=_NEW_LIMIT,
     ),
     replace(
         _chat("openrouter", "OpenRouter", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+        has_flex=True,
         verify_path="/key",
         questions=QuestionRoute(
-            "/api/alpha/decisions", "/api/v1/models", "data", "id", False, "typesafe/jev-1.13"
+            "/api/alpha/decisions",
+            "/api/v1/models",
+            "data",
+            "id",
+            False,
+            "typesafe/jev-1.13",
+            "?output_modalities=decisions",
         ),
     ),
     _chat("together", "Together", "https://api.together.xyz/v1", "TOGETHER_API_KEY"),
@@ -220,7 +223,7 @@ _ALL = [
     # OLLAMA_API_KEY belongs to Ollama's cloud, so a local server is not sent it. That server cuts
     # a prompt that overflows its default context without a word, so packs are planned to fit it.
     replace(_own_server("ollama", "Ollama", 11434), context_tokens=4096),
-    _own_server("vllm", "vLLM", 8000, "VLLM_API_KEY"),
+    replace(_own_server("vllm", "vLLM", 8000, "VLLM_API_KEY"), fetches_documents=False),
     _own_server("llamacpp", "llama.cpp", 8080, "LLAMA_API_KEY"),
     Provider(
         "typesafe",
@@ -270,13 +273,17 @@ def split_model_name(name: str, field: str = "model") -> tuple[Provider, str]:
             f"(providers: {names}), or local, or give a base_url",
             field,
         )
-    return provider, rest
+    return provider.serving(rest), rest
 
 
 def custom_provider(base_url: str, dialect: str, key_env: str | None) -> Provider:
     """A caller's endpoint. At a known provider's address it has its settings, but never its key."""
     origin, path = split_url(base_url)
-    bare = Provider(CUSTOM, origin.partition("://")[2], origin + path, dialect=dialect)
+    bare = Provider(
+        CUSTOM, origin.partition("://")[2], origin + path, dialect=dialect, has_flex=True
+    )
+    if dialect != "openai" and _VERTEX_PATH.fullmatch(path):
+        bare = replace(bare, bearer=True, is_vertex=True, prices_id="google")
     known = (p for p in PROVIDERS.values() if (p.base_url, p.dialect) == (bare.base_url, dialect))
     return replace(
         next(known, bare),

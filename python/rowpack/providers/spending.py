@@ -26,6 +26,8 @@ class Reservation:
     #: What to send. A limit may have bounded its output.
     request: Request
     dollars: float
+    #: How many times the worst case that is.
+    overrun: float = 1.0
 
 
 class SpendLimit(ABC):
@@ -109,27 +111,27 @@ class CostCap(SpendLimit):
         #: The most tokens that a reply has spent on thinking, once there has been one.
         self._most_thinking: int | None = None
         self._most_output = 0
+        #: How many times its worst case a reply has cost, as from a server that ignores limits.
+        self._overrun = 1.0
 
     def resume(self, account: Account, most_thinking: int | None) -> None:
         """Go on from a store's figures. A batch is settled there, maybe by another process."""
         self.account, self._most_thinking = account, most_thinking
 
     def check(self, backend: Backend) -> None:
+        backend.check_cap(self.max_cost)
         if backend.cost(Tokens(1, 1)) is None:
             raise ConfigurationError(
                 f"max_cost needs a price, and none is known for {backend.label}; give one with "
                 "Model(..., price=Price(input, output)) or --price, in dollars per million tokens",
                 "price",
             )
-        if name := backend.unbounded_charge():
-            raise ConfigurationError(
-                f"max_cost cannot bound what {name!r} in extra may cost; drop one of them", "extra"
-            )
 
     def reserve(self, backend: Backend, request: Request, queued: int = 0) -> Reservation | None:
         """`queued` is for a batch: the number of requests that wait to go in one."""
+        self.check(backend)  # a reply may have shown a tier that has no price
         thinking = 2 * (self._most_thinking or 0)
-        left = self.max_cost - self.account.spent - self.account.unsure
+        left = (self.max_cost - self.account.spent - self.account.unsure) / self._overrun
         bounded = worst_case(backend, request, batch=queued > 0)
         # Near the cap, leave only the room that replies have needed so far. Each further wave of
         # batches may take hours, so there that starts once the whole queue would not fit.
@@ -140,11 +142,14 @@ class CostCap(SpendLimit):
             needed = max(2 * self._most_output, request.answer_tokens // 8, _LEAST_OUTPUT)
             room = min(needed - request.answer_tokens, thinking)
             bounded = worst_case(backend, request, room=room)
+        bounded = replace(bounded, dollars=bounded.dollars * self._overrun, overrun=self._overrun)
         return bounded if self.account.reserve(bounded.dollars, self.max_cost) else None
 
     def settle(self, reservation: Reservation, reply: Reply | None) -> None:
         cost = None if reply is None or reply.may_hide_a_charge else reply.cost
         self.account.settle(reservation.dollars, cost)
+        if cost and reservation.dollars:
+            self._overrun = max(self._overrun, reservation.overrun * cost / reservation.dollars)
         if reply is not None:
             self._most_thinking = max(self._most_thinking or 0, reply.thinking_tokens)
             self._most_output = max(self._most_output, reply.tokens.output)

@@ -13,7 +13,7 @@ from rowpack.providers.keys import find_key
 from rowpack.providers.registry import EXAMPLE_MODEL, Provider
 from rowpack.providers.resolve import resolve
 from rowpack.questions.replies import reworded
-from rowpack.questions.service import TIMEOUT_SECONDS, USD_PER_MTOK, Service
+from rowpack.questions.service import TIMEOUT_SECONDS, Service
 from rowpack.questions.types import check_setting
 from rowpack.questions.validation import MAX_INPUT_BYTES
 
@@ -45,7 +45,7 @@ def question_backend(provider: Provider | None, model: Any, settings: BackendSet
             model,
             api_key=settings.api_key,
             timeout=settings.timeout or TIMEOUT_SECONDS,
-            usd_per_mtok=USD_PER_MTOK if settings.usd_per_mtok is None else settings.usd_per_mtok,
+            usd_per_mtok=settings.usd_per_mtok,
             max_input_bytes=settings.max_input_bytes,
         )
     if model is None:
@@ -73,8 +73,11 @@ class OwnModel(Backend):
     def thinking_room(self) -> int:
         return self.chat.thinking_room
 
-    def unbounded_charge(self) -> str | None:
-        return self.chat.unbounded_charge()
+    def check_cap(self, max_cost: float) -> None:
+        self.chat.check_cap(max_cost)
+
+    def unkeyed_settings(self) -> dict[str, str]:
+        return self.chat.unkeyed_settings()
 
     def identity(self) -> dict[str, Any]:
         return self.chat.identity()
@@ -106,7 +109,7 @@ class OwnModel(Backend):
         except TimeoutError:
             message = f"{self.label} did not answer within {seconds} s"
             reply = Reply.failed(Failure("server", message, code="timeout"))
-        if reply.cost is None or self._settings.usd_per_mtok is not None:
+        if (reply.cost is None and reply.can_be_priced) or self._settings.usd_per_mtok is not None:
             reply = replace(reply, cost=self.cost(reply.tokens))
         failure = reply.failure and reworded(reply.failure, self.label, _key_origin(self.chat))
         return replace(reply, failure=failure)
@@ -132,6 +135,6 @@ class OwnModelInBatches(ChatBackend):
 def _key_origin(chat: Backend) -> str:
     if isinstance(chat, ChatBackend):
         key = find_key(chat.provider, chat.model.api_key)
-        if key.value:
+        if key.value or key.function:
             return f"the key in {key.source}"
     return "the key (none was sent: name its variable with key_env)"

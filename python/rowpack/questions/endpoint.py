@@ -6,12 +6,12 @@ from typing import Any
 
 from rowpack.errors import ConfigurationError
 from rowpack.providers import keys
+from rowpack.providers.addresses import check_host
 from rowpack.providers.registry import (
     CUSTOM,
     PROVIDERS,
     Provider,
     QuestionRoute,
-    check_host,
     check_key_env,
     find_provider,
 )

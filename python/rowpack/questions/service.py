@@ -7,6 +7,7 @@ service's whole body, and has passed every check.
 import json
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from rowpack.errors import ConfigurationError
@@ -22,12 +23,15 @@ from rowpack.exchange import (
     estimate_tokens,
 )
 from rowpack.providers import keys
-from rowpack.providers.chat import open_session
+from rowpack.providers.dialects.common import mapping
 from rowpack.providers.dialects.failures import allowances, classify
+from rowpack.providers.dialects.openai import stated_charge
 from rowpack.providers.http import HttpSession, Response, TransportError
 from rowpack.providers.keys import Key, require_key
 from rowpack.providers.listing import read_question_models
+from rowpack.providers.prices import listed_price
 from rowpack.providers.registry import CUSTOM, Provider, QuestionRoute
+from rowpack.providers.signing import open_session
 from rowpack.questions.endpoint import is_model_name, wire_model
 from rowpack.questions.replies import call_error, decode, read_result, read_usage, reworded
 from rowpack.questions.types import CallError, CheckedQuestions, TokenUsage, ValidationError
@@ -55,7 +59,7 @@ class Service(Backend):
         *,
         api_key: str | None,
         timeout: float,
-        usd_per_mtok: float,
+        usd_per_mtok: float | None,
         max_input_bytes: int,
     ) -> None:
         self._provider = provider
@@ -83,7 +87,17 @@ class Service(Backend):
         return {"provider": where, "dialect": "systemone", "model": self.name}
 
     def cost(self, tokens: Tokens, *, batch: bool = False) -> float:
-        return tokens.input * self._usd_per_mtok / 1e6
+        return tokens.input * self._input_price / 1e6
+
+    @cached_property
+    def _input_price(self) -> float:
+        """The user's, else the listed one, else TypeSafe's."""
+        if self._usd_per_mtok is not None:
+            return self._usd_per_mtok
+        prices_id = self._provider.prices_id
+        listed = listed_price(prices_id, self.name) if prices_id else None
+        price = listed.input_price() if listed else None
+        return USD_PER_MTOK if price is None else price
 
     def body(self, request: Request) -> dict[str, Any]:
         questions, state = (json.loads(message.text) for message in request.messages)
@@ -143,7 +157,9 @@ class Service(Backend):
 
     async def list_models(self) -> list[str]:
         try:
-            response = await self._request("GET", self._route.models_path)
+            response = await self._request(
+                "GET", self._route.models_path + self._route.models_query
+            )
         except TransportError as error:
             raise call_error(_transport_failure(error)) from None
         if not response.ok:
@@ -177,9 +193,10 @@ class Service(Backend):
                 usage = read_usage(body) if isinstance(body, dict) else usage
         tokens = Tokens(usage.input_tokens, usage.output_tokens)
         answer = "" if failure else text
-        return Reply(
-            answer, "stop", tokens, failure, self.cost(tokens), raw=text, allowances=limits
-        )
+        is_stated = self._provider.prices_id == "openrouter" and self._usd_per_mtok is None
+        stated = stated_charge(mapping(mapping(body).get("usage"))) if is_stated else None
+        cost = self.cost(tokens) if stated is None else stated
+        return Reply(answer, "stop", tokens, failure, cost, raw=text, allowances=limits)
 
     def _http_failure(self, response: Response) -> Failure:
         # The body is left unread: it may echo the state, whose words would then pick the kind.

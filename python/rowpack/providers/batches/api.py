@@ -20,6 +20,7 @@ from rowpack.providers.dialects import read_reply
 from rowpack.providers.dialects.common import string
 from rowpack.providers.dialects.failures import classify
 from rowpack.providers.http import Response, TransportError
+from rowpack.providers.signing import KeyFunctionFailed
 
 #: The failure code of a request that never ran, and so was not billed.
 NOT_RUN = "not_run"
@@ -27,6 +28,7 @@ NOT_RUN = "not_run"
 T = TypeVar("T")
 
 ATTEMPTS = 4
+_FILE_POLLS = 60
 _LONGEST_PAUSE = 60.0
 _CALL_SECONDS = 120.0
 _SLOWEST_BYTES_PER_SECOND = 50_000
@@ -136,6 +138,8 @@ class ApiCalls:
             )
         except TransportError as error:
             raise BatchFault(Failure("server", str(error), code=error.kind), error.sent) from None
+        except KeyFunctionFailed as error:
+            raise BatchFault(Failure("auth", str(error))) from None
         if not response.ok:
             failure = classify(response.status, response.headers, response.json() or response.text)
             raise BatchFault(self._backend.explain(failure), unsure=failure.kind == "server")
@@ -192,6 +196,8 @@ class BatchApi(ABC):
     """
 
     limits: ClassVar[BatchLimits]
+    #: The states of an upload that no batch can use yet.
+    unready_states: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, backend: ChatBackend) -> None:
         self.backend = backend
@@ -199,7 +205,7 @@ class BatchApi(ABC):
 
     def line(self, id: str, request: Request) -> bytes:
         """One request as a line of the batch's file."""
-        text = _encode(self._entry(id, self.backend.body(request)))
+        text = _encode(self._entry(id, self.backend.build(request)))
         if not text.isascii():
             for character in _LINE_BREAKS:
                 text = text.replace(character, f"\\u{ord(character):04x}")
@@ -252,6 +258,18 @@ class BatchApi(ABC):
         if submission.file:
             with suppress(BatchFault):
                 await self.calls.once("DELETE", self._upload_path(submission.file))
+
+    async def _wait_until_ready(self, name: str, file: dict[str, Any]) -> str:
+        """The name of an upload, once the provider has taken it in."""
+        for number in range(_FILE_POLLS):
+            state = string(file.get("state") or file.get("status")).lower()
+            if not name or state in ("failed", "error"):
+                raise self.calls.garbled("word that the upload failed")
+            if state not in self.unready_states:
+                return name
+            await asyncio.sleep(limits.FIRST_PAUSE * min(number, 20))
+            file = await self.calls.json("GET", self._upload_path(name))
+        raise self.calls.garbled("no word that the upload is ready")
 
     @abstractmethod
     def _entry(self, id: str, body: dict[str, Any]) -> dict[str, Any]: ...

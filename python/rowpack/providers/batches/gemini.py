@@ -1,6 +1,5 @@
 """Gemini's batches, on the Gemini API. Vertex AI's differ, and are not offered."""
 
-import asyncio
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -23,7 +22,6 @@ from rowpack.providers.batches.api import (
 )
 from rowpack.providers.dialects.common import count, mapping, mappings, string
 
-_FILE_POLLS = 60
 _CUT_SHORT = {"EXPIRED": "expired", "CANCELLED": "was cancelled"}
 _GRPC_STATUSES = {3: 400, 5: 404, 7: 403, 8: 429, 9: 400, 16: 401}
 # What these fields hold is the user's own, names included.
@@ -40,18 +38,11 @@ _USERS_OWN = {
 class GeminiBatches(BatchApi):
     # Gemini states no limit on requests. This one bounds the memory that a batch takes here.
     limits = BatchLimits(requests=200_000, bytes=2_000_000_000, batches=100)
+    unready_states = ("processing",)
 
     async def upload(self, label: str, file: IO[bytes]) -> str:
         uploaded = await retried(lambda: self._transfer(label, file))
-        name = string(uploaded.get("name"))
-        for number in range(_FILE_POLLS):
-            if not name or uploaded.get("state") == "FAILED":
-                raise self.calls.garbled("word that the upload failed")
-            if uploaded.get("state") != "PROCESSING":
-                return name
-            await asyncio.sleep(limits.FIRST_PAUSE * min(number, 20))
-            uploaded = await self.calls.json("GET", self._upload_path(name))
-        raise self.calls.garbled("no word that the upload is ready")
+        return await self._wait_until_ready(string(uploaded.get("name")), uploaded)
 
     async def create(self, submission: Submission, file: IO[bytes]) -> str:
         model = self.backend.dialect.chat_path(self.backend.name).rpartition(":")[0]
@@ -99,7 +90,8 @@ class GeminiBatches(BatchApi):
         if state == "FAILED" or (batch.get("done") and batch.get("error")):
             error = mapping(batch.get("error")) or {"message": "the batch failed"}
             return replace(status, word="failed", failure=self._failure(_http_status(error), error))
-        return replace(status, phase=Phase.RUNNING)
+        is_over = batch.get("done") or state == "PARTIALLY_SUCCEEDED"
+        return status if is_over else replace(status, phase=Phase.RUNNING)
 
     async def cancel(self, id: str) -> None:
         await self.calls.json("POST", f"{_batch_path(id)}:cancel")

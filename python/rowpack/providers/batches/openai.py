@@ -1,8 +1,8 @@
-"""OpenAI's batches, and Groq's, which copy them."""
+"""OpenAI's batches, and Groq's and Azure's, which copy them."""
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 from rowpack.exchange import Failure, Reply
 from rowpack.providers.batches.api import (
@@ -28,23 +28,25 @@ _SEARCH_BACK_SECONDS = 7 * 86400
 
 class OpenAIBatches(BatchApi):
     limits = BatchLimits(requests=50_000, bytes=200_000_000)
+    endpoint = _ENDPOINT
+    upload_form: ClassVar[dict[str, str]] = {"purpose": "batch"}
 
     async def upload(self, label: str, file: IO[bytes]) -> str:
         uploaded = await self.calls.json(
             "POST",
             "/files",
             size=file_size(file),
-            data={"purpose": "batch"},
+            data=self.upload_form,
             files={"file": (f"{label}.jsonl", file, "application/jsonl")},
         )
         if id := string(uploaded.get("id")):
-            return id
+            return await self._wait_until_ready(id, uploaded)
         raise self.calls.garbled("no id for the uploaded file")
 
     async def create(self, submission: Submission, file: IO[bytes]) -> str:
         batch = {
             "input_file_id": submission.file,
-            "endpoint": _ENDPOINT,
+            "endpoint": self.endpoint,
             "completion_window": "24h",
             "metadata": {"rowpack": submission.label},
         }
@@ -67,7 +69,7 @@ class OpenAIBatches(BatchApi):
 
     async def poll(self, id: str) -> BatchStatus:
         batch = await self.calls.json("GET", f"/batches/{segment(id)}")
-        word = string(batch.get("status"))
+        word = string(batch.get("status")).lower()
         counts = mapping(batch.get("request_counts"))
         names = (string(batch.get("output_file_id")), string(batch.get("error_file_id")))
         status = BatchStatus(
@@ -131,6 +133,18 @@ class OpenAIBatches(BatchApi):
             rejected.setdefault(count(error["line"]), self._failure(400, error))
         why = "was rejected for another line" if rejected else "failed"
         return replace(status, failure=not_run(why), rejected=rejected)
+
+
+class AzureBatches(OpenAIBatches):
+    limits = BatchLimits(requests=100_000, bytes=200_000_000)
+    endpoint = "/chat/completions"
+    # A resource holds only 500 files that never expire. This is the longest life on offer, 30 days.
+    upload_form: ClassVar[dict[str, str]] = {
+        "purpose": "batch",
+        "expires_after.anchor": "created_at",
+        "expires_after.seconds": "2592000",
+    }
+    unready_states = ("uploaded", "pending", "running")
 
 
 class GroqBatches(OpenAIBatches):

@@ -29,9 +29,9 @@ _FINISHES: dict[str, Finish] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
+    "sensitive": "refusal",
 }
-# No model caches fewer than 512 tokens, so a shorter prefix is not worth splitting a message for.
-_SHORTEST_CACHED_CHARACTERS = 512
+_SPEEDS = {"standard": common.STANDARD, "fast": "fast"}
 
 
 def chat_path(model: str) -> str:
@@ -43,15 +43,14 @@ def auth_headers(key: str | None) -> dict[str, str]:
 
 
 def build(request: Request, settings: RequestSettings) -> dict[str, Any]:
-    roomy = request.answer_tokens + settings.thinking_room
     body: dict[str, Any] = {
         "model": settings.model,
         "max_tokens": common.output_limit(request, settings)
-        or min(roomy, settings.most_output or roomy),
+        or common.roomy_limit(request, settings),
     }
     # The provider reads, and so caches, the system text first.
     ordered = sorted(request.messages, key=lambda message: message.role != "system")
-    cached, length = _shared_prefix(ordered)
+    cached, length = common.shared_prefix(ordered)
     turns = []
     for index, message in enumerate(ordered):
         blocks = _blocks(message, length if index == cached else 0)
@@ -66,23 +65,6 @@ def build(request: Request, settings: RequestSettings) -> dict[str, Any]:
     if wants_schema and (schema := fit_schema(request.schema or {}, _RULES)):
         body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
     return common.with_extra(body, settings.extra)
-
-
-def _shared_prefix(messages: list[Message]) -> tuple[int, int]:
-    """The message in which the text that every request repeats ends, and its share of that."""
-    end, total = (-1, 0), 0
-    for index, message in enumerate(messages):
-        text, shared = message.text, message.shared
-        total += shared
-        whole = shared >= len(text)
-        # A block of white space alone is refused.
-        if text[:shared].strip() and (
-            whole or (total >= _SHORTEST_CACHED_CHARACTERS and text[shared:].strip())
-        ):
-            end = (index, shared)
-        if not whole or message.attachments:
-            break
-    return end
 
 
 def _blocks(message: Message, cached: int) -> list[dict[str, Any]]:
@@ -129,6 +111,7 @@ def read(body: dict[str, Any]) -> Reply:
         tokens,
         None if is_message else Failure("server", "the reply has no content", 200),
         id=string(body.get("id")) or None,
+        tier=_SPEEDS.get(string(usage.get("speed"))),
     )
 
 
@@ -139,6 +122,7 @@ def read_models(body: Any) -> tuple[list[Listed], dict[str, str] | None]:
             string(entry.get("id")),
             count(entry.get("max_input_tokens")) or None,
             count(entry.get("max_tokens")) or None,
+            common.retirement(entry.get("retires_at"), entry.get("lifecycle")),
         )
         for entry in mappings(page.get("data"))
     ]

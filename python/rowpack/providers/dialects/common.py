@@ -1,16 +1,26 @@
 """What the dialects share: their settings, output limits, and wary reading of JSON."""
 
 import base64
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from rowpack.exchange import THINKING_ROOM, Attachment, Request, Tokens
+from rowpack.exchange import THINKING_ROOM, Attachment, Failure, Message, Request, Tokens
 from rowpack.providers.registry import StructuredOutput
 
 _HARD_THINKING_ROOM = 32768
 _LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 _MOST_TOKENS = 10**12
+# No model caches fewer than 512 tokens, so a shorter prefix is not worth splitting a message for.
+SHORTEST_CACHED_CHARACTERS = 512
+
+STANDARD = "standard"
+# The other names of the standard tier, and the tiers that never cost more.
+_AS_STANDARD = (
+    *("default", "standard_only", "on_demand", "batch"),
+    *("scale", "offpeak", "provisioned_throughput"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +35,10 @@ class RequestSettings:
     thinking_room: int = THINKING_ROOM
     #: The most that the model can write, once a refusal has told us.
     most_output: int | None = None
+    #: Where the provider stops when it is sent no limit, once a cut reply has told us.
+    default_limit: int | None = None
+    #: How to mark the text worth caching in OpenAI's dialect: in whose style, if at all.
+    cache_marks: Literal["openai", "anthropic"] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,13 +48,60 @@ class Listed:
     id: str
     context_tokens: int | None = None
     output_tokens: int | None = None
+    #: What the provider says of its end, such as `retires on 2027-01-14`.
+    retirement: str | None = None
 
 
 def output_limit(request: Request, settings: RequestSettings) -> int | None:
     """The tightest limit that was set, or None."""
-    if request.max_tokens is None:
+    if request.max_tokens is not None:
+        return min(n for n in (request.max_tokens, settings.max_tokens, settings.most_output) if n)
+    if settings.max_tokens or not settings.default_limit:
         return settings.max_tokens
-    return min(n for n in (request.max_tokens, settings.max_tokens, settings.most_output) if n)
+    roomy = roomy_limit(request, settings)
+    return roomy if roomy > settings.default_limit else None
+
+
+def roomy_limit(request: Request, settings: RequestSettings) -> int:
+    roomy = request.answer_tokens + settings.thinking_room
+    return min(roomy, settings.most_output or roomy)
+
+
+def shared_prefix(messages: Sequence[Message]) -> tuple[int, int]:
+    """The message in which the text that every request repeats ends, and its share of that."""
+    end, total = (-1, 0), 0
+    for index, message in enumerate(messages):
+        text, shared = message.text, message.shared
+        total += shared
+        whole = shared >= len(text)
+        # A block of white space alone is refused.
+        if text[:shared].strip() and (
+            whole or (total >= SHORTEST_CACHED_CHARACTERS and text[shared:].strip())
+        ):
+            end = (index, shared)
+        if not whole or message.attachments:
+            break
+    return end
+
+
+def tier_named(value: Any) -> str | None:
+    """A service tier in any provider's spelling. None if the choice is left to the provider."""
+    name = string(value).lower().removeprefix("on_demand_")
+    if name in ("", "auto") or name.endswith("unspecified"):
+        return None
+    return STANDARD if name in _AS_STANDARD else {"fast": "priority"}.get(name, name)
+
+
+def broke_off(reason: str) -> Failure:
+    return Failure("server", f"the model stopped with {reason}", 200, reason)
+
+
+def retirement(date: Any, stage: Any = None) -> str | None:
+    if stage == "retired":
+        return "is retired"
+    if day := re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", string(date)):
+        return f"retires on {day[0]}"
+    return "is deprecated" if stage == "deprecated" else None
 
 
 def take_limit(extra: Mapping[str, Any] | None) -> tuple[dict[str, Any], str | None, int | None]:

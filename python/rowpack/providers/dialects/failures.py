@@ -24,15 +24,22 @@ _TOO_LONG = (
     "longer than the model's context length",
     "request too large",
     "exceeds the available context size",
+    "must be less than the context length",
+    "`max_new_tokens` must be <=",
 )
 _QUOTA_CODES = {
     "insufficient_quota",
     "credit_balance_exhausted",
     "organization_usage_limit_exceeded",
     "enforced_spend_limit_reached",
-    "FAILED_PRECONDITION",
 }
-_NO_CREDIT = ("credit balance is too low", "api usage limits", "credits are depleted")
+_NO_CREDIT = (
+    "credit balance is too low",
+    "api usage limits",
+    "credits are depleted",
+    "used all available credits",
+    "monthly spending limit",
+)
 
 _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,12})?"
 _PART = re.compile(rf"({_NUMBER})(ms|s|m|h)")
@@ -103,6 +110,10 @@ def _message(error: dict[str, Any], body: Any) -> str:
 
 
 def _kind(status: int, codes: set[str], message: str, error: dict[str, Any]) -> FailureKind:
+    metadata = mapping(error.get("metadata"))
+    # OpenRouter's 402 for too much in flight at once, against the balance.
+    if metadata.get("reason") == "in_flight_budget_exhausted":
+        return "rate_limit"
     if (
         status == 413
         or codes & {"context_length_exceeded", "exceed_context_size_error"}
@@ -114,10 +125,12 @@ def _kind(status: int, codes: set[str], message: str, error: dict[str, Any]) -> 
         or codes & _QUOTA_CODES
         or any(code.endswith("_spend_limit_exceeded") for code in codes)
         or any(phrase in message for phrase in _NO_CREDIT)
+        or (status == 403 and "limit_source" in metadata)
+        or ("FAILED_PRECONDITION" in codes and "billing" in message)
         or (status == 429 and _is_daily(error))
     ):
         return "quota"
-    flagged = "flagged" in message or "flagged_input" in mapping(error.get("metadata"))
+    flagged = "flagged" in message or "flagged_input" in metadata
     if codes & {"content_filter", "content_policy_violation"} or (status in (400, 403) and flagged):
         return "refusal"
     if status in (401, 403) or "API_KEY_INVALID" in codes or "incorrect api key" in message:

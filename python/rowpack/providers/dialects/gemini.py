@@ -27,7 +27,9 @@ _REFUSALS = (
     "SPII",
     "MODEL_ARMOR",
     "ESCALATION",
+    "LANGUAGE",
 )
+_FAULTS = ("OTHER", "MALFORMED_RESPONSE", "MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL")
 _FINISHES: dict[str, Finish] = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 
 
@@ -91,15 +93,18 @@ def read(body: dict[str, Any]) -> Reply:
     failure = None
     if "PUP_LIMITED_DISABLED" in (reason, blocked):
         failure = Failure("auth", "the account is blocked", 200, "PUP_LIMITED_DISABLED")
+    elif reason in _FAULTS:
+        failure = common.broke_off(reason)
     elif not (candidate or blocked or usage):
         failure = Failure("server", "the reply has no candidates", 200)
-    parts = mappings(mapping(candidate.get("content")).get("parts"))
+    parts = [] if failure else mappings(mapping(candidate.get("content")).get("parts"))
     return Reply(
         "".join(string(part.get("text")) for part in parts if not part.get("thought")),
         "refusal" if blocked or reason in _REFUSALS else _FINISHES.get(reason, "other"),
         tokens,
         failure,
         id=string(body.get("responseId")) or None,
+        tier=common.tier_named(usage.get("serviceTier") or usage.get("trafficType")),
     )
 
 

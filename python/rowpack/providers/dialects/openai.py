@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions, which most other providers speak too."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,8 +31,18 @@ _FINISHES: dict[str, Finish] = {
     "eos": "stop",
     "length": "length",
     "model_length": "length",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "repetition": "length",
     "content_filter": "refusal",
+    "sensitive": "refusal",
 }
+_FAULTS = ("error", "insufficient_system_resource", "abort", "network_error")
+_CACHE_MARKS = {
+    "openai": {"prompt_cache_breakpoint": {"mode": "explicit"}},
+    "anthropic": {"cache_control": {"type": "ephemeral"}},
+}
+_TICKS_PER_DOLLAR = 1e10
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
 
 
@@ -48,6 +59,8 @@ def build(request: Request, settings: RequestSettings) -> dict[str, Any]:
         "model": settings.model,
         "messages": [{"role": each.role, "content": _content(each)} for each in request.messages],
     }
+    if settings.cache_marks:
+        _mark_for_cache(body, request, settings.cache_marks)
     if settings.temperature is not None:
         body["temperature"] = settings.temperature
     if limit := common.output_limit(request, settings):
@@ -55,6 +68,23 @@ def build(request: Request, settings: RequestSettings) -> dict[str, Any]:
     if request.schema is not None and (wanted := _format(request.schema, request, settings)):
         body["response_format"] = wanted
     return common.with_extra(body, settings.extra)
+
+
+def _mark_for_cache(body: dict[str, Any], request: Request, style: str) -> None:
+    """Have the shared text cached, and not the rows: writing to the cache costs extra."""
+    if style == "openai":
+        body["prompt_cache_options"] = {"mode": "explicit"}
+    index, length = common.shared_prefix(request.messages)
+    shared = "".join(each.text[: each.shared] for each in request.messages[: index + 1])
+    if len(shared) < common.SHORTEST_CACHED_CHARACTERS:
+        return
+    message = request.messages[index]
+    marked = {"type": "text", "text": message.text[:length], **_CACHE_MARKS[style]}
+    rest = [{"type": "text", "text": message.text[length:]}] if message.text[length:] else []
+    body["messages"][index]["content"] = [marked, *rest, *map(_part, message.attachments)]
+    if style == "openai":
+        digest = hashlib.sha256(shared.encode("utf-8", "surrogatepass"))
+        body["prompt_cache_key"] = digest.hexdigest()[:32]
 
 
 def _content(message: Message) -> str | list[dict[str, Any]]:
@@ -103,17 +133,29 @@ def read(body: dict[str, Any]) -> Reply:
         failure = classify(200, {}, choice)
     elif not choice:
         failure = Failure("server", "the reply has no choices", 200)
-    elif reason in ("error", "insufficient_system_resource"):
-        failure = Failure("server", f"the model stopped with {reason}", 200, reason)
-    charge = usage.get("cost")
+    elif reason in _FAULTS:
+        failure = common.broke_off(reason)
     return Reply(
         "" if failure else _text(message.get("content")),
         "refusal" if message.get("refusal") else _FINISHES.get(reason, "other"),
         _tokens(usage),
         failure,
-        float(charge) if isinstance(charge, int | float) and 0 <= charge < 1e6 else None,
+        stated_charge(usage),
         string(body.get("id")) or None,
+        tier=common.tier_named(body.get("service_tier")),
     )
+
+
+def stated_charge(usage: dict[str, Any]) -> float | None:
+    """The dollars that xAI or OpenRouter says that a reply cost."""
+    if ticks := count(usage.get("cost_in_usd_ticks")):
+        return ticks / _TICKS_PER_DOLLAR
+    parts = [usage.get("cost")]
+    # With the user's own provider key, `cost` is only OpenRouter's fee.
+    if usage.get("is_byok") is True:
+        parts.append(mapping(usage.get("cost_details")).get("upstream_inference_cost"))
+    known = [float(p) for p in parts if isinstance(p, int | float) and 0 <= p < 1e6]
+    return sum(known) if len(known) == len(parts) else None
 
 
 def _text(content: Any) -> str:
@@ -148,7 +190,11 @@ def _tokens(usage: dict[str, Any]) -> Tokens:
 def read_models(body: Any) -> tuple[list[Listed], dict[str, str] | None]:
     sizes = ("context_length", "max_context_length", "context_window", "max_model_len")
     models = [
-        Listed(string(entry.get("id")), max(count(entry.get(name)) for name in sizes) or None)
+        Listed(
+            string(entry.get("id")),
+            max(count(entry.get(name)) for name in sizes) or None,
+            retirement=common.retirement(entry.get("shutdown_date")),
+        )
         for entry in mappings(body if isinstance(body, list) else mapping(body).get("data"))
     ]
     return models, None
