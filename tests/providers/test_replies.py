@@ -33,7 +33,7 @@ DAILY = [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}]
         (429, error(details={"error_code": "enforced_spend_limit_reached"}), "quota"),
         (400, error("Your credit balance is too low"), "quota"),
         (429, error(details=DAILY), "quota"),
-        (400, error(status="FAILED_PRECONDITION"), "quota"),
+        (400, error(status="FAILED_PRECONDITION"), "bad_request"),
         (400, error(code="content_filter"), "refusal"),
         (403, error("Your input was flagged"), "refusal"),
         (403, "<html>Forbidden</html>", "auth"),

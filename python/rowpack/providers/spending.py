@@ -1,6 +1,7 @@
 """Limits on spending that hold with requests in flight: each reserves, and then settles."""
 
 import json
+import math
 import threading
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, suppress
@@ -131,7 +132,9 @@ class CostCap(SpendLimit):
         """`queued` is for a batch: the number of requests that wait to go in one."""
         self.check(backend)  # a reply may have shown a tier that has no price
         thinking = 2 * (self._most_thinking or 0)
-        left = (self.max_cost - self.account.spent - self.account.unsure) / self._overrun
+        left = self.max_cost - self.account.spent - self.account.unsure
+        if self._overrun > 1:
+            left = math.inf  # a tighter output limit is then not known to cost less
         bounded = worst_case(backend, request, batch=queued > 0)
         # Near the cap, leave only the room that replies have needed so far. Each further wave of
         # batches may take hours, so there that starts once the whole queue would not fit.
