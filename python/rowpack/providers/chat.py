@@ -107,7 +107,7 @@ class ChatBackend(Backend):
         """A header can route to another model. Its value may be a key that looks like none."""
         secrets = secret_headers(self.model)
         found = {
-            f"header {name}": hashlib.sha256(value.encode()).hexdigest()[:8]
+            f"header {name}": f"#{hashlib.sha256(value.encode()).hexdigest()[:8]}"
             for name, value in (self.model.headers or {}).items()
             if value not in secrets
         }
