@@ -13,6 +13,7 @@ from rowpack import limits
 from standins.chat import ChatServer
 from standins.model import answering
 
+CLOUD_TOKENS = ("AZURE_OPENAI_AD_TOKEN", "AWS_BEARER_TOKEN_BEDROCK", "GOOGLE_OAUTH_ACCESS_TOKEN")
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
@@ -37,7 +38,7 @@ def private_home(tmp_path_factory, monkeypatch):
     """Keep every test away from the developer's own keys and settings."""
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("ROWPACK_HOME", str(home))
-    for name in [name for name in os.environ if name.endswith("_API_KEY")]:
+    for name in [name for name in os.environ if name.endswith(("_API_KEY", *CLOUD_TOKENS))]:
         monkeypatch.delenv(name)
     return home
 

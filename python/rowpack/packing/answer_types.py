@@ -17,7 +17,8 @@ from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.exchange import compact, estimate_tokens
 from rowpack.packing import schemas
 from rowpack.packing.labels import BLANK, Codebook, are_labels, meaning, spelling
-from rowpack.parsing import Schema, TagSet, escape
+from rowpack.parsing import Misfit as Misfit
+from rowpack.parsing import Schema, SchemaReader, TagSet, check_fields, escape
 from rowpack.parsing.columns import parse_json_column, parse_tags_column
 
 #: Which fields become columns: all (None), none (False), some, or some under new names.
@@ -34,10 +35,6 @@ _TAG_HINTS: dict[object, str] = {
 _TAG_TOKENS = 6
 #: The member that holds an answer which is not an object.
 _VALUE = "value"
-
-
-class Misfit(Exception):
-    """An answer is not of the type that was asked for."""
 
 
 class AnswerType(ABC):
@@ -71,6 +68,9 @@ class AnswerType(ABC):
 
     def all_labels(self) -> list[str]:
         return []
+
+    def check_fields(self, fields: Fields) -> None:  # noqa: B027
+        """Refuse a new job's fields if no answer could have them. A stored run keeps its own."""
 
     def codebook(self) -> str:
         """What the labels and fields mean. A request says it once."""
@@ -349,12 +349,13 @@ class Structured(AnswerType):
     family = "structured"
 
     def __init__(self, schema: Any) -> None:
-        self._given = Schema(schema).document
+        given = Schema(schema)
+        self._given = given.document
         # A reply is always an object, so any other kind of answer travels inside one.
         self._is_wrapped = not schemas.is_object(self._given)
         self._document = schemas.inside(_VALUE, self._given) if self._is_wrapped else self._given
-        self._schema = Schema(self._document)
-        self._enum_case = schemas.EnumCase(self._schema)
+        self._schema = Schema(self._document) if self._is_wrapped else given
+        self._reader = SchemaReader(self._schema, given.model, _VALUE if self._is_wrapped else None)
         #: The schema that the model is shown.
         self.asked = self._document
         self.has_fields = not self._is_wrapped and bool(schemas.properties(self._given))
@@ -375,11 +376,11 @@ class Structured(AnswerType):
     def check(self, text: str) -> str:
         if self._is_wrapped and text.lstrip().startswith("["):
             text = f'{{"{_VALUE}":{text}}}'
-        if (problem := self._schema.misfit(text)) is None:
-            return text
-        if (respelled := self._enum_case.restored(text)) is None:
-            raise Misfit(problem)
-        return respelled
+        return self._reader.read(text)
+
+    def check_fields(self, fields: Fields) -> None:
+        if fields:
+            check_fields(self._schema, named_fields(fields))
 
     def columns(self, answers: pa.Array, *, into: str, fields: Fields, coerce: bool) -> pa.Table:
         if fields is False or (fields is None and not schemas.properties(self._document)):

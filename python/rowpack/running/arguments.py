@@ -148,6 +148,7 @@ class Spec:
         )
 
     def _layout(self, diagnostics: bool = False) -> Layout:
+        self._answer_type.check_fields(self.fields)
         placement = (self.before, self.after, self.overwrite)
         marks_cut = self.too_long == "truncate"
         return Layout(self.into, self.fields, self.coerce, diagnostics, *placement, marks_cut)

@@ -11,7 +11,7 @@ from rowpack.usage import Usage, counted, dollars, usage_of
 _log = logging.getLogger(__name__)
 
 
-class Tally:
+class CallTally:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._failed = 0

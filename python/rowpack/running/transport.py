@@ -12,7 +12,7 @@ from rowpack.packing.step import Step
 from rowpack.progress import Progress
 from rowpack.running.estimate import Savings
 from rowpack.running.plan import Plan
-from rowpack.running.tally import Tally
+from rowpack.running.tally import CallTally
 from rowpack.store.records import AnswerStore, Call
 from rowpack.usage import Usage, usage_of
 
@@ -47,7 +47,7 @@ class Recorder:
         """`earlier` is what other processes have spent on the same batch run."""
         self.run, self.progress = run, progress
         self.store, self.plan = store, plan
-        self.tally = Tally(progress)
+        self.tally = CallTally(progress)
         self.usage = Usage(cost=None if plan.backend.cost(Tokens(1, 1)) is None else 0.0)
         #: Rows that a reply left in doubt, by reason. A row counts each time.
         self.asked_again = Counter[str]()

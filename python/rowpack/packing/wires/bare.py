@@ -7,11 +7,11 @@ from typing import Any
 
 from rowpack.exchange import Request, estimate_tokens
 from rowpack.packing import schemas
-from rowpack.packing.answer_types import Choices, Misfit, Structured, Tags
+from rowpack.packing.answer_types import Choices, Structured, Tags
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
 from rowpack.packing.wires.base import FRAMING_TOKENS, Wire, paragraphs
-from rowpack.parsing import extract_json
+from rowpack.parsing import read_json
 
 
 class Bare(Wire):
@@ -51,9 +51,7 @@ class Bare(Wire):
 
     def answer(self, text: str) -> str:
         if isinstance(self.answer_type, Structured):
-            if (found := extract_json(text)) is None:
-                raise Misfit("the answer holds no JSON object")
-            return self.answer_type.check(found)
+            return self.answer_type.check(read_json(text))
         if isinstance(self.answer_type, Tags):
             # The row was not escaped, so an `&` here is no entity. See `Answers.escaped`.
             self.answer_type.check(text.replace("&", "&amp;"))

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from rowpack.exchange import Message, Outline, Request, estimate_tokens
 from rowpack.packing import echo
 from rowpack.packing.answer_types import AnswerType
+from rowpack.packing.copies import CopyCount
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
 from rowpack.parsing import Scan
@@ -79,6 +80,7 @@ class PackedWire(Wire):
     ) -> None:
         super().__init__(answer_type)
         self.echo, self._rows_in_system = echo, rows_in_system
+        self.copies = CopyCount()
         self._shared = cache(self.shared_text)
 
     @abstractmethod

@@ -21,6 +21,13 @@ class Lines(PackedWire):
     wrapping_tokens = 2
     echo_name = "quote"
 
+    def __init__(
+        self, answer_type: AnswerType, echo: bool = False, rows_in_system: bool = False
+    ) -> None:
+        super().__init__(answer_type, echo, rows_in_system)
+        if isinstance(answer_type, Tags) and len(answer_type.tags) > 1:
+            self.sample = "|".join(answer_type.tags)
+
     @staticmethod
     def why_unable(kind: AnswerType) -> str | None:
         """Why answers of this type cannot go in lines, if they cannot."""

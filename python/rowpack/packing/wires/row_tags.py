@@ -7,7 +7,7 @@ from typing import Any
 from rowpack.packing import echo
 from rowpack.packing.answer_types import AnswerType, Choices, FreeText, Misfit, Tags, free_name
 from rowpack.packing.wires.base import PackedWire
-from rowpack.parsing import Scan, escape, scan_rows, unescape
+from rowpack.parsing import Scan, decode, escape, scan_rows
 
 _ROW_MARKER = re.compile(r"</?row[_-]?[0-9]")
 
@@ -56,13 +56,13 @@ class RowTags(PackedWire):
         closer = re.search(f"</{name}>", slot, re.IGNORECASE)
         if not opener or not closer or closer.start() < opener.end():
             return None, slot
-        quote = unescape(slot[opener.end() : closer.start()])
+        quote = decode(slot[opener.end() : closer.start()])
         return quote, slot[: opener.start()] + slot[closer.end() :]
 
     def answer(self, text: str) -> str:
         if self._has_tags:  # their own parser decodes each value
             return self.answer_type.check(text)
-        answer = self.answer_type.check(unescape(text))
+        answer = self.answer_type.check(decode(text))
         if type(self.answer_type) is FreeText and _ROW_MARKER.search(answer):
             raise Misfit("the answer holds a row tag, so it may hold another row's text")
         return answer

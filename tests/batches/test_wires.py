@@ -1,0 +1,32 @@
+import pytest
+
+from batches.runs import answers, only, texts
+from standins.model import answering, lines_of, rows_of
+
+PARITY = ["even", "odd"]
+SYSTEM = "Consider the last digit with care. " * 40
+
+
+def parity(row):
+    return PARITY[int(row[-1]) % 2]
+
+
+def test_a_pending_batch_is_read_in_the_wire_that_it_was_sent_in(provider):
+    provider.server.answer = answering(parity)
+    sent, collected = (provider.job(choices=PARITY, wire=wire) for wire in ("lines", "tags"))
+    assert provider.run(texts(8), sent, wait=False).pending
+    assert answers(provider.run(texts(8), collected)) == PARITY * 4
+    assert [len(lines_of(seen.user)) for seen in provider.server.lines] == [4, 4]
+
+
+@only("openai")
+def test_a_model_that_ignores_lines_gets_tags_in_the_next_wave(provider):
+    provider.server.answer = lambda seen: (
+        "Sure!" if lines_of(seen.user) else answering(parity)(seen)
+    )
+    job = provider.job(choices=PARITY, rows_per_prompt="auto", system=SYSTEM)
+    with pytest.warns(UserWarning, match="went back to row tags"):
+        assert answers(provider.run(texts(200), job)) == PARITY * 100
+    first, *later = ([seen.user for _, seen in each.requests] for each in provider.server.batches)
+    assert all(map(lines_of, first)) and any(map(rows_of, later[-1]))
+    assert not any(lines_of(text) for wave in later for text in wave)
