@@ -87,7 +87,8 @@ def test_over_http_with_hidden_limits_every_row_gets_its_own_answer():
         return Text(copy(seen)).within(700)
 
     with ChatServer(answer) as server:
-        run = rowpack.Job("Copy:\n{text}", rowpack.Model("m", base_url=server.url)).run(table)
+        job = rowpack.Job("Copy:\n{text}", rowpack.Model("m", base_url=server.url))
+        run = job.run(table, rpm=10**6)  # or so short a prompt would not be packed
     assert [row["answer"] for row in run.table] == [row["text"].strip() for row in table]
     assert run.usage.calls < 100
 
@@ -128,7 +129,9 @@ def test_owners_share_no_request_and_no_answer_even_in_recovery(size):
 def test_preview_and_summary_say_when_packing_does_not_pay(system, is_a_loss):
     with ChatServer(Labeller()) as server:
         model = rowpack.Model("m", base_url=server.url, price=rowpack.Price(1, 10))
-        job = rowpack.Job(PROMPT, model, system=system, choices=CHOICES)
+        job = rowpack.Job(
+            PROMPT, model, system=system, choices=CHOICES, wire="tags", rows_per_prompt=20
+        )
         preview, packed = job.preview(tickets(60)), job.run(tickets(60))
         alone = replace(job, rows_per_prompt=1).run(tickets(60))
     assert (packed.usage.cost > alone.usage.cost) == is_a_loss

@@ -148,8 +148,8 @@ def test_the_commands_tune_run_and_report(tmp_path):
         design = ["--truth", "label", "--sample", 40, "--sizes", "4,8", "--report", "tune.html"]
         tuned = command.rowpack("tune", *job, *design, "--json", cwd=tmp_path)
         assert (tuned.returncode, json.loads(tuned.stdout)["rows_per_prompt"]) == (0, 4)
-        assert "expect about 95 calls" in tuned.stderr
-        assert "--rows-per-prompt 4 --store out.csv.rowpack" in tuned.stderr
+        assert "expect about 78 calls" in tuned.stderr
+        assert "--rows-per-prompt 4 " in tuned.stderr and "--store out.csv.rowpack" in tuned.stderr
         assert "Cost against accuracy" in (tmp_path / "tune.html").read_text("utf-8")
         ran = command.rowpack("run", *job, "-k", 4, "--audit", 0.1, cwd=tmp_path)
     assert "(40 from the store)" in ran.stderr and "Audit: 100.0% agreement" in ran.stderr

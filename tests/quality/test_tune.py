@@ -259,7 +259,7 @@ def test_an_unpacked_runs_answers_are_the_first_round(tmp_path):
 def test_the_cost_is_shown_first_and_counted_after(capsys):
     said, good = [], Labeller()
     with ChatServer(lambda seen: said.append(capsys.readouterr().err) or good(seen)) as server:
-        job = job_of(served(server), system="A long codebook. " * 100)
+        job = long_job(server, wire="tags")
         tuning = job.tune(tickets(40), sizes=[8], concurrency=1)
     forecast = re.search(r"85 calls.*cost \$([\d.]+\d)", said[0])
     billed = (server.input_tokens + 4 * server.output_tokens) / 1e6
@@ -281,7 +281,8 @@ def test_a_cap_too_low_to_learn_anything_is_not_spent():
 def test_a_cap_stops_it_with_the_evidence_so_far_and_it_resumes(tmp_path):
     arguments = {"store": tmp_path / "s.rowpack", "sizes": range(2, 20)}
     with ChatServer(Labeller()) as server:
-        job = job_of(served(server))
+        job = job_of(served(server), wire="tags")
+        arguments["rpm"] = 10**6  # so that the largest size is the pick
         with pytest.raises(rowpack.RunStopped, match="max_cost") as stop:
             job.tune(tickets(40), max_cost=0.02, **arguments)
         assert (server.input_tokens + 4 * server.output_tokens) / 1e6 <= 0.02
@@ -296,15 +297,15 @@ def test_an_outage_is_not_evidence_and_is_asked_again(tmp_path):
     good, down = Labeller(), ["ticket 3 "]
 
     def answer(seen):
-        is_down = rows_of(seen.user) and any(row in seen.user for row in down)
+        is_down = len(good.packs) >= 32 and any(row in seen.user for row in down)
         return Error(500, "down") if is_down else good(seen)
 
     arguments = {"store": tmp_path / "s.rowpack", "sizes": [4], "retries": 0}
     with ChatServer(answer) as server:
-        trial = job_of(served(server)).tune(tickets(16), **arguments).trials[1]
-        assert (trial.rows, trial.agreement.value) == (12, 1)
+        trial = job_of(served(server), wire="tags").tune(tickets(16), **arguments).trials[1]
+        assert (trial.rows, trial.agreement.value) == (15, 1)
         down.clear()
-        again = job_of(served(server)).tune(tickets(16), **arguments)
+        again = job_of(served(server), wire="tags").tune(tickets(16), **arguments)
     assert (again.usage.calls, again.trials[1].rows) == (1, 16)
 
 
@@ -340,3 +341,61 @@ def test_rows_that_cannot_be_packed_are_refused():
     job = rowpack.Job(PROMPT, Labeller(), system="You handle {label}.")
     with pytest.raises(rowpack.ArgumentError, match="cannot be packed"):
         job.tune(tickets(20))
+
+
+def long_job(server, **more):
+    return job_of(served(server), system="A long codebook. " * 100, **more)
+
+
+def test_it_compares_wires_and_picks_the_cheapest():
+    with ChatServer(Labeller()) as server:
+        tuning = long_job(server).tune(tickets(64), **SMALL)
+        by_default = long_job(server).tune(tickets(63)).trials
+        named = long_job(server, wire="tags").tune(tickets(64), **SMALL)
+    tried = [(trial.wire, trial.size) for trial in tuning.trials]
+    assert tried == [(None, 1), *((wire, m) for wire in ("lines", "tags") for m in (2, 4, 8))]
+    assert [trial.size for trial in by_default if trial.wire == "tags"] == [32]
+    assert (tuning.rows_per_prompt, tuning.wire, tuning.to_dict()["wire"]) == (8, "lines", "lines")
+    assert re.findall("^Use.*", str(tuning), re.M) == ['Use rows_per_prompt=8 and wire="lines".']
+    assert (named.wire, {trial.wire for trial in named.trials}) == ("tags", {None, "tags"})
+
+
+def test_a_model_that_cannot_write_lines_gets_tags():
+    good = Labeller()
+    with ChatServer(lambda seen: "Pardon?" if seen.user[:2] == "1 " else good(seen)) as server:
+        tuning = long_job(server).tune(tickets(64), **SMALL)
+    assert (tuning.rows_per_prompt, tuning.wire) == (8, "tags")
+    assert "Packs of 2 as lines break" in str(tuning)
+
+
+def test_packs_that_cost_more_are_advised_only_under_a_limit_on_requests():
+    with ChatServer(Labeller()) as server:
+        job = job_of(served(server), wire="tags")
+        tuning = job.tune(tickets(64), **SMALL)
+        limited = job.tune(tickets(64), rpm=10**6, **SMALL)
+    assert all(trial.passes for trial in tuning.trials)
+    assert (tuning.rows_per_prompt, tuning.conclusive, limited.rows_per_prompt) == (1, True, 8)
+    assert re.findall(r"rows_per_prompt=\d+", str(tuning)) == ["rows_per_prompt=1"]
+
+
+def test_the_table_fits_80_columns():
+    with ChatServer(Labeller(noise=0.1, limit=4, loss=0.5)) as server:
+        tuning = long_job(server).tune(tickets(64), "label", **SMALL)
+    table = str(tuning).split("\n\n")[1].splitlines()
+    assert len(table) == len(tuning.trials) + 1 and max(map(len, table)) <= 80
+
+
+def test_it_fits_itself_into_a_tenth_of_a_small_jobs_cost():
+    with ChatServer(Labeller()) as server:
+        job, table = job_of(served(server)), tickets(2000)
+        tenth = job.preview(table).unpacked.cost / 10
+        tuning = job.tune(table, max_cost=tenth)
+    assert tuning.finished and tuning.usage.cost <= tenth
+    assert (tuning.rows_per_prompt, tuning.wire) == (16, "lines")
+    assert "to fit max_cost" in str(tuning)
+
+
+def test_labelled_rows_are_asked_singly_only_once_but_for_a_few():
+    model = Labeller()
+    single = job_of(model).tune(tickets(160), "label", sizes=[4]).trials[0]
+    assert (model.sizes.count(1), single.rows, single.by_position[0].rows) == (180, 160, 20)

@@ -54,7 +54,7 @@ def simulate(model, seed, tolerance=0.02):
         ]
         if not answers or trials[-1].ends_search:
             break
-        trials.append(judge.trial(size, answers, Usage()))
+        trials.append(judge.trial(size, "lines", answers, Usage()))
     return trials
 
 

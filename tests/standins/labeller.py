@@ -3,7 +3,7 @@
 import random
 import re
 
-from standins.model import rows_of, write_reply
+from standins.model import lines_of, rows_of, write_lines, write_reply
 
 PROMPT = "Is this ticket about billing or delivery?\n{text}"
 CHOICES = ["billing", "delivery"]
@@ -30,9 +30,12 @@ class Labeller:
     def __call__(self, request):
         user = request[-1]["content"] if isinstance(request, list) else request.user
         packed = rows_of(user)
-        rows = packed or [user.rpartition("\n")[2]]
+        lines = lines_of(user)
+        rows = packed or lines or [user.rpartition("\n")[2]]
         self.packs.append(rows)
         answers = self.answers(rows)
+        if lines:
+            return write_lines(enumerate(answers, 1))
         return write_reply(enumerate(answers, 1), "plain") if packed else answers[0]
 
     def answers(self, rows):

@@ -84,6 +84,7 @@ def _job(case, rows_per_prompt, arguments):
         system="word" * case.instruction,
         choices=["yes"] if case.answer == Case.answer else None,
         rows_per_prompt=rows_per_prompt,
+        wire="tags",
         **arguments,
     )
 

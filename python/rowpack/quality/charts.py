@@ -3,6 +3,7 @@
 import html
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 
 from rowpack.quality.evidence import Stretch
 from rowpack.quality.trials import Trial
@@ -12,7 +13,7 @@ from rowpack.usage import dollars
 _PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n\r"}
 
 _WIDTH, _LEFT, _TOP = 520, 44, 26
-_SCORES_END, _BARS_START, _BARS_END, _HEIGHT = 166, 214, 264, 302
+_SCORES_END, _BARS_START, _BARS_END, _HEIGHT = 166, 214, 264, 316
 
 
 class Markup(str):
@@ -47,16 +48,17 @@ def _value(value: object) -> str:
     return f"{value:.1f}" if isinstance(value, float) else str(value)
 
 
-def sizes_chart(trials: Sequence[Trial], picked: int, tolerance: float) -> Markup:
-    """Agreement above and cost below, over one axis of pack sizes."""
+def sizes_chart(trials: Sequence[Trial], picked: Trial, tolerance: float) -> Markup:
+    """Agreement above and cost below, over one axis of pack sizes, wire by wire."""
     step = (_WIDTH - _LEFT) / len(trials)
     middles = [_LEFT + step * (index + 0.5) for index in range(len(trials))]
-    at = next(x for x, trial in zip(middles, trials, strict=True) if trial.size == picked)
+    at = next(x for x, trial in zip(middles, trials, strict=True) if trial is picked)
     parts = [
-        tag("rect", "rp-pick", x=at - 0.42 * step, y=18, width=0.84 * step, height=268, rx=6),
+        tag("rect", "rp-pick", x=at - 0.42 * step, y=18, width=0.84 * step, height=282, rx=6),
         *_scores(trials, middles, tolerance),
         *_costs(trials, middles, min(step / 2, 36.0)),
         *(_text("rp-strong", str(t.size), x, 280) for x, t in zip(middles, trials, strict=True)),
+        *(_text("", t.wire or "", x, 294) for x, t in zip(middles, trials, strict=True)),
         _text("", "rows per request", (_LEFT + _WIDTH) / 2, _HEIGHT - 3),
     ]
     label = "Agreement and cost for each pack size. The table below has the figures."
@@ -84,8 +86,9 @@ def _scores(trials: Sequence[Trial], middles: list[float], tolerance: float) -> 
         yield _text("rp-end", f"{percent}%", _LEFT - 8, level + 4)
     limit = y(max(scores[0].value - tolerance, 0))
     yield tag("line", "rp-limit", x1=_LEFT, x2=_WIDTH, y1=limit, y2=limit)
-    points = (f"{x:.1f},{y(score.value):.1f}" for x, score in zip(middles, scores, strict=True))
-    yield tag("polyline", "", points=" ".join(points))
+    for _, same_wire in groupby(range(len(trials)), key=lambda index: trials[index].wire):
+        points = (f"{middles[index]:.1f},{y(scores[index].value):.1f}" for index in same_wire)
+        yield tag("polyline", "", points=" ".join(points))
     for x, score, trial in zip(middles, scores, trials, strict=True):
         yield tag(
             "g",
@@ -97,11 +100,11 @@ def _scores(trials: Sequence[Trial], middles: list[float], tolerance: float) -> 
 
 
 def _costs(trials: Sequence[Trial], middles: list[float], width: float) -> Iterator[Markup]:
-    is_priced = all(trial.cost for trial in trials)
-    costs = [
-        1000 * (t.cost or 0) if is_priced else t.input_tokens + t.output_tokens for t in trials
-    ]
-    yield _text("rp-start", "Cost of 1,000 rows" if is_priced else "Tokens per row", 0, 192)
+    is_priced = any(trial.cost for trial in trials)
+    costs = [trial.expense * (1000 if is_priced else 1) for trial in trials]
+    yield _text(
+        "rp-start", "Cost of 1,000 rows" if is_priced else "Tokens per row, weighted", 0, 192
+    )
     for x, cost in zip(middles, costs, strict=True):
         height = cost / (max(costs) or 1) * (_BARS_END - _BARS_START)
         top = _BARS_END - height

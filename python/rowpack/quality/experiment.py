@@ -1,4 +1,4 @@
-"""A tuning under way: singly twice, then in ever larger packs."""
+"""A tuning under way: singly twice, then each wire in ever larger packs."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from rowpack.quality.comparing import Comparer
 from rowpack.quality.evidence import MOST_DISAGREEMENTS, Disagreement, cut, shown, tally
 from rowpack.quality.report import Tuning
 from rowpack.quality.sampling import SampledRow
+from rowpack.quality.schedule import Asking, Schedule, estimate
 from rowpack.quality.trials import Assessor, Reference, SlotAnswer, Trial, pick
 from rowpack.running.estimate import estimated_usage
 from rowpack.running.loading import stands, unanswered
@@ -30,19 +31,23 @@ class _SampleAsker:
         plan: Plan,
         store: SqliteStore,
         sample: Sequence[SampledRow],
-        packs: Sequence[Sequence[int]],
-        name: str,
-        title: str,
+        asking: Asking,
+        name: str = "",
     ) -> None:
-        self._plan, self._store, self.size = plan, store, len(packs[0])
-        self.step = replace(plan.steps[0], rows_per_prompt=self.size, purpose="tune", title=title)
-        self._indices = [index for pack in packs for index in pack]
+        self._plan, self._store = plan, store
+        self.step, packs = asking
+        self.size, self.wire = asking.size, asking.wire
+        if not name:
+            # Stores that were tuned before there were lines name no wire.
+            name = f"{plan.job.recovery} {bool(plan.job.renumber_guard)}"
+            name += " lines" * (self.wire == "lines")
+        self.indices = [index for pack in packs for index in pack]
         self.keys = [
             key
             for number, pack in enumerate(packs)
             for key in tuning_keys(name, number, [sample[index].key for index in pack])
         ]
-        slots = [sample[index] for index in self._indices]
+        slots = [sample[index] for index in self.indices]
         rows = Rows.of([row.prompt for row in slots], self.keys, [row.position for row in slots])
         groups = [range(start, start + self.size) for start in range(0, len(slots), self.size)]
         self._chunks = Chunks.of(replace(rows, groups=groups))
@@ -57,14 +62,11 @@ class _SampleAsker:
     def estimate(self) -> Usage:
         """What is left to pay, with no retries or thinking."""
         (rows,) = self.unanswered(0)
-        packs, step = rows.groups or (), self.step
-        read = sum(step.input_tokens(len(p), sum(rows.tokens[r] for r in p)) for p in packs)
-        written = sum(step.output_tokens(len(pack)) for pack in packs)
-        return estimated_usage(step.backend, len(packs), read, written, batch=False)
+        return estimate(self.step, rows.groups or (), rows.tokens)
 
     def answers(self, comparer: Comparer) -> list[SlotAnswer]:
         found = self._store.find(self.keys)
-        slots = enumerate(zip(self._indices, found, comparer.values(found), strict=True))
+        slots = enumerate(zip(self.indices, found, comparer.values(found), strict=True))
         return [
             SlotAnswer(row, *divmod(slot, self.size), values, self._was_recovered(stored))
             for slot, (row, stored, values) in slots
@@ -78,8 +80,20 @@ class _SampleAsker:
         return stored.call.size != self.size or "." in stored.call.pack
 
 
+def without_lines(plan: Plan, store: SqliteStore, schedule: Schedule) -> Schedule | None:
+    """The schedule less its lines, if the store holds it so. Repeating that tuning is then free."""
+
+    def is_begun(askings: list[Asking]) -> bool:
+        first = (_SampleAsker(plan, store, schedule.sample, each) for each in askings[:1])
+        return any(any(each.stored(0)) for each in first)
+
+    lines = [each for each in schedule.packed if each.wire == "lines"]
+    others = [each for each in schedule.packed if each.wire != "lines"]
+    return replace(schedule, packed=others) if is_begun(others) and not is_begun(lines) else None
+
+
 class Experiment:
-    """A tuning's steps: singly twice, then in ever larger packs until one does badly."""
+    """A tuning's steps: singly twice, then each wire in ever larger packs until one does badly."""
 
     def __init__(
         self,
@@ -87,32 +101,35 @@ class Experiment:
         store: SqliteStore,
         comparer: Comparer,
         tolerance: float,
-        sample: list[SampledRow],
-        packs_by_size: list[list[list[int]]],
+        schedule: Schedule,
         notes: list[str],
+        seeks_largest: bool,
     ) -> None:
         self._plan, self._store = plan, store
         self._comparer, self._tolerance = comparer, tolerance
         #: The run's id in the store, once it has begun, and what it has spent.
         self._run, self._usage = 0, Usage()
-        self._sample, self._notes = sample, notes
-        alone, spec = [[index] for index in range(len(sample))], plan.job
-        self._first = _SampleAsker(plan, store, sample, alone, "first", "Asking singly")
-        self._second = _SampleAsker(plan, store, sample, alone, "second", "Asking singly again")
-        policy = f"{spec.recovery} {bool(spec.renumber_guard)}"
-        self._packed = [
-            _SampleAsker(plan, store, sample, packs, policy, f"Asking in packs of {len(packs[0])}")
-            for packs in packs_by_size
-        ]
+        self._sample = sample = schedule.sample
+        self._may_skip = schedule.may_skip
+        self._notes, self._seeks_largest = notes, seeks_largest
+        self._first = _SampleAsker(plan, store, sample, schedule.first, "first")
+        # Second answers that are paid for already count too.
+        every = _SampleAsker(plan, store, sample, schedule.first, "second").stored(0)
+        twice = [[row] for row, s in enumerate(every) if s or row < len(schedule.second.packs)]
+        second = schedule.second._replace(packs=twice)
+        self._second = _SampleAsker(plan, store, sample, second, "second")
+        self._packed = [_SampleAsker(plan, store, sample, each) for each in schedule.packed]
         self._references: dict[int, Reference] = {}
         self._trials: list[Trial] = []
-        self._answers: dict[int, list[SlotAnswer]] = {}
+        #: For each trial of packs, who asked and what came back.
+        self._judged: list[tuple[_SampleAsker, list[SlotAnswer]]] = []
         self._share_answers([row.key for row in sample], self._first.keys)
         self._estimates = [each.estimate() for each in (self._first, self._second, *self._packed)]
 
     def forecast(self) -> str:
-        sizes = ", ".join(str(each.size) for each in self._packed)
-        plan = f"Tuning on {len(self._sample):,} rows: singly twice, then in packs of {sizes}."
+        sizes = ", ".join(map(str, sorted({each.size for each in self._packed})))
+        wires = " and ".join(dict.fromkeys(each.wire for each in self._packed))
+        plan = f"Tuning on {len(self._sample):,} rows: singly, then in packs of {sizes} as {wires}."
         total = sum(self._estimates, Usage())
         if not total.calls:
             return f"{plan} Every answer is in the store."
@@ -151,17 +168,23 @@ class Experiment:
         await ask(self._second)
         assessor = self._assessor()
         for each in self._packed:
+            if not self._is_open(each):
+                continue
             await ask(each)
-            answers = self._answers[each.size] = each.answers(self._comparer)
-            if (trial := assessor.trial(each.size, answers, each.spent())) is None:
+            answers = each.answers(self._comparer)
+            if (trial := assessor.trial(each.size, each.wire, answers, each.spent())) is None:
                 raise self._no_answers(each)
             self._trials.append(trial)
-            if trial.ends_search:
-                return
+            self._judged.append((each, answers))
+
+    def _is_open(self, packs: _SampleAsker) -> bool:
+        """A wire ends at a size that does badly, and starts where a cheaper one last did well."""
+        own = [trial for trial in self._trials if trial.wire == packs.wire]
+        is_beaten = any(trial.passes and trial.size > packs.size for trial in self._trials)
+        return not (any(trial.ends_search for trial in own) or (is_beaten and self._may_skip))
 
     def result(self, table_rows: int, *, finished: bool) -> Tuning:
-        judged = [each for each in self._packed if each.size in self._answers]
-        asked = (self._first, self._second, *judged)
+        asked = (self._first, self._second, *(each for each, _ in self._judged))
         verdicts = (s.verdict for each in asked for s in each.stored(self._run) if s)
         spend = self._store.runs.usage_by_purpose(self._plan.fingerprint)
         result = Tuning(
@@ -176,6 +199,7 @@ class Experiment:
             finished=finished,
             notes=self._notes,
             _total=spend.get("tune", self._usage),
+            _seeks_largest=self._seeks_largest,
             _tallies=tally([self._comparer.table(self._first.stored(self._run))]),
         )
         if self._trials and not self._store.fault:
@@ -208,10 +232,12 @@ class Experiment:
     def _assessor(self) -> Assessor:
         first = {answer.row: answer.values for answer in self._first.answers(self._comparer)}
         second = self._second.answers(self._comparer)
-        for row, _, _, again, _ in second:
-            if again is not None and (once := first.get(row)) is not None:
-                self._references[row] = Reference(once, again, self._sample[row].labels)
-        if not self._references:
+        again = {answer.row: answer.values for answer in second}
+        asked_twice = set(self._second.indices)
+        for row, once in first.items():
+            if once is not None and (again.get(row) is not None or row not in asked_twice):
+                self._references[row] = Reference(once, again.get(row), self._sample[row].labels)
+        if all(each.second is None for each in self._references.values()):
             raise self._no_answers(self._second)
         if left_out := len(self._sample) - len(self._references):
             self._notes.append(
@@ -226,18 +252,20 @@ class Experiment:
         """Rows that were steady alone and changed in a pack: each once, the pick's first."""
         if not self._trials:
             return []
-        picked, comparer = pick(self._trials).size, self._comparer
+        picked, comparer = pick(self._trials, self._seeks_largest), self._comparer
         found: dict[int, Disagreement] = {}
         named = len(comparer.fields) > 1
-        for size in sorted((t.size for t in self._trials[1:]), key=lambda size: size != picked):
-            for index, _, slot, values, _ in self._answers[size]:
+        judged = zip(self._trials[1:], self._judged, strict=True)
+        for trial, (_, answers) in sorted(judged, key=lambda pair: pair[0] is not picked):
+            for index, _, slot, values, _ in answers:
                 if index in found or index not in self._references:
                     continue
                 (first, second, labels), row = self._references[index], self._sample[index]
                 changed = [
                     name
                     for name in comparer.fields
-                    if comparer.score(name, values, first) < comparer.score(name, second, first)
+                    if comparer.score(name, values, first)
+                    < comparer.score(name, second or first, first)
                 ]
                 if changed and len(found) < MOST_DISAGREEMENTS:
                     single, packed, truth = (
@@ -248,7 +276,7 @@ class Experiment:
                         cut(row.prompt),
                         single,
                         packed,
-                        size,
+                        trial.size,
                         slot + 1,
                         truth or None,
                     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
 from rowpack.quality.evidence import Disagreement, Tally, in_points
 from rowpack.quality.trials import Trial, open_question, pick, rows_needed
@@ -21,7 +21,7 @@ class Findings:
     #: The number of rows that were asked.
     sample: int
     tolerance: float
-    #: One for each size that was tried, from size 1 up.
+    #: Single rows, then each size that was tried, wire by wire.
     trials: list[Trial]
     #: Up to 200 rows whose answer changed in a pack.
     disagreements: list[Disagreement]
@@ -40,8 +40,26 @@ class Findings:
 
     @property
     def rows_per_prompt(self) -> int:
-        """The largest size whose loss is within the tolerance; 1 if there is none."""
-        return pick(self.trials).size if self.trials else 1
+        """The size of the cheapest trial whose loss is within the tolerance. It may be 1."""
+        return self._picked.size if self.trials else 1
+
+    @property
+    def wire(self) -> Literal["auto", "tags", "lines"]:
+        """The `wire` to use with that size."""
+        match self.trials and self._picked.wire:
+            case "tags":
+                return "tags"
+            case "lines":
+                return "lines"
+        return "auto"
+
+    @property
+    def _picked(self) -> Trial:
+        return pick(self.trials, self._seeks_largest)
+
+    @property
+    def _doubted(self) -> Trial | None:
+        return open_question(self.trials, self._seeks_largest) if self.trials else None
 
     @property
     def conclusive(self) -> bool:
@@ -51,13 +69,20 @@ class Findings:
     @property
     def rows_needed(self) -> int | None:
         """About how large a sample would settle it, if this one is too small."""
-        if not self.trials or (trial := open_question(self.trials)) is None:
+        if (trial := self._doubted) is None:
             return None
         return rows_needed(trial, max(self.tolerance, _FINEST_TOLERANCE), self.sample)
 
+    def _title(self, trial: Trial) -> str:
+        """Its size, and its wire if several were tried."""
+        is_one_wire = len({each.wire for each in self.trials[1:]}) < 2
+        return (
+            f"{trial.size} as {trial.wire}" if trial.wire and not is_one_wire else str(trial.size)
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain JSON values."""
-        names = ("rows_per_prompt", "conclusive", "rows_needed")
+        names = ("rows_per_prompt", "wire", "conclusive", "rows_needed")
         public = {name: value for name, value in asdict(self).items() if name[0] != "_"}
         return {name: getattr(self, name) for name in names} | public
 
@@ -68,29 +93,37 @@ class Findings:
 
 
 def summary(tuning: Findings) -> str:
+    """For a terminal of 80 columns. The page has the other figures."""
+    trials = tuning.trials
+    score = "accuracy" if trials and trials[0].accuracy else "agreement"
+    price = "1,000 rows" if any(trial.cost for trial in trials) else "tokens/row"
+    brief = ("size", "wire", score, "loss, points", "retried", price, "finding")
+    # Of many trials, those that say most of a field: the pick, and the one that lost most.
+    worst = max(trials, key=lambda trial: trial.loss.value, default=None)
+    telling = [t for t in trials if t.size == 1 or t is worst or t is tuning._picked]
     parts = [
         f"Tuned {tuning.model} on {tuning.sample:,} of {counted(tuning.table_rows, 'row')}.",
-        _aligned(size_cells(tuning.trials)),
-        _aligned(field_cells(tuning.trials)),
+        _aligned(size_cells(trials, brief)),
+        _aligned(field_cells(tuning, telling if len(telling) > 1 else trials[:2])),
         "\n".join([*advice(tuning), f"Spent: {tuning.usage}."]),
     ]
     return "\n\n".join(filter(None, parts))
 
 
-def size_cells(trials: Sequence[Trial]) -> list[list[str]]:
-    """Headings, then a line for each size. A column with nothing in it is left out."""
-    lines = [_cells(trial) for trial in trials]
-    names = [name for name in lines[0] if any(line[name] for line in lines)] if lines else []
+def size_cells(trials: Sequence[Trial], only: Sequence[str] = ()) -> list[list[str]]:
+    """Headings, then a line for each trial. A column with nothing in it is left out."""
+    lines = [_cells(trial, intervals=not only) for trial in trials]
+    names = [n for n in only or lines[0] if any(line[n] for line in lines)]
     return [names, *([line[name] for name in names] for line in lines)]
 
 
-def field_cells(trials: Sequence[Trial]) -> list[list[str]]:
+def field_cells(tuning: Findings, trials: Sequence[Trial]) -> list[list[str]]:
     """Headings, then a line for each field, if there are several."""
     if len(trials) < 2 or len(trials[0].fields) < 2:
         return []
     single, *packed = trials
     return [
-        ["field", "noise", *(f"loss at {trial.size}" for trial in packed)],
+        ["field", "noise", *(f"loss at {tuning._title(trial)}" for trial in packed)],
         *(
             [
                 name,
@@ -106,66 +139,64 @@ def advice(tuning: Findings) -> Iterator[str]:
     if len(tuning.trials) < 2:
         yield "Tuning stopped before any pack size was judged."
         return
-    picked, allowed = pick(tuning.trials), f"the tolerance of {100 * tuning.tolerance:g} points"
-    if picked.size == 1:
-        yield f"Use rows_per_prompt=1: no pack size was shown to be within {allowed}."
-    else:
-        yield f"Use rows_per_prompt={picked.size}, the largest size with a loss within {allowed}."
+    yield from _recommendation(tuning)
     yield from _doubt(tuning)
-    yield from _limit(tuning)
-    if picked.size > 1:
-        yield _saving(picked, tuning.trials[0])
+    yield from _limits(tuning)
     yield from tuning.notes
 
 
+def _recommendation(tuning: Findings) -> Iterator[str]:
+    picked, (single, *packed) = tuning._picked, tuning.trials
+    allowed = f"the tolerance of {100 * tuning.tolerance:g} points"
+    wire = "" if tuning.wire == "auto" else f' and wire="{tuning.wire}"'
+    yield f"Use rows_per_prompt={picked.size}{wire}."
+    if picked is single:
+        if any(trial.passes for trial in packed):
+            yield f"No pack that is within {allowed} costs less."
+        else:
+            yield f"No pack was shown to be within {allowed}."
+        return
+    best = "largest size" if tuning._seeks_largest else "cheapest way"
+    yield f"It is the {best} with a loss within {allowed}."
+    if not single.expense:
+        yield "The provider reported no token counts, so the saving is unknown."
+    elif (saved := 1 - picked.expense / single.expense) >= 0:
+        what = "the cost" if single.cost else "the tokens, weighted"
+        yield f"Against one row per call, packs of {picked.size} save {saved:.0%} of {what}."
+
+
 def _doubt(tuning: Findings) -> Iterator[str]:
-    if (trial := open_question(tuning.trials)) and (needed := tuning.rows_needed):
+    if (trial := tuning._doubted) and (needed := tuning.rows_needed):
         cure = f"sample={needed}" if needed <= tuning.table_rows else "more than the table has"
-        yield (
-            f"The sample is too small to tell for sure: packs of {trial.size} may lose up to "
-            f"{100 * trial.loss.high:.1f} points. About {needed:,} rows would do ({cure})."
-        )
+        yield f"Packs of {tuning._title(trial)} may lose up to {100 * trial.loss.high:.1f} points."
+        yield f"The sample is too small to tell. About {needed:,} rows would do ({cure})."
 
 
-def _limit(tuning: Findings) -> Iterator[str]:
-    last = tuning.trials[-1]
-    if last.finding == "worse":
-        where = f" in {last.worst_field}" if len(last.fields) > 1 else ""
-        yield f"Packs of {last.size} are clearly worse{where}, by {in_points(last.loss)} points."
-    elif last.finding == "breaks":
-        yield f"Packs of {last.size} break: {last.recovered:.0%} of their rows were asked again."
-    elif not tuning.finished:
-        yield f"Tuning stopped early, so sizes above {last.size} were not judged."
+def _limits(tuning: Findings) -> Iterator[str]:
+    for trial in tuning.trials:
+        packs = f"Packs of {tuning._title(trial)}"
+        if trial.finding == "worse":
+            where = f" in {trial.worst_field}" if len(trial.fields) > 1 else ""
+            yield f"{packs} are clearly worse{where}, by {in_points(trial.loss)} points."
+        elif trial.finding == "breaks":
+            yield f"{packs} break: {trial.recovered:.0%} of their rows were asked again."
+    if not tuning.finished:
+        yield f"Tuning stopped early, after packs of {tuning._title(tuning.trials[-1])}."
 
 
-def _saving(picked: Trial, single: Trial) -> str:
-    if picked.cost is not None and single.cost:
-        ratio, what = picked.cost / single.cost, "cost"
-    else:
-        packed, alone = (each.input_tokens + each.output_tokens for each in (picked, single))
-        if not alone:
-            return "The provider reported no token counts, so the saving is unknown."
-        ratio, what = packed / alone, "tokens"
-    if ratio <= 1:
-        return (
-            f"Against one row per call, packs of {picked.size} save {1 - ratio:.0%} of the {what}."
-        )
-    return (
-        f"Packing costs more than it saves here: packs of {picked.size} add {ratio - 1:.0%} to the "
-        f"{what}. Unless requests are your limit, use rows_per_prompt=1."
-    )
-
-
-def _cells(trial: Trial) -> dict[str, str]:
+def _cells(trial: Trial, *, intervals: bool) -> dict[str, str]:
     is_packed = trial.size > 1
     start, end = trial.by_position[0].agreement, trial.by_position[-1].agreement
+    main = trial.accuracy or trial.agreement
+    score = str(main) if intervals else f"{main.value:.1%}"
     return {
         "size": str(trial.size),
-        "agreement": f"{trial.agreement.value:.1%}" if trial.accuracy else str(trial.agreement),
-        "accuracy": str(trial.accuracy or ""),
+        "wire": trial.wire or "",
+        "agreement": f"{trial.agreement.value:.1%}" if trial.accuracy else score,
+        "accuracy": score if trial.accuracy else "",
         "loss, points": in_points(trial.loss) if is_packed else "",
         "start/end": f"{start.value:.0%}/{end.value:.0%}" if is_packed else "",
-        "recovered": f"{trial.recovered:.0%}",
+        "retried": f"{trial.recovered:.0%}",
         "failed": f"{trial.failed:.1%}" if trial.failed else "",
         "tokens/row": f"{trial.input_tokens:,.0f}+{trial.output_tokens:,.0f}",
         "1,000 rows": dollars(1000 * trial.cost) if trial.cost else "",

@@ -7,7 +7,6 @@ from rowpack.quality.audit import Audit
 from rowpack.quality.charts import Markup, joined, line, table, tag
 from rowpack.quality.evidence import MOST_DISAGREEMENTS, Disagreement, Estimate, Tally
 from rowpack.quality.findings import Findings, advice, field_cells, size_cells
-from rowpack.quality.trials import pick
 from rowpack.running.answers import RowCounts
 from rowpack.usage import Usage, counted, dollars
 
@@ -15,7 +14,7 @@ _NOTHING = Markup("")
 
 
 def side_by_side(*cards: Markup) -> Markup:
-    return tag("div", "rp-side_by_side", *cards) if any(cards) else _NOTHING
+    return tag("div", "rp-row", *cards) if any(cards) else _NOTHING
 
 
 def _card(title: str, caption: str, *content: Markup) -> Markup:
@@ -36,9 +35,9 @@ def figures(
     tuning: Findings | None, audit: Audit | None, count: RowCounts | None, spent: Usage
 ) -> Iterator[Markup]:
     if tuning and len(tuning.trials) > 1:
-        picked = pick(tuning.trials)
+        picked = tuning._picked
         how = "conclusive" if tuning.conclusive else "not conclusive"
-        yield _figure("Rows per request", str(picked.size), f"{tuning.sample:,} rows, {how}")
+        yield _figure("Rows per request", tuning._title(picked), f"{tuning.sample:,} rows, {how}")
         what = "Accuracy" if picked.accuracy else "Agreement"
         yield _share(f"{what} at that size", picked.accuracy or picked.agreement)
     if count:
@@ -68,19 +67,17 @@ def sizes(tuning: Findings | None) -> Markup:
     if not tuning or len(tuning.trials) < 2:
         return _NOTHING
     what = "accuracy" if tuning.trials[0].accuracy else "agreement"
-    chart = charts.sizes_chart(tuning.trials, tuning.rows_per_prompt, tuning.tolerance)
-    return _card(f"Cost against {what}", "The shaded size is the one to use.", chart)
+    chart = charts.sizes_chart(tuning.trials, tuning._picked, tuning.tolerance)
+    return _card(f"Cost against {what}", "The shaded column is the one to use.", chart)
 
 
 def positions(tuning: Findings | None, audit: Audit | None) -> Markup:
-    strips = {str(trial.size): trial.by_position for trial in tuning.trials[1:]} if tuning else {}
+    strips = {tuning._title(t): t.by_position for t in tuning.trials[1:]} if tuning else {}
     if audit and audit.packed:
         strips["audit"] = audit.by_position
     if not strips:
         return _NOTHING
-    caption = (
-        "With the single answers, from a pack's first side_by_side to its last. Redder is lower."
-    )
+    caption = "With the single answers, from a pack's first row to its last. Redder is lower."
     usual = tuning.trials[0].agreement.value if tuning and tuning.trials else 1.0
     return _card("Agreement by position", caption, charts.positions_chart(strips, usual))
 
@@ -92,18 +89,18 @@ def trials(tuning: Findings | None) -> Markup:
     lines = (
         line(
             [*figures, tag("b", f"rp-{finding}", finding)],
-            "rp-picked" if trial.size == tuning.rows_per_prompt else "",
+            "rp-picked" if trial is tuning._picked else "",
         )
         for trial, (*figures, finding) in zip(tuning.trials, cells, strict=True)
     )
     tables = [table("", headings, lines)]
-    if by_field := field_cells(tuning.trials):
+    if by_field := field_cells(tuning, tuning.trials):
         tables.append(table("", by_field[0], map(line, by_field[1:])))
     caption = (
         "Size 1 holds two single answers against each other: the model's own noise. Loss is what "
         "a size gives up beyond that, in its worst field. Tokens are input + output."
     )
-    return _card("Every size", caption, *tables)
+    return _card("Every trial", caption, *tables)
 
 
 def answers(tallies: Sequence[Tally], whose: str) -> Markup:
@@ -140,7 +137,7 @@ def disagreements(title: str, rows: Sequence[Disagreement]) -> Markup:
     if not rows:
         return _card(title, "None.")
     has_truth = any(each.truth for each in rows)
-    headings = ["side_by_side", "text", "alone", "in a pack", *["truth"] * has_truth, "position"]
+    headings = ["row", "text", "alone", "in a pack", *["truth"] * has_truth, "position"]
     lines = (
         line(
             [
@@ -152,7 +149,5 @@ def disagreements(title: str, rows: Sequence[Disagreement]) -> Markup:
         for each in rows
     )
     first = "The first " if len(rows) == MOST_DISAGREEMENTS else ""
-    caption = (
-        f"{first}{counted(len(rows), 'side_by_side')}. The table's first side_by_side is number 1."
-    )
+    caption = f"{first}{counted(len(rows), 'row')}. The table's first row is number 1."
     return _card(title, caption, table("rp-texts", headings, lines))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal, NamedTuple
 
+from rowpack.packing.step import OUTPUT_WEIGHT
 from rowpack.quality.comparing import Comparer, Values
 from rowpack.quality.evidence import (
     Estimate,
@@ -40,7 +41,7 @@ class FieldScore:
 
 @dataclass(frozen=True, slots=True)
 class Trial:
-    """One pack size's evidence. Size 1 holds the single answers against each other: the noise."""
+    """The evidence on one size in one wire. Size 1 holds the single answers against each other."""
 
     size: int
     finding: Finding
@@ -74,6 +75,14 @@ class Trial:
     def ends_search(self) -> bool:
         return self.finding in ("worse", "breaks")
 
+    @property
+    def expense(self) -> float:
+        """Dollars for a row; with no price, input tokens' worth. A free model's cache is free."""
+        if self.cost:
+            return self.cost
+        read = self.input_tokens - (self.cached_tokens if self.cost == 0 else 0)
+        return read + OUTPUT_WEIGHT * self.output_tokens
+
 
 class SlotAnswer(NamedTuple):
     """What became of one sampled row in one pack."""
@@ -86,10 +95,10 @@ class SlotAnswer(NamedTuple):
 
 
 class Reference(NamedTuple):
-    """A row's two single answers, and its labels."""
+    """A row's single answers, and its labels. A row with every label may be asked only once."""
 
     first: Values
-    second: Values
+    second: Values | None
     labels: Values
 
 
@@ -114,20 +123,23 @@ class Assessor:
 
     def baseline(self, recovered: float, spent: Usage, rows_paid: int) -> Trial:
         self._recovered_alone = recovered
-        answers = [SlotAnswer(row, row, 0, each.second) for row, each in self._references.items()]
-        return self._trial(1, answers, recovered, spent, rows_paid)
+        answers = [SlotAnswer(row, row, 0, each.first) for row, each in self._references.items()]
+        return self._trial(1, None, answers, recovered, spent, rows_paid)
 
-    def trial(self, size: int, answers: Sequence[SlotAnswer], spent: Usage) -> Trial | None:
+    def trial(
+        self, size: int, wire: str, answers: Sequence[SlotAnswer], spent: Usage
+    ) -> Trial | None:
         """None if no row has single answers to be compared with."""
         known = [answer for answer in answers if answer.row in self._references]
         if not known:
             return None
         recovered = fmean(answer.recovered for answer in known)
-        return self._trial(size, known, recovered, spent, len(answers))
+        return self._trial(size, wire, known, recovered, spent, len(answers))
 
     def _trial(
         self,
         size: int,
+        wire: str | None,
         answers: Sequence[SlotAnswer],
         recovered: float,
         spent: Usage,
@@ -147,7 +159,10 @@ class Assessor:
         worst = max(fields, key=lambda name: (ranks.index(findings[name]), fields[name].loss.high))
         breaks = recovered - self._recovered_alone > _MOST_RECOVERED and findings[worst] != "worse"
         agreements = row_means(agreements)
-        by_slot = zip((answer.slot for answer in answers), agreements, strict=True)
+        slots: dict[tuple[object, object], int] = {
+            (answer.row, answer.pack): answer.slot for answer in answers
+        }
+        by_slot = ((slots[score.row, score.pack], score) for score in agreements)
         return Trial(
             size=size,
             finding="baseline" if size == 1 else "breaks" if breaks else findings[worst],
@@ -164,6 +179,8 @@ class Assessor:
             input_tokens=spent.input_tokens / rows_paid,
             output_tokens=spent.output_tokens / rows_paid,
             cost=None if spent.cost is None else spent.cost / rows_paid,
+            wire=wire,
+            cached_tokens=spent.cached_tokens / rows_paid,
         )
 
     def _scores(
@@ -174,9 +191,11 @@ class Assessor:
         agreement, accuracy, disagreement, inaccuracy = [], [], [], []
         for row, pack, _, values, _ in answers:
             first, second, labels = self._references[row]
+            is_repeated, second = second is not None, first if second is None else second
             noise = score(field, second, first)
             packed = (score(field, values, first) + score(field, values, second)) / 2
-            agreement.append(RowScore(row, pack, noise if is_baseline else packed))
+            if is_repeated or not is_baseline:
+                agreement.append(RowScore(row, pack, noise if is_baseline else packed))
             disagreement.append(RowScore(row, pack, noise - packed))
             if field in labels:
                 alone = (score(field, first, labels) + score(field, second, labels)) / 2
@@ -204,15 +223,22 @@ def row_means(scores: Iterable[RowScore]) -> list[RowScore]:
     return [RowScore(row, pack, sum(each) / len(each)) for (row, pack), each in values.items()]
 
 
-def pick(trials: Sequence[Trial]) -> Trial:
-    return next(trial for trial in reversed(trials) if trial.passes)
+def _rank(trial: Trial, seeks_largest: bool) -> tuple[float, float]:
+    """The lower, the better."""
+    return (-trial.size, trial.expense) if seeks_largest else (trial.expense, -trial.size)
 
 
-def open_question(trials: Sequence[Trial]) -> Trial | None:
-    """The size that a larger sample could rule out, or else the next that it could let in."""
-    picked = pick(trials)
-    doubtful = (trial for trial in trials if trial.finding in ("likely", "unclear"))
-    return next((trial for trial in doubtful if trial.size >= picked.size), None)
+def pick(trials: Sequence[Trial], seeks_largest: bool = True) -> Trial:
+    """The cheapest way of asking that keeps the answers, or else the one with the fewest calls."""
+    return min((each for each in trials if each.passes), key=lambda t: _rank(t, seeks_largest))
+
+
+def open_question(trials: Sequence[Trial], seeks_largest: bool) -> Trial | None:
+    """The pick, if a larger sample could rule it out; or else the next that one could let in."""
+    best = _rank(pick(trials, seeks_largest), seeks_largest)
+    doubtful = [trial for trial in trials if trial.finding in ("likely", "unclear")]
+    better = (trial for trial in doubtful if _rank(trial, seeks_largest) <= best)
+    return max(better, key=lambda trial: _rank(trial, seeks_largest), default=None)
 
 
 def rows_needed(trial: Trial, tolerance: float, sample: int) -> int:
