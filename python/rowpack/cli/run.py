@@ -152,9 +152,10 @@ def tune(
     packing: PackingFlags,
     read: ReadFlags,
 ) -> None:
-    """Find the largest pack size that does not change the answers.
+    """Find the cheapest pack size and wire that do not change the answers.
 
-    A sample is asked singly, singly again, and in ever larger packs. The cost is shown first.
+    A sample is asked singly, then in ever larger packs. The cost is shown first, and
+    --max-cost makes the sample smaller to fit.
     The single answers stay in the store for the real run, and the same command again is free.
 
     \b
@@ -185,9 +186,10 @@ def tune(
     typer.echo(json.dumps(tuning.to_dict(), indent=2) if as_json else str(tuning))
     if page:
         tuning.save(page)
+    wire = "" if tuning.wire == "auto" else f" --wire {tuning.wire}"
     stderr.print(
         f"To use this size and the single answers, run with: --rows-per-prompt "
-        f"{tuning.rows_per_prompt} --store {quoted}"
+        f"{tuning.rows_per_prompt}{wire} --store {quoted}"
     )
     stderr.print(f"Wrote {page}." if page else f"For charts, run: rowpack report {quoted}")
 
