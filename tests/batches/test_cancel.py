@@ -69,6 +69,15 @@ def test_a_batch_that_is_slow_to_stop_is_collected_later(provider, set_limits):
     assert sum(call.path.endswith("/cancel") for call in provider.server.calls) == 1
 
 
+@only("anthropic")
+def test_the_workspace_is_kept_with_a_batch(provider):
+    model = Model(MODELS["anthropic"], headers={"Anthropic-Workspace-Id": "w1"})
+    provider.server.hold = True
+    provider.run(texts(8), provider.job(model=model), wait=False)
+    assert Store(provider.store).cancel() == 1
+    assert {call.headers["anthropic-workspace-id"] for call in provider.server.calls} == {"w1"}
+
+
 @only("openai")
 def test_a_key_that_only_the_model_held_is_given_again(provider, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")

@@ -174,6 +174,10 @@ def _retries(
         return _split(pack, misfits, 1, pack.depth + 1)
     if policy == "retry_same":
         return [_again(pack, rows)]
+    if policy == "halve_recursive" and errors[rows[0]].reason == "copied":
+        # The lone row soon shows whether copies are this job's right answers.
+        alone = Pack(f"{pack.id}.c", (rows[0],), pack.depth + 1, pack.depth_limit)
+        return [alone, *_split(pack, rows[1:], math.ceil(len(pack.rows) / 2), pack.depth + 1)]
     is_too_many = has_one_row_at_most or (failure and failure.is_overflow)
     if policy == "singletons" or (is_too_many and len(pack.rows) <= step.halves_above):
         return _split(pack, rows, 1, pack.depth + 1)

@@ -139,8 +139,9 @@ def _check_job(job: Spec) -> None:
         raise ArgumentTypeError(f"job must be a rowpack.Job, not {type(job).__name__}.")
     refuse_coerce(job.coerce)
     model = job.model
-    if isinstance(model, Model) and (model.api_key or secret_headers(model)):
-        field = "api_key" if model.api_key else "headers"
+    has_key = isinstance(model, Model) and model.api_key and not callable(model.api_key)
+    if isinstance(model, Model) and (has_key or secret_headers(model)):
+        field = "api_key" if has_key else "headers"
         raise ConfigurationError(
             f"The model has a key in {field}, which Spark would copy into every task. Put it in "
             "an environment variable on the executors, and name that with key_env.",

@@ -336,8 +336,11 @@ class BatchQueue:
             raise self.database.damaged(f"pack {name} cannot be read") from None
 
 
+_ACCOUNT_HEADERS = ("anthropic-workspace-id", "openai-organization", "openai-project")
+
+
 def describe_batch(step: Step, backend: ChatBackend) -> dict[str, Any]:
-    """A batch's `about`. Neither `api_key` nor `headers` may ever be in it."""
+    """A batch's `about`. No key may ever be in it, so only the headers that name an account are."""
     model, identity = backend.model, step.answer_type.identity()
     is_restorable = type(stored_answer_type(identity)) is type(step.answer_type)
     return {
@@ -348,6 +351,7 @@ def describe_batch(step: Step, backend: ChatBackend) -> dict[str, Any]:
             "key_env": model.key_env,
             "allow_http": model.allow_http,
             "timeout": model.timeout,
+            "headers": {n: v for n, v in (model.headers or {}).items() if n in _ACCOUNT_HEADERS},
         },
         "price": spelled(model.price, PRICE) if isinstance(model.price, Price) else model.price,
         "settings": spell_settings(backend.settings),
@@ -377,6 +381,8 @@ def spell_settings(settings: RequestSettings) -> dict[str, Any]:
         "structured": settings.structured,
         "thinking_room": settings.thinking_room,
         "most_output": settings.most_output,
+        "default_limit": settings.default_limit,
+        "cache_marks": settings.cache_marks,
     }
 
 
@@ -388,4 +394,6 @@ def with_settings(settings: RequestSettings, stored: Mapping[str, Any]) -> Reque
         structured=whole["structured"],
         thinking_room=whole["thinking_room"],
         most_output=whole["most_output"],
+        default_limit=whole["default_limit"],
+        cache_marks=whole["cache_marks"],
     )

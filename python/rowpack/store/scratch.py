@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from rowpack.errors import OutputError
 from rowpack.files import Spool
-from rowpack.parsing.columns import single_answers
+from rowpack.parsing.inputs import single_answers
 from rowpack.tables import listed
 
 _PER_QUERY = 900

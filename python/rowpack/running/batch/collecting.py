@@ -258,11 +258,13 @@ class _Settler:
         if reply is None:
             self._settle_absent(pack)
         elif reply.failure:
+            if reply.lacks_counts:  # an error in a 200
+                self._may_be_billed(pack)
             self._settle_failed(pack, reply, reply.failure)
         else:
             self.has_progress = True
             self._unread_successes -= 1
-            if reply.cost is None:
+            if reply.cost is None or reply.may_hide_a_charge:
                 self._may_be_billed(pack)
             if reply.finish == "length":
                 with self._work.learning():
