@@ -13,12 +13,13 @@ from typing import Any
 
 from rowpack.exchange import Ask, Blank, Cue, Outline, compact, estimate_tokens
 from rowpack.packing import schemas
-from rowpack.packing.answer_types import AnswerType, Choices, Structured, Tags
+from rowpack.packing.answer_types import AnswerType, Choices, MultipleChoices, Structured, Tags
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
 from rowpack.packing.wires.bare import Bare
 from rowpack.packing.wires.base import PackedWire, paragraphs
 from rowpack.packing.wires.json_results import JsonResults
+from rowpack.packing.wires.lines import Lines
 from rowpack.packing.wires.row_tags import RowTags
 from rowpack.parsing import escape
 
@@ -28,13 +29,15 @@ _QUESTION_CHARACTERS = 120
 #: What one row's turn takes, beyond the quote and the question.
 TURN_TOKENS = 15
 #: Text that holds no tag.
-_TEXT = Blank(r"[^<> \t\r\n] [^<>]*")
+_FREE_TEXT = r"[^<> \t\r\n] [^<>]*"
 _ECHO = Blank(r"[^<>\n]{1,120}")
-_TAG_BLANKS: dict[object, Blank] = {
-    str: _TEXT,
-    int: Blank('"-"? [0-9]{1,18}'),
-    float: Blank('"-"? [0-9]{1,15} ("." [0-9]{1,15})?'),
+
+_NUMBERS: dict[object, str] = {
+    int: '"-"? [0-9]{1,18}',
+    float: '"-"? [0-9]{1,15} ("." [0-9]{1,15})?',
 }
+#: The most items of a list of texts or numbers. A small model seldom stops by itself.
+_MOST_ITEMS = 5
 
 
 class OutlinedBare(Bare):
@@ -42,12 +45,8 @@ class OutlinedBare(Bare):
 
     @cached_property
     def instruction(self) -> str:
-        match kind := self.answer_type:
-            case Choices():
-                return f"Answer with {kind.listed(' or ')}."
-            case Tags():
-                return f"Answer with {kind.sample()}"
-        return super().instruction
+        wanted = _wanted(self.answer_type)
+        return f"Answer with {wanted}" if wanted else super().instruction
 
     def outline(self, prompter: Prompter, rows: Rows, pack: Sequence[int]) -> Outline:
         if isinstance(self.answer_type, Structured):
@@ -64,7 +63,7 @@ class _OutlinedPack(PackedWire):
 
     def shared_text(self, prompter: Prompter) -> str:
         lines = [prompter.head.strip("\r\n"), prompter.tail.strip("\r\n"), self.instruction()]
-        return paragraphs(prompter.system, "\n".join(filter(None, lines)))
+        return paragraphs(prompter.system, self.guide(prompter), "\n".join(filter(None, lines)))
 
     def count_sentence(self, m: int) -> str:
         return ""
@@ -86,12 +85,8 @@ class _OutlinedPack(PackedWire):
 
 class OutlinedRowTags(_OutlinedPack, RowTags):
     def instruction(self) -> str:
-        match kind := self.answer_type:
-            case Choices():
-                return f"Answer every row with {kind.listed(' or ')}."
-            case Tags():
-                return f"Answer every row with {kind.sample()}"
-        return "Answer every row."
+        wanted = _wanted(self.answer_type)
+        return f"Answer every row with {wanted}" if wanted else "Answer every row."
 
     def around(self, asks: Sequence[Ask]) -> Outline:
         answer = _blanks(self.answer_type, is_packed=True)
@@ -118,14 +113,67 @@ class OutlinedResults(_OutlinedPack, JsonResults):
         return (*parts, "]}")
 
 
+class OutlinedLines(Lines):
+    """One blank for the whole reply: quicker than asking each row in turn, and less often right."""
+
+    def outline(self, prompter: Prompter, rows: Rows, pack: Sequence[int]) -> Outline:
+        text = r"[^| \t\r\n] [^|\r\n]*"
+        match kind := self.answer_type:
+            case Choices():
+                fields = [_any(kind.labels)]
+            case MultipleChoices():
+                fields = [_json_list(kind.labels)]
+            case Tags():
+                fields = [_value(tag, str, text) for tag in kind.kinds.values()]
+            case _:
+                fields = [text]
+        answer = ' "|" '.join([r"[^|\r\n]{1,120}"] * self.echo + fields)
+        lines = ' "\\n" '.join(f'"{number} " answer' for number in range(1, len(pack) + 1))
+        return (Blank(f"{lines}\nanswer ::= {answer}"),)
+
+
 def one_of(texts: Iterable[str], ending: str = "\n") -> Blank:
     """A blank for any one of `texts`. `ending` may follow one that could run on into another."""
     texts = tuple(dict.fromkeys(texts))
-    form = " | ".join(json.dumps(text, ensure_ascii=False) for text in texts)
+    form = " | ".join(map(_literal, texts))
     if any(short in long for short, long in permutations(texts, 2)):
         # With no way to end, the choice "1" would always run on into "10".
         return Blank(f"({form}) {json.dumps(ending)}?")
     return Blank(form, endings=texts)
+
+
+def _literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _any(texts: Iterable[str]) -> str:
+    return f"({' | '.join(map(_literal, texts))})"
+
+
+def _json_list(labels: Sequence[str]) -> str:
+    item = _any(map(_literal, labels))
+    return f'"[" ({item} (", " {item}){{0,{max(len(labels) - 1, 1)}}})? "]"'
+
+
+def _words(tag: object) -> Sequence[str]:
+    """What a tag of this type may hold, if there are only so many things."""
+    return tag if isinstance(tag, tuple) else ("true", "false") if tag is bool else ()
+
+
+def _value(tag: object, spell: Callable[[str], str], text: str) -> str:
+    """The grammar of one value of a tag. `text` is that of free text."""
+    return _any(map(spell, _words(tag))) if _words(tag) else f"({_NUMBERS.get(tag, text)})"
+
+
+def _wanted(kind: AnswerType) -> str:
+    match kind:
+        case Choices():
+            return f"{kind.listed(' or ')}."
+        case MultipleChoices():
+            return f"a JSON list of those that apply: {kind.listed()}."
+        case Tags():
+            return kind.sample() + "".join(f" Repeat <{n}> for each item." for n in kind.lists)
+    return ""
 
 
 def _blanks(kind: AnswerType, *, is_packed: bool) -> Outline:
@@ -136,13 +184,22 @@ def _blanks(kind: AnswerType, *, is_packed: bool) -> Outline:
         capitals = {label: label[0].upper() + label[1:] for label in kind.labels}
         known = [new for old, new in capitals.items() if new.casefold() == old.casefold()]
         return Cue("The answer is:"), one_of(f" {spell(label)}" for label in kind.labels + known)
+    if isinstance(kind, MultipleChoices):
+        return (Blank(_json_list(list(map(spell, kind.labels)))),)
     if isinstance(kind, Tags):
         parts: list[str | Blank] = []
         for name, tag in kind.kinds.items():
-            words = tag if isinstance(tag, tuple) else ("true", "false")
-            parts += [f"<{name}>", _TAG_BLANKS.get(tag) or one_of(map(spell, words)), f"</{name}>"]
+            if isinstance(tag, list):
+                item = f'"<{name}>" {_value(tag[0], spell, _FREE_TEXT)} "</{name}>"'
+                most = len(_words(tag[0])) or _MOST_ITEMS
+                # The empty text keeps the blank from ending at its first closing tag.
+                parts += [Blank(f'"<{name}></{name}>" | ({item}){{1,{most}}}'), ""]
+            elif words := _words(tag):
+                parts += [f"<{name}>", one_of(map(spell, words)), f"</{name}>"]
+            else:
+                parts += [f"<{name}>", Blank(_NUMBERS.get(tag, _FREE_TEXT)), f"</{name}>"]
         return tuple(parts)
-    return (_TEXT,) if is_packed else ()
+    return (Blank(_FREE_TEXT),) if is_packed else ()
 
 
 def _question_lines(prompter: Prompter) -> tuple[str, str]:

@@ -23,8 +23,8 @@ T = TypeVar("T")
 
 # The default model needs 200 MB for each thousand tokens of context.
 _CONTEXT_TOKENS = 4096
-# Small models lose accuracy in larger packs.
-_MOST_ROWS = 4
+# Nothing is billed and the server keeps the instruction, so packs would lose time or accuracy.
+_MOST_ROWS = 1
 _ANY_OBJECT = {"type": "object"}
 _EXTRA = ("xllamacpp", "gguf", "huggingface_hub", "safetensors", "ml_dtypes", "numpy")
 
