@@ -45,6 +45,42 @@ def test_tags(smallest, size, calls):
     assert {type(value) for value in table["sure"]} == {bool}
 
 
+def test_lines(smallest):
+    labels = ["R&D", 'a "b" \\']
+    assert set(answers(smallest, 3, 1, choices=labels, wire="lines")["answer"]) <= set(labels)
+    table = answers(smallest, 3, 1, tags={"label": LABELS, "sure": bool}, wire="lines")
+    assert set(table["label"]) <= set(LABELS)
+    assert {type(value) for value in table["sure"]} == {bool}
+
+
+@pytest.mark.parametrize(
+    ("size", "calls", "wire"), [(3, 1, "tags"), (3, 1, "lines"), (1, 3, "auto")]
+)
+def test_several_labels(smallest, size, calls, wire):
+    labels = ["R&D", "price, tax", "love"]
+    table = answers(smallest, size, calls, choices=labels, multiple=True, wire=wire)
+    assert all(set(each) <= set(labels) for each in table["answer"])
+
+
+@packed_and_bare
+def test_a_tag_that_is_a_list(smallest, size, calls):
+    table = answers(smallest, size, calls, tags={"sure": bool, "moods": [LABELS]})
+    assert all(set(each) <= set(LABELS) for each in table["moods"])
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_the_model_sees_the_codebook_and_the_examples(smallest, size):
+    job = Job(
+        PROMPT,
+        model=smallest,
+        choices={"positive": "pleased", "negative": "let down"},
+        examples=[({"text": "A fine pan."}, "positive")],
+        rows_per_prompt=size,
+    )
+    system = job.preview(REVIEWS).messages[0]["content"]
+    assert "negative: let down" in system and "A fine pan." in system
+
+
 @packed_and_bare
 def test_a_schema(smallest, size, calls):
     table = answers(smallest, size, calls, schema=SCHEMA)
@@ -75,13 +111,13 @@ def test_a_row_past_the_context_fails_alone(smallest):
     assert run.failures == {"context_length": 1}
 
 
-def test_the_example_runs_four_rows_at_a_time_and_only_once(smallest, tmp_path):
+def test_the_example_runs_a_row_at_a_time_and_only_once(smallest, tmp_path):
     topics = ["quality", "delivery", "price", "support"]
     command = ["run", EXAMPLES / "reviews.csv", "--prompt-file", EXAMPLES / "codebook.txt"]
     command += ["--choices", ",".join(topics), "-o", "labelled.csv", "-m", smallest]
     first, again = (rowpack(*command, cwd=tmp_path) for _ in range(2))
     assert (first.returncode, again.returncode) == (0, 0)
-    assert "8 calls" in first.stderr
+    assert "32 calls" in first.stderr
     assert "0 calls" in again.stderr
     with (tmp_path / "labelled.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
