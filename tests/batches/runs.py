@@ -37,12 +37,12 @@ def rows_in(seen):
 
 
 def dropping(unwanted):
-    """A model that leaves some rows out of a pack, and answers them alone."""
+    """A model that answers some rows only alone. In a pack they are blank, or if last, left out."""
 
     def model(seen):
         if rows := rows_of(seen.user):
-            pairs = [(n, shout(row)) for n, row in enumerate(rows, 1) if row not in unwanted]
-            return write_reply(pairs, "plain")
+            pairs = [(n, "" if row in unwanted else shout(row)) for n, row in enumerate(rows, 1)]
+            return write_reply(pairs if pairs[-1][1] else pairs[:-1], "plain")
         return answering(shout)(seen)
 
     return model
