@@ -8,7 +8,7 @@ import pytest
 
 import rowpack
 from parsing.replies import exactly
-from rowpack.parsing import extract_json, scan_results, scan_rows
+from rowpack.parsing import scan_results, scan_rows
 
 ONE, TWO = '{"row": 1, "v": "a"}', '{"row": 2, "v": "b"}'
 WHOLE = f'{{"results": [{ONE}, {TWO}]}}'
@@ -133,4 +133,4 @@ def test_faults_are_reported(scan, text, faults):
     ],
 )
 def test_lenient_extraction_takes_the_longest_span(text, expected):
-    assert extract_json(text) == expected
+    assert rowpack.parse_json_column([text])["value"].to_pylist() == [expected]

@@ -15,16 +15,23 @@ class CopyCount:
     def __init__(self) -> None:
         self._answers = self._copies = 0
 
+    def add(self, answers: Sequence[str], prompts: Sequence[str]) -> None:
+        self._answers += len(answers)
+        self._copies += sum(map(_is_copy, answers, prompts))
+
     def doubts(self, answers: Sequence[str], prompts: Sequence[str], is_verbatim: bool) -> bool:
-        """Count a reply's answers, and say whether they are too many copies to believe.
+        """Whether a pack's answers are all copies, and that is hard to believe of this job.
 
         `is_verbatim` says that the reply has even the layout of the request.
         """
-        pairs = zip(answers, prompts, strict=True)
-        copies = sum(answer.split() == prompt.split() for answer, prompt in pairs)
-        if copies < max(len(answers), 2):
-            self._answers, self._copies = self._answers + len(answers), self._copies + copies
+        if len(answers) < 2 or not all(map(_is_copy, answers, prompts)):
+            self.add(answers, prompts)
             return False
-        if not is_verbatim and sum(map(len, prompts)) < _FEWEST_CHARACTERS * copies:
+        if not is_verbatim and sum(map(len, prompts)) < _FEWEST_CHARACTERS * len(prompts):
             return False
-        return (self._copies / max(self._answers, 1)) ** copies < _CHANCE
+        return (self._copies / max(self._answers, 1)) ** len(answers) < _CHANCE
+
+
+def _is_copy(answer: str, prompt: str) -> bool:
+    # In the lines wire, a row's line breaks are spelled out.
+    return answer.replace("\\n", " ").split() == prompt.replace("\\n", " ").split()

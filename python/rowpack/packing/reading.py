@@ -15,6 +15,7 @@ from rowpack.parsing.answers import damaged
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CDATA = re.compile(r"<!\[CDATA\[((?:(?!<!\[CDATA\[).)*?)\]\]>", re.DOTALL)
+_COPIED = RowError("copied", "the reply copies its rows back in place of answers")
 _EMPTY = RowError("misfit", "the answer is empty")
 _SAMPLE = RowError("misfit", "the answer is the instruction's own sample")
 _RUNS_ON = RowError("misfit", "the answer runs on to a line with no number")
@@ -57,6 +58,8 @@ def judge(wires: Wires, rows: Rows, pack: Pack, reply: Reply, *, renumber_guard:
         what, count = doubt
         slipped = RowError("renumbered", f"the reply {what}, so its numbering may have slipped")
         verdicts[:count] = [v if _for_guard(v) is None else slipped for v in verdicts[:count]]
+    elif renumber_guard and type(wire.answer_type) is FreeText:
+        verdicts = _unless_copied(wire, rows, pack, scan.slots, verdicts)
     if is_cut and found and not (doubt and doubt[1] == m):
         verdicts[found[-1]] = _TRUNCATED
     return Judgement(verdicts, len(found) <= 1)
@@ -67,6 +70,16 @@ def _for_guard(verdict: Verdict) -> str | None:
     if isinstance(verdict, str):
         return verdict
     return None if verdict.reason == "misfit" else verdict.reason
+
+
+def _unless_copied(
+    wire: PackedWire, rows: Rows, pack: Pack, slots: Sequence[str | None], verdicts: list[Verdict]
+) -> list[Verdict]:
+    answers = {row: v for row, v in zip(pack.rows, verdicts, strict=True) if isinstance(v, str)}
+    is_verbatim = all(slot[:1] == slot[-1:] == "\n" for slot in slots if slot)
+    if wire.copies.doubts(list(answers.values()), list(map(rows.prompt, answers)), is_verbatim):
+        return [_COPIED if isinstance(verdict, str) else verdict for verdict in verdicts]
+    return verdicts
 
 
 def _lone_verdict(wires: Wires, rows: Rows, pack: Pack, text: str) -> Verdict:
@@ -81,7 +94,10 @@ def _lone_verdict(wires: Wires, rows: Rows, pack: Pack, text: str) -> Verdict:
         text = text if is_own else _CDATA.sub(r"\1", text)
     if isinstance(kind, Tags) and text.strip() in ("", kind.sample()):
         return _SAMPLE if text.strip() else _EMPTY
-    return _verdict(wires.alone, text)
+    verdict = _verdict(wires.alone, text)
+    if type(kind) is FreeText and isinstance(verdict, str):
+        wires.packed.copies.add([verdict], [rows.prompt(pack.rows[0])])
+    return verdict
 
 
 def _verdicts(

@@ -1,12 +1,10 @@
 """Reading a user's JSON Schema, and putting it inside a reply's with its meaning kept."""
 
-import json
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from rowpack.exchange import compact
-from rowpack.parsing import Schema
+from rowpack.parsing.schema import takes_null
 
 Document = Mapping[str, Any]
 
@@ -15,8 +13,6 @@ _ONLY_AT_THE_ROOT = ("$schema", "$id", *_DEFINITIONS)
 _DATA = ("const", "enum", "default", "examples")
 _BY_NAME = ("properties", "patternProperties", *_DEFINITIONS)
 _ROOT_COPY = "rowpack_root"
-_STRING = re.compile(r'("(?:[^"\\]|\\.)*")')
-_MOST_REPAIRS = 32
 # Keywords that say nothing about an added member, so `row` can stand beside the user's fields.
 _OPEN_TO_ROW = {"type", "properties", "required", "additionalProperties", "title", "description"}
 
@@ -35,16 +31,6 @@ def takes_row(document: Document) -> bool:
     """Whether a `row` member can join the schema's own."""
     keywords = set(document) - set(_ONLY_AT_THE_ROOT)
     return keywords <= _OPEN_TO_ROW and "row" not in properties(document)
-
-
-def takes_null(field: object) -> bool:
-    if not isinstance(field, Mapping):
-        return False
-    if "enum" in field:
-        return None in field["enum"]
-    kind = field.get("type")
-    options = [*field.get("anyOf", ()), *field.get("oneOf", ())]
-    return "null" in (kind if isinstance(kind, list) else [kind]) or any(map(takes_null, options))
 
 
 def expected_tokens(document: Document) -> int:
@@ -128,46 +114,6 @@ def _detached(document: Document) -> tuple[dict[str, Any], dict[str, Any]]:
     if points_into_root:
         definitions["$defs"] = definitions.get("$defs", {}) | {_ROOT_COPY: body}
     return body, definitions
-
-
-class EnumCase:
-    """Restores the case of an enum's value, which Anthropic does not enforce."""
-
-    def __init__(self, schema: Schema) -> None:
-        self._schema = schema
-        spellings: dict[str, set[str]] = {}
-        for value in _enum_strings(schema.document):
-            spellings.setdefault(value.casefold(), set()).add(value)
-        self._spelling = {key: each.pop() for key, each in spellings.items() if len(each) == 1}
-
-    def restored(self, answer: str) -> str | None:
-        """The answer with the fewest strings respelled that make it fit, or None."""
-        pieces = _STRING.split(answer)
-        written = {}
-        for index in range(1, len(pieces), 2):
-            value = json.loads(pieces[index], strict=False)
-            proper = self._spelling.get(value.casefold(), value)
-            if proper != value and not pieces[index + 1].startswith(":"):
-                written[index] = pieces[index]
-                pieces[index] = json.dumps(proper, ensure_ascii=False)
-        if not 0 < len(written) <= _MOST_REPAIRS or self._schema.misfit("".join(pieces)):
-            return None
-        # Free text that happens to spell an enum's value stays as the model wrote it.
-        for index, original in written.items():
-            respelled, pieces[index] = pieces[index], original
-            if self._schema.misfit("".join(pieces)):
-                pieces[index] = respelled
-        return "".join(pieces)
-
-
-def _enum_strings(node: Any) -> Iterator[str]:
-    if isinstance(node, dict):
-        if isinstance(node.get("enum"), list):
-            yield from (value for value in node["enum"] if isinstance(value, str))
-        node = list(node.values())
-    if isinstance(node, list):
-        for child in node:
-            yield from _enum_strings(child)
 
 
 def stated(schema: Document) -> str:

@@ -17,7 +17,7 @@ from rowpack._core import (
     unescape,
     without_thinking,
 )
-from rowpack.parsing.answers import Labels, Misfit, extract_json, read_json
+from rowpack.parsing.answers import Labels, Misfit, read_json
 from rowpack.parsing.conforming import SchemaReader
 from rowpack.parsing.paths import check_fields, split_path
 from rowpack.parsing.schema import Schema
@@ -34,7 +34,6 @@ __all__ = [
     "check_fields",
     "decode",
     "escape",
-    "extract_json",
     "line_as_tags",
     "pack",
     "parse_rowpack_tags",

@@ -37,9 +37,5 @@ def read_json(text: str) -> str:
     return found
 
 
-def extract_json(text: str | None) -> str | None:
-    return _core.find_json(text)[0]
-
-
 def damaged(before: str) -> str:
     return f"the JSON is damaged just after {before!r}"

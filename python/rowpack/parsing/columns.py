@@ -19,9 +19,9 @@ from rowpack.parsing.inputs import (
     first_text,
     highest_numbers,
     packed_replies,
+    single_answers,
     text_column,
 )
-from rowpack.parsing.inputs import single_answers as single_answers
 from rowpack.parsing.paths import FieldPaths, check_fields, select
 from rowpack.parsing.schema import Schema, Shape
 from rowpack.parsing.tags import TagSet

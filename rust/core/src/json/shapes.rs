@@ -6,6 +6,8 @@
 //! | An object whose keys are numbers | `{"1": "good"}` |
 //! | An array with no numbers, by position | `["good", "bad"]` |
 
+use std::collections::{HashMap, HashSet};
+
 use super::lexer::Stop;
 use super::mending::mend;
 use super::strings::encode;
@@ -165,7 +167,7 @@ impl Gathered {
         };
         // In prose, `[1]` is a footnote.
         let is_answer = |each: Value| is_whole || each.kind() != Type::Integer;
-        if list.kind() == Type::Array && list.children().all(is_answer) {
+        if list.kind() == Type::Array && list.children().all(is_answer) && !has_own_numbers(list) {
             self.unnumbered = true;
             for (id, answer) in (1..).zip(list.children()) {
                 self.add(Some(id), answer, rule);
@@ -188,6 +190,18 @@ impl Gathered {
         }
         self.json.push(b'}');
     }
+}
+
+/// Whether a list's objects seem to be numbered under another key, so that position may mislead.
+fn has_own_numbers(list: Value) -> bool {
+    let most = list.children().count() as i64 + 1;
+    let mut numbers: HashMap<_, HashSet<_>> = HashMap::new();
+    for (key, member) in list.children().flat_map(Value::members) {
+        if let Some(number) = integer(member.raw()).filter(|n| (0..=most).contains(n)) {
+            numbers.entry(key.raw()).or_default().insert(number);
+        }
+    }
+    numbers.values().any(|seen| seen.len() as i64 + 1 == most)
 }
 
 /// The number of the item that a text was cut off in.

@@ -4,9 +4,11 @@ mod naive;
 
 use std::sync::LazyLock;
 
-use rowpack_core::json::{ResultScanner, Style, Tape, Value};
+use rowpack_core::json::{Extracted, ItemRule, ResultScanner, Style, Tape, Value};
+use rowpack_core::labels::Choices;
+use rowpack_core::numbered::{Marker, Numbering};
 use rowpack_core::scalars::{self, Decimal};
-use rowpack_core::{Field, Payload, RowScanner, Tags, chars, entities};
+use rowpack_core::{Field, Payload, RowScanner, Span, Tags, chars, entities, says_nothing, without_thinking};
 
 const ROWS: usize = 12;
 
@@ -69,6 +71,72 @@ pub fn tags(text: &[u8]) {
         unescaped(block.of(payload.as_bytes())),
         [b"\n", text, b"\n"].concat()
     );
+}
+
+/// The careful readers stay inside their text, agree with the exact ones on what needs no
+/// mending, and write only valid JSON. No row can forge a line.
+pub fn careful(text: &[u8]) {
+    assert!(text.ends_with(without_thinking(text, b"")));
+    says_nothing(text);
+    let mut decoded = Vec::new();
+    entities::decode(text, &mut decoded);
+    assert!(str::from_utf8(&decoded).is_ok() || str::from_utf8(text).is_err());
+
+    let mut scanner = RowScanner::default();
+    let tags = TAG_LISTS[1].clone().careful();
+    let faults = scanner.scan(text, ROWS, None);
+    assert_eq!(scanner.scan(text, ROWS, Some(&tags)), faults);
+    let first = scanner.scan_single(text, &tags)[0];
+    let whole = Span::new(0, text.len());
+    let mut each = tags.each(0, text, whole).filter(|field| matches!(field, Field::Encoded(_)));
+    assert_eq!(values(text, &[first]), values(text, &[each.next().unwrap_or(Field::Missing)]));
+
+    let markers = ["Q{n}:", "{n}.", "<a id={n}>"].map(|marker| Marker::new(marker).unwrap());
+    for numbering in markers.map(Numbering::Marker).into_iter().chain([Numbering::Lines]) {
+        let mut end = 0;
+        for entry in numbering.entries(text) {
+            assert!(end <= entry.whole.start() && entry.answer.end() <= entry.whole.end());
+            assert!(str::from_utf8(entry.whole.of(text)).is_ok() || str::from_utf8(text).is_err());
+            end = entry.whole.end();
+        }
+    }
+    let mut payload = Payload::default();
+    [text, text].iter().for_each(|row| payload.push_line(row));
+    let lines = Numbering::Lines.entries(payload.as_bytes());
+    assert_eq!(lines.iter().map(|line| line.id).collect::<Vec<_>>(), [1, 2]);
+
+    let labels = ["a_b", "a-b", "x?", "-1"];
+    let choices = Choices::new(labels.map(String::from).into());
+    let strict = choices.find(text, false);
+    assert!(strict.is_none() || strict == choices.find(text, true));
+    let whole_number = scalars::read_integer(text, true);
+    assert!(scalars::integer(text).is_none_or(|exact| whole_number == Some(exact)));
+    assert!(scalars::read_float(text, true).is_none_or(f64::is_finite));
+    mended(text);
+}
+
+fn mended(text: &[u8]) {
+    let (mut tape, mut scratch) = (Tape::default(), Vec::new());
+    let standard = tape.parse(text).map(|value| compact(value, false));
+    let (outcome, found) = tape.extract_carefully(text, true, &mut scratch);
+    let found = found.map(|value| compact(value, false));
+    assert!(standard.is_none() || standard == found);
+    assert_eq!(found.is_some(), matches!(outcome, Extracted::Sound | Extracted::Unclear));
+
+    let (mut scanner, mut states) = (ResultScanner::default(), Vec::new());
+    for row_key in ["row", "a"] {
+        let rule = ItemRule { row_key, value_key: "v", by_position: true };
+        states.clear();
+        let (faults, items) = scanner.scan_carefully(text, ROWS, rule, &mut states);
+        for (id, (item, state)) in (1..).zip(items.iter().zip(&states)) {
+            assert_eq!(item.is_some(), state.is_found());
+            let Some(item) = item else { continue };
+            assert!(tape.parse(&compact(item, false)).is_some());
+            let own = item.get(row_key.as_bytes()).and_then(|row| scalars::integer(row.raw()));
+            assert!(own.is_none_or(|own| own == id) || faults.conflict);
+        }
+        assert!(faults.doubt(&states, faults.cut, |_| false).is_none_or(|d| d.rows(ROWS) <= ROWS));
+    }
 }
 
 fn compact(value: Value, without_row: bool) -> Vec<u8> {

@@ -1,7 +1,8 @@
 """The parsing functions in plain Python.
 
 rowpack itself always uses the Rust core. These give the same results, and are here to be read,
-to check the core against, and to measure it against.
+to check the core against, and to measure it against. This module has the seven functions that keep
+LLMR's results; `careful` and `mending` have the rules by which runs and `reparse` read.
 """
 
 import json
