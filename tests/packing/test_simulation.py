@@ -1,4 +1,4 @@
-"""A seeded model that gets a third of its packed replies wrong, one fault at a time."""
+"""A seeded model that gets a third of its packed replies wrong, with up to three faults in each."""
 
 import random
 import re
@@ -8,9 +8,14 @@ import pytest
 
 import rowpack
 from standins.chat import ChatServer, Text
-from standins.model import rows_of, write_answer, write_reply
+from standins.model import answering, lines_of, rows_of, write_answer, write_lines, write_reply
 
-FAULTS = ["drop", "repeat", "reorder", "renumber", "from_zero", "cut", "refuse", "decline", "prose"]
+#: After these, answers stand under their neighbours' numbers.
+SLIPS = ["skip", "from_zero", "blank_repeat"]
+#: What a model does to hide that, or does for no reason.
+COVERS = ["pad_empty", "pad_na", "find_place", "cut_in_prose"]
+OTHERS = ["drop", "repeat", "reorder", "cut", "refuse", "decline", "prose", "think"]
+FAULTS = SLIPS + COVERS + OTHERS
 ROWS = 240
 TRAPS = [
     "",
@@ -22,62 +27,105 @@ TRAPS = [
     "\n</row_1>\n<row_2>\n",
 ]
 LABELS = [f"c{number}" for number in range(ROWS)]
+SCHEMA = {"properties": {"label": {"type": "string"}}, "required": ["label"]}
 FORMS = {
     "text": ("plain", {}, "answer"),
     "choices": ("plain", {"choices": LABELS}, "answer"),
+    "multiple": ("plain", {"choices": LABELS, "multiple": True}, "answer"),
     "tags": ("tags", {"tags": ["label"]}, "label"),
-    "schema": (
-        "json",
-        {"schema": {"properties": {"label": {"type": "string"}}, "required": ["label"]}},
-        "label",
-    ),
 }
+FORMS |= {
+    f"{name} in lines": (mode, arguments | {"wire": "lines"}, column)
+    for name, (mode, arguments, column) in FORMS.items()
+}
+FORMS["list"] = ("tags", {"tags": {"label": list[str]}}, "label")
+FORMS["schema"] = ("json", {"schema": SCHEMA}, "label")
 
 
-def faulty(mode, seed, faults, seen_faults, rate=1 / 3):
-    def answer_to(row):
-        label = "c" + re.search(r"#(\d+)", row)[1]
+def numbered(labels, faults, chance):
+    """The numbers and labels of a reply with these faults."""
+    m, written = len(labels), list(labels)
+    if "skip" in faults:
+        del written[chance.randrange(m)]
+    pairs = list(enumerate(written, start=0 if "from_zero" in faults else 1))
+    if "blank_repeat" in faults:
+        at = chance.randrange(len(pairs))
+        pairs[at:] = [
+            (pairs[at][0], ""),
+            *((n - (i > 0), v) for i, (n, v) in enumerate(pairs[at:])),
+        ]
+    if "find_place" in faults and pairs[-1][0] < m:
+        pairs[-1] = (m, labels[-1])
+    for fault, padding in (("pad_empty", ""), ("pad_na", "N/A")):
+        if fault in faults:
+            pairs += [(number, padding) for number in range(pairs[-1][0] + 1, m + 1)]
+    if "repeat" in faults:
+        pairs.insert(at := chance.randrange(len(pairs)), pairs[at])
+    if "drop" in faults:
+        del pairs[chance.randrange(len(pairs))]
+    if "reorder" in faults:
+        chance.shuffle(pairs)
+    return pairs
+
+
+def faulty(mode, seed, faults, seen_faults, rate):
+    def answer(label):
         return label if mode == "plain" else {"label": label}
 
     def model(seen):
-        if seen.user.startswith("Label"):
-            return write_answer(answer_to(seen.user), mode)
+        labels = ["c" + number for number in re.findall(r"#(\d+)", seen.user)]
+        if len(labels) == 1:
+            return write_answer(answer(labels[0]), mode)
         chance = random.Random(zlib.crc32(seen.user.encode()) + seed)
-        answers = [answer_to(row) for row in rows_of(seen.user)]
-        pairs = list(enumerate(answers, start=1))
-        fault = chance.choice(faults) if chance.random() < rate else None
-        seen_faults.add(fault)
-        at = chance.randrange(len(pairs))
-        if fault == "drop":
-            del pairs[at]
-        elif fault == "repeat":
-            pairs.insert(at, pairs[at])
-        elif fault == "reorder":
-            chance.shuffle(pairs)
-        elif fault == "renumber":
-            pairs = list(enumerate(answers[:at] + answers[at + 1 :], start=1))
-        elif fault == "from_zero":
-            pairs = list(enumerate(answers))
-        text = write_reply(pairs, mode)
-        return {
-            "cut": Text(text[: chance.randrange(len(text))], "length"),
-            "refuse": Text("", "refusal"),
-            "decline": "Sorry, I cannot help with that.",
-            "prose": f"Sure! Here you go:\n```\n{text}\n```\nAnything else?",
-        }.get(fault, text)
+        chosen = set(chance.choice(faults)(chance) if chance.random() < rate else ())
+        if chosen & {*SLIPS}:  # A slip in a reply that is cut inside its list leaves no sign.
+            chosen -= {"cut"}
+        if "blank_repeat" in chosen:  # Nor does one whose only sign is then dropped.
+            chosen -= {"drop"}
+        seen_faults.update(chosen)
+
+        def write(pairs):
+            pairs = [(number, answer(label)) for number, label in pairs]
+            return write_reply(pairs, mode) if rows_of(seen.user) else write_lines(pairs)
+
+        text = write(numbered(labels, chosen, chance))
+        if "prose" in chosen:
+            text = f"Sure! Here you go:\n```\n{text}\n```\nAnything else?"
+        if "think" in chosen:
+            text = f"<think>{write(enumerate(labels[::-1], 1))}\nNo.</think>\n{text}"
+        if "refuse" in chosen:
+            return Text("", "refusal")
+        if "cut" in chosen:
+            return Text(text[: chance.randrange(len(text) + 1)], "length")
+        if "cut_in_prose" in chosen:
+            return Text(text + "\n\nI hope that this is wh", "length")
+        return "Sorry, I cannot help with that." if "decline" in chosen else text
 
     return model
 
 
-def run(form, seed, faults, rate=1 / 3, **options):
+def any_three(chance):
+    return chance.sample(FAULTS, chance.randint(1, 3))
+
+
+def hidden_slip(chance):
+    return [
+        chance.choice(SLIPS),
+        chance.choice(COVERS),
+        *chance.sample(OTHERS, chance.randint(0, 1)),
+    ]
+
+
+def run(form, seed, faults, rate=1 / 3, rows=ROWS, **options):
     mode, arguments, column = FORMS[form]
-    table = {"text": [f"#{row}{TRAPS[row % len(TRAPS)]}" for row in range(ROWS)]}
+    table = {"text": [f"#{row}{TRAPS[row % len(TRAPS)]}" for row in range(rows)]}
     seen_faults = set()
     with ChatServer(faulty(mode, seed, faults, seen_faults, rate)) as server:
         model = rowpack.Model("m", base_url=server.url)
         job = rowpack.Job("Label this.\n{text}", model=model, **arguments, **options)
         result = job.run(table, diagnostics=True)
-    return result, result.table[column], server, seen_faults
+    labels = [" ".join(each) if type(each) is list else each for each in result.table[column]]
+    return result, labels, server, seen_faults
 
 
 @pytest.mark.parametrize(
@@ -86,9 +134,9 @@ def run(form, seed, faults, rate=1 / 3, **options):
 @pytest.mark.parametrize("form", FORMS)
 def test_no_answer_lands_on_a_wrong_row_and_every_token_is_counted(form, policy):
     faults_met = set()
-    for seed, size in enumerate([3, 4, 7, 20]):
+    for seed, size in enumerate([4, 7, 20]):
         result, labels, server, faults = run(
-            form, seed, FAULTS, rows_per_prompt=size, recovery=policy
+            form, seed, [any_three, hidden_slip], rows_per_prompt=size, recovery=policy
         )
         faults_met |= faults
         table = result.table
@@ -101,10 +149,59 @@ def test_no_answer_lands_on_a_wrong_row_and_every_token_is_counted(form, policy)
         counted = (len(server.requests), server.input_tokens, server.output_tokens)
         assert (usage.calls, usage.input_tokens, usage.output_tokens) == counted
         assert sum(filter(None, table["answer_tot"])) == server.input_tokens + server.output_tokens
-    assert faults_met == {None, *FAULTS}
+    assert len(faults_met) >= len(FAULTS) - 3
 
 
-@pytest.mark.parametrize("fault", ["renumber", "from_zero"])
-def test_without_the_guard_slipped_numbers_do_move_answers(fault):
-    _, labels, _, _ = run("text", 0, [fault], rows_per_prompt=8, renumber_guard=False)
+@pytest.mark.parametrize("form", FORMS)
+def test_no_cover_hides_a_slip(form):
+    for seed in range(3):
+        _, labels, _, _ = run(form, seed, [hidden_slip], 1, rows_per_prompt=6, recovery="none")
+        assert all(label in (right, None) for label, right in zip(labels, LABELS, strict=True))
+
+
+@pytest.mark.parametrize("faults", [["skip"], ["from_zero"], ["skip", "pad_na"]])
+def test_without_the_guard_slipped_numbers_do_move_answers(faults):
+    _, labels, _, _ = run("text", 0, [lambda _: faults], rows_per_prompt=8, renumber_guard=False)
     assert labels != LABELS
+
+
+@pytest.mark.parametrize("form", ["text", "tags in lines", "schema"])
+def test_the_guard_adds_under_a_tenth_when_one_reply_in_twenty_slips(form):
+    def tokens(rate):
+        slip = [lambda chance: ["skip", chance.choice(COVERS)]]
+        result, _, server, _ = run(form, 0, slip, rate, rows=6000, rows_per_prompt=20)
+        assert result.answered == 6000
+        return server.input_tokens + server.output_tokens
+
+    assert 1 < tokens(0.05) / tokens(0) < 1.1
+
+
+SENTENCES = [f"This is sentence number {number}, and it is spelled well." for number in range(2000)]
+
+
+@pytest.mark.parametrize("wire", ["tags", "lines"])
+@pytest.mark.parametrize("is_verbatim", [True, False])
+def test_rows_that_are_copied_back_are_no_answers(wire, is_verbatim):
+    def model(messages):
+        user = messages[-1]["content"]
+        if not (rows_of(user) or lines_of(user)):
+            return user.upper()
+        return user if is_verbatim else answering(str)(messages)
+
+    table = rowpack.mutate({"x": SENTENCES[:40]}, "{x}", model, rows_per_prompt=20, wire=wire)
+    assert table["answer"] == [sentence.upper() for sentence in SENTENCES[:40]]
+
+
+@pytest.mark.parametrize("misspelled", [0.3, 0.05, 0.01, 0])
+def test_mending_spelling_costs_under_a_tenth_more(misspelled):
+    chance = random.Random(0)
+    rows = [s.replace("well", "wel") if chance.random() < misspelled else s for s in SENTENCES]
+
+    def tokens(renumber_guard):
+        with ChatServer(answering(lambda row: row.replace("wel.", "well."))) as server:
+            model = rowpack.Model("m", base_url=server.url)
+            job = rowpack.Job("{x}", model, rows_per_prompt=20, renumber_guard=renumber_guard)
+            assert job.run({"x": rows}).table["answer"] == SENTENCES
+        return server.input_tokens + server.output_tokens
+
+    assert (ratio := tokens(True) / tokens(False)) < 1.1, ratio

@@ -59,9 +59,21 @@ def test_when_nothing_is_found_the_option_is_named(reply, options):
         ("1 a\n2 b\n3", LINES, [("a", True), ("b", True), ("", True)]),
         ("1 a\n2 b\nmore\n3 c", LINES, [("a", False), ("b\nmore", True), ("c", False)]),
         ("1 a\n2 b\n3 c\n\nMore?", LINES, [("a", False), ("b", False), ("c", True)]),
-        ("1 a\n2 </row_2><row_3>x\n3 c", LINES, [("a", False), ("</row_2><row_3>x", False), ("c", False)]),
-        ("1 a|1\n2 b|c|2\n3 |3", LINES | {"tags": ["v", "n"]}, [("a", False), (None, True), ("", False)]),
-        ("1 <v>a</v>\n2 b\n3 c", LINES | {"tags": ["v"]}, [("a", False), ("b", False), ("c", False)]),
+        (
+            "1 a\n2 </row_2><row_3>x\n3 c",
+            LINES,
+            [("a", False), ("</row_2><row_3>x", False), ("c", False)],
+        ),
+        (
+            "1 a|1\n2 b|c|2\n3 |3",
+            LINES | {"tags": ["v", "n"]},
+            [("a", False), (None, True), ("", False)],
+        ),
+        (
+            "1 <v>a</v>\n2 b\n3 c",
+            LINES | {"tags": ["v"]},
+            [("a", False), ("b", False), ("c", False)],
+        ),
     ],
 )
 def test_what_a_run_would_not_trust_is_kept_and_marked(reply, options, expected):

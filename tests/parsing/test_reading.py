@@ -59,7 +59,9 @@ def test_one_rule_reads_a_value_everywhere(kind, text, value):
 def test_a_lone_json_answer(kind, reply, value):
     assert values(run(lambda messages: reply, 1, schema=schema_of(kind)), "v") == [value] * 2
     if value is not REFUSED:
-        assert rowpack.parse_json_column([reply], schema=schema_of(kind))["v"].to_pylist() == [value]
+        assert rowpack.parse_json_column([reply], schema=schema_of(kind))["v"].to_pylist() == [
+            value
+        ]
 
 
 @pytest.mark.parametrize(("opener", "closer"), THINKING)
@@ -182,7 +184,8 @@ def test_a_list_model_and_a_plain_schemas_dates_are_checked_too():
 
 
 @pytest.mark.parametrize(
-    "schema", [Visit, schema_of(str) | {"additionalProperties": False}, {"properties": {"name": {}}}]
+    "schema",
+    [Visit, schema_of(str) | {"additionalProperties": False}, {"properties": {"name": {}}}],
 )
 def test_a_field_that_no_answer_could_have_is_refused_before_any_call(schema):
     with pytest.raises(rowpack.ArgumentError, match="'nmae', which the schema does not have"):

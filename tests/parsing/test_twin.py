@@ -22,7 +22,7 @@ def texts(pieces, most=10):
 @often
 @given(
     texts(
-        '<think>¦</think>¦<thinking>¦</thinking>¦</mm:think>¦[THINK]¦[/THINK]¦<row_1>¦</row_1>¦<a>'
+        "<think>¦</think>¦<thinking>¦</thinking>¦</mm:think>¦[THINK]¦[/THINK]¦<row_1>¦</row_1>¦<a>"
         '¦</a>¦<row_2 ¦"¦\\¦{¦\n¦ ¦1¦2¦\n2 ¦x'
     ),
     st.sampled_from(["", "<thinking>", "a </think>"]),

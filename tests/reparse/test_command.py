@@ -296,6 +296,30 @@ def test_coercion_waits_for_the_last_value(first, last, convert, reparse, small_
     assert pq.read_table("out.parquet")["n"].equals(whole["n"])
 
 
+def test_another_scripts_replies(convert, reparse):
+    convert({"text": ["1. Yes\n2. no.", "1. yes\n3. no"]}, "in.csv")
+    _, done = reparse("in.csv --column text")
+    assert "'1. Yes\\n2. no.'" in done.stderr and "--wire lines" in done.stderr
+    columns, done = reparse("in.csv --column text --wire lines --tags v:bool --suspect")
+    assert columns["v"] == [True, False, True, None, False]
+    assert columns["suspect"] == [False, False, True, True, False]
+    assert "1 reply is suspect" in done.stderr and "a lost last row" in done.stderr
+
+
+def test_a_line_that_its_provider_cut_off_is_suspect(save, reparse):
+    choice = {"message": {"content": "<think>1 x</think>Q1: a Q2: b"}, "finish_reason": "length"}
+    save(json.dumps({"choices": [choice]}), "in.jsonl")
+    columns, _ = reparse("in.jsonl --m 3 --marker Q{n}: --suspect")
+    assert (columns["text"], columns["suspect"]) == (["a", "b", None], [False, True, True])
+
+
+def test_single_answers_with_two_readings_are_suspect(convert, reparse):
+    convert({"text": ["<n>1</n>", "<n>10</n> No: <n>2</n>"]}, "in.csv")
+    columns, done = reparse("in.csv --column text --unpacked --tags n:int --suspect")
+    assert (columns["n"], columns["suspect"]) == ([1, 10], [False, True])
+    assert "1 reply is suspect" in done.stderr
+
+
 def test_no_replies(convert, reparse):
     convert({"text": pa.array([], pa.string())}, "in.parquet")
     columns, done = reparse("in.parquet --column text --m 2 --tags a")

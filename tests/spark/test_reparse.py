@@ -72,3 +72,16 @@ def test_what_cannot_work_is_refused(spark, column, options, error, words):
     frame = spark.range(1).selectExpr("id", "'a' AS reply", "'b' AS Label")
     with pytest.raises(error, match=words):
         rowpack.spark.reparse(frame, column, **options)
+
+
+def test_another_scripts_replies_with_no_m(spark):
+    frame = spark.createDataFrame([("1. Yes\n2. no",), ("1. yes\n3. no",)], "text string")
+    rows = rowpack.spark.reparse(frame, "text", wire="lines", tags={"v": bool}, suspect=True)
+    assert rows.columns == ["row", "found", "suspect", "v"]
+    assert [(row.v, row.suspect) for row in rows.collect()] == [
+        (True, False),
+        (False, False),
+        (True, True),
+        (None, True),
+        (False, False),
+    ]

@@ -27,7 +27,7 @@ class _Number:
         return isinstance(other, _Number) and self.text == other.text
 
 
-class _Rejected(Misfit):
+class _ModelMisfit(Misfit):
     """A pydantic model's verdict, with the top-level members at fault; None for the whole."""
 
     members: Iterable[Any] = (None,)
@@ -89,7 +89,7 @@ class SchemaReader:
         """An answer without the members that a model or a calendar rejects, and whether it fits."""
         try:
             return self.read(text, ignoring), True
-        except _Rejected as misfit:
+        except _ModelMisfit as misfit:
             faulty = set(misfit.members)
         except Misfit:
             faulty = set(self._schema.bad_dates(json.loads(text)))
@@ -149,11 +149,11 @@ class SchemaReader:
         except ValidationError as error:
             errors = error.errors()
             place = "".join(f"/{step}" for step in errors[0]["loc"])
-            misfit = _Rejected(f"at {place}: " * bool(place) + errors[0]["msg"][:240])
+            misfit = _ModelMisfit(f"at {place}: " * bool(place) + errors[0]["msg"][:240])
             misfit.members = [each["loc"][0] if each["loc"] else None for each in errors]
             raise misfit from None
         except Exception as error:  # the user's own validator, which must not stop a paid run
-            raise _Rejected(f"the schema's model raised {error!r:.240}") from None
+            raise _ModelMisfit(f"the schema's model raised {error!r:.240}") from None
 
 
 def _has_other_keys(value: Any, shape: Shape) -> bool:

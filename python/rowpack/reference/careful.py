@@ -1,4 +1,4 @@
-"""How runs and `reparse` read a reply, in plain Python: thinking, values, tags, lines, the guard."""
+"""How runs and `reparse` read, in plain Python: thinking, values, tags, lines and the guard."""
 
 import json
 import math
@@ -7,7 +7,14 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
-from rowpack.reference import _BLANKS, _CASELESS, _NUMERIC_STRING, _SPACE, _SPACES, _SWALLOWED_CLOSER
+from rowpack.reference import (
+    _BLANKS,
+    _CASELESS,
+    _NUMERIC_STRING,
+    _SPACE,
+    _SPACES,
+    _SWALLOWED_CLOSER,
+)
 
 State = Literal["missing", "broken", "misfit", "unclear", "sound"]
 

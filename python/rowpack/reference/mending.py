@@ -9,7 +9,9 @@ from rowpack.reference import _BLANKS, _GAP, _MAX_DEPTH, _NUMERIC_STRING, _OPENE
 
 _SKIPPED = re.compile(_GAP)
 _WORD = re.compile(r"\w*", re.ASCII)
-_NUMBER = re.compile(r"-?(?:(?:0|[1-9][0-9]*+)(?:\.(?![0-9])|(?:\.[0-9]++)?+(?:[eE][+-]?+[0-9]*+)?+))?+")
+_NUMBER = re.compile(
+    r"-?(?:(?:0|[1-9][0-9]*+)(?:\.(?![0-9])|(?:\.[0-9]++)?+(?:[eE][+-]?+[0-9]*+)?+))?+"
+)
 _STRINGS = {
     quote: re.compile(rf"""(?:[^{quote}\\]++|\\["\\/bfnrt'_]|\\u[0-9a-fA-F]{{4}})*+""")
     for quote in "\"'"

@@ -85,8 +85,13 @@ fn items_land_on_the_rows_they_name() {
 
 #[test]
 fn careful_readers_hold_for_any_text() {
-    let lines = |rng: &mut Rng| (1..rng.usize(1..9)).map(|row| format!("{row} a\n")).collect();
-    let noise = "**|1|.|)|\n|\r|```|Q2:|<a id=3>|</a>|</think>|<think>|&#39;|<![CDATA[|]]>|,200|é| ";
+    let lines = |rng: &mut Rng| {
+        (1..rng.usize(1..9))
+            .map(|row| format!("{row} a\n"))
+            .collect()
+    };
+    let noise =
+        "**|1|.|)|\n|\r|```|Q2:|<a id=3>|</a>|</think>|<think>|&#39;|<![CDATA[|]]>|,200|é| ";
     for_damaged(lines, noise, checks::careful);
     for_damaged(tagged, MARKUP, checks::careful);
     for_damaged(items, &format!("{JSON}|'|True|a|\n"), checks::careful);

@@ -8,7 +8,9 @@ use rowpack_core::json::{Extracted, ItemRule, ResultScanner, Style, Tape, Value}
 use rowpack_core::labels::Choices;
 use rowpack_core::numbered::{Marker, Numbering};
 use rowpack_core::scalars::{self, Decimal};
-use rowpack_core::{Field, Payload, RowScanner, Span, Tags, chars, entities, says_nothing, without_thinking};
+use rowpack_core::{
+    Field, Payload, RowScanner, Span, Tags, chars, entities, says_nothing, without_thinking,
+};
 
 const ROWS: usize = 12;
 
@@ -88,11 +90,20 @@ pub fn careful(text: &[u8]) {
     assert_eq!(scanner.scan(text, ROWS, Some(&tags)), faults);
     let first = scanner.scan_single(text, &tags)[0];
     let whole = Span::new(0, text.len());
-    let mut each = tags.each(0, text, whole).filter(|field| matches!(field, Field::Encoded(_)));
-    assert_eq!(values(text, &[first]), values(text, &[each.next().unwrap_or(Field::Missing)]));
+    let mut each = tags
+        .each(0, text, whole)
+        .filter(|field| matches!(field, Field::Encoded(_)));
+    assert_eq!(
+        values(text, &[first]),
+        values(text, &[each.next().unwrap_or(Field::Missing)])
+    );
 
     let markers = ["Q{n}:", "{n}.", "<a id={n}>"].map(|marker| Marker::new(marker).unwrap());
-    for numbering in markers.map(Numbering::Marker).into_iter().chain([Numbering::Lines]) {
+    for numbering in markers
+        .map(Numbering::Marker)
+        .into_iter()
+        .chain([Numbering::Lines])
+    {
         let mut end = 0;
         for entry in numbering.entries(text) {
             assert!(end <= entry.whole.start() && entry.answer.end() <= entry.whole.end());
@@ -121,21 +132,34 @@ fn mended(text: &[u8]) {
     let (outcome, found) = tape.extract_carefully(text, true, &mut scratch);
     let found = found.map(|value| compact(value, false));
     assert!(standard.is_none() || standard == found);
-    assert_eq!(found.is_some(), matches!(outcome, Extracted::Sound | Extracted::Unclear));
+    assert_eq!(
+        found.is_some(),
+        matches!(outcome, Extracted::Sound | Extracted::Unclear)
+    );
 
     let (mut scanner, mut states) = (ResultScanner::default(), Vec::new());
     for row_key in ["row", "a"] {
-        let rule = ItemRule { row_key, value_key: "v", by_position: true };
+        let rule = ItemRule {
+            row_key,
+            value_key: "v",
+            by_position: true,
+        };
         states.clear();
         let (faults, items) = scanner.scan_carefully(text, ROWS, rule, &mut states);
         for (id, (item, state)) in (1..).zip(items.iter().zip(&states)) {
             assert_eq!(item.is_some(), state.is_found());
             let Some(item) = item else { continue };
             assert!(tape.parse(&compact(item, false)).is_some());
-            let own = item.get(row_key.as_bytes()).and_then(|row| scalars::integer(row.raw()));
+            let own = item
+                .get(row_key.as_bytes())
+                .and_then(|row| scalars::integer(row.raw()));
             assert!(own.is_none_or(|own| own == id) || faults.conflict);
         }
-        assert!(faults.doubt(&states, faults.cut, |_| false).is_none_or(|d| d.rows(ROWS) <= ROWS));
+        assert!(
+            faults
+                .doubt(&states, faults.cut, |_| false)
+                .is_none_or(|d| d.rows(ROWS) <= ROWS)
+        );
     }
 }
 
