@@ -1,6 +1,6 @@
 """Accuracy, tokens and time of `rowpack run` with the local model, packed and unpacked.
 
-    python benches/local_model.py TABLE.csv [--rows 200] [--start 0] [--sizes auto,1]
+    python benches/local_model.py TABLE.csv [--rows 200] [--start 0] [--sizes auto,tags:4,lines:4]
 
 The table needs the columns `text` and `label`. Times are for the whole command, so they include
 loading the model, and downloading it if this is its first use. Windows reports no CPU time. The
@@ -35,8 +35,10 @@ def measure(rows, size, options, folder):
     """The rows answered and right, then the calls, tokens and seconds that they took."""
     source, output = Path(folder, "rows.csv"), Path(folder, "labelled.csv")
     write_texts(source, rows)
+    wire, _, count = size.rpartition(":")
     command = [sys.executable, "-m", "rowpack", "run", source, "-o", output, "-m", options.model]
-    command += ["-p", options.prompt, "--choices", options.choices, "--rows-per-prompt", size]
+    command += ["-p", options.prompt, "--choices", options.choices, "--rows-per-prompt", count]
+    command += ["--wire", wire or "auto"]
     started, cpu_before = time.perf_counter(), sum(os.times()[:4])
     status = subprocess.run(command).returncode
     seconds, cpu = time.perf_counter() - started, sum(os.times()[:4]) - cpu_before
@@ -54,7 +56,7 @@ def main():
     parser.add_argument("table")
     parser.add_argument("--rows", type=int, default=200)
     parser.add_argument("--start", type=int, default=0)
-    parser.add_argument("--sizes", default="auto,1", help="values of --rows-per-prompt")
+    parser.add_argument("--sizes", default="auto,tags:4,lines:4", help="each is [WIRE:]ROWS")
     parser.add_argument("--model", default="local")
     parser.add_argument("--prompt", default="Is this review positive or negative?\n{text}")
     parser.add_argument("--choices", default="positive,negative")

@@ -35,18 +35,7 @@ SLOTS = 4
 PORT = 42379
 #: No call is billed. These are the list prices of a small hosted model.
 PRICE = rowpack.Price(0.40, 1.60)
-PROMPT = """\
-We sort sentences from reviews of phones, films and restaurants by how the writer feels.
-
-- positive: the writer is pleased, praises something, recommends it, or would come back.
-- negative: the writer is unhappy, reports a fault, warns others off, or feels let down.
-
-Judge the writer's own opinion, and not the mood of a film's story. Read sarcasm for what it \
-means. If a sentence has both praise and complaint, go by the one that it ends on. A plain \
-report of waiting, breaking or returning something is negative.
-
-Is this sentence positive or negative?
-{text}"""
+PROMPT = (Path(__file__).resolve().parents[1] / "examples/mood.txt").read_text("utf-8").strip()
 
 
 def start_server(threads):
