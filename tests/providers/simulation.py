@@ -66,12 +66,13 @@ class Limited(Scripted):
     """A provider behind one of `standins.limited`'s limits, with latency that varies by half.
 
     `jitter` is the mean of a further delay on the way there, and of another on the way back.
+    `storm` is a start, an end, and the status that every request gets between them.
     """
 
-    def __init__(self, limit, latency, seed=0, jitter=0.0):
+    def __init__(self, limit, latency, seed=0, jitter=0.0, storm=(0, 0, 429)):
         super().__init__(self.answer)
         self.limit, self.latency, self.chance = limit, latency, random.Random(seed)
-        self.jitter = jitter
+        self.jitter, self.storm = jitter, storm
         self.accepted, self.refused = [], []
 
     def delay(self):
@@ -79,6 +80,9 @@ class Limited(Scripted):
 
     async def answer(self, request, number):
         await asyncio.sleep(self.latency * self.chance.uniform(0.005, 0.015) + self.delay())
+        start, end, status = self.storm
+        if start < now() < end:
+            return refusal(status)
         accepted, headers = self.limit.admit(now())
         (self.accepted if accepted else self.refused).append(now())
         if not accepted:

@@ -165,6 +165,23 @@ def test_refusals_in_a_pattern_do_not_drag_the_pace_down(pattern, headers):
     assert seconds < 30
 
 
+@pytest.mark.parametrize("headers", [{}, {"retry-after": "1"}])
+@pytest.mark.parametrize("start", [-1, 0.05, 0.5])
+@pytest.mark.parametrize(("latency", "calls"), [(0.02, 2000), (0.2, 1000)])
+def test_full_speed_is_back_within_seconds_of_a_storm(headers, start, latency, calls):
+    async def script(request, number):
+        is_storm = start < now() < start + 12
+        await asyncio.sleep(0.005 if is_storm else latency)
+        return refusal(429, headers) if is_storm else YES
+
+    async def main():
+        return await drive(ModelClient(Scripted(script)), calls), now()
+
+    replies, seconds = simulate(main)
+    assert not any(reply.failure for reply in replies)
+    assert seconds < 22
+
+
 def test_a_request_that_is_always_refused_fails_alone_with_a_hint():
     async def script(request, number):
         await asyncio.sleep(0.1)

@@ -217,7 +217,7 @@ def down_between(start, end, fault, latency=1.0):
 UNREACHABLE = Reply.failed(Failure("server", "cannot connect"), unsent=True)
 
 
-@pytest.mark.parametrize("fault", [refusal(503), refusal(529, AT_ONCE), UNREACHABLE])
+@pytest.mark.parametrize("fault", [refusal(503), refusal(529, AT_ONCE), refusal(429), UNREACHABLE])
 @pytest.mark.parametrize("seconds", [35, 400])
 def test_an_outage_in_mid_run_is_waited_out(fault, seconds):
     backend = down_between(2.5, 2.5 + seconds, fault)

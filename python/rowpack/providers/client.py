@@ -18,6 +18,7 @@ from rowpack.providers.spending import Reservation, SpendLimit
 _FIRST_WINDOW = 8
 _LARGEST_WINDOW = 256
 _LONGEST_BACKOFF = 60.0
+_LONGEST_GROWN_HINT = 5.0
 _USUAL_RETRIES = 6
 _FIRST_CONTACT_RETRIES = 2
 # Other processes do not tell us when their requests end, so the limit is polled.
@@ -285,8 +286,9 @@ def _backoff(failure: Failure, spent: float) -> float:
     is_limit = failure.kind == "rate_limit"
     if failure.retry_after is not None:
         wait = failure.retry_after if is_limit else min(failure.retry_after, _LONGEST_BACKOFF)
-        # A hint of no wait that keeps proving wrong must not use the retries up in an instant.
-        wait = max(wait, 0.05 * (2.0 ** min(int(spent), 10) - 1))
+        # A short hint that keeps proving wrong must not use the retries up in a moment.
+        growth = 2.0 ** min(int(spent), 10)
+        wait = max(wait, 0.05 * (growth - 1), min(wait * growth, _LONGEST_GROWN_HINT))
         return wait + random.uniform(0, min(wait / 10, 1.0))
     wait = (1.0 if is_limit else 0.4) * 2.0 ** min(spent, 10)
     return min(wait, _LONGEST_BACKOFF) * random.uniform(1, 1.25)

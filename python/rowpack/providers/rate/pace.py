@@ -4,6 +4,9 @@ After a refusal, requests go one at a time, further and further apart, until one
 each such moment the provider's allowance has only just come back, so what it accepted between two
 of them is its rate. The pace starts just under that, and creeps up in case the limit does.
 
+One long spell of refusals may be a storm that says nothing of our rate, so the pace goes on as
+before. A limit that counts by the minute soon shows itself again.
+
 Refusals that have nothing to do with our rate would drag that measure down for ever. So when they
 keep coming, the pace is halved for a trial: a true limit then refuses nothing.
 """
@@ -18,6 +21,8 @@ from rowpack.providers.rate.stated import CATCH_UP
 
 _SHORTEST_PAUSE = 0.02
 _LONGEST_PAUSE = 5.0
+#: A spell of refusals is long from this many seconds, and a storm if no other was this recent.
+_STORM_SECONDS, _CALM_SECONDS = 4.0, 150.0
 #: The periods that limits usually count over, and a little for the first request to arrive.
 _USUAL_PERIODS = (1.02, 1.15, 2.1, 5.1, 10.1, 60.2)
 #: A rate is measured over this many accepted requests, when there have been as many.
@@ -85,6 +90,7 @@ class Pace:
         self._sample = _SAMPLE
         self._hold: _Hold | None = None
         self._held_at = now
+        self._long_hold_at = -math.inf
         #: The longest that a recent refusal took to come back.
         self._refusal_seconds = 0.0
         #: Until then, refusals are known to come from a true limit.
@@ -119,7 +125,7 @@ class Pace:
     def succeeded(self, sent_at: float) -> None:
         if self._hold and self._hold.probe_at == sent_at:
             self._resume(self._hold, sent_at)
-            self.ready_at = sent_at + 1 / self._rate
+            self.ready_at = sent_at + (1 / self._rate if self._rate else 0.0)
 
     def uncount(self) -> None:
         """A request that was sent was not accepted after all."""
@@ -160,6 +166,9 @@ class Pace:
         if self._marks and mark.accepted <= self._marks[-1].accepted:
             # That probe was refused after all, only slowly.
             self._marks.pop()
+        if self._was_storm(mark):
+            self._forget(mark, at - self._held_at)
+            return
         self._note_signs_of_a_limit(mark)
         rate = self._next_rate(mark)
         if self._marks:
@@ -177,10 +186,11 @@ class Pace:
                 # minute.
                 self._no_trial_before = math.inf
                 self._marks.append(self._start)
+            burst = mark.accepted - self._start.accepted
             slowest = _SLOW_CREEP if hold.is_timed else _QUICK_CREEP
-            self._creep = min(max(2 * mark.accepted, _QUICKEST_CREEP), slowest)
+            self._creep = min(max(2 * burst, _QUICKEST_CREEP), slowest)
             # The limit may allow such a burst again, so measure over as many requests.
-            self._sample = min(max(mark.accepted, _SAMPLE), _LARGEST_SAMPLE)
+            self._sample = min(max(burst, _SAMPLE), _LARGEST_SAMPLE)
         self._base = self._rate = rate
         self._marks.append(mark)
         is_in_doubt = at >= self._no_trial_before and rate < _DECAY * self._proven_rate
@@ -188,6 +198,20 @@ class Pace:
         self._trial_ends = length and self._accepted + length
         if length:
             self._rate = rate / 2
+
+    def _was_storm(self, mark: _Mark) -> bool:
+        seconds = mark.at - self._held_at
+        if seconds < _STORM_SECONDS or (self._marks and seconds * self._base < 8):
+            return False
+        earlier, self._long_hold_at = self._long_hold_at, mark.at
+        ends_first_minute = 0 <= mark.at - self._start.at - 60 <= _LONGEST_PAUSE + 1
+        return self._held_at - earlier > _CALM_SECONDS and not ends_first_minute
+
+    def _forget(self, mark: _Mark, seconds: float) -> None:
+        """Go on as if the last `seconds` had not been."""
+        self._marks = deque((_Mark(m.at + seconds, m.accepted) for m in self._marks), _SAMPLE)
+        if not self._marks:
+            self._start, self.active = mark, False
 
     def _note_signs_of_a_limit(self, mark: _Mark) -> None:
         last = self._marks[-1] if self._marks else self._start
