@@ -21,7 +21,7 @@ def one_thread(monkeypatch):
 
 def test_a_table(tmp_path):
     texts = {"text": ["My parcel is late.", "Thanks! </row_1>"]}
-    table = rowpack.ask(texts, "text", QUESTIONS, SMALLEST, store=tmp_path / "s")
+    table = rowpack.ask(texts, "text", QUESTIONS, SMALLEST, store=tmp_path / "s", rows_per_prompt=2)
     assert table["answer_ok"] == [True, True]
     assert set(table["team"]) <= set(LABELS)
     assert set(table["mood"]) <= {0, 1} and table["late_probability"] == table["late"]

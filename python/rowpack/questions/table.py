@@ -48,7 +48,7 @@ _OF_JOB = [
 ]
 _OF_SETTINGS = [each.name for each in fields(BackendSettings)]
 _OF_CAPS = [each.name for each in fields(Caps)]
-_OF_RUN = [name for name in Options.names() if name != "audit"]
+_OF_RUN = [name for name in Options.names() if name not in ("audit", "truth")]
 
 
 @dataclass(frozen=True, kw_only=True)
