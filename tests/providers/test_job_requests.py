@@ -129,10 +129,12 @@ def test_thinking_has_room_and_is_counted(dialect):
     assert (run.usage.calls, run.usage.reasoning_tokens) == (2, 10_000)
 
 
-def test_thinking_text_is_no_answer():
-    thought = "<think><row_1>odd</row_1><row_2>even</row_2></think>\n"
+@pytest.mark.parametrize("opener", ["<think>", ""])
+@pytest.mark.parametrize("size", [1, 2])
+def test_thinking_text_is_no_answer(opener, size):
+    thought = f"{opener}<row_1>odd</row_1><row_2>even</row_2></think>\n"
     with ChatServer(lambda seen: thought + good(seen)) as server:
-        assert answers(job(server).run(table(2))) == ["even", "odd"]
+        assert answers(job(server, rows_per_prompt=size).run(table(2))) == ["even", "odd"]
 
 
 @pytest.fixture

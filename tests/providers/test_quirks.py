@@ -114,6 +114,12 @@ def test_the_output_limit_is_fitted_to_the_server(answer, max_cost, requests):
     assert run.usage.output_tokens == server.output_tokens
 
 
+def test_inline_thinking_that_meets_the_providers_default_is_given_room():
+    text = Text(f"<think>{'hmm ' * 2900}</think>even")
+    with ChatServer(lambda seen: text.within(seen.max_tokens or 2048)) as server:
+        assert answers(job(server).run(table(1))) == ["even"]
+
+
 def test_openrouters_402_for_too_much_in_flight_passes():
     body = {"error": {"code": 402, "metadata": {"reason": "in_flight_budget_exhausted"}}}
     refusal = Error(402, headers=AT_ONCE, body=body)

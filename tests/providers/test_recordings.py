@@ -2,10 +2,12 @@
 
 import json
 import re
+from dataclasses import replace
 
 from providers.calling import call
 from rowpack import Model
 from rowpack.exchange import Tokens
+from rowpack.parsing import without_thinking
 from rowpack.providers.dialects import DIALECTS, read_reply
 from standins.chat import ChatServer
 from standins.server import Response
@@ -41,6 +43,7 @@ def load(shared, name):
 def test_every_chat_reply(shared):
     for path, text, length, finish, read, written in listed(shared, CHAT, "*-chat-*"):
         reply, text = over_http(path, 200), json.loads(text)
+        reply = replace(reply, text=without_thinking(reply.text))
         assert reply.text.startswith(text), path.name
         got = (
             len(reply.text),

@@ -57,17 +57,8 @@ def test_kinds(status, body, kind):
     assert read_reply(DIALECTS["openai"], status, {}, body).failure.kind == kind
 
 
-@pytest.mark.parametrize(
-    ("content", "text"),
-    [
-        ("<think>hm</think>\n\n yes ", "yes "),
-        ("<think>never closed", ""),
-        (" no <think>x</think>", " no <think>x</think>"),
-        ("half \ud83d pair", "half \ufffd pair"),
-    ],
-)
-def test_text(content, text):
-    assert DIALECTS["openai"].read(choice(content)).text == text
+def test_half_a_surrogate_pair():
+    assert DIALECTS["openai"].read(choice("half \ud83d pair")).text == "half \ufffd pair"
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from providers.calling import DIALECTS, request
+from rowpack import Job
 from rowpack.providers.resolve import resolve
 from standins.chat import see
 
@@ -86,7 +87,16 @@ def test_a_valid_answer_stays_possible(dialect, name):
     schema, answer = CASES[name]
     assert jsonschema_rs.is_valid(schema, answer)
     sent = enforced(dialect, schema)
+    if (dialect, name) == ("openai", "optional"):
+        answer = answer | {"b": None}
     assert sent is None or jsonschema_rs.is_valid(sent, answer)
+
+
+def test_an_optional_field_keeps_strict_mode_and_its_null_is_no_misfit(serve):
+    server = serve(lambda seen: '{"a": "x", "b": null}')
+    run = Job("{text}", model=server.model, schema=CASES["optional"][0]).run({"text": ["one"]})
+    sent = server.requests[0].body["response_format"]["json_schema"]
+    assert (sent["strict"], sent["schema"]["required"], run.answered) == (True, ["a", "b"], 1)
 
 
 @pytest.mark.parametrize(
@@ -148,6 +158,6 @@ def test_anthropic_is_sent_no_enum_beside_a_list_of_types():
 
 
 def test_a_schema_that_cannot_be_strict_still_guides_openai():
-    schema = CASES["optional"][0]
+    schema = CASES["map"][0]
     sent = resolve("openai/m").body(request(schema=schema))["response_format"]["json_schema"]
     assert (sent["strict"], sent["schema"]) == (False, schema)

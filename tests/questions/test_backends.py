@@ -167,3 +167,17 @@ def test_typesafes_sdk_sends_and_reads_the_same(client, server):
     assert ours.answers["late"].noul == theirs.nouls["late"].noul
     assert ours.answers["team"].probabilities == theirs.choices["team"].probabilities
     assert ours.answers["mood"].score == theirs.scores["mood"].score
+
+
+@pytest.mark.parametrize(
+    ("stated", "settings", "usd"), [(0.24, {}, 0.24), (0.24, {"usd_per_mtok": 100}, 0.01)]
+)
+def test_openrouter_states_the_cost(stated, settings, usd, server, questions, monkeypatch):
+    server.change = lambda request, reply: reply["usage"].update(cost=stated)
+    point_at(monkeypatch, "openrouter", server)
+    monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
+    with Client("openrouter", **settings) as client:
+        client.evaluate("text", questions)
+        client.list_models()
+        assert client.spent.usd == pytest.approx(usd)
+    assert server.calls[-1].query == {"output_modalities": "decisions"}

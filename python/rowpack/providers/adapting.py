@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from rowpack.exchange import Failure, Reply, Request, estimate_tokens
+from rowpack.parsing import without_thinking
 from rowpack.providers.dialects.common import RequestSettings, output_limit
 
 _MOST_THINKING_ROOM = 65536
@@ -66,6 +67,7 @@ def _with_most_output(
 
 def after_cut(settings: RequestSettings, used: RequestSettings, reply: Reply) -> RequestSettings:
     """Settings with more room than `used`, under which `reply` was cut."""
+    reply = replace(reply, text=without_thinking(reply.text))
     if reply.thinking_tokens > used.thinking_room:
         room = max(min(2 * reply.thinking_tokens, _MOST_THINKING_ROOM), settings.thinking_room)
         settings = replace(settings, thinking_room=room)
@@ -76,4 +78,4 @@ def after_cut(settings: RequestSettings, used: RequestSettings, reply: Reply) ->
 
 def is_mostly_thinking(reply: Reply) -> bool:
     """By its text, since not every provider counts thinking apart."""
-    return 2 * estimate_tokens(reply.text) < reply.tokens.output
+    return 2 * estimate_tokens(without_thinking(reply.text)) < reply.tokens.output

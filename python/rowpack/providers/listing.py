@@ -44,7 +44,7 @@ async def list_models(
         if route is None:
             models = await _chat_models(provider, key, session)
         else:
-            target = session.origin + route.models_path + route.models_query
+            target = session.origin + route.models_path
             body = await _get(provider, key, session, target)
             if (ids := read_question_models(route, body)) is None:
                 raise ProviderError(f"{provider.label} did not answer with a list of models")

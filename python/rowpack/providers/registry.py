@@ -50,8 +50,6 @@ class QuestionRoute:
     models_id_field: str = "name"
     models_verify_key: bool = False
     default_model: str | None = None
-    #: What picks the question models out of a list that has others.
-    models_query: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,12 +199,11 @@ _ALL = [
         verify_path="/key",
         questions=QuestionRoute(
             "/api/alpha/decisions",
-            "/api/v1/models",
+            "/api/v1/models?output_modalities=decisions",
             "data",
             "id",
             False,
             "typesafe/jev-1.13",
-            "?output_modalities=decisions",
         ),
     ),
     _chat("together", "Together", "https://api.together.xyz/v1", "TOGETHER_API_KEY"),

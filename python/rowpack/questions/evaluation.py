@@ -8,6 +8,7 @@ from typing import Any
 from rowpack.exchange import Backend, Failure, Message, Reply, Request, Tokens, compact
 from rowpack.packing.answer_types import Structured
 from rowpack.packing.rows import Rows
+from rowpack.parsing import without_thinking
 from rowpack.questions.answers import chat_wires
 from rowpack.questions.budget import Budget
 from rowpack.questions.own_model import Form, Statements, read_output
@@ -76,7 +77,7 @@ class Evaluator:
             if reply.finish == "length":
                 refuse("it was cut off at its length limit; raise the model's max_tokens")
             try:
-                answers = read_output(reply.text, form)
+                answers = read_output(without_thinking(reply.text), form)
             except CallError as error:
                 if not retries:
                     raise

@@ -157,9 +157,7 @@ class Service(Backend):
 
     async def list_models(self) -> list[str]:
         try:
-            response = await self._request(
-                "GET", self._route.models_path + self._route.models_query
-            )
+            response = await self._request("GET", self._route.models_path)
         except TransportError as error:
             raise call_error(_transport_failure(error)) from None
         if not response.ok:

@@ -20,7 +20,7 @@ from rowpack.providers.dialects.schemas import Rules, fit_schema
 _STRICT = Rules(
     frozenset({"description", "pattern", "format", "minimum", "maximum", "minItems", "maxItems"}),
     closed=True,
-    most_optional=0,
+    optional_as_null=True,
     most_properties=5000,
     most_enum_values=1000,
     most_characters=120_000,
@@ -163,10 +163,7 @@ def _text(content: Any) -> str:
         content = "".join(
             string(p.get("text")) for p in mappings(content) if p.get("type") == "text"
         )
-    text = string(content)
-    if text.lstrip().startswith("<think>"):
-        return text.partition("</think>")[2].lstrip()
-    return text
+    return string(content)
 
 
 def _tokens(usage: dict[str, Any]) -> Tokens:

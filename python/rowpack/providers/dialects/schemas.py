@@ -2,7 +2,7 @@
 
 Answers are validated locally against the whole schema, so a constraint may be dropped here. What
 must not happen is the reverse: a provider forcing an answer that the user's schema did not ask
-for, as by making an optional property required. Such a schema is not sent as an enforced one.
+for, as by closing an object that takes any name. Such a schema is not sent as an enforced one.
 """
 
 import json
@@ -27,6 +27,8 @@ class Rules:
     keywords: frozenset[str]
     #: The root is an object, every value has a type, and every object lists all its properties.
     closed: bool = False
+    #: Every property is required, so a null stands for one that is left out. Reading drops it.
+    optional_as_null: bool = False
     recursion: bool = True
     #: The types that an enum may hold.
     enum_types: tuple[type, ...] = tuple(_JSON_TYPES)
@@ -122,6 +124,10 @@ class _Fitter:
         others = node.get("additionalProperties")
         opened = node.keys() & _OPENERS or not listed.keys() >= set(required)
         out: Schema = {"properties": {name: self.node(listed[name], trail) for name in listed}}
+        if self.rules.optional_as_null:
+            for name in listed.keys() - set(required):
+                out["properties"][name] = _or_null(out["properties"][name])
+            required = list(listed)
         if required or self.rules.closed:
             out["required"] = required
         if opened or (self.rules.closed and others is not False and (others or not listed)):
@@ -160,6 +166,13 @@ class _Fitter:
                 raise _Unfit
             target = target[step]
         return target
+
+
+def _or_null(node: Schema) -> Schema:
+    null = {"type": "null"}
+    if "anyOf" in node:
+        return node if null in node["anyOf"] else node | {"anyOf": [*node["anyOf"], null]}
+    return {"anyOf": [node, null]}
 
 
 def _enum_by_type(node: Schema) -> Schema:
