@@ -138,6 +138,23 @@ def test_recorded_replies_read_as_a_run_reads_them(shared, save, reparse):
         assert [columns[name][index] for name in names] == expected, file.name
 
 
+def test_recorded_batch_lines(shared, save, reparse):
+    folder = shared / "data/provider-replies"
+    for name in ("anthropic-lines.jsonl", "gemini-line.json", "openai-lines.jsonl"):
+        save((folder / name).read_bytes(), f"out/{name}")
+    columns, _ = reparse("out --unpacked")
+    assert columns["id"] == ["0", "1", "request_1", "0", "1", "2"]
+    assert [text[:5] for text in columns["text"]] == [
+        "4",
+        "Jupit",
+        "AI le",
+        "Spagh",
+        "Sushi",
+        "Ramen",
+    ]
+    assert columns["output_tokens"] == [5, 4, 840, 72, 97, 110]
+
+
 def test_real_batch_output(shared, command):
     folder = shared / "data/batch-output"
     assert command("reparse", folder, "--unpacked", "-o", "out.parquet").status == 0
