@@ -1,6 +1,7 @@
 """The start of the command's own process."""
 
 import gc
+import os
 import sys
 
 
@@ -11,6 +12,7 @@ def start() -> None:
         gc.set_threshold(200_000)  # importing makes many objects, and none is garbage
         # Once glibc has freed a block this large, it reuses smaller ones and maps no new pages.
         bytes(30 << 20)
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # so that Arrow's are too
     from rowpack.cli.app import main
 
     try:

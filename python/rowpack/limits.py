@@ -14,7 +14,7 @@ MAX_DEPTH = 200  # nesting of one JSON value
 EXCEL_ROWS = 1_048_576  # the header is one of them
 EXCEL_CELL = 32_767  # UTF-16 code units
 
-BLOCK_BYTES = 2 * MIB  # of a text file, read at once: small enough to stay in the cache
+BLOCK_BYTES = 4 * MIB  # of a text file, read at once
 BATCH_ROWS = 16_384
 BATCH_BYTES = 8 * MIB
 BATCH_CELLS = 500_000

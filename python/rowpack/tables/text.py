@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, AnyStr
+from typing import IO, Any, AnyStr
 
 import pyarrow as pa
 
@@ -22,7 +22,7 @@ OnDamage = Callable[[int, str], None]
 def encoding_of(stream: IO[bytes]) -> str:
     """The encoding of any text file."""
     # The first accent may be a million lines down. Looking stops at about a gigabyte.
-    blocks = islice(_whole_lines(stream, b"\n"), 512)
+    blocks = islice(_whole_lines(stream, b"\n"), 256)
     lines = next(blocks, b"")
     if (form := json.detect_encoding(lines)) != "utf-8":  # by a byte-order mark or zero bytes
         return form
@@ -152,11 +152,22 @@ def too_long() -> str:
 
 
 def _whole_lines(stream: IO[AnyStr], newline: AnyStr) -> Iterator[AnyStr]:
-    while block := stream.read(limits.BLOCK_BYTES):
-        end = stream.readline(limits.MAX_LINE + 1)
+    while block := stream.read(_next_block_size(stream)):
+        end = block[:0] if block.endswith(newline) else stream.readline(limits.MAX_LINE + 1)
         yield block + end
         while end and not end.endswith(newline):
             end = stream.readline(limits.MIB)
+
+
+def _next_block_size(stream: IO[Any]) -> int:
+    """Up to the end of a line, if that can be looked up. The block then needs no second copy."""
+    if not isinstance(stream, io.BufferedReader) or not stream.seekable():
+        return limits.BLOCK_BYTES
+    start = stream.tell()
+    stream.seek(start + limits.BLOCK_BYTES)
+    rest = len(stream.readline(limits.MIB))
+    stream.seek(start)
+    return limits.BLOCK_BYTES + rest
 
 
 def is_decoded(text: str) -> bool:
