@@ -128,11 +128,12 @@ def test_a_key_is_masked_in_any_spelling(spell, settings):
     assert "0123456789" not in reply.raw
 
 
-def test_a_key_in_extra_is_sent_and_never_shown():
+def test_a_key_in_extra_is_sent_and_never_shown(tmp_path):
     with ChatServer(good) as server:
         asking = job(server, extra={"api_key": ODD_KEY, "seed": 7})
-        asking.run(table(1))
+        asking.run(table(1), store=tmp_path / "s")
         preview = asking.preview(table(1))
+    assert not any(b"0123456789" in path.read_bytes() for path in tmp_path.iterdir())
     assert server.requests[0].body["api_key"] == ODD_KEY
     assert "0123456789" not in f"{asking!r} {asking.model!r} {preview} {preview.request}"
 
