@@ -173,6 +173,25 @@ def test_a_counter_or_a_new_key_is_no_change(store):
     assert len(client.calls) == 10
 
 
+def test_a_function_may_hold_what_cannot_be_looked_at(store):
+    class Proxy:
+        @property
+        def __class__(self):
+            raise RuntimeError("no context")
+
+    client = Client("small")
+    client.session = Proxy()
+    assert Job("{x}", client.chat).run({"x": ["a"]}, store).answered == 1
+
+
+def test_a_routing_header_is_named_in_a_warning(serve, store):
+    server = serve()
+    small, large = (Job("{x}", Model("m", server.url, headers={"x-route": to})) for to in "sl")
+    small.run({"x": ROWS}, store)
+    with pytest.warns(UserWarning, match="header x-route differs"):
+        large.run({"x": ROWS}, store)
+
+
 def test_a_key_in_extra_is_neither_stored_nor_shown(serve, store):
     server = serve()
     for number in range(2):

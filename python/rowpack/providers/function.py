@@ -5,11 +5,12 @@ import contextvars
 import functools
 import hashlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from enum import Enum
 from itertools import islice
+from logging import Logger
 from pathlib import PurePath
 from types import CodeType, ModuleType
 from typing import Any
@@ -177,7 +178,8 @@ def _reachable(name: str, value: Any, depth: int) -> Iterator[tuple[str, str]]:
         yield name, "#" + hashlib.sha256(ascii(plain).encode()).hexdigest()[:8]
     elif depth:
         for part, held in _parts(name, value):
-            yield from _reachable(part, held, depth - 1)
+            with suppress(Exception):  # a proxy may raise at a mere look
+                yield from _reachable(part, held, depth - 1)
 
 
 def _plain(value: Any, depth: int) -> Any:
@@ -204,7 +206,7 @@ def _parts(name: str, value: Any) -> list[tuple[str, Any]]:
         return [(name, value.__func__), (name or "self", value.__self__)]
     if inspect.isfunction(value):
         return [(name, value.__code__)] * bool(name) + _variables(value)
-    if isinstance(value, ModuleType):
+    if isinstance(value, ModuleType | Mapping | Logger):  # the mapping may be `os.environ`
         return []
     # A library's private attributes are its pools and caches.
     is_own = "." not in name
@@ -212,7 +214,7 @@ def _parts(name: str, value: Any) -> list[tuple[str, Any]]:
     slots = (each for each in vars(kind).values() if inspect.ismemberdescriptor(each))
     attributes = {k: v for k, v in vars(kind).items() if isinstance(v, _PLAIN)}
     if kind is not value:
-        attributes |= {each.__name__: getattr(value, each.__name__, None) for each in slots}
+        attributes |= {each.__name__: held for each in slots for held in _slot(each, value)}
         attributes |= object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
     parts = [
         (f"{name or 'self'}.{attribute}", held)
@@ -221,6 +223,11 @@ def _parts(name: str, value: Any) -> list[tuple[str, Any]]:
     ]
     called = (vars(kind).get("__call__"), attributes.get("__wrapped__"))
     return parts + [(name, each) for each in called if inspect.isfunction(each)]
+
+
+def _slot(descriptor: Any, owner: Any) -> Iterator[Any]:
+    with suppress(AttributeError):
+        yield descriptor.__get__(owner)
 
 
 def _variables(function: Any) -> list[tuple[str, Any]]:
