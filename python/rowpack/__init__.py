@@ -40,8 +40,10 @@ if TYPE_CHECKING:
     )
     from rowpack.providers.model import Model
     from rowpack.providers.prices import Price
+    from rowpack.quality.alpha import agreement
     from rowpack.quality.audit import Audit
     from rowpack.quality.report import Report, Tuning, report
+    from rowpack.quality.scores import Scores, score
     from rowpack.questions.table import aask, ask
     from rowpack.reparsing import reparse_files
     from rowpack.running.assemble import Run
@@ -68,6 +70,7 @@ __all__ = [
     "RowpackError",
     "Run",
     "RunStopped",
+    "Scores",
     "Store",
     "StoreError",
     "Tuning",
@@ -75,6 +78,7 @@ __all__ = [
     "WriteOptions",
     "aask",
     "afan_out",
+    "agreement",
     "amap",
     "amutate",
     "ask",
@@ -92,6 +96,7 @@ __all__ = [
     "reparse",
     "reparse_files",
     "report",
+    "score",
     "split_results",
     "split_rows",
     "unescape",
@@ -111,6 +116,8 @@ _LAZY = {
     "providers.model": ["Model"],
     "providers.prices": ["Price"],
     "questions.table": ["aask", "ask"],
+    "quality.alpha": ["agreement"],
+    "quality.scores": ["Scores", "score"],
     "quality.audit": ["Audit"],
     "reparsing": ["reparse_files"],
     "quality.report": ["Report", "Tuning", "report"],

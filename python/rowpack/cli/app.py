@@ -12,7 +12,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from rowpack.cli import ask, providers, reparse, run, stores
+from rowpack.cli import ask, providers, reparse, run, score, stores
 from rowpack.cli.console import ExitStatus, stderr
 from rowpack.cli.flags import with_groups
 from rowpack.errors import RowpackError
@@ -43,7 +43,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: list[Callable[..., None]] = [
-    *(run.run, run.preview, run.tune, ask.ask),
+    *(run.run, run.preview, run.tune, ask.ask, score.score),
     *(stores.status, stores.cancel, stores.report, reparse.reparse, providers.models),
 ]
 for command in _COMMANDS:

@@ -20,6 +20,7 @@ class Panel(StrEnum):
     RUNNING = "Running"
     PACKING = "Packing"
     TUNING = "Tuning"
+    SCORING = "Scoring"
     BUDGET = "Budget"
     REPLIES = "Replies"
     FILES = "Files"

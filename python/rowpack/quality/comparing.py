@@ -65,7 +65,7 @@ class Comparer:
 def same(one: Any, other: Any) -> bool:
     """Text is equal apart from case, spacing and what surrounds it. Numbers are equal by value."""
     if isinstance(one, str) and isinstance(other, str):
-        return _normalised(one) == _normalised(other)
+        return normalised(one) == normalised(other)
     if isinstance(one, str):
         one, other = other, one
     if isinstance(other, str):  # a label from a CSV file, against a typed answer
@@ -82,14 +82,14 @@ def same(one: Any, other: Any) -> bool:
     return bool(one == other) or (isinstance(other, str) and str(one) == other)
 
 
-def _normalised(text: str) -> str:
+def normalised(text: str) -> str:
     words = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     # A leading dot stays: ".5" is not "5".
     return words.rstrip(_DECORATION).lstrip(_DECORATION.replace(".", "")) or words
 
 
 def _typed(text: str) -> Any:
-    for read in (json.loads, float, lambda word: _TRUTH_WORDS[_normalised(word)]):
+    for read in (json.loads, float, lambda word: _TRUTH_WORDS[normalised(word)]):
         try:
             return read(text)
         except (ValueError, KeyError, RecursionError):

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from rowpack.quality.comparing import Values
 
-_Z = 1.959964
+Z = 1.959964
 _FIRST_T = (12.706, 4.303, 3.182, 2.776)
 
 MOST_DISAGREEMENTS = 200
@@ -58,7 +58,11 @@ def share(scores: Sequence[RowScore]) -> Estimate:
     """Wilson's interval, on as many independent rows as the scores are worth."""
     mean, variance, rows, t = _moments(scores)
     worth = min(rows, mean * (1 - mean) / variance) if variance > 1e-18 else rows
-    pull = t * t / worth
+    return wilson(mean, worth, t)
+
+
+def wilson(mean: float, rows: float, t: float = Z) -> Estimate:
+    pull = t * t / rows
     centre = (mean + pull / 2) / (1 + pull)
     half = math.sqrt(pull * mean * (1 - mean) + pull * pull / 4) / (1 + pull)
     return Estimate(mean, max(min(centre - half, mean), 0.0), min(max(centre + half, mean), 1.0))
@@ -75,12 +79,12 @@ def rows_to_narrow(estimate: Estimate, rows: int, half: float) -> int:
     """About how many rows bring a `difference` within `half` either way."""
     now = (estimate.high - estimate.low) / 2
     spread = rows * max(now**2 - _unseen(rows) ** 2, 0.0)
-    return math.ceil((spread + math.hypot(spread, 2 * half * _Z**2)) / (2 * half**2))
+    return math.ceil((spread + math.hypot(spread, 2 * half * Z**2)) / (2 * half**2))
 
 
 def _unseen(rows: int) -> float:
     """How common a fault can be and still miss every row. No spread is not the same as no doubt."""
-    return _Z**2 / (rows + _Z**2)
+    return Z**2 / (rows + Z**2)
 
 
 def _moments(scores: Sequence[RowScore]) -> tuple[float, float, int, float]:
@@ -106,7 +110,7 @@ def t_quantile(freedom: int) -> float:
     """Student's t at 97.5%: a table, then the Cornish-Fisher series."""
     if freedom <= len(_FIRST_T):
         return _FIRST_T[max(freedom, 1) - 1]
-    return _Z + 2.372272 / freedom + 2.822499 / freedom**2 + 2.555850 / freedom**3
+    return Z + 2.372272 / freedom + 2.822499 / freedom**2 + 2.555850 / freedom**3
 
 
 @dataclass(frozen=True, slots=True)
