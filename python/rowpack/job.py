@@ -7,6 +7,7 @@ from typing import Any, Self
 from rowpack.quality.audit import Auditor
 from rowpack.quality.comparing import Compare
 from rowpack.quality.report import Tuning
+from rowpack.quality.run_scores import run_scores
 from rowpack.quality.tune import Design, split_arguments, tune
 from rowpack.running.arguments import Options, PathLike, Spec
 from rowpack.running.assemble import Run
@@ -15,6 +16,7 @@ from rowpack.running.estimate import Preview, preview
 from rowpack.running.job_file import JobFile, with_run_defaults
 from rowpack.running.plan import make_plan
 from rowpack.running.run import run_plan
+from rowpack.running.votes import with_votes
 from rowpack.tables import ReadOptions, Source, WriteOptions, open_table
 
 _OF_TUNING = ("store", "concurrency", "rpm", "tpm", "retries", "max_cost", "progress", "read")
@@ -60,6 +62,10 @@ class Job(Spec):
         echo: have each answer quote its row, and ask again if it quotes another.
         shuffle, seed: pack the rows in a seeded random order.
         group_by: columns whose values never share a request.
+
+    Doubt:
+        votes: ask each row this many times, in differently shuffled packs, and keep the majority.
+        escalate: a stronger model, for the rows that fail or whose votes differ.
     """
 
     _run_defaults: Mapping[str, Any] = field(
@@ -98,6 +104,7 @@ class Job(Spec):
         limit: int | None = None,
         sample: int | None = None,
         where: str | None = None,
+        truth: str | Mapping[str, str] | None = None,
     ) -> Run:
         """Ask every row. Rows that fail get a reason; what stops the run raises, with `.partial`.
 
@@ -116,6 +123,7 @@ class Job(Spec):
         limit, sample: try the first so many rows, or so many at random by the job's `seed`. The
             result has only those rows, and their answers count towards a full run on the store.
         where: a boolean column, or `COLUMN=VALUE`. Other rows are not asked, and get nulls.
+        truth: the column of right answers, or a mapping from field to one, for the run's `scores`.
         """
         given = locals()
         return self._run(table, Options(**{name: given[name] for name in Options.names()}))
@@ -191,7 +199,7 @@ class Job(Spec):
 
     def _preview(self, table: Any, options: Options) -> Preview:
         with open_table(table, options.read, self._template.fields, options.output) as source:
-            return preview(make_plan(self, source), source, options)
+            return preview(with_votes(make_plan(self, source)), source, options)
 
     def _tune(
         self,
@@ -208,8 +216,8 @@ class Job(Spec):
             return run_sync(self._execute(source, options))
 
     async def _execute(self, source: Source, options: Options) -> Run:
-        plan = make_plan(self, source)
+        plan = with_votes(make_plan(self, source))
         if not options.audit:
-            return await run_plan(plan, source, options)
+            return await run_plan(plan, source, options, scorer=run_scores)
         auditor = Auditor(plan, options.audit)
-        return await run_plan(plan.then(auditor.step), source, options, auditor.read)
+        return await run_plan(plan.then(auditor.step), source, options, auditor.read, run_scores)

@@ -87,7 +87,8 @@ def _values_of(job: Job, run: Run) -> Any:
     columns = dict(run.table)
     flags = columns.pop(f"{job.into}_ok")
     errors = columns.pop(f"{job.into}_err")
-    columns.pop(f"{job.into}_truncated", None)
+    for name in ("truncated", "agreement", "by"):
+        columns.pop(f"{job.into}_{name}", None)
     if run.failed:
         first = next(error for error in errors if error)
         warnings.warn(f"{counted(run.failed, 'row')} failed. The first: {first}", stacklevel=3)

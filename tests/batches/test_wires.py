@@ -1,5 +1,6 @@
 import pytest
 
+import rowpack
 from batches.runs import answers, only, texts
 from standins.model import answering, lines_of, rows_of
 
@@ -30,3 +31,21 @@ def test_a_model_that_ignores_lines_gets_tags_in_the_next_wave(provider):
     first, *later = ([seen.user for _, seen in each.requests] for each in provider.server.batches)
     assert all(map(lines_of, first)) and any(map(rows_of, later[-1]))
     assert not any(lines_of(text) for wave in later for text in wave)
+
+
+@only("openai")
+def test_votes_and_the_stronger_model_each_take_a_wave(provider):
+    def model(seen):
+        is_weak = seen.body["model"] != "gpt-4.1" and len(provider.server.batches) > 1
+        return answering(lambda row: "odd" if is_weak and row == "row 2" else parity(row))(seen)
+
+    provider.server.answer = model
+    job = provider.job(choices=PARITY, votes=2, escalate="openai/gpt-4.1")
+    assert provider.run(texts(8), job, wait=False).pending
+    assert provider.run(texts(8), job, wait=False).pending
+    with pytest.raises(rowpack.ArgumentError, match="no longer has"):
+        provider.run(texts(8), provider.job(choices=PARITY))
+    run = provider.run(texts(8), job)
+    assert answers(run) == PARITY * 4 and run.table[2]["answer_by"] == "openai/gpt-4.1"
+    assert provider.waves == [[4, 4], [4, 4], [1]]
+    provider.assert_counted(run.usage)

@@ -43,7 +43,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: list[Callable[..., None]] = [
-    *(run.run, run.preview, run.tune, ask.ask, score.score),
+    *(run.run, run.preview, run.tune, ask.ask, score.score, score.review, score.correct),
     *(stores.status, stores.cancel, stores.report, reparse.reparse, providers.models),
 ]
 for command in _COMMANDS:

@@ -59,6 +59,13 @@ class PromptFlags:
     wire: Annotated[
         str, flag(Panel.PACKING, "How packs are written: auto (default), tags or lines.", "NAME")
     ] = "auto"
+    votes: Annotated[
+        int, flag(Panel.ASKING, "Ask each row N times, and keep the majority.", "N")
+    ] = 1
+    escalate: Annotated[
+        str | None,
+        flag(Panel.ASKING, "A stronger model, for rows that fail or split the votes.", "NAME"),
+    ] = None
     fields: Annotated[
         str | None, flag(Panel.COLUMNS, "The tags or paths to keep; NAME=PATH renames one.", "A,B")
     ] = None

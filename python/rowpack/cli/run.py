@@ -28,6 +28,12 @@ if TYPE_CHECKING:
     from rowpack.quality.tune import Design
 
 
+Truth = Annotated[
+    str | None,
+    flag(Panel.SCORING, "The column of right answers, or FIELD=COLUMN,... for several.", "NAME"),
+]
+
+
 def run(
     context: typer.Context,
     inputs: Input,
@@ -37,6 +43,7 @@ def run(
     model: ModelFlags,
     output: Output = "-",
     summary: SummaryPath = None,
+    truth: Truth = None,
     limits: LimitFlags,
     how: RunFlags,
     packing: PackingFlags,
@@ -63,7 +70,9 @@ def run(
     def prepare() -> Prepared:
         given = Overrides(context, job_file)
         job = given.job(prompt, packing, model)
-        options = given.options(limits, read, write, **vars(how), output=output)
+        options = given.options(
+            limits, read, write, **vars(how), output=output, truth=truth and _truth(truth)
+        )
         return options, lambda: job._run(table_of(inputs), options)
 
     run_and_report(prepare, summary, [*inputs, job_file])
@@ -78,6 +87,7 @@ def preview(
     model: ModelFlags,
     output: Output = "-",
     summary: SummaryPath = None,
+    truth: Truth = None,
     limits: LimitFlags,
     how: RunFlags,
     packing: PackingFlags,
@@ -95,7 +105,9 @@ def preview(
     """
     given = Overrides(context, job_file)
     job = given.job(prompt, packing, model)
-    options = given.options(limits, read, write, **vars(how), output=output)
+    options = given.options(
+        limits, read, write, **vars(how), output=output, truth=truth and _truth(truth)
+    )
     typer.echo(harmless(str(job._preview(table_of(inputs), options))))
 
 

@@ -1,14 +1,17 @@
-"""`rowpack score`."""
+"""Whether the answers are right: `rowpack score`, `review` and `correct`."""
 
 import os
+import shlex
 from typing import Annotated
 
 import typer
 
 from rowpack.cli.console import stderr
 from rowpack.cli.flags import Panel, flag
-from rowpack.cli.run_flags import Input, ReadFlags, table_of
+from rowpack.cli.run_flags import Input, ReadFlags, WriteFlags, table_of
+from rowpack.cli.stores import StorePath
 from rowpack.errors import ArgumentError
+from rowpack.usage import counted
 
 
 def score(
@@ -33,9 +36,8 @@ def score(
     from rowpack.quality import scores
     from rowpack.tables import list_files, open_writer
 
-    if wrong is not None:
-        if os.path.realpath(wrong) in map(os.path.realpath, list_files(inputs)):
-            raise ArgumentError(f"{wrong} is an input. Name another file for the wrong rows.")
+    if wrong and os.path.realpath(wrong) in map(os.path.realpath, list_files(inputs)):
+        raise ArgumentError(f"{wrong} is an input. Name another file for the wrong rows.")
     found = scores.score(table_of(inputs), answer, truth, against=against, read=read.options())
     typer.echo(str(found), err=wrong == "-")
     if wrong is not None:
@@ -43,3 +45,67 @@ def score(
         writer.write_all([found.wrong])
         for note in writer.notes:
             stderr.print(note)
+
+
+def review(
+    store: StorePath,
+    output: Annotated[
+        str, flag(Panel.OUTPUT, "The file to write, best an .xlsx.", "FILE", "--output", "-o")
+    ] = "-",
+    n: Annotated[int, flag(Panel.OUTPUT, "The number of rows. Default: 200.", "N", "-n")] = 200,
+    *,
+    write: WriteFlags,
+) -> None:
+    """Write rows for a person to check: the least certain, and a random sample.
+
+    \b
+    Example:
+      rowpack review labelled.csv.rowpack -n 200 -o check.xlsx
+    """
+    from rowpack.running.history import Store
+    from rowpack.tables import open_writer
+
+    if os.path.isfile(os.path.expanduser(output)):
+        raise ArgumentError(
+            f"{output} is there already, and may hold a person's work. Name another file."
+        )
+    opened = Store(store)
+    table = opened.review(n)
+    writer = open_writer(output, table.schema, write.options())
+    writer.style.choices = {
+        name: labels for name, labels in opened._labels().items() if name in table.column_names
+    }
+    writer.write_all([table])
+    for note in writer.notes:
+        stderr.print(note)
+    stderr.print(
+        f"Wrote {counted(len(table), 'row')}. Mend the wrong answers, delete the rows that you do "
+        f"not check, and run: rowpack correct {shlex.quote(str(opened.path))} FILE"
+    )
+
+
+def correct(
+    store: StorePath,
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A checked review.", show_default=False)
+    ],
+    *,
+    read: ReadFlags,
+) -> None:
+    """Take a checked review back. Its answers then win in every run on the store.
+
+    \b
+    Example:
+      rowpack correct labelled.csv.rowpack check.xlsx
+    """
+    from rowpack.quality.run_scores import stored_scores
+    from rowpack.running.history import Store
+
+    opened = Store(store)
+    count = opened.correct(file, read=read.options())
+    stderr.print(
+        f"Saved {counted(count, 'checked row')}. Run the job again to put them in its output."
+    )
+    with opened._open() as inner:
+        for name, scores in stored_scores(inner, opened._latest(inner)).items():
+            stderr.print(f"{name}: {scores}")

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from rowpack.exchange import Reply
 from rowpack.packing import echo
-from rowpack.packing.answer_types import FreeText, Misfit, Structured, Tags
+from rowpack.packing.answer_types import FreeText, Structured, Tags
 from rowpack.packing.rows import Pack, RowError, Rows, Verdict
 from rowpack.packing.wires import Wires
 from rowpack.packing.wires.base import PackedWire, Wire
-from rowpack.parsing import without_thinking
+from rowpack.parsing import Misfit, without_thinking
 from rowpack.parsing.answers import damaged
 
 _SURROGATE = re.compile("[\ud800-\udfff]")

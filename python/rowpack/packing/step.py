@@ -39,6 +39,8 @@ class Step:
     key_suffix: str = ""
     #: Chooses the rows to ask, by what earlier steps have stored. By default, all of them.
     pick: Callable[[Chunks, Find], Chunks] | None = None
+    #: Whether to pack the rows in a random order of the step's own.
+    shuffles: bool = False
     #: What the progress bar says.
     title: str = "Asking"
     #: Whether `auto` asks rows alone where packing would cost more.

@@ -1,10 +1,13 @@
 """The report on a tuning or a store: one HTML page, with no script and nothing to fetch."""
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from rowpack.errors import ArgumentError, ArgumentTypeError, OutputError, StoreError
 from rowpack.files import AtomicFile
@@ -15,6 +18,8 @@ from rowpack.quality.charts import Markup, tag
 from rowpack.quality.comparing import Comparer
 from rowpack.quality.evidence import Tally, tally
 from rowpack.quality.findings import Findings
+from rowpack.quality.run_scores import stored_scores
+from rowpack.quality.scores import Scores
 from rowpack.quality.sections import side_by_side
 from rowpack.running.answers import RowCounts
 from rowpack.running.arguments import PathLike
@@ -28,6 +33,17 @@ _HEAD = (
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     '<meta http-equiv="Content-Security-Policy" '
     "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+)
+_ASKED = (
+    "system",
+    "prompt",
+    "messages",
+    "choices",
+    "multiple",
+    "tags",
+    "schema",
+    "meanings",
+    "examples",
 )
 # Notebooks would read the text between two dollar signs as mathematics.
 _CLASSES = "rowpack tex2jax_ignore mathjax_ignore"
@@ -59,6 +75,8 @@ class Report:
     spend: dict[str, Usage]
     _count: RowCounts | None = None
     _tallies: list[Tally] = field(default_factory=list)
+    _scores: dict[str, Scores] = field(default_factory=dict)
+    _method: dict[str, str] = field(default_factory=dict)
 
     def html(self) -> str:
         title = tag("title", "", f"rowpack: {self.model}")
@@ -94,6 +112,8 @@ class Report:
         yield side_by_side(sections.conclusions(tuning, audit))
         yield side_by_side(sections.sizes(tuning), sections.positions(tuning, audit))
         yield side_by_side(sections.trials(tuning))
+        for name, scores in self._scores.items():
+            yield from sections.scores(name, scores)
         if count:
             yield side_by_side(
                 sections.answers(self._tallies, "The latest run's."),
@@ -113,6 +133,7 @@ class Report:
             yield side_by_side(
                 sections.disagreements("Rows that disagree in tuning", tuning.disagreements)
             )
+        yield side_by_side(sections.method(self._method))
 
 
 def page_path(path: PathLike) -> Path:
@@ -153,7 +174,8 @@ def report(store: PathLike) -> Report:
         spend = runs.usage_by_purpose(latest.job)
         if run := runs.latest(job=latest.job, purpose="run"):
             count = RowCounts()
-            return Report(latest.model, tuning, audit, spend, count, _tallies(opened, run, count))
+            about = _tallies(opened, run, count), stored_scores(opened, run), _method(runs, run)
+            return Report(latest.model, tuning, audit, spend, count, *about)
         return Report(latest.model, tuning, audit, spend)
 
 
@@ -168,3 +190,36 @@ def _tallies(store: SqliteStore, run: RunRecord, count: RowCounts) -> list[Tally
     comparer = Comparer(stored_answer_type(run.settings), stored_layout(run))
     gathered = stored_rows(store, run, count)
     return tally(comparer.table(answers.stored) for _, answers in gathered)
+
+
+def _method(runs: RunLog, run: RunRecord) -> dict[str, str]:
+    """What a reader needs to do the run again."""
+    settings, layout = run.settings, stored_layout(run)
+    used = runs.report(run.job, "method") or {}
+    days = sorted(
+        {
+            datetime.fromtimestamp(each.started, UTC).date()
+            for each in runs.all(job=run.job, purpose="run")
+        }
+    )
+
+    def shown(value: Any) -> str:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    def listed(name: str) -> str:
+        return ", ".join(used.get(name, ())) or "not recorded"
+
+    parameters = {
+        name: value for name, value in settings["model"].items() if value not in (None, {})
+    }
+    return {
+        "model": run.model,
+        "as served": listed("served"),
+        "parameters": shown(parameters),
+        **{name: shown(settings[name]) for name in _ASKED if settings.get(name)},
+        "votes": str(layout.votes),
+        **({"escalated to": layout.escalation[0]} if layout.escalation else {}),
+        "wire": listed("wires"),
+        "dates (UTC)": " to ".join(map(str, dict.fromkeys([days[0], days[-1]]))),
+        "rowpack": listed("versions"),
+    }

@@ -158,8 +158,8 @@ def score(
         if truths.count(None) == len(truths):
             raise InputError(f"The column {truth!r} is empty, so there is nothing to score.")
         wrong = [row for row, true in enumerate(truths) if true not in (None, answers[row])]
-        shown = _numbered(source.take(wrong)._table(), wrong)
-    return _scores(answers, truths, spellings, shown, *others)
+        shown = numbered(source.take(wrong)._table(), wrong)
+    return scores_of(answers, truths, spellings, shown, *others)
 
 
 def read_columns(source: Source, names: Sequence[str]) -> list[pa.ChunkedArray]:
@@ -169,13 +169,13 @@ def read_columns(source: Source, names: Sequence[str]) -> list[pa.ChunkedArray]:
     return [table[name] for name in found]
 
 
-def _numbered(table: pa.Table, positions: Iterable[int]) -> pa.Table:
+def numbered(table: pa.Table, positions: Iterable[int]) -> pa.Table:
     """The table after a column of its rows' numbers."""
     numbers = pa.array((position + 1 for position in positions), pa.int64())
     return table.add_column(0, free_name("row", table.column_names), numbers)
 
 
-def _scores(
+def scores_of(
     answers: Sequence[Cell],
     truths: Sequence[Cell],
     spellings: Spellings,
@@ -201,8 +201,8 @@ def _scores(
         key: _Counts(len(known), true[key], said[key], both[key]) for key in true | everywhere
     }
     right = [float(answers[row] == truths[row]) for row in known]
-    gains = others and [
-        own - (others[row] == truths[row]) for row, own in zip(known, right, strict=True)
+    gains = [
+        own - (others[row] == truths[row]) for row, own in zip(known, right, strict=True) if others
     ]
     return Scores(
         rows=len(known),

@@ -5,11 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from rowpack.quality import charts
 from rowpack.quality.audit import Audit
 from rowpack.quality.charts import Markup, joined, line, table, tag
-from rowpack.quality.evidence import MOST_DISAGREEMENTS, Disagreement, Estimate, Tally
+from rowpack.quality.evidence import MOST_DISAGREEMENTS, Disagreement, Estimate, Tally, cut
 from rowpack.quality.findings import Findings, advice, field_cells, size_cells
+from rowpack.quality.scores import Scores
 from rowpack.running.answers import RowCounts
+from rowpack.tables import as_text
 from rowpack.usage import Usage, counted, dollars
 
+#: A table of more labels than this is too wide to read.
+_MOST_COLUMNS = 10
+_MOST_WRONG = 100
 _NOTHING = Markup("")
 
 
@@ -101,6 +106,72 @@ def trials(tuning: Findings | None) -> Markup:
         "a size gives up beyond that, in its worst field. Tokens are input + output."
     )
     return _card("Every trial", caption, *tables)
+
+
+def scores(name: str, found: Scores) -> Iterator[Markup]:
+    """Whether the answers are right, where the truth is known."""
+    rows = f"{name}, on {counted(found.rows, 'row')} with a truth"
+    yield side_by_side(
+        _share("Accuracy", found.accuracy),
+        _figure("Macro F1", f"{found.macro_f1:.2f}", rows),
+        _figure("Kappa", f"{found.kappa:.2f}", "1 is full agreement, and 0 is chance"),
+    )
+    by_label = (
+        line(
+            [
+                str(label),
+                f"{each.rows:,}",
+                *(f"{x:.2f}" for x in each[:3]),
+                str(found.shares[label]),
+            ]
+        )
+        for label, each in sorted(found.by_label.items(), key=lambda item: item[1].f1)
+    )
+    headings = ["label", "rows", "precision", "recall", "F1", "share"]
+    caption = (
+        "The weakest first. A share is of all rows, and holds if the truths are a random sample."
+    )
+    yield side_by_side(_card("By label", caption, table("", headings, by_label)))
+    yield side_by_side(_confusion(found))
+    if wrong := found.wrong[:_MOST_WRONG]:
+        shown = wrong.select(
+            [0, *range(1, wrong.num_columns - 2)[:3], wrong.num_columns - 2, wrong.num_columns - 1]
+        )
+        cells = zip(*(as_text(column).to_pylist() for column in shown.columns), strict=True)
+        lines = (line(cut(text or "") for text in row) for row in cells)
+        caption = f"{len(wrong):,} of {len(found.wrong):,}."
+        yield side_by_side(
+            _card("Wrong rows", caption, table("rp-texts rp-even", shown.column_names, lines))
+        )
+
+
+def _confusion(found: Scores) -> Markup:
+    said = (answer for row in found.confusion.values() for answer in row)
+    labels = list(dict.fromkeys([*found.confusion, *said]))
+    if len(labels) > _MOST_COLUMNS:
+        mistakes = (
+            line([str(true), str(answer), f"{n:,}"])
+            for true, answer, n in found._mistakes()[:_MOST_WRONG]
+        )
+        return _card(
+            "Confusion", "The commonest mistakes.", table("", ["truth", "answer", "rows"], mistakes)
+        )
+    lines = (
+        line([str(true), *(f"{row[label]:,}" for label in labels)])
+        for true, row in found.confusion.items()
+    )
+    return _card(
+        "Confusion", "Truths down, answers across.", table("", ["", *map(str, labels)], lines)
+    )
+
+
+def method(facts: Mapping[str, str]) -> Markup:
+    lines = (line(fact) for fact in facts.items())
+    return (
+        _card("Method", "How the answers were made.", table("rp-texts rp-facts", [], lines))
+        if facts
+        else _NOTHING
+    )
 
 
 def answers(tallies: Sequence[Tally], whose: str) -> Markup:

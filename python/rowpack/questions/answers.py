@@ -12,12 +12,13 @@ from itertools import chain
 from typing import Any
 
 from rowpack.exchange import Ask, Outline, compact
-from rowpack.packing.answer_types import Misfit, Structured
+from rowpack.packing.answer_types import Structured
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
 from rowpack.packing.wires import Wires, choose_wires
 from rowpack.packing.wires.bare import Bare
 from rowpack.packing.wires.outline import OutlinedBare, OutlinedResults
+from rowpack.parsing import Misfit
 from rowpack.questions.own_model import Form, read_output
 from rowpack.questions.replies import decode, read_result
 from rowpack.questions.types import (

@@ -16,6 +16,8 @@ from rowpack.store.spellings import CUT, LEFT_OUT, UNASKED, part_suffix, variant
 from rowpack.usage import counted
 
 UNFINISHED = RowError("unfinished", "the run stopped before this row had an answer")
+#: Who gave an answer that is a correction.
+PERSON = "person"
 PENDING = RowError("pending", "the batch has not answered this row yet")
 
 
@@ -33,6 +35,8 @@ class Answers:
     #: Whether the job asked for tags. Any other answer has had its entities decoded.
     are_tags: bool = True
     keys: Sequence[bytes] = ()
+    #: With votes, a second model or corrections: each row's `by`, `agreement` and `vote_N`.
+    extra: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -60,6 +64,7 @@ class Answers:
             {start + row: spent for start, each in pairs for row, spent in each.spend.items()},
             chunks[0].are_tags,
             [key for each in chunks for key in each.keys],
+            {name: [v for each in chunks for v in each.extra[name]] for name in chunks[0].extra},
         )
 
     @cached_property
@@ -114,6 +119,10 @@ class RowCounts:
     failures: Counter[str] = field(default_factory=Counter)
     #: One row's full reason, for each short one.
     examples: dict[str, str] = field(default_factory=dict)
+    #: Answers by the model or person that gave them, where that can differ.
+    sources: Counter[str] = field(default_factory=Counter)
+    #: Rows whose votes differ.
+    disputed: int = 0
 
     @property
     def failed(self) -> int:
@@ -124,6 +133,8 @@ class RowCounts:
         return self.answered + self.failed + self.skipped + self.waiting
 
     def add(self, answers: Answers, run: int) -> None:
+        self.sources.update(filter(None, answers.extra.get("by", ())))
+        self.disputed += sum(0 < (share or 0) < 1 for share in answers.extra.get("agreement", ()))
         self.left_out += answers.keys.count(LEFT_OUT)
         for verdict, stored in zip(answers.verdicts, answers.stored, strict=True):
             if stored is None:
@@ -149,7 +160,13 @@ class RowCounts:
             f"  {count:,} {reason}: {_printable(self.examples[reason])}"
             for reason, count in self.failures.most_common()
         ]
-        return [f"{counted(self.rows, 'row')}: {', '.join(parts)}.", *reasons]
+        lines = [f"{counted(self.rows, 'row')}: {', '.join(parts)}.", *reasons]
+        if self.disputed:
+            lines.append(f"The votes differ on {counted(self.disputed, 'row')}.")
+        if len(self.sources) > 1:
+            each = (f"{count:,} by {who}" for who, count in self.sources.most_common())
+            lines.append(f"Answered: {', '.join(each)}.")
+        return lines
 
 
 def _printable(text: str) -> str:

@@ -14,14 +14,16 @@ from typing import Any, Literal, get_args
 from rowpack.checks import amount, check_switch, refuse_unknown, whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.exchange import Backend
-from rowpack.packing.answer_types import AnswerType, Fields, Misfit, answer_type_of
+from rowpack.packing.answer_types import AnswerType, Fields, answer_type_of
 from rowpack.packing.step import Policy
 from rowpack.packing.template import Prompter, Template, TextPrompter
 from rowpack.packing.wires import Wires, choose_wires
 from rowpack.packing.wires.lines import Lines
+from rowpack.parsing import Misfit
 from rowpack.providers.resolve import ModelLike, resolve
 from rowpack.providers.spending import SpendLimit
 from rowpack.running.columns import Layout
+from rowpack.store.spellings import escalation_suffix
 from rowpack.tables import ReadOptions, WriteOptions, find_column
 
 Missing = Literal["skip", "send", "error"]
@@ -49,6 +51,7 @@ _MODES = {
 
 PathLike = str | os.PathLike[str]
 STORE_SUFFIX = ".rowpack"
+_MOST_VOTES = 25
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,8 @@ class Spec:
     before: str | None = None
     after: str | None = None
     overwrite: bool = False
+    votes: int = 1
+    escalate: ModelLike | None = None
 
     def __post_init__(self) -> None:
         for name in ("messages", "choices", "tags", "schema", "examples", "fields", "group_by"):
@@ -94,6 +99,9 @@ class Spec:
             if (mode := getattr(self, name)) not in modes:
                 raise ArgumentError(f"{name} is one of {', '.join(modes)}; not {mode!r}.")
         object.__setattr__(self, "seed", whole_number(self.seed, "seed", 0))
+        object.__setattr__(self, "votes", whole_number(self.votes, "votes"))
+        if self.votes > _MOST_VOTES:
+            raise ArgumentError(f"votes is at most {_MOST_VOTES}, since each costs a whole run.")
         _check_pack_size(self.rows_per_prompt)
         if not all(isinstance(name, str) for name in self._group_columns):
             raise ArgumentTypeError("group_by is a column's name, or a list of names.")
@@ -151,7 +159,11 @@ class Spec:
         self._answer_type.check_fields(self.fields)
         placement = (self.before, self.after, self.overwrite)
         marks_cut = self.too_long == "truncate"
-        return Layout(self.into, self.fields, self.coerce, diagnostics, *placement, marks_cut)
+        strong = None if self.escalate is None else resolve(self.escalate)
+        asked = (self.votes, (strong.label, escalation_suffix(strong)) if strong else None)
+        return Layout(
+            self.into, self.fields, self.coerce, diagnostics, *placement, marks_cut, *asked
+        )
 
 
 def _checked_examples(
@@ -222,6 +234,7 @@ class Options:
     limit: int | None = None
     sample: int | None = None
     where: str | None = None
+    truth: str | Mapping[str, str] | None = None
     #: Where notes for the user go, as they arise. The command prints them.
     notify: Callable[[str], None] = _warn
 
@@ -254,6 +267,13 @@ class Options:
         self._check_numbers()
         if not isinstance(self.where, str | None):
             raise ArgumentTypeError("where is a boolean column's name, or COLUMN=VALUE.")
+        columns = (
+            [*self.truth, *self.truth.values()]
+            if isinstance(self.truth, Mapping)
+            else [self.truth or ""]
+        )
+        if not all(isinstance(name, str) for name in columns):
+            raise ArgumentTypeError("truth is a column's name, or a mapping from field to one.")
         if self.limit is not None and self.sample is not None:
             raise ArgumentError("Give limit (the first rows) or sample (random rows), not both.")
         if not self.batch and (not self.wait or self.finish_live):

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,23 @@ import pyarrow as pa
 
 from rowpack.errors import StoreError
 from rowpack.packing.rows import Chunks, RowError, Rows
-from rowpack.running.answers import PENDING, UNFINISHED, Answers, RowCounts, gather
+from rowpack.running.answers import PENDING, UNFINISHED, Answers, RowCounts
 from rowpack.running.arguments import Options, PathLike
 from rowpack.running.batch.stores import discard_if_unnamed
 from rowpack.running.columns import Columns
 from rowpack.running.estimate import Comparison
 from rowpack.running.outputs import keep_if_edited
 from rowpack.running.plan import Plan
-from rowpack.running.summary import ending, save_ending
+from rowpack.running.summary import ending, save_ending, save_method
 from rowpack.running.transport import Notes, Recorder
+from rowpack.running.votes import FinalAnswers, Voting
+from rowpack.store.records import Correction
 from rowpack.store.sqlite import SqliteStore
 from rowpack.tables import Source, open_writer
 from rowpack.usage import Usage, counted
+
+#: Scores a run's answers. What it returns is the run's `scores`.
+Scorer = Callable[[FinalAnswers, Chunks], Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +52,8 @@ class Run:
     #: Requests that were repeated, and rows that were asked again, by reason.
     _retries: int = 0
     _asked_again: dict[str, int] = field(default_factory=dict)
+    #: With a truth or a review: the `Scores`, or for an answer with fields, a dict of them.
+    scores: Any = None
 
     @property
     def rows(self) -> int:
@@ -78,6 +85,12 @@ class Run:
             lines += self._comparison.lines()
         if self.audit is not None:
             lines.append(str(self.audit))
+        by_field = self.scores if isinstance(self.scores, dict) else {"": self.scores}
+        lines += [
+            f"{name}{': ' * bool(name)}{each._headline()}"
+            for name, each in by_field.items()
+            if each
+        ]
         return "\n".join(lines)
 
     def __repr__(self) -> str:
@@ -109,8 +122,9 @@ class Assembly:
     chunks: Chunks
     recorder: Recorder
     notes: Notes
+    corrections: Mapping[str, Correction]
 
-    async def finish(self, audit: Any) -> Run:
+    async def finish(self, audit: Any, scorer: Scorer | None) -> Run:
         self.recorder.progress.close()
         counts, table = RowCounts(), None
         if self.options.output is None:
@@ -121,7 +135,8 @@ class Assembly:
             self.store.runs.end(self.recorder.run, "finished")
             self._save_ending(None)
             discard_if_unnamed(self.store, self.plan, self.options, self.chunks)
-        return self._run(table, counts, audit=audit)
+        scores = scorer and scorer(self._final, self.chunks)
+        return replace(self._run(table, counts, audit=audit), scores=scores)
 
     def so_far(self, absent: RowError, error: BaseException | None = None) -> Run:
         with suppress(StoreError):
@@ -135,6 +150,13 @@ class Assembly:
 
     def _save_ending(self, error: BaseException | None) -> None:
         save_ending(self.store, self.recorder.run, ending(*self._repeats(), error))
+        save_method(
+            self.store,
+            self.plan.fingerprint,
+            self.recorder.run,
+            self.recorder.wires,
+            self.recorder.served,
+        )
 
     def _repeats(self) -> tuple[int, dict[str, int]]:
         return self.recorder.tally.retries, dict(self.recorder.asked_again.most_common())
@@ -144,8 +166,13 @@ class Assembly:
         return keep_if_edited(self.store, self.recorder.run, old, new, is_input)
 
     def _gather(self, counts: RowCounts, absent: RowError) -> Iterator[tuple[Rows, Answers]]:
-        run, with_spend = self.recorder.run, self.options.diagnostics
-        return gather(self.store, run, self.plan.settings, self.chunks, counts, absent, with_spend)
+        return self._final.of(self.chunks, counts, absent)
+
+    @property
+    def _final(self) -> FinalAnswers:
+        plan, store = self.plan, self.store
+        voting = Voting(plan.answer_type, self.columns.layout, plan.backend.label)
+        return FinalAnswers(store, self.recorder.run, plan.settings, voting, self.corrections)
 
     def _table(self, counts: RowCounts, absent: RowError) -> Any:
         built = self.columns.build_each(self._gather(counts, absent))

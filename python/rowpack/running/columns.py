@@ -39,6 +39,12 @@ class Layout:
     overwrite: bool = False
     #: Whether a column says which rows were cut to fit the model.
     marks_cut: bool = False
+    votes: int = 1
+    #: The stronger model's name and key suffix.
+    escalation: Sequence[str] | None = None
+    #: The column of right answers, by field.
+    truth: Mapping[str, str] | None = None
+    has_corrections: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.into, str) or not self.into.strip():
@@ -63,7 +69,7 @@ class Columns:
     """A layout fitted to one table. Building it refuses names that would be overwritten."""
 
     def __init__(self, layout: Layout, answer_type: AnswerType, existing: list[str]) -> None:
-        self._layout, self._answer_type = layout, answer_type
+        self.layout, self._answer_type = layout, answer_type
         #: What a user should hear about the names.
         self.notes: list[str] = []
         own = self._status(Answers()).column_names
@@ -82,7 +88,7 @@ class Columns:
             self.position = existing.index(find_column(layout.after, existing)) + 1
 
     def build(self, answers: Answers) -> pa.Table:
-        values = self._layout.values(self._answer_type, answers).rename_columns(self._names)
+        values = self.layout.values(self._answer_type, answers).rename_columns(self._names)
         status = self._status(answers)
         return pa.table([*values.columns, *status.columns], [*self._names, *status.column_names])
 
@@ -90,7 +96,7 @@ class Columns:
         self, gathered: Iterable[tuple[Rows, Answers]]
     ) -> Iterator[tuple[pa.Table, pa.Table]]:
         """Each chunk's own columns, and its new ones."""
-        if not self._layout.coerce:
+        if not self.layout.coerce:
             yield from ((rows.table, self.build(answers)) for rows, answers in gathered)
             return
         chunks = list(gathered)  # the types depend on all the answers
@@ -111,19 +117,20 @@ class Columns:
         return table
 
     def _status(self, answers: Answers) -> pa.Table:
-        into = self._layout.into
+        into = self.layout.into
         columns: Mapping[str, pa.Array] = {f"{into}_ok": answers.ok, f"{into}_err": answers.errors}
-        if self._layout.marks_cut:
+        if self.layout.marks_cut:
             columns = {**columns, f"{into}_truncated": answers.were_cut}
-        if self._layout.diagnostics:
+        columns = {**columns, **_origins(answers, self.layout)}
+        if self.layout.diagnostics:
             columns = {**columns, **_diagnostics(answers, into, self._answer_type.family)}
         return pa.table(columns)
 
     def _value_names(self, wanted: list[str], own: list[str], existing: Sequence[str]) -> list[str]:
         """A field whose name is taken gets a number. The answer's own name never changes."""
-        if not self._answer_type.has_fields or self._layout.fields is False:
+        if not self._answer_type.has_fields or self.layout.fields is False:
             return wanted
-        taken = {*own, *(() if self._layout.overwrite else existing)}
+        taken = {*own, *(() if self.layout.overwrite else existing)}
         names: list[str] = []
         for name in wanted:
             if name in taken:
@@ -131,6 +138,19 @@ class Columns:
                 self.notes.append(f"There is already a column {old!r}, so the new one is {name!r}.")
             names.append(name)
         return names
+
+
+def _origins(answers: Answers, layout: Layout) -> dict[str, pa.Array]:
+    """The columns that say who answered, and how the votes fell."""
+    kinds = {"agreement": pa.float64()} if layout.votes > 1 else {}
+    if layout.escalation or layout.has_corrections:
+        kinds["by"] = pa.string()
+    if layout.votes > 1 and layout.diagnostics:
+        kinds |= {f"vote_{vote + 1}": pa.string() for vote in range(layout.votes)}
+    return {
+        f"{layout.into}_{name}": pa.array(answers.extra.get(name, ()), kind)
+        for name, kind in kinds.items()
+    }
 
 
 def _diagnostics(answers: Answers, into: str, family: str | None) -> dict[str, pa.Array]:

@@ -16,6 +16,7 @@ from rowpack.running.columns import Columns
 from rowpack.running.loading import read_chunks, unanswered
 from rowpack.running.plan import Plan, in_lines, narrowed
 from rowpack.running.reuse import as_stored_at
+from rowpack.store.records import AnswerStore
 from rowpack.store.scratch import KeyMap
 from rowpack.store.sqlite import open_store
 from rowpack.tables import Source
@@ -199,29 +200,47 @@ def preview(plan: Plan, source: Source, options: Options) -> Preview:
     notes = Columns(plan.job._layout(), plan.answer_type, source.names).notes + plan.notes
     if options.batch:
         batch_api(step.backend)
-    count, lines = _Count(step, options), in_lines(plan.job, step)
-    in_use = [count, _Count(lines, options)] if lines and plan.job.wire == "auto" else [count]
-    path = path if path and path.exists() else None
-    with open_store(path, write=path is None) as store, closing(KeyMap()) as seen:
-        chunks = Chunks(0, lambda: read_chunks(source, plan, plan.columns))
-        for rows in unanswered(plan, step, chunks, store, run=0):
-            keys = [rows.keys[row] for row in rows.wanted]
-            rows = rows.without({key for key, n in zip(keys, seen.count(keys), strict=True) if n})
-            for each in in_use:
-                each.add(rows)
-    packed, first = count.packed(), count.first
-    if len(in_use) > 1 and not step.backend.traits.small:
-        notes += _what_lines_save(in_use[1].packed(), packed)
+    votes, path = plan.steps[: plan.job.votes], path if path and path.exists() else None
+    counts = [_Count(vote, options) for vote in votes]
+    lines = in_lines(plan.job, step) if plan.job.wire == "auto" else None
+    cheaper = lines and not step.backend.traits.small and _Count(lines, options)
+    strong = plan.job.escalate is not None and _Count(plan.steps[-1], options)
+    with open_store(path, write=path is None) as store:
+        for vote, count in zip(votes, counts, strict=True):
+            beside = [each for each in (cheaper, strong) if each and vote is step]
+            for rows in _distinct_unanswered(plan, vote, source, store):
+                for each in (count, *beside):
+                    each.add(rows)
+    count, packed = counts[0], sum((each.packed() for each in counts), Usage())
+    first = next(filter(None, (each.first for each in counts)), None)
+    notes += _what_lines_save(cheaper.packed(), count.packed()) if cheaper else []
+    if strong:
+        notes.append(
+            f"Rows in doubt then go to {plan.steps[-1].backend.label}, which is not counted. One "
+            f"row in ten would add {dollars((cost := strong.packed().cost) and cost / 10)}."
+        )
+    elif len(votes) > 1:
+        notes.append("Each tie adds one call, which is not counted.")
     return Preview(
         model=step.backend.label,
         rows=source.count(),
-        asked=count.rows,
+        asked=max(each.rows for each in counts),
         messages=[{"role": m.role, "content": m.text} for m in first.messages] if first else [],
         request=step.backend.body(first) if first else None,
         packed=packed,
-        unpacked=count.unpacked(),
+        unpacked=sum((each.unpacked() for each in counts), Usage()),
         notes=[*source.notes, *notes, *count.notes()],
     )
+
+
+def _distinct_unanswered(
+    plan: Plan, step: Step, source: Source, store: AnswerStore
+) -> Iterator[Rows]:
+    chunks = Chunks(0, lambda: read_chunks(source, plan, plan.columns))
+    with closing(KeyMap()) as seen:
+        for rows in unanswered(plan, step, chunks, store, run=0):
+            keys = [rows.keys[row] for row in rows.wanted]
+            yield rows.without({key for key, n in zip(keys, seen.count(keys), strict=True) if n})
 
 
 class _Count:

@@ -11,24 +11,34 @@ from typing import Any
 
 import pyarrow as pa
 
-from rowpack.errors import ArgumentTypeError, StoreError
+from rowpack.checks import whole_number
+from rowpack.errors import ArgumentError, ArgumentTypeError, InputError, StoreError
 from rowpack.exchange import Reply
-from rowpack.packing.answer_types import AnswerType, FreeText, answer_type_of, stored_answer_type
+from rowpack.packing.answer_types import (
+    AnswerType,
+    FreeText,
+    Tags,
+    answer_type_of,
+    stored_answer_type,
+)
 from rowpack.packing.reading import judge
 from rowpack.packing.rows import Pack, Rows
 from rowpack.packing.wires import choose_wires
 from rowpack.providers.model import Model
-from rowpack.running.answers import PENDING, UNFINISHED, Answers, RowCounts, gather
+from rowpack.running.answers import PENDING, UNFINISHED, Answers, RowCounts
 from rowpack.running.arguments import STORE_SUFFIX, PathLike
 from rowpack.running.batch.cancelling import Cancellation, cancel
 from rowpack.running.batch.stores import describe_batches
 from rowpack.running.columns import Columns, Layout
 from rowpack.running.concurrency import run_sync
+from rowpack.running.review import ID, asked_columns, read_review, row_ids, rows_to_review
 from rowpack.running.summary import stored_ending, summarize
-from rowpack.store.records import StoredVerdict
+from rowpack.running.votes import FinalAnswers, Voting
+from rowpack.store.records import Correction, StoredVerdict
 from rowpack.store.runs import RunRecord
-from rowpack.store.spellings import LAYOUT, in_order
+from rowpack.store.spellings import LAYOUT, NEWER_LAYOUT, in_order
 from rowpack.store.sqlite import SqliteStore, open_store
+from rowpack.tables import ReadOptions, open_table, quoted
 from rowpack.usage import Usage
 
 
@@ -91,6 +101,34 @@ class Store:
         """The latest run's rows, with new columns from their stored answers. No call is made."""
         return reparse_store(self.path, tags=tags, schema=schema, coerce=coerce).read_all()
 
+    def review(self, n: int = 200) -> pa.Table:
+        """Up to `n` rows for a person to check: the least certain, and a random sample."""
+        count = whole_number(n, "n")
+        with self._open() as store:
+            final = final_answers(store, run := self._reviewable(store))
+            gathered = stored_rows(store, run, RowCounts())
+            kind, layout = final.voting.answer_type, final.voting.layout
+            return rows_to_review(run, kind, layout, gathered, final.corrections, count)
+
+    def correct(self, table: Any, *, read: ReadOptions | None = None) -> int:
+        """Take a checked review back, and return the number of rows saved.
+
+        Each row that has an answer counts as checked, changed or not. It then wins in every run.
+        """
+        with open_table(table, read, [ID]) as source, open_store(self.path, write=True) as store:
+            run = self._reviewable(store)
+            kind, corrections = stored_answer_type(run.settings), store.runs.corrections()
+            asked = asked_columns(run, next(store.runs.chunks(run.id)).table)
+            checked = {
+                id: rest for id, *rest in read_review(source, kind, stored_layout(run), asked)
+            }
+            columns = _columns_by_id(store, set(checked))
+            for id, (values, is_random) in checked.items():
+                was_random = id in corrections and corrections[id].is_random
+                corrections[id] = Correction(columns[id], values, is_random or was_random)
+            store.runs.save_corrections(corrections)
+        return len(checked)
+
     def calls(self) -> pa.Table:
         """Every call: its request (as JSON), reply, raw body, tokens and cost."""
         return self._calls().read_all()
@@ -122,7 +160,13 @@ class Store:
             with self._open() as store:
                 run = self._latest(store)
                 own = stored_answer_type(run.settings)
-                answer_type, layout = choose(own, stored_layout(run))
+                answer_type, layout = choose(
+                    own,
+                    replace(
+                        stored_layout(run),
+                        has_corrections=bool(final_answers(store, run).corrections),
+                    ),
+                )
                 gathered = stored_rows(store, run, RowCounts(), layout.diagnostics)
                 if answer_type.family and answer_type is not own:
                     gathered = _with_misfits_read(store, gathered, own, answer_type)
@@ -147,6 +191,20 @@ class Store:
                 yield from store.calls()
 
         return _reader(tables())
+
+    def _reviewable(self, store: SqliteStore) -> RunRecord:
+        if "questions" in (run := self._latest(store)).settings:
+            raise ArgumentError("Typed questions have no review. Sort by their probabilities.")
+        return run
+
+    def _labels(self) -> dict[str, list[str]]:
+        """The choices of each answer column that has some."""
+        with self._open() as store:
+            run = self._latest(store)
+        kind = stored_answer_type(run.settings)
+        if isinstance(kind, Tags):
+            return {name: tag.labels.texts for name, tag in kind.tags.items() if tag.labels}
+        return {stored_layout(run).into: kind.all_labels()} if kind.all_labels() else {}
 
     def _open(self) -> AbstractContextManager[SqliteStore]:
         return open_store(self.path, write=False)
@@ -180,12 +238,18 @@ def reparse_store(
     return Store(path)._rows(choose)
 
 
+def final_answers(store: SqliteStore, run: RunRecord, with_spend: bool = False) -> FinalAnswers:
+    layout = replace(stored_layout(run), diagnostics=with_spend)
+    voting = Voting(stored_answer_type(run.settings), layout, run.model)
+    corrections = {} if "questions" in run.settings else store.runs.corrections()
+    return FinalAnswers(store, run.id, run.settings, voting, corrections)
+
+
 def stored_rows(
     store: SqliteStore, run: RunRecord, counts: RowCounts, with_spend: bool = False
 ) -> Iterator[tuple[Rows, Answers]]:
     absent = PENDING if run.state == "pending" else UNFINISHED
-    chunks = store.runs.chunks(run.id)
-    return gather(store, run.id, run.settings, chunks, counts, absent, with_spend)
+    return final_answers(store, run, with_spend).of(store.runs.chunks(run.id), counts, absent)
 
 
 def _with_misfits_read(
@@ -216,8 +280,23 @@ def _with_misfits_read(
         yield rows, replace(answers, stored=stored, verdicts=verdicts, shown=shown)
 
 
+def _columns_by_id(store: SqliteStore, ids: set[str]) -> dict[str, tuple[str, ...]]:
+    """The columns that each reviewed row's id was made from. The prompt may have changed since."""
+    found: dict[str, tuple[str, ...]] = {}
+    for run in reversed(store.runs.all(purpose="run")):
+        for rows in store.runs.chunks(run.id) if len(found) < len(ids) else ():
+            columns = tuple(asked_columns(run, rows.table))
+            found = dict.fromkeys(ids.intersection(row_ids(rows.table, columns)), columns) | found
+    if unknown := ids - found.keys():
+        raise InputError(
+            f"This store has no row with the {ID} {quoted(min(unknown))}. Name the store that the "
+            "review came from, and leave that column as it is. Nothing was saved."
+        )
+    return found
+
+
 def stored_layout(run: RunRecord) -> Layout:
-    return Layout(*in_order({"marks_cut": False, **run.layout}, LAYOUT))
+    return Layout(*in_order(NEWER_LAYOUT | run.layout, LAYOUT))
 
 
 def _reader(tables: Iterator[pa.Table]) -> pa.RecordBatchReader:

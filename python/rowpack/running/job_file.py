@@ -191,6 +191,8 @@ def _argument(key: str, value: Any, folder: Path, notify: Callable[[str], None])
         return value if value == "-" else str(path.absolute())
     if key in _JSON_FILES and isinstance(value, str):
         return read_json(value, key, folder)
+    if key == "escalate" and isinstance(value, dict):
+        return replace(Model("local"), **_model_arguments(value, folder))
     if key == "choices":
         return read_choices(value, folder, notify)
     if key == "examples" and isinstance(value, str):

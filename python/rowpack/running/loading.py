@@ -40,7 +40,7 @@ from rowpack.tables.source import size_of
 
 
 def begin_run(plan: Plan, options: Options, store: SqliteStore, purpose: Purpose) -> int:
-    layout = spelled(plan.job._layout(options.diagnostics), LAYOUT)
+    layout = spelled(plan.layout(options.diagnostics), LAYOUT)
     return store.runs.begin(
         plan.fingerprint,
         purpose,
@@ -142,7 +142,7 @@ def unanswered(plan: Plan, step: Step, chunks: Chunks, store: AnswerStore, run: 
             failed = frozenset(row for row in wanted if found[row])
             has_answers = any(stored and stored.is_answer for stored in found)
             rows = replace(rows, keys=keys, failed_before=failed, has_answers=has_answers)
-            yield with_wanted(plan, rows, wanted)
+            yield with_wanted(plan, rows, wanted, step.key_suffix * step.shuffles)
 
     return Chunks(picked.count, read)
 
@@ -154,7 +154,7 @@ def stands(step: Step, stored: StoredVerdict, run: int) -> bool:
     return step.purpose == "tune" and not is_outage(stored.verdict)
 
 
-def with_wanted(plan: Plan, rows: Rows, wanted: list[int]) -> Rows:
+def with_wanted(plan: Plan, rows: Rows, wanted: list[int], order: str = "") -> Rows:
     """The chunk, ready to have these rows asked. One that has groups already keeps them."""
     if rows.groups is not None:
         kept = set(wanted)
@@ -162,7 +162,7 @@ def with_wanted(plan: Plan, rows: Rows, wanted: list[int]) -> Rows:
         return replace(rows, groups=groups)
     if not wanted:
         return replace(rows, groups=[])
-    return replace(rows, prompts=plan.prompts(rows.table), groups=plan.grouped(rows, wanted))
+    return replace(rows, prompts=plan.prompts(rows.table), groups=plan.grouped(rows, wanted, order))
 
 
 def _tables(source: Source, plan: Plan, columns: Sequence[str] | None) -> Iterator[pa.Table]:

@@ -20,8 +20,10 @@ from rowpack.packing.rows import Rows
 from rowpack.packing.step import Step
 from rowpack.packing.template import ConversationPrompter, Prompter, Template
 from rowpack.packing.wires.lines import Lines
+from rowpack.providers.resolve import ModelLike, resolve
 from rowpack.running.arguments import Options, Spec
 from rowpack.running.attachments import attachment_digest, load_attachment
+from rowpack.running.columns import Layout
 from rowpack.running.selection import Condition, trial_rows
 from rowpack.store.spellings import (
     LEFT_OUT,
@@ -59,6 +61,9 @@ class Plan:
     row_bytes: int | None = None
     #: Which rows to ask, if not all.
     where: Condition | None = None
+    #: More columns to keep with the rows: those that truths and corrections need.
+    kept: Sequence[str] = ()
+    truth: Mapping[str, str] | None = None
     #: By prompt, the digests that a row's attached files had when it was keyed.
     digests: dict[bytes, Sequence[bytes]] = field(default_factory=dict, kw_only=True)
 
@@ -74,11 +79,16 @@ class Plan:
     def columns(self) -> list[str]:
         """Those that the run reads."""
         tested = [self.where.column] if self.where else []
-        return list(dict.fromkeys([*self.template.fields, *self.group_columns, *tested]))
+        return list(
+            dict.fromkeys([*self.template.fields, *self.group_columns, *tested, *self.kept])
+        )
 
     @property
     def notes(self) -> list[str]:
         return [f"Rows go one to a request: {self.why_unpackable}."] if self.why_unpackable else []
+
+    def layout(self, diagnostics: bool) -> Layout:
+        return replace(self.job._layout(diagnostics), truth=self.truth)
 
     def then(self, step: Step) -> "Plan":
         return replace(self, steps=(*self.steps, step))
@@ -129,10 +139,10 @@ class Plan:
             else _cut_to_fit(texts, self.template, self.row_bytes)
         )
 
-    def grouped(self, rows: Rows, wanted: list[int]) -> list[list[int]]:
-        """Some rows of a chunk, shuffled and grouped as the job says."""
-        if self.job.shuffle:
-            random.Random(f"{self.job.seed} {rows.positions[0]}").shuffle(wanted)
+    def grouped(self, rows: Rows, wanted: list[int], order: str = "") -> list[list[int]]:
+        """Some rows of a chunk, shuffled and grouped as the job says. Each `order` is a shuffle."""
+        if self.job.shuffle or order:
+            random.Random(f"{self.job.seed} {rows.positions[0]}{order}").shuffle(wanted)
         if not (owners := self.owners(rows.table)):
             return [wanted]
         by_owner: dict[str, list[int]] = {}
@@ -183,10 +193,33 @@ def make_plan(job: Spec, source: Source) -> Plan:
 
 def narrowed(plan: Plan, source: Source, options: Options) -> tuple[Plan, Source]:
     """The plan and the table, less the rows that a run's `where`, `limit` or `sample` leave out."""
+    if truth := _truth_columns(plan, options.truth, source.names):
+        plan = replace(plan, truth=truth, kept=list(truth.values()))
     where = None if options.where is None else Condition.of(options.where, source.names)
     if count := options.limit or options.sample:
         return plan, trial_rows(source, where, count, plan.job.seed if options.sample else None)
     return replace(plan, where=where), source
+
+
+def _truth_columns(plan: Plan, truth: Any, names: list[str]) -> dict[str, str]:
+    if truth is None:
+        return {}
+    fields = Layout(plan.job.into).value_schema(plan.answer_type).names
+    if isinstance(truth, str) and len(fields) > 1 and not has_all([truth], fields):
+        raise ArgumentError(
+            f"The answer has the fields {', '.join(fields)}. Say which one has a truth, as in "
+            f"--truth {fields[0]}={truth}, or truth={{{fields[0]!r}: {truth!r}}}."
+        )
+    given = {fields[0] if len(fields) == 1 else truth: truth} if isinstance(truth, str) else truth
+    return {find_column(name, fields): find_column(column, names) for name, column in given.items()}
+
+
+def with_model(job: Spec, step: Step, model: ModelLike) -> Step:
+    """The same step, put to another model."""
+    backend = resolve(model)
+    wires = job._wires(step.answer_type, backend.traits.small)
+    step = replace(step, backend=backend, wires=wires, safer_wires=None, packs_only_to_save=False)
+    return _cheapest(job, step) if job.rows_per_prompt == "auto" and not callable(model) else step
 
 
 def in_lines(job: Spec, step: Step) -> Step | None:

@@ -2,8 +2,9 @@
 
 import asyncio
 import shlex
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from rowpack.progress import Progress
 from rowpack.providers.spending import CostCap, SpendLimit
 from rowpack.running.answers import PENDING, UNFINISHED
 from rowpack.running.arguments import Options
-from rowpack.running.assemble import Assembly, Run, check_output
+from rowpack.running.assemble import Assembly, Run, Scorer, check_output
 from rowpack.running.batch.stores import refuse_if_pending, store_path
 from rowpack.running.batch.transport import Batches
 from rowpack.running.columns import Columns
@@ -28,19 +29,25 @@ from rowpack.running.reuse import (
     share_answers,
 )
 from rowpack.running.transport import Notes, Recorder, Transport
+from rowpack.store.records import Correction
 from rowpack.store.sqlite import SqliteStore, open_store
-from rowpack.tables import Source
+from rowpack.tables import Source, find_column
+from rowpack.tables.names import has_all
 
 #: Compares the audit's answers with the run's. What it returns is the run's `audit`.
 AuditReader = Callable[[SqliteStore, int, Notes], Any]
 
 
 async def run_plan(
-    plan: Plan, source: Source, options: Options, audit: AuditReader | None = None
+    plan: Plan,
+    source: Source,
+    options: Options,
+    audit: AuditReader | None = None,
+    scorer: Scorer | None = None,
 ) -> Run:
     """Check, load the rows, ask each step's unanswered ones, and assemble the table."""
     plan, source = narrowed(plan, source, options)
-    columns = Columns(plan.job._layout(options.diagnostics), plan.answer_type, source.names)
+    columns = Columns(plan.layout(options.diagnostics), plan.answer_type, source.names)
     check_output(columns, source, options)
     path = store_path(plan, options, source)
     spend_limits, notes = checked_limits(plan, options, path), Notes(options.notify)
@@ -49,6 +56,10 @@ async def run_plan(
     with open_store(path, write=True) as store:
         jobs = store.runs.jobs()
         plan = as_stored(plan, jobs)
+        if corrections := store.runs.corrections():
+            plan = _keeping(plan, source, corrections)
+            layout = replace(columns.layout, has_corrections=True)
+            columns = Columns(layout, plan.answer_type, source.names)
         if not options.batch:
             refuse_if_pending(store, plan, notes)
         change = changed_job(plan, store) + changed_model(plan, jobs)
@@ -58,7 +69,7 @@ async def run_plan(
         notes.extend(plan.notes if plan.job.rows_per_prompt == "auto" else ())
         async with open_transport(plan, options, store, run, spend_limits, notes) as transport:
             assembly = Assembly(
-                plan, options, source, columns, store, rows, transport.recorder, notes
+                plan, options, source, columns, store, rows, transport.recorder, notes, corrections
             )
             try:
                 for step in transport.in_order(plan.steps):
@@ -67,7 +78,7 @@ async def run_plan(
                             step, unanswered(plan, step, rows, store, run)
                         ):
                             return assembly.so_far(PENDING)
-                return await assembly.finish(audit and audit(store, run, notes))
+                return await assembly.finish(audit and audit(store, run, notes), scorer)
             except (Exception, asyncio.CancelledError) as error:
                 if isinstance(error, OutputError) and options.store is None:
                     error.args = (f"{error} {_how_to_keep_answers(path)}",)
@@ -80,11 +91,12 @@ def checked_limits(plan: Plan, options: Options, path: Path | None) -> list[Spen
     """A run's limits on spending. A model that they cannot limit, or with no key, is refused."""
     cap = [] if options.max_cost is None else [CostCap(options.max_cost)]
     spend_limits: list[SpendLimit] = [*cap, *plan.job._spend_limits()]
-    for limit in spend_limits:
-        limit.check(plan.backend)
-    if path is None or not path.exists():
-        # With stored answers there may be nothing to send, and so no need for a key.
-        plan.backend.check()
+    for backend in dict.fromkeys(step.backend for step in plan.steps):
+        for limit in spend_limits:
+            limit.check(backend)
+        if path is None or not path.exists():
+            # With stored answers there may be nothing to send, and so no need for a key.
+            backend.check()
     return spend_limits
 
 
@@ -122,6 +134,13 @@ def _how_to_keep_answers(store: Path | None) -> str:
         f"If you name another output, add --store {shlex.quote(str(store))} (store=), "
         "so that the answers are not paid for again."
     )
+
+
+def _keeping(plan: Plan, source: Source, corrections: Mapping[str, Correction]) -> Plan:
+    """A new prompt may no longer read the columns by which corrections know their rows."""
+    names = dict.fromkeys(name for each in corrections.values() for name in each.columns)
+    kept = [find_column(name, source.names) for name in names if has_all([name], source.names)]
+    return replace(plan, kept=[*plan.kept, *kept])
 
 
 @contextmanager

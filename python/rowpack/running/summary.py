@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import asdict
+from importlib.metadata import version
 from typing import Any
 
 from rowpack.errors import ArgumentError, ArgumentTypeError, OutputError, RunStopped, StoreError
@@ -37,6 +38,15 @@ def ending(
 
 def save_ending(store: SqliteStore, run: int, ended: Mapping[str, Any]) -> None:
     store.runs.save_report(run, "ending", {"run": run, **ended})
+
+
+def save_method(store: SqliteStore, job: str, run: int, wires: set[str], served: set[str]) -> None:
+    """What a job's settings do not say of how its answers came about. Each run adds to it."""
+    if wires:
+        earlier = store.runs.report(job, "method") or {}
+        own = {"wires": wires, "served": served, "versions": {version("rowpack")}}
+        method = {name: sorted(values.union(earlier.get(name, ()))) for name, values in own.items()}
+        store.runs.save_report(run, "method", method)
 
 
 def stored_ending(store: SqliteStore, run: RunRecord) -> dict[str, Any]:

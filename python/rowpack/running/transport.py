@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,6 +16,8 @@ from rowpack.running.plan import Plan
 from rowpack.running.tally import CallTally
 from rowpack.store.records import AnswerStore, Call
 from rowpack.usage import Usage, usage_of
+
+_SERVED = re.compile(r'(?<!\\)"model(?:Version)?"\s*:\s*"([^"\\]{1,200})"')
 
 
 class Notes(list[str]):
@@ -53,12 +56,15 @@ class Recorder:
         self.asked_again = Counter[str]()
         #: What the user should hear of the steps that were used.
         self.notes: set[str] = set()
+        #: For the record of method: the wires in use, and the models as providers named them.
+        self.wires: set[str] = set()
+        self.served: set[str] = set()
         self.pack_numbers = itertools.count(first_pack)
         #: Only a run that was asked in one step, by one process, can be compared.
         self.savings: Savings | None = None
         if earlier and earlier.calls:
             self.usage += earlier
-        elif "parts" not in plan.settings:
+        elif sum(step.purpose == "run" for step in plan.steps) == 1:
             self.savings = Savings(plan.steps[0])
 
     def record(
@@ -76,6 +82,9 @@ class Recorder:
         verdicts, usage = decision.verdicts, usage_of(reply)
         self.usage += usage
         self.asked_again.update(decision.doubts)
+        if step.purpose == "run" and not reply.failure:
+            self.wires.add(step.wires.packed.name if len(pack.rows) > 1 else "alone")
+            self.served.update(named[1] for named in [_SERVED.search(reply.raw)] if named)
         if step.note:
             self.notes.add(step.note)
         if self.savings and step.purpose == "run":

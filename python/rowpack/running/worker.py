@@ -11,13 +11,14 @@ from rowpack.errors import RunStopped
 from rowpack.packing.rows import Chunks, RowError
 from rowpack.progress import Progress
 from rowpack.providers.spending import SpendLimit
-from rowpack.running.answers import UNFINISHED, RowCounts, gather
+from rowpack.running.answers import UNFINISHED, RowCounts
 from rowpack.running.arguments import Options
 from rowpack.running.columns import Columns
 from rowpack.running.live import Live
 from rowpack.running.loading import keyed, unanswered
 from rowpack.running.plan import Plan
 from rowpack.running.transport import Recorder
+from rowpack.running.votes import FinalAnswers, Voting, with_votes
 from rowpack.store.records import AnswerStore
 from rowpack.store.scratch import KeyMap
 from rowpack.store.spellings import variants
@@ -36,6 +37,9 @@ class Worker:
         run: int,
         spend_limits: Sequence[SpendLimit],
     ) -> None:
+        plan = with_votes(plan)
+        voting = Voting(plan.answer_type, columns.layout, plan.backend.label)
+        self._final = FinalAnswers(store, run, plan.settings, voting)
         self._plan, self._columns, self._options, self._store = plan, columns, options, store
         self._recorder = Recorder(store, run, plan, Progress(False))
         self._live = Live(self._recorder, options, spend_limits)
@@ -56,15 +60,7 @@ class Worker:
         with self._store.holding(keys):
             if self._absent is UNFINISHED:
                 self._loop.run(self._ask(Chunks.of(rows)))
-            ((_, answers),) = gather(
-                self._store,
-                self._recorder.run,
-                self._plan.settings,
-                [rows],
-                RowCounts(),
-                self._absent,
-                self._options.diagnostics,
-            )
+            ((_, answers),) = self._final.of([rows], RowCounts(), self._absent)
         return self._columns.beside(table, self._columns.build(answers))
 
     def close(self) -> None:

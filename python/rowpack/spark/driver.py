@@ -23,6 +23,7 @@ from rowpack.running.arguments import Options, PathLike, Spec
 from rowpack.running.columns import Columns
 from rowpack.running.plan import Plan
 from rowpack.running.reuse import changed_model
+from rowpack.running.votes import with_votes
 from rowpack.spark.frames import (
     check_frame,
     context_of,
@@ -90,7 +91,7 @@ def run(
     jobs = StoredJobs({}) if folder is None else jobs_in(folder)
     shipped = SparkRun(job, frame.columns, options, new_name(), folder, jobs=jobs)
     plan, columns = shipped.fit()
-    _check_plan(plan, frame, options)
+    _check_plan(with_votes(plan), frame, options)
     fields = _fields(frame, columns)
     if tasks is not None:
         tasks = whole_number(tasks, "tasks")
@@ -138,15 +139,15 @@ def _check_job(job: Spec) -> None:
     if not isinstance(job, Spec):
         raise ArgumentTypeError(f"job must be a rowpack.Job, not {type(job).__name__}.")
     refuse_coerce(job.coerce)
-    model = job.model
-    has_key = isinstance(model, Model) and model.api_key and not callable(model.api_key)
-    if isinstance(model, Model) and (has_key or secret_headers(model)):
-        field = "api_key" if has_key else "headers"
-        raise ConfigurationError(
-            f"The model has a key in {field}, which Spark would copy into every task. Put it in "
-            "an environment variable on the executors, and name that with key_env.",
-            field,
-        )
+    for model in (job.model, job.escalate):
+        has_key = isinstance(model, Model) and model.api_key and not callable(model.api_key)
+        if isinstance(model, Model) and (has_key or secret_headers(model)):
+            field = "api_key" if has_key else "headers"
+            raise ConfigurationError(
+                f"The model has a key in {field}, which Spark would copy into every task. Put it "
+                "in an environment variable on the executors, and name that with key_env.",
+                field,
+            )
     try:
         cloudpickle.dumps(job)  # type: ignore[no-untyped-call]
     except Exception as error:
@@ -164,7 +165,8 @@ def _check_plan(plan: Plan, frame: "DataFrame", options: Options) -> None:
                 "Make it text first, with to_json."
             )
     if options.max_cost is not None:
-        CostCap(options.max_cost).check(plan.backend)
+        for step in plan.steps:
+            CostCap(options.max_cost).check(step.backend)
 
 
 def _input(frame: "DataFrame", job: Spec, options: Options) -> "DataFrame":

@@ -24,6 +24,7 @@ from rowpack.store.spellings import (
     KEY_BYTES,
     PRICE,
     in_order,
+    part_suffix,
     read_request,
     spell_request,
     spelled,
@@ -263,13 +264,16 @@ class BatchQueue:
             latest = Reply(text or "")
         return latest
 
-    def step_in_hand(self, job: str) -> int:
-        """Which of a job's steps its packs belong to. The queue holds one step's at a time."""
-        return int((self.store.runs.report(job, "part") or {}).get("part", 0))
+    def step_in_hand(self, job: str) -> str:
+        """The key suffix of the step that a job's packs belong to. The queue holds one step's."""
+        stored = self.store.runs.report(job, "part") or {}
+        return str(stored.get("suffix", part_suffix(stored.get("part", 0))))
 
-    def take_step_in_hand(self, run: int, job: str, number: int) -> None:
-        if number != self.step_in_hand(job):
-            self.store.runs.save_report(run, "part", {"part": number})
+    def take_step_in_hand(self, run: int, job: str, suffix: str) -> None:
+        if suffix != self.step_in_hand(job):
+            self.store.runs.save_report(run, "part", {"suffix": suffix})
+            # What was learnt of one model's settings need not hold for the next.
+            self.save_learned(run, replace(self.learned(run), settings={}))
 
     def batches(self, job: str | None = None) -> list[Batch]:
         query = f"SELECT {_BATCH_COLUMNS} FROM batches WHERE job = coalesce(?, job)"

@@ -70,6 +70,15 @@ class StoredJobs(NamedTuple):
     request: Callable[[str], str | None] = lambda job: None
 
 
+class Correction(NamedTuple):
+    """A person's answer. It is stored under a hash of the row's text in `columns`."""
+
+    columns: tuple[str, ...]
+    #: The value, or the values by field.
+    values: Any
+    is_random: bool
+
+
 class AnswerStore(ABC):
     def __init__(self) -> None:
         #: For a row whose attached file was edited after it was keyed, the key of what was sent.

@@ -12,7 +12,7 @@ import pyarrow as pa
 from rowpack.packing.rows import Rows
 from rowpack.packing.step import Purpose
 from rowpack.store.database import Database
-from rowpack.store.records import StoredJobs
+from rowpack.store.records import Correction, StoredJobs
 from rowpack.store.spellings import KEY_BYTES, UNKEYED, shown_request, spell_report, split_keys
 from rowpack.usage import PartialUsage, Usage
 
@@ -187,6 +187,21 @@ class RunLog:
         self._database.rows(
             "REPLACE INTO reports VALUES (?, ?, ?)", run, kind, spell_report(report)
         )
+
+    def corrections(self) -> dict[str, Correction]:
+        """By the id of the row. They hold for every job."""
+        query = "SELECT data FROM reports WHERE kind = 'corrections' ORDER BY run DESC LIMIT 1"
+        try:
+            stored: Any = next((json.loads(data) for (data,) in self._database.rows(query)), {})
+            return {id: Correction(tuple(each[0]), *each[1:]) for id, each in stored.items()}
+        except (ValueError, TypeError, AttributeError):
+            raise self._database.damaged("its corrections cannot be read") from None
+
+    def save_corrections(self, corrections: Mapping[str, Correction]) -> None:
+        stored = {
+            id: [each.columns, each.values, each.is_random] for id, each in corrections.items()
+        }
+        self.save_report(self.all()[-1].id, "corrections", stored)
 
     def report(self, job: str, kind: str) -> dict[str, Any] | None:
         """A job's latest report of one kind."""

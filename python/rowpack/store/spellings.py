@@ -29,6 +29,8 @@ UNASKED = frozenset((SKIPPED, LEFT_OUT))
 CUT = b"\xfecut\x00\xfe"
 #: The key suffix of the audit's step.
 AUDIT = "audit"
+#: That of the step that breaks a tie between votes.
+TIE = "tie"
 #: Stored among a run's settings, but no part of its fingerprint: where its template has fields,
 #: and the backend's `unkeyed_settings`.
 SHAPE, UNKEYED = "shape", "unkeyed"
@@ -38,7 +40,28 @@ FIELD_MARK = "\udfff"
 CALL = ("id", "run", "pack", "size", "finish", "response_id", "failure", "status", "code", "param")
 USAGE = ("calls", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost")
 PRICE = ("input", "output", "cached", "cache_write", "batch_factor")
-LAYOUT = ("into", "fields", "coerce", "diagnostics", "before", "after", "overwrite", "marks_cut")
+LAYOUT = (
+    "into",
+    "fields",
+    "coerce",
+    "diagnostics",
+    "before",
+    "after",
+    "overwrite",
+    "marks_cut",
+    "votes",
+    "escalation",
+    "truth",
+    "has_corrections",
+)
+#: What a layout has that an older release did not store.
+NEWER_LAYOUT = {
+    "marks_cut": False,
+    "votes": 1,
+    "escalation": None,
+    "truth": None,
+    "has_corrections": False,
+}
 #: The parts of a tuning's or an audit's report, by their classes.
 _REPORTS = {
     "Usage": " ".join(USAGE),
@@ -124,6 +147,15 @@ def variants(keys: Sequence[bytes], suffix: str) -> Sequence[bytes]:
 def part_suffix(part: int) -> str:
     """For each part of an answer that takes several requests, from 0."""
     return f"part {part}" if part else ""
+
+
+def vote_suffix(vote: int) -> str:
+    """From 0. The first vote is the answer of a run with no votes."""
+    return f"vote {vote}" if vote else ""
+
+
+def escalation_suffix(backend: Backend) -> str:
+    return f"escalate {fingerprint(backend.identity())}"
 
 
 def repeat_key(key: bytes, earlier: int) -> bytes:

@@ -224,9 +224,27 @@ class ExcelEncoder(Encoder):
 
         if not self._has_header:
             self._write_header([])
+        if self.style.choices:
+            self._add_drop_downs()
         # `Workbook.save` leaves its archive open after a fault, to complain when it is collected.
         with zipfile.ZipFile(self.stream, "w", zipfile.ZIP_DEFLATED) as archive:
             ExcelWriter(self._workbook, archive).save()
+
+    def _add_drop_downs(self) -> None:
+        """The choices lie on a hidden sheet, since a list that is spelled out holds few."""
+        from openpyxl.utils import get_column_letter
+        from openpyxl.worksheet.datavalidation import DataValidation
+
+        lists = self._workbook.create_sheet("Choices")
+        lists.sheet_state = "hidden"
+        for row, (name, choices) in enumerate(self.style.choices.items(), 1):
+            lists.append(self._cells("", pa.array(choices, pa.string())))
+            column = get_column_letter(self.schema.names.index(name) + 1)
+            cells = f"Choices!$A${row}:${get_column_letter(len(choices))}${row}"
+            rule = DataValidation(
+                type="list", formula1=cells, sqref=f"{column}2:{column}{self._rows + 2}"
+            )
+            self._sheet.data_validations.append(rule)
 
     def abandon(self) -> None:
         with suppress(Exception):  # openpyxl removes the sheet's temporary file at exit

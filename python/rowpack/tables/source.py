@@ -27,6 +27,8 @@ class FileStyle:
     dated: set[str] = field(default_factory=set)
     #: Excel's number format, by column.
     number_formats: dict[str, str] = field(default_factory=dict)
+    #: What a workbook offers in a drop-down, by column.
+    choices: dict[str, list[str]] = field(default_factory=dict)
     sheet: str = "Sheet1"
 
 

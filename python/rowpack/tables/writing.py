@@ -63,7 +63,7 @@ class Writer:
     ) -> None:
         self.path = None if target == "-" else Path(os.path.expanduser(target))
         self.rows = 0
-        self._style = source.style if source else FileStyle()
+        self.style = source.style if source else FileStyle()
         self._label = "the standard output" if self.path is None else target
         self._schema, self._options, self._source = schema, options, source
         self._format, self._compression = self._choose_format()
@@ -122,7 +122,7 @@ class Writer:
             if self._compression:
                 stream = pa.CompressedOutputStream(stream, self._compression)
                 self._streams.append(stream)
-            self._encoder = self._new_encoder(stream, self._schema, self._options, self._style)
+            self._encoder = self._new_encoder(stream, self._schema, self._options, self.style)
         self._is_open = True
         return self
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from rowpack.exchange import compact
 from rowpack.packing import schemas
-from rowpack.packing.answer_types import AnswerType, Misfit, Structured, free_name
+from rowpack.packing.answer_types import AnswerType, Structured, free_name
 from rowpack.packing.echo import sample
 from rowpack.packing.wires.base import PackedWire
-from rowpack.parsing import Scan, scan_results
+from rowpack.parsing import Misfit, Scan, scan_results
 
 #: The member that holds an answer whose schema cannot take `row` beside its own fields.
 _ANSWER = "answer"

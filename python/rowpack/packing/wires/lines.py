@@ -6,11 +6,11 @@ from typing import Any
 
 from rowpack.exchange import estimate_tokens
 from rowpack.packing import echo
-from rowpack.packing.answer_types import AnswerType, Misfit, Structured, Tags
+from rowpack.packing.answer_types import AnswerType, Structured, Tags
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
 from rowpack.packing.wires.base import PackedWire
-from rowpack.parsing import Scan, line_as_tags, scan_lines
+from rowpack.parsing import Misfit, Scan, line_as_tags, scan_lines
 
 #: What it takes to say that the rows share some text.
 _SAYING_TOKENS = 8

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from rowpack.packing import echo
-from rowpack.packing.answer_types import AnswerType, Choices, FreeText, Misfit, Tags, free_name
+from rowpack.packing.answer_types import AnswerType, Choices, FreeText, Tags, free_name
 from rowpack.packing.wires.base import PackedWire
-from rowpack.parsing import Scan, decode, escape, scan_rows
+from rowpack.parsing import Misfit, Scan, decode, escape, scan_rows
 
 _ROW_MARKER = re.compile(r"</?row[_-]?[0-9]")
 

@@ -29,7 +29,8 @@ def store_path(plan: Plan, options: Options, source: Source) -> Path | None:
     path = options.store_path(source.path)
     if not options.batch:
         return path
-    batch_api(plan.backend)
+    for step in plan.steps:
+        batch_api(step.backend)
     return path or _unnamed(plan, source)
 
 

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from rowpack import limits
-from rowpack.errors import RunStopped, StoreError
+from rowpack.errors import ArgumentError, RunStopped, StoreError
 from rowpack.packing.breaker import PROBES, Breaker
 from rowpack.packing.recovery import first_packs
 from rowpack.packing.rows import Chunks, Rows
@@ -58,8 +58,17 @@ class Batches(Transport):
 
     def in_order(self, steps: Sequence[Step]) -> Sequence[Step]:
         """The queue holds one step's packs at a time, so that step is finished first."""
-        number = self._queue.step_in_hand(self._plan.fingerprint)
-        return [steps[number], *steps] if number else steps
+        job = self._plan.fingerprint
+        suffix = self._queue.step_in_hand(job)
+        in_hand = [step for step in steps if step.key_suffix == suffix]
+        if not in_hand and self._queue.out(job):
+            raise ArgumentError(
+                "A batch is out for a vote or a model that this job no longer has. Run the job as "
+                "it was to collect it, or end it with `rowpack cancel`."
+            )
+        if not in_hand:
+            self._queue.drop_waiting(job)
+        return [*in_hand, *steps] if suffix else steps
 
     async def carry(self, step: Step, chunks: Chunks) -> bool:
         job, queue, run = self._plan.fingerprint, self._queue, self.recorder.run
@@ -68,7 +77,7 @@ class Batches(Transport):
                 queue.resume_cap(self._cap, run, job)
             return await self._live.carry(step, chunks)
         try:
-            queue.take_step_in_hand(run, job, self._plan.steps.index(step))
+            queue.take_step_in_hand(run, job, step.key_suffix)
             remove_cancel_file(cancel_file(queue.database))
             has_answers = await self._enqueue(step, chunks)
             if not await _Waves(self._work(step, has_answers), self._live, chunks.count).run():
