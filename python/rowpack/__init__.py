@@ -128,7 +128,7 @@ _LAZY = {
     "tables": ["ReadOptions", "WriteOptions"],
     "usage": ["Usage"],
 }
-_MODULES = ["questions", "reference", "spark"]
+_MODULES = ["duckdb", "polars", "questions", "reference", "spark"]
 
 
 def __getattr__(name: str) -> Any:

@@ -53,7 +53,11 @@ class Worker:
         return self._recorder.usage
 
     def answer(self, table: pa.Table, ids: Sequence[int] | None = None) -> pa.Table:
-        """The table with the job's new columns. Without dedupe, `ids` tell equal rows apart."""
+        """The table with the job's new columns."""
+        return self._columns.beside(table, self.new_columns(table, ids))
+
+    def new_columns(self, table: pa.Table, ids: Sequence[int] | None = None) -> pa.Table:
+        """Without dedupe, `ids` tell equal rows apart."""
         rows = keyed(self._plan, table, self._rows, self._seen, ids=ids, is_part=True)
         self._rows += table.num_rows
         keys = (key for step in self._plan.steps for key in variants(rows.keys, step.key_suffix))
@@ -61,7 +65,7 @@ class Worker:
             if self._absent is UNFINISHED:
                 self._loop.run(self._ask(Chunks.of(rows)))
             ((_, answers),) = self._final.of([rows], RowCounts(), self._absent)
-        return self._columns.beside(table, self._columns.build(answers))
+        return self._columns.build(answers)
 
     def close(self) -> None:
         with closing(self._seen), self._loop:
