@@ -121,7 +121,7 @@ def ask(
        "mood": {"type": "score", "criteria": ["calm", "cross", "furious"]}}
     """
     from rowpack.questions.endpoint import route
-    from rowpack.questions.table import Asking
+    from rowpack.questions.table import TableQuestions
 
     def prepare() -> Prepared:
         own = ["questions", "state", "backend", "endpoint", *vars(asked), *vars(packing)]
@@ -147,7 +147,7 @@ def ask(
         else:
             arguments |= _service_settings(flags, settings)
         shape = request.get("state") if shape is None else shape
-        asking = Asking(shape, request["questions"], chosen, where, arguments, options)
+        asking = TableQuestions(shape, request["questions"], chosen, where, arguments, options)
         return options, lambda: asking.run(table_of(inputs))
 
     run_and_report(prepare, summary, [*inputs, job_file, questions])

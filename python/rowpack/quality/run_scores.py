@@ -27,7 +27,11 @@ def run_scores(final: FinalAnswers, chunks: Iterable[Rows]) -> Scores | dict[str
     reviewed = {id: each for id, each in final.corrections.items() if each.is_random}
     if not layout.truth and not reviewed:
         return None
-    plain, fields, counted = Layout(layout.into), defaultdict[str, _Field](_Field), set[int]()
+    plain, fields, counted = (
+        Layout(layout.into),
+        defaultdict[str, _FieldScorer](_FieldScorer),
+        set[int](),
+    )
     for rows, answers in replace(final, corrections={}).of(chunks, RowCounts(), UNFINISHED):
         said = plain.values(kind, answers)
         truths = {name: rows.table[column] for name, column in (layout.truth or {}).items()}
@@ -51,7 +55,7 @@ def run_scores(final: FinalAnswers, chunks: Iterable[Rows]) -> Scores | dict[str
     return found or None if kind.has_fields else found.get(layout.into)
 
 
-class _Field:
+class _FieldScorer:
     """One field's answers and truths, a chunk at a time. Only the wrong rows are kept whole."""
 
     def __init__(self) -> None:

@@ -135,7 +135,7 @@ class QuestionJob(Spec):
 
 
 @dataclass(frozen=True)
-class Asking:
+class TableQuestions:
     """The arguments of `ask`, less the table."""
 
     state: Any
@@ -196,7 +196,9 @@ def ask(
 
     The other options are those of `Job` for columns and packing, and those of `Job.run`.
     """
-    return table_or_run(Asking(state, questions, model, backend, *_split(options)).run(table))
+    return table_or_run(
+        TableQuestions(state, questions, model, backend, *_split(options)).run(table)
+    )
 
 
 async def aask(
@@ -210,7 +212,7 @@ async def aask(
 ) -> Any:
     """`ask`, on the caller's event loop."""
     return table_or_run(
-        await Asking(state, questions, model, backend, *_split(options)).arun(table)
+        await TableQuestions(state, questions, model, backend, *_split(options)).arun(table)
     )
 
 

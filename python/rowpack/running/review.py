@@ -143,7 +143,7 @@ def read_review(
     """Each checked row's id, its values, and whether it was drawn at random."""
     if not has_all([ID, WHY], source.names):
         raise ArgumentError(
-            f"The table lacks the columns {ID} and {WHY}. Make your edits in what `rowpack review` writes."
+            f"The table lacks {ID} and {WHY}. Make your edits in what `rowpack review` writes."
         )
     schema = Layout(layout.into).value_schema(answer_type)
     names = [find_column(name, source.names) for name in (ID, WHY, *_answer_names(schema, columns))]
