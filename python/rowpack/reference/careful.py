@@ -27,8 +27,6 @@ _ROW_MARKER = re.compile(rf"<{_SPACE}*+(/?){_SPACE}*+row[_-]?[0-9]([^>]*+)(>?)",
 
 def without_thinking(text: str, own: str = "") -> str:
     """The reply that follows any thinking. A thinking tag that `own` holds is left alone."""
-    if text.lstrip(_BLANKS).startswith(("<", "{")) and "think" not in text:
-        return text
     blocks = [pair for pair in _THINKING if pair[0] not in own and pair[1] not in own]
     rest = text
     while closers := [end for start, end in blocks if rest.lstrip(_BLANKS).startswith(start)]:

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, BooleanArray, Int32Array, Int64Array};
 use arrow_buffer::BooleanBuffer;
 use rowpack_core::scalars::Kind;
-use rowpack_core::{PackedRows, RowState};
+use rowpack_core::{Faults, PackedRows, RowState};
 
 use crate::builder::Shape;
 use crate::input::{Chunks, Input, PART_BYTES, Reply};
@@ -196,23 +196,24 @@ fn read<R: Reader>(
                         .states
                         .push(reader.read_single(reading.reply(text, own_tags)));
                 } else {
-                    let text = reading.reply(text, b"");
-                    let rewritten =
-                        blocks.and_then(|blocks| transcriber.rewrite(reading, text, m, blocks));
-                    let source = rewritten.map_or(text, |_| &transcriber.text);
-                    let faults = reader.read_packed(source, m, &mut findings);
-                    let faults = rewritten
-                        .inspect(|_| findings.limit_to(&transcriber.states))
-                        .unwrap_or(faults);
-                    let doubt = findings.doubt(faults, cut || faults.cut);
-                    doubted =
-                        doubt.map_or(m * usize::from(faults.unnumbered), |doubt| doubt.rows(m));
+                    let faults = read_packed(
+                        &mut reader,
+                        &mut transcriber,
+                        reading,
+                        blocks,
+                        text,
+                        m,
+                        &mut findings,
+                    );
+                    if faults.stray || faults.conflict || !findings.are_all_sound() {
+                        let doubt = findings.doubt(faults, cut || faults.cut);
+                        let unnumbered = m * usize::from(faults.unnumbered);
+                        doubted = doubt.map_or(unnumbered, |doubt| doubt.rows(m));
+                    }
                 }
                 let states = &mut findings.states;
-                let is_unclear = states
-                    .iter()
-                    .fold(false, |any, &state| any | (state == RowState::Unclear));
-                suspect += usize::from(doubted > 0 || is_unclear);
+                let is_unclear = |any, &state| any | (state == RowState::Unclear);
+                suspect += usize::from(states.iter().fold(doubted > 0, is_unclear));
                 if options.packed {
                     positions.add(index, states);
                 }
@@ -251,6 +252,34 @@ fn read<R: Reader>(
         parsed.chunks.push(chunk);
     }
     Ok(parsed)
+}
+
+/// Reads one packed reply, less its thinking, and rewritten if it is in another format.
+#[inline]
+fn read_packed(
+    reader: &mut impl Reader,
+    transcriber: &mut Transcriber,
+    reading: &Reading,
+    blocks: Option<Blocks>,
+    text: &[u8],
+    m: usize,
+    findings: &mut Findings,
+) -> Faults {
+    let is_as_asked = match blocks {
+        Some(_) => text.starts_with(b"<row_") && reading.numbering.is_none(),
+        None => text.starts_with(b"{"),
+    };
+    if is_as_asked && let Some(faults) = reader.read_packed(text, m, findings, !reading.exact) {
+        return faults;
+    }
+    let text = reading.reply(text, b"");
+    let rewritten = blocks.and_then(|blocks| transcriber.rewrite(reading, text, m, blocks));
+    let source = rewritten.map_or(text, |_| &transcriber.text);
+    let faults = reader.read_packed(source, m, findings, false);
+    if rewritten.is_some() {
+        findings.limit_to(&transcriber.states);
+    }
+    rewritten.or(faults).unwrap_or_default()
 }
 
 /// Builds the columns of [`POSITION`].

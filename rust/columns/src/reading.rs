@@ -105,8 +105,7 @@ impl Transcriber {
         self.states.clear();
         match &reading.numbering {
             Some(numbering) => Some(self.numbered(numbering, text, m, blocks)),
-            None if reading.exact || text.starts_with(b"<row_") => None,
-            None if memmem::find(text, b"<row_").is_some() => None,
+            None if reading.exact || starts_with_rows(text) => None,
             None => self.json(reading, text, m, blocks),
         }
     }
@@ -150,6 +149,16 @@ impl Transcriber {
         }
         Some(faults)
     }
+}
+
+fn starts_with_rows(text: &[u8]) -> bool {
+    let first = memchr::memchr(b'<', text);
+    first.is_some_and(|at| {
+        matches!(
+            skip_caseless(text, at + 1, b"row").map(|end| &text[end..]),
+            Some([b'_' | b'-', b'1', b'>', ..])
+        )
+    })
 }
 
 fn block(id: usize, out: &mut Vec<u8>, content: impl FnOnce(&mut Vec<u8>)) {

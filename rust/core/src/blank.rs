@@ -7,7 +7,7 @@ const FILLERS: [&[u8]; 6] = [b"", b"n/a", b"none", b"null", b"-", b"..."];
 
 fn is_filler(text: &[u8]) -> bool {
     let text = trim(text);
-    FILLERS.iter().any(|word| word.eq_ignore_ascii_case(text))
+    text.len() <= 4 && FILLERS.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
 /// Whether every value of an answer, be it text, tags or JSON, is empty or a word for "nothing".

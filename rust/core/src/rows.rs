@@ -44,6 +44,7 @@ pub struct RowScanner {
     slots: Vec<Slot>,
     fields: Vec<Field>,
     width: usize,
+    is_regular: bool,
 }
 
 impl RowScanner {
@@ -58,10 +59,18 @@ impl RowScanner {
             slots: &mut self.slots,
             fields: &mut self.fields,
             tags,
+            is_regular: true,
         };
         let faults = pass.find_blocks();
         pass.read_remaining_fields();
+        self.is_regular = pass.is_regular;
         faults
+    }
+
+    /// Whether the text last scanned had no `<` but those of its rows and their tags.
+    #[inline]
+    pub fn was_regular(&self) -> bool {
+        self.is_regular
     }
 
     /// Whether a text has any numbered row.
@@ -142,6 +151,7 @@ struct Pass<'a> {
     slots: &'a mut [Slot],
     fields: &'a mut Vec<Field>,
     tags: Option<&'a Tags>,
+    is_regular: bool,
 }
 
 impl Pass<'_> {
@@ -159,7 +169,7 @@ impl Pass<'_> {
             let Some(start) = self.marked.angle(at) else {
                 break;
             };
-            at = start + 1;
+            (at, self.is_regular) = (start + 1, false);
             match marker::read(self.marked.text, start) {
                 Reading::Marker { id, closes, end } => {
                     open = self.meet(id, closes, Span::new(start, end), open, &mut faults);

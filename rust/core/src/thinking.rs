@@ -14,7 +14,8 @@ const BLOCKS: [(&[u8], &[u8]); 4] = [
     (b"[THINK]", b"[/THINK]"),
 ];
 
-static THINK: LazyLock<Finder> = LazyLock::new(|| Finder::new("think"));
+/// Every closer holds one of these, and so does every opener.
+static SIGNS: LazyLock<[Finder; 2]> = LazyLock::new(|| ["think", "THINK"].map(Finder::new));
 
 /// The reply that follows any thinking. Thinking that never closes is all of the text.
 ///
@@ -25,8 +26,7 @@ static THINK: LazyLock<Finder> = LazyLock::new(|| Finder::new("think"));
 /// ```
 #[inline]
 pub fn without_thinking<'a>(text: &'a [u8], own: &[u8]) -> &'a [u8] {
-    let first = text.get(skip(text, 0, is_blank));
-    if matches!(first, Some(b'<' | b'{')) && THINK.find(text).is_none() {
+    if SIGNS.iter().all(|sign| sign.find(text).is_none()) {
         return text;
     }
     strip(text, own)

@@ -4,7 +4,7 @@ use arrow_array::ArrayRef;
 use rowpack_core::json::{Extracted, ResultScanner, Run, Step, Tape, TokenIndex, Value};
 use rowpack_core::{Faults, RowState};
 
-use super::{Findings, Reader};
+use super::{Findings, Reader, has_thinking};
 use crate::builder::{Builder, Decoding, Shape};
 use crate::keys::Keys;
 use crate::pages::Pages;
@@ -129,7 +129,13 @@ impl<'a> JsonReader<'a> {
 }
 
 impl Reader for JsonReader<'_> {
-    fn read_packed(&mut self, text: &[u8], m: usize, findings: &mut Findings) -> Faults {
+    fn read_packed(
+        &mut self,
+        text: &[u8],
+        m: usize,
+        findings: &mut Findings,
+        may_think: bool,
+    ) -> Option<Faults> {
         let (states, lenient) = (&mut findings.states, !self.reading.exact);
         let (faults, items) = if lenient {
             let rule = self.reading.items(&self.wanted.value_key);
@@ -143,6 +149,10 @@ impl Reader for JsonReader<'_> {
             );
             (faults, items)
         };
+        if may_think && !items.is_whole && has_thinking(text) {
+            states.clear();
+            return None;
+        }
         let mut rest = &mut states[..];
         for run in items.runs() {
             let (first, own);
@@ -162,7 +172,7 @@ impl Reader for JsonReader<'_> {
                 .get(row)
                 .is_some_and(|item| item.says_nothing(row_key))
         });
-        faults
+        Some(faults)
     }
 
     fn read_single(&mut self, text: &[u8]) -> RowState {

@@ -5,7 +5,7 @@ pub mod plain;
 pub mod tags;
 
 use arrow_array::ArrayRef;
-use rowpack_core::{Faults, RowState};
+use rowpack_core::{Doubt, Faults, RowState, without_thinking};
 
 use crate::pages::Pages;
 
@@ -41,16 +41,34 @@ impl Findings {
     }
 
     #[inline]
-    pub fn doubt(&self, faults: Faults, is_cut: bool) -> Option<rowpack_core::Doubt> {
+    pub fn are_all_sound(&self) -> bool {
+        let is_sound = |all, &state| all & (state == RowState::Sound);
+        self.states.iter().fold(self.blanks.is_empty(), is_sound)
+    }
+
+    #[inline]
+    pub fn doubt(&self, faults: Faults, is_cut: bool) -> Option<Doubt> {
         faults.doubt(&self.states, is_cut, |row| {
             self.blanks.get(row) == Some(&true)
         })
     }
 }
 
+fn has_thinking(text: &[u8]) -> bool {
+    without_thinking(text, b"").len() < text.len()
+}
+
 pub trait Reader {
     /// Adds `m` lines for a packed reply, and their states to `findings`, which is empty.
-    fn read_packed(&mut self, text: &[u8], m: usize, findings: &mut Findings) -> Faults;
+    ///
+    /// If it `may_think`, and does, nothing is added. Only an irregular reply is searched for that.
+    fn read_packed(
+        &mut self,
+        text: &[u8],
+        m: usize,
+        findings: &mut Findings,
+        may_think: bool,
+    ) -> Option<Faults>;
     /// Adds one line for a single answer.
     fn read_single(&mut self, text: &[u8]) -> RowState;
     /// Whether a text has numbered rows.

@@ -4,7 +4,7 @@ use arrow_array::ArrayRef;
 use rowpack_core::chars::{is_blank, trim};
 use rowpack_core::{Faults, PackedRows, RowScanner, RowState, entities, is_sample, says_nothing};
 
-use super::{Findings, Reader};
+use super::{Findings, Reader, has_thinking};
 use crate::pages::Pages;
 use crate::strings::Strings;
 
@@ -34,8 +34,17 @@ fn found_if(is_found: bool) -> RowState {
 }
 
 impl Reader for PlainReader {
-    fn read_packed(&mut self, text: &[u8], m: usize, findings: &mut Findings) -> Faults {
+    fn read_packed(
+        &mut self,
+        text: &[u8],
+        m: usize,
+        findings: &mut Findings,
+        may_think: bool,
+    ) -> Option<Faults> {
         let faults = self.scanner.scan(text, m, None);
+        if may_think && !self.scanner.was_regular() && has_thinking(text) {
+            return None;
+        }
         findings.states.extend(self.scanner.states());
         for (row, block) in self.scanner.blocks().enumerate() {
             let Some(answer) = block.map(|block| block.trim(text, is_blank)) else {
@@ -50,7 +59,7 @@ impl Reader for PlainReader {
         }
         let block = |row| self.scanner.block(row);
         findings.note_blanks(|row| block(row).is_some_and(|block| says_nothing(block.of(text))));
-        faults
+        Some(faults)
     }
 
     fn read_single(&mut self, text: &[u8]) -> RowState {
@@ -77,7 +86,13 @@ impl Reader for PlainReader {
 pub struct PromptReader(Strings);
 
 impl Reader for PromptReader {
-    fn read_packed(&mut self, text: &[u8], m: usize, findings: &mut Findings) -> Faults {
+    fn read_packed(
+        &mut self,
+        text: &[u8],
+        m: usize,
+        findings: &mut Findings,
+        _: bool,
+    ) -> Option<Faults> {
         let rows = PackedRows::find(text).rows;
         for row in (0..m).map(|slot| rows.get(slot)) {
             findings.states.push(found_if(row.is_some()));
@@ -88,7 +103,7 @@ impl Reader for PromptReader {
             entities::unescape_span(text, row, &mut self.0.bytes);
             self.0.end_value();
         }
-        Faults::default()
+        Some(Faults::default())
     }
 
     fn read_single(&mut self, text: &[u8]) -> RowState {

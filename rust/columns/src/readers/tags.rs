@@ -6,7 +6,7 @@ use rowpack_core::{
     Faults, Field, RowScanner, RowState, Span, Tags, entities, is_sample, says_nothing,
 };
 
-use super::{Findings, Reader};
+use super::{Findings, Reader, has_thinking};
 use crate::builder::{Builder, Shape};
 use crate::pages::Pages;
 
@@ -146,9 +146,18 @@ impl TagColumn {
 }
 
 impl Reader for TagReader<'_> {
-    fn read_packed(&mut self, text: &[u8], m: usize, findings: &mut Findings) -> Faults {
+    fn read_packed(
+        &mut self,
+        text: &[u8],
+        m: usize,
+        findings: &mut Findings,
+        may_think: bool,
+    ) -> Option<Faults> {
         let (scanner, tags) = (&mut self.scanner, self.wanted.tags);
         let faults = scanner.scan(text, m, Some(tags));
+        if may_think && !scanner.was_regular() && has_thinking(text) {
+            return None;
+        }
         let states = &mut findings.states;
         states.extend(scanner.states());
         for (tag, column) in self.columns.iter_mut().enumerate() {
@@ -179,7 +188,7 @@ impl Reader for TagReader<'_> {
                 .block(row)
                 .is_some_and(|block| says_nothing(block.of(text)))
         });
-        faults
+        Some(faults)
     }
 
     fn read_single(&mut self, text: &[u8]) -> RowState {

@@ -22,6 +22,8 @@ impl Slot {
 pub struct Items<'a> {
     pub(super) tape: Value<'a>,
     pub(super) slots: &'a [Slot],
+    /// The reply was one JSON document, and nothing else.
+    pub is_whole: bool,
 }
 
 impl<'a> Items<'a> {
@@ -67,7 +69,7 @@ impl<'a> Run<'a> {
     /// The value that stands in each item where `part` stands in the first.
     #[inline]
     pub fn same_member(self, part: Value) -> impl ExactSizeIterator<Item = Value<'a>> + use<'a> {
-        let Items { tape, slots } = self.0;
+        let Items { tape, slots, .. } = self.0;
         let offset = part.index as u32 - slots[0].token;
         slots
             .iter()

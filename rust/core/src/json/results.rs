@@ -41,6 +41,7 @@ pub struct ResultScanner {
     slots: Vec<Slot>,
     /// For a reply that the plain scan could not read whole.
     gathered: Gathered,
+    is_whole: bool,
 }
 
 impl ResultScanner {
@@ -49,7 +50,14 @@ impl ResultScanner {
         let text = fence::strip(text);
         let faults = self.fill_slots(text, m);
         let (tape, slots) = (self.tape.value(text, 0), &self.slots);
-        (faults, Items { tape, slots })
+        (
+            faults,
+            Items {
+                tape,
+                slots,
+                is_whole: self.is_whole,
+            },
+        )
     }
 
     /// Like [`ResultScanner::scan`], but it mends what has one reading, goes on past a damaged
@@ -63,8 +71,9 @@ impl ResultScanner {
     ) -> (Faults, Items<'a>) {
         let mut text = fence::strip(text);
         self.gathered.broken.clear();
+        self.is_whole = false;
         let plain = (rule.row_key == "row").then(|| self.fill_slots(text, m));
-        let faults = match plain.filter(|faults| !faults.damaged && !self.items.is_empty()) {
+        let faults = match plain.filter(|faults| self.has_every_item(text, faults.damaged)) {
             Some(faults) => {
                 let unfinished = faults.cut.then(|| last_item_id(text)).flatten();
                 self.gathered
@@ -91,7 +100,22 @@ impl ResultScanner {
             }
         }
         let (tape, slots) = (self.tape.value(text, 0), &self.slots);
-        (faults, Items { tape, slots })
+        (
+            faults,
+            Items {
+                tape,
+                slots,
+                is_whole: self.is_whole,
+            },
+        )
+    }
+
+    /// Whether the plain scan found items, and no other can follow any damage.
+    fn has_every_item(&self, text: &[u8], is_damaged: bool) -> bool {
+        self.items.last().is_some_and(|last| {
+            let end = || self.tape.value(text, last.slot.token as usize).span().end();
+            !is_damaged || !text[end()..].contains(&b'{')
+        })
     }
 
     /// After a careful scan of `text`: each damaged item's number, and the text up to its fault.
@@ -161,7 +185,8 @@ impl ResultScanner {
         let mut faults = Faults::default();
         let mut parser = self.tape.parser(text);
         self.items.clear();
-        let chosen = if parser.document() {
+        self.is_whole = parser.document();
+        let chosen = if self.is_whole {
             collect_items(Value::new(text, parser.tokens, 0), &mut self.items)
         } else {
             find_in_prose(parser, &mut self.items, &mut faults)
