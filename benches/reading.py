@@ -37,7 +37,8 @@ def with_json_repair(schema):
     def read(reply):
         try:
             return json_repair.loads(reply, schema=schema)
-        except ValueError:
+        except ValueError as error:
+            assert "is required when" not in str(error), "install jsonschema"
             return None
 
     return read

@@ -190,3 +190,10 @@ def test_a_list_model_and_a_plain_schemas_dates_are_checked_too():
 def test_a_field_that_no_answer_could_have_is_refused_before_any_call(schema):
     with pytest.raises(rowpack.ArgumentError, match="'nmae', which the schema does not have"):
         run(pytest.fail, 2, schema=schema, fields=["nmae"])
+
+
+def test_a_strict_modes_null_is_an_absent_member_only_where_null_is_not_allowed():
+    inner = {"type": "object", "properties": {"name": {"type": ["string", "null"]}}}
+    schema = {"properties": {"name": {"type": "string"}, "pet": inner | {"required": ["name"]}}}
+    table = run(saying('{"name": null, "pet": {"name": null}}'), 2, schema=schema, fields=False)
+    assert table["answer"] == ['{"pet":{"name":null}}'] * 2

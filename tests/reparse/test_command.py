@@ -1,5 +1,6 @@
 import contextlib
 import json
+from pathlib import Path
 import random
 import subprocess
 import sys
@@ -203,9 +204,9 @@ def test_fields_take_the_paths_that_column_does(convert, reparse):
 def test_every_output_format_and_its_formula_guard(ending, save, command, read):
     save(batch_line("=1+1", '<row_1>=2+2</row_1><row_2>a,"b"\nc</row_2>'), "in.jsonl")
     done = command("reparse", "in.jsonl", "--m", 2, "-o", f"out.{ending}")
-    mark = "'" * ending.startswith("csv")
     rows = [(row["id"], row["text"]) for row in read(f"out.{ending}")]
-    assert rows == [(f"{mark}=1+1", f"{mark}=2+2"), (f"{mark}=1+1", 'a,"b"\nc')]
+    assert rows == [("=1+1", "=2+2"), ("=1+1", 'a,"b"\nc')]
+    assert ending != "csv" or "'=2+2" in Path("out.csv").read_text()
     assert ("3 cells" in done.stderr) == ending.startswith(("csv", "xlsx"))
 
 

@@ -1,6 +1,7 @@
 """Reading a JSON answer as its schema means it: what has one reading is mended, and no more."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
 from functools import cache
@@ -40,11 +41,17 @@ class SchemaReader:
         self._schema, self._model, self._under = schema, model or schema.model, under
         parts = list(nodes(schema.document))
         objects = [node for node in parts if isinstance(node.get("properties"), dict)]
-        members = [(node, *member) for node in objects for member in node["properties"].items()]
         # A provider's strict mode has a null stand for an optional member that is left out.
-        self._absent_if_null = {
-            name for node, name, _ in members if name not in (node.get("required") or ())
-        } - {name for _, name, member in members if member in ({}, True) or takes_null(member)}
+        # An object is known here by the names of its members, all of which that mode sends.
+        self._absent_if_null: defaultdict[frozenset[str], set[str]] = defaultdict(set)
+        for node in objects:
+            self._absent_if_null[frozenset(node["properties"])] |= {
+                name
+                for name, member in node["properties"].items()
+                if name not in (node.get("required") or ())
+                and member not in ({}, True)
+                and not takes_null(member)
+            }
         self._is_open = any(
             node.get("additionalProperties") or node.get("patternProperties") for node in objects
         )
@@ -114,10 +121,11 @@ class SchemaReader:
         if not isinstance(value, dict):
             return value
         known = shape if isinstance(shape, dict) else {}
+        optional = self._absent_if_null.get(frozenset(known or value), ())
         return {
             name: self._mended(member, known.get(name), labels)
             for name, member in self._renamed(value, known).items()
-            if member is not None or name not in self._absent_if_null
+            if member is not None or name not in optional
         }
 
     def _renamed(self, value: dict[str, Any], known: dict[str, Shape]) -> dict[str, Any]:
