@@ -3,6 +3,8 @@
 The shapes are not timed. They are large enough that quadratic work would never end.
 """
 
+import warnings
+
 import pyarrow as pa
 import pytest
 
@@ -114,3 +116,30 @@ def test_m_may_be_a_million(parsers):
 def test_bad_arguments_are_refused(parsers, function, arguments, error):
     with pytest.raises(error):
         getattr(parsers, function)(*arguments)
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [
+        "[",
+        "[1]",
+        '{"row":',
+        '{"row":1,"a":"',
+        '{"row":1 /* */ x',
+        "{a:1} ",
+        "</think>",
+        "<a ",
+        "<a>x</a>",
+        "1 \n",
+        "Q1:",
+        "&#",
+    ],
+)
+def test_hostile_replies_are_read_with_care_in_linear_time(piece):
+    # A megabyte of each would take hours if any rule were quadratic.
+    text = "```\nx " + piece * (2**20 // len(piece)) + " " * 2**19 + "```"
+    formats = [{}, {"wire": "lines"}, {"marker": "Q{n}:"}, {"row_key": "a"}]
+    for options in [*(each | {"tags": ["a"]} for each in formats), {"fields": ["a"]}]:
+        with warnings.catch_warnings(action="ignore"):
+            assert len(rowpack.reparse([text], m=2, suspect=True, **options)) == 2
+    assert len(rowpack.parse_json_column([text])) == 1

@@ -1,7 +1,7 @@
 """Reading a JSON answer as its schema means it: what has one reading is mended, and no more."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
 from functools import cache
@@ -130,8 +130,8 @@ class SchemaReader:
 
     def _renamed(self, value: dict[str, Any], known: dict[str, Shape]) -> dict[str, Any]:
         """Optional members must not come out null because the model spelled them its own way."""
-        lowered = [name.lower() for name in known]
-        absent = {n.lower(): n for n in known if n not in value and lowered.count(n.lower()) == 1}
+        lowered = Counter(name.lower() for name in known)
+        absent = {n.lower(): n for n in known if n not in value and lowered[n.lower()] == 1}
         value = {k if k in known else absent.pop(k.lower(), k): v for k, v in value.items()}
         others = [name for name in value if name not in known]
         if known and others and not self._is_open:

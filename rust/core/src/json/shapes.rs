@@ -70,6 +70,7 @@ impl Gathered {
         let mut found = Gathered::default();
         found.json.push(b'[');
         let (mut document, mut lists) = (Vec::new(), Vec::new());
+        let length = trim(text).len();
         // Up to `reread`, the text lies in a document that failed, and only objects are tried.
         let (mut at, mut reread) = (0, 0);
         while let Some(hop) = memchr::memchr2(b'{', b'[', &text[at..]) {
@@ -85,7 +86,7 @@ impl Gathered {
                     if let Some(root) = tape.parse(&document)
                         && !found.add_document(root, rule, start >= reread)
                     {
-                        let is_whole = trim(text).len() == end - start;
+                        let is_whole = length == end - start;
                         lists.push((document.clone(), is_whole));
                     }
                     continue;

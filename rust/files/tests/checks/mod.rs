@@ -10,7 +10,9 @@ use parquet::record::Field;
 use rowpack_columns::{Format, Input, JsonColumns, Options, Shape, TagColumns};
 use rowpack_core::Tags;
 use rowpack_core::json::Step;
-use rowpack_core::scalars::{Choices, Kind};
+use rowpack_core::labels::Choices;
+use rowpack_core::numbered::{Marker, Numbering};
+use rowpack_core::scalars::Kind;
 use rowpack_files::csv::{CsvReader, Fault, Layout, Ragged};
 use rowpack_files::lines::{Content, LineReader, Wanted};
 use rowpack_files::parquet::ParquetWriter;
@@ -221,11 +223,23 @@ pub fn columns(bytes: &[u8]) {
         .collect();
     let batch = validated(&[Arc::new(StringArray::from(replies.clone()))]);
     let input = Input::new(&[batch], 3).unwrap();
-    let parse = |format: &Format, packed, coerce| {
+    let careful = rowpack_columns::Reading::default();
+    let numbered = |numbering| rowpack_columns::Reading {
+        numbering: Some(numbering),
+        ..careful.clone()
+    };
+    let marker = Numbering::Marker(Marker::new("<a id={n}>").unwrap());
+    let exact = rowpack_columns::Reading {
+        exact: true,
+        ..careful.clone()
+    };
+    let parse = |format: &Format, reading: &rowpack_columns::Reading, packed, coerce| {
         let parsed = rowpack_columns::parse(
             &input,
             format,
             Options {
+                reading,
+                suspect: coerce,
                 packed,
                 coerce,
                 threads: 1,
@@ -233,15 +247,16 @@ pub fn columns(bytes: &[u8]) {
         );
         validated(&parsed.unwrap().chunks[0])
     };
-    let choices = Choices::new(vec!["x".into(), "é".into()]).unwrap();
+    let choices = Choices::new(vec!["x".into(), "é".into()]);
     let kinds = [
         Kind::Text,
         Kind::Integer,
         Kind::Float,
         Kind::Boolean,
-        Kind::Choice(choices),
+        Kind::Choice(Box::new(choices)),
     ];
-    let tags = Tags::new(&["a", "b", "c", "d", "e"]);
+    let names = ["a", "b", "c", "d", "e"].map(String::from);
+    let tags = Tags::new(&names).careful();
     let text = || Shape::Scalar(Kind::Text);
     let nested = Shape::Struct(vec![("b".into(), Shape::List(Box::new(text())))]);
     let json = |unescape| {
@@ -260,28 +275,42 @@ pub fn columns(bytes: &[u8]) {
             fields,
             unescape,
             scalars: unescape,
+            value_key: "a".into(),
         })
     };
-    let tagged = Format::Tags(TagColumns {
-        tags: &tags,
-        kinds: &kinds,
-        empty_as_null: false,
-    });
+    let tagged = |lists| {
+        Format::Tags(TagColumns {
+            tags: &tags,
+            names: &names,
+            kinds: &kinds,
+            lists,
+            empty_as_null: false,
+        })
+    };
+    let (tagged, listed) = (tagged(&[false; 5]), tagged(&[true; 5]));
     for format in [
         &Format::Plain,
         &Format::Prompts,
         &tagged,
+        &listed,
         &json(true),
         &json(false),
     ] {
         for (packed, coerce) in [(true, true), (true, false), (false, true), (false, false)] {
-            parse(format, packed, coerce);
+            parse(format, &careful, packed, coerce);
+        }
+        for reading in [
+            &exact,
+            &numbered(Numbering::Lines),
+            &numbered(marker.clone()),
+        ] {
+            parse(format, reading, true, false);
         }
     }
-    validated(&rowpack_columns::diagnose(&input, None, 1).unwrap()[0]);
-    written_tables_read_back(&parse(&tagged, true, false));
+    validated(&rowpack_columns::diagnose(&input, &careful, None, 1).unwrap()[0]);
+    written_tables_read_back(&parse(&tagged, &careful, true, false));
 
-    let single = parse(&json(false), false, false);
+    let single = parse(&json(false), &exact, false, false);
     for (row, reply) in replies.iter().enumerate() {
         let Some(reply) = reply.filter(|reply| !is_beyond_serde(reply)) else {
             continue;
