@@ -172,3 +172,10 @@ def test_a_preview_leads_with_dollars_and_leaves_out_stored_rows(serve, tmp_path
     assert str(preview).startswith("About $") and "1 row may not fit" in str(preview)
     assert job.preview(numbers(5), tmp_path / "none").asked == 5
     assert not (tmp_path / "none").exists()
+
+
+def test_rows_that_cannot_share_a_request_do_not_stay_on_trial(serve):
+    server = serve(answering(parity), latency=0.05)
+    job = Job(PROMPT, server.model, choices=PARITY, group_by="text")
+    assert_right(job.run(numbers(60), concurrency=10))
+    assert server.most_at_once > 2

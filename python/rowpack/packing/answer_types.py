@@ -112,6 +112,8 @@ class _Labelled(FreeText):
     def __init__(self, choices: Any) -> None:
         self._labels = Codebook(choices)
         self.labels = self._labels.texts
+        if len({label.casefold() for label in self.labels}) < len(self.labels):
+            raise ArgumentError("Two choices differ only in case or spaces. Rename or drop one.")
 
     def identity(self) -> dict[str, Any]:
         meanings = self._labels.meanings

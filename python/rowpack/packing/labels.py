@@ -22,8 +22,9 @@ class Codebook:
     """From a list, a mapping from label to meaning, a `Literal` or an enum."""
 
     def __init__(self, given: Any, what: str = "choices") -> None:
+        members = {_value(member): member for member in _members(given, what)}
         #: What the column holds.
-        self.values = list(dict.fromkeys(map(_value, _members(given, what))))
+        self.values = list(members)
         kinds = {str if isinstance(value, str) else type(value) for value in self.values}
         if kinds - {str} and kinds not in ({int}, {bool}, {float}):
             raise ArgumentTypeError(f"{what} must be all strings, or all numbers of one type.")
@@ -31,9 +32,9 @@ class Codebook:
         self.texts = [str(value).strip(BLANK) for value in self.values]
         if not self.texts or not all(self.texts):
             raise ArgumentError(f"{what} needs at least one choice, and none may be blank.")
-        if len({text.casefold() for text in self.texts}) < len(self.texts):
-            raise ArgumentError("Two choices differ only in case or spaces. Rename or drop one.")
         self._labels = Labels(self.texts)
+        # The first release stored an enum's member by its name, as in `Mood.CALM`.
+        self._stored = self.texts + [str(member) for member in members.values()]
         described = (
             zip(self.texts, given.values(), strict=True) if isinstance(given, Mapping) else ()
         )
@@ -86,7 +87,8 @@ class Codebook:
 
     def column(self, texts: pa.Array) -> pa.Array:
         """Each label as the user gave it, such as a number."""
-        return pa.array(self.values).take(pc.index_in(texts, pa.array(self.texts, texts.type)))
+        stored = pa.array(self._stored, texts.type)
+        return pa.array(self.values * 2).take(pc.index_in(texts, stored))
 
     def lists(self, texts: pa.ListArray) -> pa.ListArray:
         """`column`, for lists of labels."""

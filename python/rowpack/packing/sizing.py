@@ -263,14 +263,16 @@ class WireTrial:
 
     def __init__(self, step: Step) -> None:
         self.step = step
-        self._followed = self._ignored = 0
+        self._followed = self._ignored = self._replies = 0
 
     @property
     def is_open(self) -> bool:
-        return self.step.safer_wires is not None and self._followed < _PROOF
+        """Rows that are too long to pack show nothing, and must not slow a run for good."""
+        is_unproven = self._followed < _PROOF and self._replies < 2 * _PROOF
+        return self.step.safer_wires is not None and is_unproven
 
     def see(self, reply: Reply, decision: Decision) -> None:
-        count = len(decision.verdicts)
+        count, self._replies = len(decision.verdicts), self._replies + 1
         if (
             self.step.safer_wires is None
             or count == 1
