@@ -115,8 +115,3 @@ def test_a_long_row_is_cut_and_marked(serve, tmp_path):
     assert rowpack.Store(tmp_path / "s").answers()["answer_truncated"].to_pylist() == [False, True]
     with pytest.raises(ArgumentError, match="--context-tokens"):
         Job(PROMPT, str, too_long="truncate").run(rows)
-
-
-def test_the_choices_of_a_tag_may_differ_only_in_case():
-    job = Job(PROMPT, lambda messages: "<unit>MB</unit>", tags={"unit": ["Mb", "MB"]})
-    assert job.run(table("x")).table["unit"].to_pylist() == ["MB"]

@@ -44,6 +44,8 @@ class AnswerType(ABC):
     family: str | None = None
     #: Whether an answer makes a column for each of its fields, rather than one named `into`.
     has_fields = False
+    #: Its columns are made from another type's answers, which no validator of its own has seen.
+    reads_unchecked = False
     #: Whether the model may write words of its own, which can be as long as the row.
     has_free_text = True
     #: The likely length of one answer, for estimates.
@@ -388,7 +390,8 @@ class Structured(AnswerType):
         if fields is False or (fields is None and not schemas.properties(self._document)):
             return pa.table({into: answers})
         paths = None if fields is None else named_fields(fields)
-        table = parse_json_column(answers, schema=self._document, fields=paths, coerce=coerce)
+        schema = self._schema if self.reads_unchecked else self._document
+        table = parse_json_column(answers, schema=schema, fields=paths, coerce=coerce)
         return table.rename_columns([into]) if self._is_wrapped and fields is None else table
 
 

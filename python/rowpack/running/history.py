@@ -227,6 +227,7 @@ def reparse_store(
     path: PathLike, *, tags: Any = None, schema: Any = None, coerce: bool = False
 ) -> pa.RecordBatchReader:
     wanted = answer_type_of(tags=tags, schema=schema)
+    wanted.reads_unchecked = True
 
     def choose(own: AnswerType, layout: Layout) -> tuple[AnswerType, Layout]:
         if wanted.family is None:
