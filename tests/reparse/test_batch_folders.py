@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rowpack
+from rowpack.parsing import without_thinking
 from rowpack.providers.dialects import anthropic, gemini, openai
 
 CASES = Path(__file__).parent / "cases"
@@ -130,7 +131,7 @@ def test_recorded_replies_read_as_a_run_reads_them(shared, save, reparse):
     for index, file in enumerate(files):
         reply = dialects.get(file.name.split("-")[0], openai).read(json.loads(file.read_bytes()))
         expected = [
-            reply.text.strip() or None,
+            without_thinking(reply.text).strip() or None,
             reply.finish,
             reply.tokens.input,
             reply.tokens.output,
