@@ -4,10 +4,12 @@ use crate::chars::trim;
 use crate::json::{Tape, Type, Value};
 
 const FILLERS: [&[u8]; 6] = [b"", b"n/a", b"none", b"null", b"-", b"..."];
+/// No longer value can say nothing.
+pub const LONGEST_FILLER: usize = 4;
 
 fn is_filler(text: &[u8]) -> bool {
     let text = trim(text);
-    text.len() <= 4 && FILLERS.iter().any(|word| word.eq_ignore_ascii_case(text))
+    text.len() <= LONGEST_FILLER && FILLERS.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
 /// Whether every value of an answer, be it text, tags or JSON, is empty or a word for "nothing".

@@ -21,7 +21,7 @@ mod span;
 mod tags;
 mod thinking;
 
-pub use blank::{is_sample, says_nothing};
+pub use blank::{LONGEST_FILLER, is_sample, says_nothing};
 pub use faults::{Doubt, Faults, RowState};
 pub use literal::Literal;
 pub use payload::{PackedRows, Payload};

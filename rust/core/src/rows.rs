@@ -121,7 +121,7 @@ impl RowScanner {
 
     /// Each row's fields in the text last scanned, one for each tag.
     #[inline]
-    pub fn fields(&self) -> impl ExactSizeIterator<Item = Option<&[Field]>> {
+    pub fn fields(&self) -> impl ExactSizeIterator<Item = Option<&[Field]>> + DoubleEndedIterator {
         self.slots.iter().map(|slot| {
             let first = slot.fields.filter(|_| slot.filled)? as usize;
             Some(&self.fields[first..first + self.width])

@@ -3,7 +3,8 @@
 use arrow_array::ArrayRef;
 use rowpack_core::scalars::Kind;
 use rowpack_core::{
-    Faults, Field, RowScanner, RowState, Span, Tags, entities, is_sample, says_nothing,
+    Faults, Field, LONGEST_FILLER, RowScanner, RowState, Span, Tags, entities, is_sample,
+    says_nothing,
 };
 
 use super::{Findings, Reader, has_thinking};
@@ -183,11 +184,17 @@ impl Reader for TagReader<'_> {
         {
             states[0] = RowState::Misfit;
         }
-        findings.note_blanks(|row| {
-            scanner
-                .block(row)
-                .is_some_and(|block| says_nothing(block.of(text)))
-        });
+        // One long value in the last row spares a second look at its text.
+        let is_long =
+            |field: &Field| matches!(field, Field::Plain(span) if span.len() > LONGEST_FILLER);
+        let last = scanner.fields().next_back().flatten();
+        if !last.is_some_and(|fields| fields.iter().any(is_long)) {
+            findings.note_blanks(|row| {
+                scanner
+                    .block(row)
+                    .is_some_and(|block| says_nothing(block.of(text)))
+            });
+        }
         Some(faults)
     }
 
