@@ -28,6 +28,7 @@ def main():
             "Is this review positive or negative?\n{text}",
             choices=["positive", "negative"],
             rows_per_prompt=given.size,
+            wire="lines",
             votes=votes,
         )
         run = job.run(rows, given.store)

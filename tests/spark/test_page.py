@@ -16,7 +16,7 @@ def test_the_examples_run(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "".join(re.findall(r"^```python\n(.*?)^```", PAGE.read_text("utf-8"), re.M | re.S))
     with ChatServer(answering(lambda row: "negative" if "Late" in row else "positive")) as server:
-        hosted = '"openai/gpt-4.1-mini"'
+        hosted = '"openai/gpt-6-luna"'
         assert hosted in code
         names = {}
         exec(code.replace(hosted, f"rowpack.Model('m', {server.url!r}, price={hosted})"), names)
