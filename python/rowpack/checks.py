@@ -2,8 +2,9 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral, Real
+from typing import Any
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
 
@@ -46,3 +47,8 @@ def refuse_unknown(given: Iterable[str], known: Sequence[str], who: str) -> None
                 f"Did you mean {close[0]!r}?" if close else f"Its options are {', '.join(known)}."
             )
             raise ArgumentTypeError(f"{who} has no option {name!r}. {hint}")
+
+
+def reusable(value: Any) -> Any:
+    """An argument that can be read more than once, as an iterator cannot."""
+    return list(value) if isinstance(value, Iterator) else value

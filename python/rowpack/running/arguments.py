@@ -4,14 +4,14 @@ import copy
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from rowpack.checks import amount, check_switch, refuse_unknown, whole_number
+from rowpack.checks import amount, check_switch, refuse_unknown, reusable, whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.exchange import Backend
 from rowpack.packing.answer_types import AnswerType, Fields, answer_type_of
@@ -193,9 +193,7 @@ def _checked_examples(
 
 def _own_copy(value: Any) -> Any:
     """A copy, so that a caller who edits their list or dict later does not change the job."""
-    if isinstance(value, Iterator):
-        return list(value)
-    return copy.deepcopy(value) if isinstance(value, list | tuple | dict | set) else value
+    return copy.deepcopy(value) if isinstance(value, list | tuple | dict | set) else reusable(value)
 
 
 def _check_pack_size(size: object) -> None:

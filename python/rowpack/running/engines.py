@@ -18,7 +18,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowpack.checks import refuse_unknown
+from rowpack.checks import refuse_unknown, reusable
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.packing.rows import Rows
 from rowpack.parsing import columns
@@ -134,9 +134,7 @@ class ReparseFunction:
         if options.get("coerce"):
             raise ArgumentError("The engine wants the types beforehand. Give them, and not coerce.")
         self._m = m
-        self._options: dict[str, Any] = {
-            name: list(v) if isinstance(v, Iterator) else v for name, v in options.items()
-        }
+        self._options = {name: reusable(value) for name, value in options.items()}
         schema = columns.reparse([], m=1 if m is None else m, **self._options).schema
         self.type = pa.large_list(pa.struct(schema.remove(0)))
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rowpack.checks import reusable
 from rowpack.errors import ArgumentTypeError
 from rowpack.parsing import columns
 from rowpack.parsing.inputs import Reading, highest_numbers
@@ -58,7 +59,7 @@ def reparse(
     check_frame(frame, "rowpack.reparse")
     refuse_coerce(coerce)
     options = {"tags": tags, "schema": schema, "fields": fields, "prefix": prefix}
-    options = {name: _reusable(value) for name, value in options.items()} | {"unescape": unescape}
+    options = {name: reusable(value) for name, value in options.items()} | {"unescape": unescape}
     options |= {"wire": wire, "marker": marker, "row_key": row_key}
     options |= {"suspect": suspect, "exact": exact}
     fixed = None if isinstance(m, str) else m
@@ -129,7 +130,3 @@ def _position(frame: "DataFrame", name: object, argument: str, kinds: Sequence[s
             f"{argument} must name a column of {wanted}, and {name!r} is {kind.simpleString()}."
         )
     return index
-
-
-def _reusable(value: Any) -> Any:
-    return list(value) if isinstance(value, Iterator) else value
