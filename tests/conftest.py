@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import signal
+import uuid
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,11 +11,14 @@ import pytest
 
 import rowpack
 from rowpack import limits
+from standins import s3
 from standins.chat import ChatServer
 from standins.model import answering
 
 CLOUD_TOKENS = ("AZURE_OPENAI_AD_TOKEN", "AWS_BEARER_TOKEN_BEDROCK", "GOOGLE_OAUTH_ACCESS_TOKEN")
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+# AWS's library would look for a key and a region at a cloud machine's metadata address.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 @pytest.fixture(scope="session")
@@ -31,6 +35,22 @@ def released(tmp_path):
     folder = tmp_path / "released"
     shutil.unpack_archive(Path(__file__).parent / "release" / "b76a756.zip", folder)
     return SimpleNamespace(folder=folder, held=json.loads((folder / "held.json").read_text()))
+
+
+@pytest.fixture(scope="session")
+def s3_port(tmp_path_factory):
+    if not (program := os.environ.get("WEED") or shutil.which("weed")):
+        pytest.skip("needs SeaweedFS's weed, as an S3 server: put it on PATH, or its path in WEED")
+    with s3.serving(program, tmp_path_factory.mktemp("s3")) as port:
+        yield port
+
+
+@pytest.fixture
+def bucket(s3_port, monkeypatch):
+    """An address that lacks its query must not lead to AWS."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{s3_port}")
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    return s3.Bucket(s3_port, uuid.uuid4().hex)
 
 
 @pytest.fixture(autouse=True)

@@ -144,12 +144,13 @@ def write_json(path: Path, value: dict[str, Any]) -> None:
         file.stream.write(json.dumps(value, indent=2).encode())
 
 
-def edited_names(path: Path) -> Iterator[Path]:
+def edited_names(name: str) -> Iterator[str]:
     """The names that an edited output is kept under: `out.edited.csv`, `out.edited-2.csv`..."""
+    path = Path(name)
     ending = "".join(path.suffixes[-2:]) if path.suffix in (".gz", ".zst") else path.suffix
     for number in itertools.count(1):
         mark = ".edited" if number == 1 else f".edited-{number}"
-        yield path.with_name(path.name.removesuffix(ending) + mark + ending)
+        yield name.removesuffix(ending) + mark + ending
 
 
 def without_edited_mark(path: str) -> str:

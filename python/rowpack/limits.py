@@ -25,6 +25,14 @@ CHUNK_BYTES = 16 * MIB
 #: A store indexes its newest verdicts once it has this many.
 UNINDEXED_ROWS = 250_000
 
+#: In a shared folder: the seconds between saves of a task's replies, and between its signs of
+#: life, and how long a task may give none before it counts as killed.
+SAVE_SECONDS = 2.0
+HEARTBEAT_SECONDS = 4.0
+SILENCE_SECONDS = 16.0
+#: The pause between looks at what another task is doing.
+LOOK_SECONDS = 0.25
+
 #: Seconds between lines of progress in a log.
 LOG_SECONDS = 10.0
 

@@ -14,6 +14,7 @@ from pyspark import cloudpickle
 from pyspark.sql import functions as sf
 
 import rowpack
+from standins import s3
 from standins.chat import ChatServer
 from standins.model import answering, rows_of
 
@@ -176,7 +177,34 @@ def test_rate_limits_hold_for_the_cluster_as_a_whole(cluster):
     assert server.most_at_once <= 3
 
 
-def test_a_killed_executor_loses_no_row_and_no_reply_that_it_had(cluster, tmp_path):
+def test_on_s3_no_action_or_partitioning_pays_again_and_the_cap_holds(cluster, bucket):
+    frame, store = reviews(cluster, 300, 2), bucket.address("my store")
+    with ChatServer(answering(str.upper)) as server:
+        capped = rowpack.spark.run(frame, job_for(server), store, max_cost=5.0)
+        rows = capped.collect()
+        assert {row.answer_err.partition(":")[0] for row in rows if not row.answer_ok} == {
+            "max_cost"
+        }
+        assert 3.5 < (server.input_tokens + server.output_tokens) / 1000 <= 5.0
+        assert rowpack.spark.usage(capped).calls == len(server.requests)
+        again = rowpack.spark.run(frame.repartition(3, "text"), job_for(server), store)
+        assert_answered(again.orderBy("answer").collect(), 300)
+    assert set(times_asked(server).values()) == {1}
+    assert rowpack.spark.usage(store).input_tokens == server.input_tokens
+    assert all(name.startswith("my store/") for name in bucket.names())
+    assert not any(s3.SECRET.encode() in bucket.read(name) for name in bucket.names())
+
+
+def test_votes_are_counted_and_paid_for_once(cluster, tmp_path):
+    with ChatServer(answering(lambda row: "yes")) as server:
+        job = job_for(server, choices=["yes", "no"], votes=3)
+        answered = rowpack.spark.run(reviews(cluster, 40, 2), job, tmp_path)
+        rows = answered.orderBy("id").collect()
+    assert [(row.answer, row.answer_agreement) for row in rows] == [("yes", 1.0)] * 40
+    assert set(times_asked(server).values()) == {3}
+
+
+def test_a_killed_executor_on_s3_loses_only_its_request_in_flight(cluster, bucket):
     shout = answering(str.upper)
     waiting, killed = threading.Semaphore(0), threading.Event()
 
@@ -193,10 +221,13 @@ def test_a_killed_executor_loses_no_row_and_no_reply_that_it_had(cluster, tmp_pa
     assert len(executors) == 2
     with ChatServer(answer) as server, ThreadPoolExecutor(1) as pool:
         frame, job = reviews(cluster, 400, 2), job_for(server)
-        answered = rowpack.spark.run(frame, job, tmp_path, concurrency=2, max_cost=100.0)
+        answered = rowpack.spark.run(frame, job, bucket.address(), concurrency=2, max_cost=100.0)
         collecting = pool.submit(answered.collect)
         try:
             assert waiting.acquire(timeout=300) and waiting.acquire(timeout=300)
+            deadline = time.monotonic() + 300
+            while rowpack.spark.usage(answered).calls < 24:  # saved, though no more replies come
+                assert time.monotonic() < deadline
             # Its Python workers too, as when a machine is lost. Left alone, one ends its batch.
             for process in [executors[0], *executors[0].descendants().toArray()]:
                 with suppress(ProcessLookupError):
@@ -204,7 +235,7 @@ def test_a_killed_executor_loses_no_row_and_no_reply_that_it_had(cluster, tmp_pa
         finally:
             killed.set()
         assert_answered(collecting.result(), 400)
-    attempts = {path.name.split("-")[4] for path in tmp_path.glob("jobs/*/*.jsonl")}
+    attempts = {name.split("-")[5] for name in bucket.names() if name.endswith(".jsonl")}
     assert len(attempts) == 3
     # Only the one request that was in flight is sent again, and goes uncounted.
     assert len(server.requests) == 41

@@ -44,7 +44,7 @@ def holding(thing):
         (JOB, {"batch": True}, ArgumentTypeError, "no option 'batch'"),
         (JOB, {"rpm": -1}, ArgumentError, "rpm"),
         (JOB, {"tasks": 0}, ArgumentError, "tasks"),
-        (JOB, {"store": "s3://bucket/store"}, ArgumentError, "mounted"),
+        (JOB, {"store": f"dropbox://me:{KEY}@folder/store"}, ArgumentError, "starts s3://"),
         (JOB, {"store": "dbfs:/store"}, ArgumentError, "mounted"),
         (JOB, {"store": __file__}, ArgumentError, "is a file"),
         (JOB, {"store": f"{__file__}/below"}, rowpack.StoreError, "must be writable"),
@@ -53,6 +53,12 @@ def holding(thing):
 def test_what_cannot_work_is_refused(frame, job, options, error, words):
     with pytest.raises(error, match=words) as caught:
         rowpack.spark.run(frame, job, **options)
+    assert KEY not in str(caught.value)
+
+
+def test_a_bucket_that_refuses_the_key_is_refused(frame, bucket):
+    with pytest.raises(rowpack.StoreError, match="Cannot use the store s3://tests/") as caught:
+        rowpack.spark.run(frame, JOB, bucket.address(secret=KEY))
     assert KEY not in str(caught.value)
 
 

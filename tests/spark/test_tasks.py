@@ -2,12 +2,11 @@
 
 import json
 import random
-import shutil
-import subprocess
-import sys
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -18,8 +17,9 @@ from pyspark import TaskContext
 import rowpack
 from rowpack.running.arguments import Options
 from rowpack.spark.task import SparkRun
+from rowpack.storage import as_path
 from rowpack.store import folder
-from rowpack.store.folder import FolderAccount
+from rowpack.store.sharing import new_name, start_run
 from standins.chat import ChatServer, Error
 from standins.model import answering, rows_of
 from standins.server import Response
@@ -27,6 +27,7 @@ from standins.server import Response
 TEXTS = [f"row <{number}> & co" for number in range(120)]
 PRICE = rowpack.Price(1000, 1000)
 running = threading.local()
+on_any_storage = pytest.mark.parametrize("store", ["folder", "S3"], indirect=True)
 
 
 @pytest.fixture(autouse=True)
@@ -41,13 +42,19 @@ def server():
 
 
 @pytest.fixture
-def plan_for(server, tmp_path):
+def store(request, tmp_path):
+    is_remote = getattr(request, "param", "") == "S3"
+    return request.getfixturevalue("bucket").address() if is_remote else str(tmp_path)
+
+
+@pytest.fixture
+def plan_for(server, store):
     def plan_for(max_cost=None, diagnostics=False, **settings):
         model = rowpack.Model("m", base_url=server.url, price=PRICE, max_tokens=200)
         job = rowpack.Job("Shout:\n{text}", model, **{"rows_per_prompt": 10, **settings})
-        options = Options(store=tmp_path, max_cost=max_cost, diagnostics=diagnostics, retries=0)
-        plan = SparkRun(job, ["text"], options, folder.new_name(), tmp_path)
-        folder.prepare_folder(tmp_path, plan.run)
+        options = Options(store=store, max_cost=max_cost, diagnostics=diagnostics, retries=0)
+        plan = SparkRun(job, ["text"], options, new_name(), store)
+        start_run(as_path(store), plan.run)
         return plan
 
     return plan_for
@@ -79,6 +86,7 @@ def shuffled(texts):
     return random.Random(1).sample(texts, len(texts))
 
 
+@on_any_storage
 @pytest.mark.parametrize(
     "again",
     [{"attempt": 1}, {"attempt": 0}, {"attempt": 1, "partition": 1}, {"stage": 1, "partition": 5}],
@@ -95,18 +103,22 @@ def test_a_batch_that_comes_again_reads_only_its_own_file(server, plan_for, monk
     plan, read = plan_for(), []
     run_task(plan, TEXTS + TEXTS[:20] + TEXTS[100:])
 
-    def read_verdicts(path, wanted, real=folder.read_verdicts):
-        read.append(path)
-        return real(path, wanted)
+    def read_index(chunk, real=folder.StoredChunk.read_index):
+        read.append(chunk)
+        return real(chunk)
 
-    monkeypatch.setattr(folder, "read_verdicts", read_verdicts)
+    monkeypatch.setattr(folder.StoredChunk, "read_index", read_index)
     run_task(plan, [f"other {text}" for text in TEXTS], partition=1)
     assert not read
     run_task(plan, TEXTS + TEXTS[:20] + TEXTS[100:], stage=1)
     assert len(read) == 4
+    read.clear()
+    run_task(plan, [f"new {text}" for text in TEXTS], stage=2)
+    assert len(read) == len(set(read)) == 7  # new batches search the rest, but fetch each once
     assert set(times_asked(server).values()) == {1}
 
 
+@on_any_storage
 def test_twin_tasks_pay_once(server, plan_for):
     server.latency, plan = 0.05, plan_for()
     with ThreadPoolExecutor(2) as pool:
@@ -141,6 +153,7 @@ def test_a_line_cut_by_a_kill_costs_only_its_own_rows(server, plan_for, tmp_path
     assert Counter(times_asked(server).values()) == {1: 30, 2: 10}
 
 
+@on_any_storage
 def test_a_failure_stands_for_its_run_and_the_next_run_asks_again(server, plan_for):
     good, plan = server.answer, plan_for(rows_per_prompt=1)
     server.answer = lambda seen: Error(400, "not this one") if "bad" in seen.user else good(seen)
@@ -198,24 +211,66 @@ def test_the_lines_keep_every_reply(plan_for, tmp_path):
 
 
 def test_an_executor_that_lacks_the_folder_sends_nothing(server, plan_for, tmp_path):
-    with pytest.raises(rowpack.StoreError, match="mounted at the same path"):
-        run_task(replace(plan_for(), folder=tmp_path / "elsewhere"), TEXTS)
+    with pytest.raises(rowpack.StoreError, match="does not see what the driver wrote"):
+        run_task(replace(plan_for(), folder=str(tmp_path / "elsewhere")), TEXTS)
     assert not server.requests
 
 
-def test_a_folder_that_fails_stops_the_spending(server, plan_for, tmp_path):
-    good = server.answer
+def test_a_folder_that_fails_stops_the_spending(server, plan_for, tmp_path, set_limits):
+    set_limits(SAVE_SECONDS=0.01)
+    good, server.latency = server.answer, 0.1
+    plan = plan_for(rows_per_prompt=1)
 
     def answer(seen):
-        shutil.rmtree(tmp_path / "jobs", ignore_errors=True)
+        with suppress(OSError):  # no folder can be made where a file is
+            (tmp_path / "jobs").touch(exist_ok=False)
         return good(seen)
 
     server.answer = answer
     with pytest.raises(rowpack.StoreError, match="Cannot use the store"):
-        run_task(plan_for(), TEXTS)
-    assert len(server.requests) <= 4
+        run_task(replace(plan, options=replace(plan.options, concurrency=1)), TEXTS)
+    assert len(server.requests) < 20
 
 
+def test_a_save_that_seemed_to_fail_loses_nothing_and_counts_once(
+    server, plan_for, tmp_path, set_limits, monkeypatch
+):
+    set_limits(SAVE_SECONDS=0.01)
+    server.latency, failures, plan = 0.1, [OSError("timed out")], plan_for()
+
+    def write_once(path, data, real=folder.write_once):
+        real(path, data)
+        if failures:
+            raise failures.pop()
+
+    monkeypatch.setattr(folder, "write_once", write_once)
+    plan = replace(plan, options=replace(plan.options, concurrency=1))
+    assert run_task(plan, TEXTS[:40]) == right(TEXTS[:40])
+    next(tmp_path.glob("jobs/*/*.parquet")).unlink()
+    assert not failures and rowpack.spark.usage(tmp_path).calls == len(server.requests) == 4
+
+
+def test_no_file_is_changed_moved_or_locked(server, plan_for, tmp_path, set_limits, monkeypatch):
+    set_limits(SAVE_SECONDS=0.01, HEARTBEAT_SECONDS=0.01)
+    good, seen_before, plan = server.answer, {}, plan_for(max_cost=100.0)
+
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    def answer(seen):
+        time.sleep(0.03)
+        seen_before.update({path: data for path, data in files().items() if data} | seen_before)
+        return good(seen)
+
+    server.answer = answer
+    for name in ("os.rename", "os.replace", "fcntl.flock", "fcntl.lockf"):
+        monkeypatch.setattr(name, None)
+    plan = replace(plan, options=replace(plan.options, concurrency=1))
+    assert run_task(plan, TEXTS) == right(TEXTS)
+    assert len(seen_before) > 3 and seen_before.items() <= files().items()
+
+
+@on_any_storage
 def test_one_cap_holds_for_all_tasks_and_attempts(server, plan_for):
     server.latency, plan = 0.02, plan_for(max_cost=3.0)
     parts = [TEXTS[:100], TEXTS[100:110], TEXTS[110:]]
@@ -232,24 +287,6 @@ def test_one_cap_holds_for_all_tasks_and_attempts(server, plan_for):
     assert billed(server) <= 3.0
     assert run_task(plan_for(max_cost=10.0), TEXTS) == right(TEXTS)
     assert times_asked(server) == Counter(TEXTS)
-
-
-def test_a_task_waits_for_a_running_tasks_reservation_and_not_for_a_killed_ones(tmp_path):
-    holder, waiter = FolderAccount(tmp_path), FolderAccount(tmp_path)
-    assert holder.reserve(0.9, 1.0)
-    assert not waiter.reserve(0.5, 1.0)
-    holder.settle(0.9, 0.1)
-    assert waiter.reserve(0.5, 1.0)
-    waiter.settle(0.5, 0.1)
-    dying = (
-        f"import os, pathlib, sys; from {FolderAccount.__module__} import FolderAccount; "
-        "os._exit(not FolderAccount(pathlib.Path(sys.argv[1])).reserve(0.6, 1.0))"
-    )
-    subprocess.run([sys.executable, "-c", dying, tmp_path], check=True)
-    with pytest.raises(rowpack.RunStopped, match="max_cost"):
-        waiter.reserve(0.3, 1.0)
-    assert (waiter.spent, waiter.unsure) == pytest.approx((0.2, 0.6))
-    assert waiter.reserve(0.15, 1.0)
 
 
 def test_a_task_that_gets_no_answer_stops(server, plan_for):

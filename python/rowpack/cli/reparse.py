@@ -14,6 +14,7 @@ from rowpack.cli.job_flags import parse_fields_flag, parse_tags_flag, read_schem
 from rowpack.cli.run_flags import ReadFlags, WriteFlags
 from rowpack.errors import ArgumentError
 from rowpack.progress import Progress
+from rowpack.storage import label_of
 from rowpack.usage import counted
 
 
@@ -134,7 +135,9 @@ class ReplyFlags:
 def reparse(
     inputs: Annotated[
         list[str],
-        typer.Argument(metavar="INPUT...", help="Files, folders, patterns, - or a rowpack store."),
+        typer.Argument(
+            metavar="INPUT...", help="Files, folders, patterns, s3://..., - or a store."
+        ),
     ],
     output: Annotated[
         str, flag(Panel.OUTPUT, "The file to write, or -.", "FILE", "--output", "-o")
@@ -199,7 +202,7 @@ def _from_store(
         name = "--" + given[0].replace("_", "-")
         raise ArgumentError(f"{name} is for files. A store takes --tags, --schema and --coerce.")
     (store,) = list_files(inputs, output)
-    with reparse_store(store, **answers.arguments()) as rows:
+    with reparse_store(str(store), **answers.arguments()) as rows:
         writer = open_writer(output, rows.schema, writing.options())
         writer.write_all(rows)
     for line in [*writer.notes, f"{_wrote(writer.rows, output)}."]:
@@ -207,7 +210,7 @@ def _from_store(
 
 
 def _wrote(rows: int, output: str) -> str:
-    target = "the standard output" if output == "-" else output
+    target = "the standard output" if output == "-" else label_of(output)
     return f"Wrote {counted(rows, 'row')} to {target}"
 
 

@@ -1,7 +1,6 @@
 """Telling how a run ended: in words, in a summary file, and by the exit status."""
 
 import json
-import os
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from rowpack.cli.console import ExitStatus, stderr
 from rowpack.cli.flags import Panel, flag
 from rowpack.errors import ArgumentError, Interrupted, RowpackError
 from rowpack.files import AtomicFile
+from rowpack.storage import label_of, local_path, real_name
 from rowpack.usage import Usage
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def run_and_report(
     if run.pending:
         stderr.print("The batch is pending. Run the same command again to collect it.")
         raise typer.Exit(ExitStatus.PENDING)
-    wrote = "" if options.output == "-" else f"Wrote {options.output}. "
+    wrote = "" if options.output == "-" else f"Wrote {label_of(options.output)}. "
     again = " Run the same command again to retry the failed rows." if run.failed else ""
     stderr.print(f"{wrote}The replies are kept in {run.store}.{again}")
     raise typer.Exit(ExitStatus.ROWS_FAILED if run.failed else ExitStatus.OK)
@@ -70,7 +70,7 @@ def _has_something_to_show(error: RowpackError) -> bool:
 
 class _SummaryFile:
     def __init__(self, path: Path | None) -> None:
-        self._path = path and path.expanduser()
+        self._path = path and local_path(path, "--summary")
 
     def refuse(self, others: Sequence[Any]) -> None:
         path, self._path = self._path, None
@@ -79,7 +79,7 @@ class _SummaryFile:
         if str(path) == "-" or (path.exists() and not path.is_file()):
             raise ArgumentError("--summary takes the name of an ordinary file.")
         for other in filter(None, others):
-            if os.path.realpath(os.path.expanduser(other)) == os.path.realpath(path):
+            if real_name(other) == real_name(path):
                 raise ArgumentError(f"--summary would write over {other}. Name another file.")
         self._path = path
 

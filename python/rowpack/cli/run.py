@@ -176,7 +176,7 @@ def tune(
         --choices positive,negative --truth label --report tune.html
     """
     from rowpack.quality.report import page_path
-    from rowpack.tables.opening import path_of
+    from rowpack.tables.finding import path_of
 
     if report is None and output.lower().endswith((".html", ".htm")):
         report, output = output, "-"  # no table is written as HTML, so the page is meant

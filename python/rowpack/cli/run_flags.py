@@ -8,12 +8,13 @@ import typer
 
 from rowpack.cli.flags import Panel, flag
 from rowpack.errors import ArgumentError
+from rowpack.storage import AnyPath, as_path
 
 Input = Annotated[
     list[str],
     typer.Argument(
         metavar="INPUT...",
-        help="CSV, TSV, Excel, JSON, JSONL, Parquet or Arrow: files, folders, patterns, or -.",
+        help="CSV, Excel, JSON, Parquet or Arrow: files, folders, patterns, s3://... or -.",
         show_default=False,
     ),
 ]
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
     from rowpack.tables import ReadOptions, WriteOptions
 
 
-def table_of(inputs: list[str]) -> str | list[Path]:
-    return inputs[0] if len(inputs) == 1 else list(map(Path, inputs))
+def table_of(inputs: list[str]) -> str | list[AnyPath]:
+    return inputs[0] if len(inputs) == 1 else list(map(as_path, inputs))
 
 
 _FORMATS = "csv, tsv, xlsx, json, jsonl, parquet or arrow"

@@ -1,6 +1,5 @@
 """Whether the answers are right: `rowpack score`, `review` and `correct`."""
 
-import os
 import shlex
 from typing import Annotated
 
@@ -11,6 +10,7 @@ from rowpack.cli.flags import Panel, flag
 from rowpack.cli.run_flags import Input, ReadFlags, WriteFlags, table_of
 from rowpack.cli.stores import StorePath
 from rowpack.errors import ArgumentError
+from rowpack.storage import as_path, label_of, real_name
 from rowpack.usage import counted
 
 
@@ -36,8 +36,8 @@ def score(
     from rowpack.quality import scores
     from rowpack.tables import list_files, open_writer
 
-    if wrong and os.path.realpath(wrong) in map(os.path.realpath, list_files(inputs)):
-        raise ArgumentError(f"{wrong} is an input. Name another file for the wrong rows.")
+    if wrong and real_name(wrong) in map(real_name, list_files(inputs)):
+        raise ArgumentError(f"{label_of(wrong)} is an input. Name another file for the wrong rows.")
     found = scores.score(table_of(inputs), answer, truth, against=against, read=read.options())
     typer.echo(str(found), err=wrong == "-")
     if wrong is not None:
@@ -65,9 +65,9 @@ def review(
     from rowpack.running.history import Store
     from rowpack.tables import open_writer
 
-    if os.path.isfile(os.path.expanduser(output)):
+    if as_path(output).is_file():
         raise ArgumentError(
-            f"{output} is there already, and may hold a person's work. Name another file."
+            f"{label_of(output)} is there already, and may hold a person's work. Name another file."
         )
     opened = Store(store)
     table = opened.review(n)

@@ -11,6 +11,7 @@ from rowpack.cli.console import ExitStatus, harmless, stderr
 from rowpack.cli.flags import Panel, flag
 from rowpack.cli.run_flags import WriteFlags
 from rowpack.errors import ArgumentError
+from rowpack.storage import AnyPath, label_of, real_name
 from rowpack.usage import counted
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def status(
     opened = Store(store)
     for target, read in ((output, opened._answers), (calls, opened._calls)):
         if target is not None:
-            if Path(target).resolve() == opened.path.resolve():
+            if real_name(target) == real_name(opened.path):
                 raise ArgumentError(f"{target} is the store itself. Name another file.")
             _export(opened, read(), target, write)
     status = opened.status()
@@ -67,7 +68,7 @@ def _export(store: "Store", rows: "pa.RecordBatchReader", target: str, write: Wr
     from rowpack.running.outputs import keep_before_export
     from rowpack.tables import open_writer
 
-    def keep_if_edited(old: Path, new: Path) -> list[str]:
+    def keep_if_edited(old: AnyPath, new: Path) -> list[str]:
         with store._open() as opened:
             return keep_before_export(opened, old, new)
 
@@ -78,7 +79,7 @@ def _export(store: "Store", rows: "pa.RecordBatchReader", target: str, write: Wr
     for note in writer.notes:
         stderr.print(note)
     if target != "-":
-        stderr.print(f"Wrote {target}.")
+        stderr.print(f"Wrote {label_of(target)}.")
 
 
 def cancel(

@@ -4,11 +4,10 @@ import json
 import math
 import threading
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 
 from rowpack.checks import amount
-from rowpack.errors import ConfigurationError, RunStopped, StoreError
+from rowpack.errors import ConfigurationError, RunStopped
 from rowpack.exchange import Backend, Reply, Request, Tokens, estimate_tokens
 from rowpack.providers.dialects.common import attached_text
 
@@ -62,45 +61,44 @@ class Account:
 
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
-        self._reservations = 0
+        #: How many reservations have yet to be settled.
+        self.open = 0
+
+    @property
+    def total(self) -> float:
+        return self.spent + self.unsure + self.reserved
 
     def reserve(self, dollars: float, max_cost: float) -> bool:
         """False: try again later. Raises `RunStopped` if it can never fit."""
-        with self._locked():
-            if not dollars or self.spent + self.unsure + self.reserved + dollars <= max_cost:
+        with self._lock:
+            if not dollars or self.total + dollars <= max_cost:
                 self.reserved += dollars
-                self._count(1)
+                self.open += 1
                 return True
-            if self._has_reservations():
+            if self.open:
                 return False
             # Whoever reserved this was killed, so nobody knows what it cost.
             self.unsure, self.reserved = self.unsure + self.reserved, 0.0
+        raise self._stop(dollars, max_cost)
+
+    def settle(self, reserved: float, cost: float | None) -> None:
+        """With no known cost, all that was reserved counts as gone."""
+        with self._lock:
+            self.reserved = max(self.reserved - reserved, 0.0)
+            self.unsure += reserved if cost is None else 0.0
+            self.spent += cost or 0.0
+            self.open -= 1
+
+    def flush(self) -> None:
+        """Tell any others who share the cap what has been spent."""
+
+    def _stop(self, dollars: float, max_cost: float) -> RunStopped:
         unsure = f", ${self.unsure:.4g} more may have been billed" if self.unsure else ""
-        raise RunStopped(
+        return RunStopped(
             f"max_cost is ${max_cost:g}: ${self.spent:.4g} is spent{unsure}, and the next "
             f"request could cost up to ${dollars:.4g}. Raise max_cost to go on.",
             "max_cost",
         )
-
-    def settle(self, reserved: float, cost: float | None) -> None:
-        """With no known cost, all that was reserved counts as gone."""
-        try:
-            # An error here must not lose the reply. The money stays reserved, which is safe.
-            with suppress(StoreError), self._locked():
-                self.reserved = max(self.reserved - reserved, 0.0)
-                self.unsure += reserved if cost is None else 0.0
-                self.spent += cost or 0.0
-        finally:
-            self._count(-1)
-
-    def _locked(self) -> AbstractContextManager[object]:
-        return self._lock
-
-    def _count(self, change: int) -> None:
-        self._reservations += change
-
-    def _has_reservations(self) -> bool:
-        return self._reservations > 0
 
 
 class CostCap(SpendLimit):
@@ -156,6 +154,9 @@ class CostCap(SpendLimit):
         if reply is not None:
             self._most_thinking = max(self._most_thinking or 0, reply.thinking_tokens)
             self._most_output = max(self._most_output, reply.tokens.output)
+
+    def flush(self) -> None:
+        self.account.flush()
 
 
 def worst_case(

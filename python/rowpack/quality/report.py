@@ -24,6 +24,7 @@ from rowpack.quality.sections import side_by_side
 from rowpack.running.answers import RowCounts
 from rowpack.running.arguments import PathLike
 from rowpack.running.history import locate_store, stored_layout, stored_rows
+from rowpack.storage import local_path
 from rowpack.store.runs import RunLog, RunRecord
 from rowpack.store.spellings import read_report
 from rowpack.store.sqlite import SqliteStore, open_store
@@ -140,7 +141,7 @@ def page_path(path: PathLike) -> Path:
     """Where a page may go. Its suffix keeps it from replacing a table or a store by mistake."""
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"A page is named by its path, not by a {type(path).__name__}.")
-    target = Path(path).expanduser()
+    target = local_path(path, "The report")
     if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
         raise ArgumentError(
             f"The report is an HTML file. Name one, such as report.html; not {path}."

@@ -32,6 +32,7 @@ from rowpack.parsing.paths import FieldPaths
 from rowpack.reparsing import inputs
 from rowpack.reparsing.inputs import FileChunk, FileScanner, KeptType, ThreadPool
 from rowpack.reparsing.summary import ReparseSummary
+from rowpack.storage import as_path
 from rowpack.store.scratch import RequestIndex, count_rows
 from rowpack.tables import Located, ReadOptions, WriteOptions, one_number
 
@@ -236,7 +237,7 @@ class FileReparser:
     def write(self, options: WriteOptions, show: Callable[[float], None]) -> ReparseSummary:
         """`show` is told how much is done, from 0 to 1."""
         # A file can be started again, so its types may be guessed. That saves a pass.
-        is_file = self._output != "-" and not tables.is_device(os.path.expanduser(self._output))
+        is_file = self._output != "-" and not tables.is_device(as_path(self._output))
         self._settle_kept_types(guess=is_file)
         self._settle_coerced_types()
         try:
@@ -309,11 +310,11 @@ class FileReparser:
             row = scanner.first_row(file) if file.is_json else {}
             return inputs.has_shape(row, "requests") and not inputs.has_shape(row, "replies")
 
-        named = {file.path.resolve() for file in files}
+        named = {file.identity for file in files}
         scanner.files = [
             file
             for file in sent
-            if file.is_json and (file.path.resolve() not in named or holds_requests(file))
+            if file.is_json and (file.identity not in named or holds_requests(file))
         ]
         self._requests = cleanup.enter_context(closing(RequestIndex()))
         count = 0
@@ -324,10 +325,10 @@ class FileReparser:
         if not count:
             why = self._opening.skipped_lines[:1] or ["Name the JSONL files that were uploaded."]
             raise InputError(f"--requests names no request. {why[0]}")
-        used = {file.path.resolve() for file in scanner.files}
+        used = {file.identity for file in scanner.files}
         if named and named <= used:
             raise InputError("The inputs hold only requests. Name the files of replies too.")
-        return [file for file in files if file.path.resolve() not in used]
+        return [file for file in files if file.identity not in used]
 
     def _lines_carry_requests(self) -> bool:
         """As Vertex's do."""

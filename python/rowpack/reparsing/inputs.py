@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 from rowpack import _core, limits, tables
 from rowpack.errors import ArgumentError, InputError
 from rowpack.parsing import split_path
+from rowpack.storage import FileName
 from rowpack.tables import Located, ReadOptions
 
 _T = TypeVar("_T")
@@ -87,7 +88,7 @@ class ThreadPool:
 
 
 def locate_files(
-    names: Sequence[str], options: ReadOptions, cleanup: ExitStack, notes: dict[str, None]
+    names: Sequence[FileName], options: ReadOptions, cleanup: ExitStack, notes: dict[str, None]
 ) -> list[Located]:
     files = []
     for name in names:
@@ -341,12 +342,12 @@ def _table_chunks(
         return
     done = read = 0
     source.batch_bytes = limits.BLOCK_BYTES
-    one = tables.one_number(1)
+    one, size = tables.one_number(1), file.path.stat().st_size
     for batch in source.batches(names):
         lines = pc.cumulative_sum(pa.repeat(one, len(batch)))
         positions = {"entry": pc.subtract(lines, one), "line": lines}
         done, read = done + len(batch), read + tables.size_of(batch)
-        share = done / source.rows if source.rows else min(1, read / file.path.stat().st_size)
+        share = done / source.rows if source.rows else min(1, read / size)
         yield FileChunk(file, "Row", positions, len(batch), len(batch)), batch.columns, share
 
 

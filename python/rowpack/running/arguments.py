@@ -23,6 +23,7 @@ from rowpack.parsing import Misfit
 from rowpack.providers.resolve import ModelLike, resolve
 from rowpack.providers.spending import SpendLimit
 from rowpack.running.columns import Layout
+from rowpack.storage import AnyPath, RemotePath, as_path, local_path
 from rowpack.store.spellings import escalation_suffix
 from rowpack.tables import ReadOptions, WriteOptions, find_column
 
@@ -289,22 +290,24 @@ class Options:
         if amount(self.audit, "audit", zero=True) > 1:
             raise ArgumentError(f"audit is a share from 0 to 1, such as 0.02; not {self.audit}.")
 
-    def store_path(self, source: Path | None) -> Path | None:
+    def store_path(self, source: AnyPath | None) -> Path | None:
         """A run that writes a file always keeps a store, since it holds no answers in memory."""
+        output = None if self.output is None else as_path(self.output)
         if self.store is not None:
-            path = Path(self.store).expanduser()
-        elif self.output is None:
+            path = local_path(self.store, "Outside Spark, the store")
+        elif output is None:
             return None
-        elif _is_stream(self.output):
+        elif isinstance(output, RemotePath):
+            path = Path(output.name + STORE_SUFFIX)
+        elif _is_stream(output):
             path = Path((source.name if source else "stdin") + STORE_SUFFIX)
         else:
-            path = Path(os.path.expanduser(self.output) + STORE_SUFFIX)
-        if self.output is not None and path.resolve() == Path(self.output).expanduser().resolve():
+            path = Path(f"{output}{STORE_SUFFIX}")
+        if output is not None and path.resolve() == output.resolve():
             raise ArgumentError("The store and the output are the same file. Rename one.")
         return path
 
 
-def _is_stream(output: PathLike) -> bool:
-    path = Path(output)
+def _is_stream(path: Path) -> bool:
     is_device = path.exists() and not path.is_file()
-    return os.fspath(output) == "-" or is_device or path.parent in (Path("/dev"), Path("/dev/fd"))
+    return str(path) == "-" or is_device or path.parent in (Path("/dev"), Path("/dev/fd"))

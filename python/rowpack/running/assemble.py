@@ -22,6 +22,7 @@ from rowpack.running.plan import Plan
 from rowpack.running.summary import ending, save_ending, save_method
 from rowpack.running.transport import Notes, Recorder
 from rowpack.running.votes import FinalAnswers, Voting
+from rowpack.storage import AnyPath
 from rowpack.store.records import Correction
 from rowpack.store.sqlite import SqliteStore
 from rowpack.tables import Source, open_writer
@@ -161,7 +162,7 @@ class Assembly:
     def _repeats(self) -> tuple[int, dict[str, int]]:
         return self.recorder.tally.retries, dict(self.recorder.asked_again.most_common())
 
-    def _keep_if_edited(self, old: Path, new: Path) -> list[str]:
+    def _keep_if_edited(self, old: AnyPath, new: Path) -> list[str]:
         is_input = self.source.path is not None and self.source.path.resolve() == old
         return keep_if_edited(self.store, self.recorder.run, old, new, is_input)
 

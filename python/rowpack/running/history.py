@@ -34,6 +34,7 @@ from rowpack.running.concurrency import run_sync
 from rowpack.running.review import ID, asked_columns, read_review, row_ids, rows_to_review
 from rowpack.running.summary import stored_ending, summarize
 from rowpack.running.votes import FinalAnswers, Voting
+from rowpack.storage import local_path
 from rowpack.store.records import Correction, StoredVerdict
 from rowpack.store.runs import RunRecord
 from rowpack.store.spellings import LAYOUT, NEWER_LAYOUT, in_order
@@ -218,7 +219,7 @@ class Store:
 def locate_store(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"A store is named by its path, not by a {type(path).__name__}.")
-    given = Path(path).expanduser()
+    given = local_path(path, "Outside Spark, a store")
     beside = Path(f"{given}{STORE_SUFFIX}")
     return beside if beside.is_file() else given
 

@@ -17,6 +17,7 @@ from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.providers.model import Model, secret_headers
 from rowpack.providers.prices import Price
 from rowpack.running.arguments import Options, PathLike, Spec
+from rowpack.storage import is_address
 from rowpack.tables import ReadOptions, WriteOptions, find_column
 from rowpack.tables.job_parts import read_choices, read_examples, read_json, read_text
 from rowpack.tables.names import has_all
@@ -188,7 +189,7 @@ def _argument(key: str, value: Any, folder: Path, notify: Callable[[str], None])
         path = folder / os.path.expanduser(value)
         if key in _TEXT_FILES:
             return read_text(path, key)
-        return value if value == "-" else str(path.absolute())
+        return value if value == "-" or is_address(value) else str(path.absolute())
     if key in _JSON_FILES and isinstance(value, str):
         return read_json(value, key, folder)
     if key == "escalate" and isinstance(value, dict):

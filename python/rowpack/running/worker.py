@@ -43,7 +43,7 @@ class Worker:
         self._plan, self._columns, self._options, self._store = plan, columns, options, store
         self._recorder = Recorder(store, run, plan, Progress(False))
         self._live = Live(self._recorder, options, spend_limits)
-        self._loop = asyncio.Runner()
+        self._spend_limits, self._loop = spend_limits, asyncio.Runner()
         self._seen, self._rows = KeyMap(), 0
         #: Why a row has no verdict.
         self._absent = UNFINISHED
@@ -83,3 +83,6 @@ class Worker:
                 raise
             # An error would have the engine try again, and drop what has been paid for.
             self._absent = RowError(stop.reason, str(stop))
+        finally:
+            for limit in self._spend_limits:  # the engine may not come back for a long time
+                limit.flush()

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rowpack.checks import whole_number
@@ -33,8 +32,10 @@ from rowpack.spark.frames import (
     refuse_coerce,
 )
 from rowpack.spark.task import SparkRun
-from rowpack.store.folder import folder_path, jobs_in, new_name, prepare_folder, usage_in
+from rowpack.storage import as_path
+from rowpack.store.folder import folder_name, jobs_in, usage_in
 from rowpack.store.records import StoredJobs
+from rowpack.store.sharing import new_name, start_run
 from rowpack.store.spellings import stored_settings
 from rowpack.usage import Usage
 
@@ -61,8 +62,8 @@ def run(
 ) -> "DataFrame":
     """The frame with the job's new columns. Nothing is sent until an action needs them.
 
-    store: a folder that the driver and all executors see. With it, no retried task, second action
-        or later run pays for a row again. Without it, each does.
+    store: an address such as `s3://bucket/folder`, or a folder that every machine has mounted. With
+        it, no retried task, second action or later run pays for a row again. Without it, each does.
     concurrency, rpm, tpm: limits for the whole cluster, shared out among `tasks`.
     tasks: the most partitions to run in. With a limit, it defaults to the cluster's cores.
     retries: attempts after a rate limit or a server's fault.
@@ -77,7 +78,7 @@ def run(
             "tpm, tasks, retries, max_cost and diagnostics."
         )
     _check_job(job)
-    folder = None if store is None else folder_path(store)
+    folder = None if store is None else folder_name(store)
     options = Options(
         store=folder,
         concurrency=concurrency,
@@ -88,7 +89,7 @@ def run(
         diagnostics=diagnostics,
         progress=False,
     )
-    jobs = StoredJobs({}) if folder is None else jobs_in(folder)
+    jobs = StoredJobs({}) if folder is None else jobs_in(as_path(folder))
     shipped = SparkRun(job, frame.columns, options, new_name(), folder, jobs=jobs)
     plan, columns = shipped.fit()
     _check_plan(with_votes(plan), frame, options)
@@ -99,7 +100,7 @@ def run(
     if folder is None and max_cost is not None:
         folder = _folder_for_cap(frame)
     if folder is not None:
-        prepare_folder(folder, shipped.run)
+        start_run(as_path(folder), shipped.run)
     settings, tally = (
         stored_settings(plan.settings, plan.template, plan.backend),
         _tally(frame, options),
@@ -120,7 +121,7 @@ def usage(of: "DataFrame | PathLike") -> Usage:
     that finished.
     """
     if isinstance(of, str) or hasattr(type(of), "__fspath__"):
-        folder = folder_path(of)
+        folder = as_path(folder_name(of))
         if not (folder / "runs").is_dir():
             raise ArgumentError(f"{folder} is not the store folder of a Spark run.")
         return usage_in(folder)
@@ -179,7 +180,7 @@ def _input(frame: "DataFrame", job: Spec, options: Options) -> "DataFrame":
     return rows.withColumn("hash", xxhash64(struct(*rows.columns).cast("string")))
 
 
-def _folder_for_cap(frame: "DataFrame") -> Path:
+def _folder_for_cap(frame: "DataFrame") -> str:
     if (context := context_of(frame)) is None or not str(context.master).startswith("local"):
         raise ArgumentError(
             "On a cluster, max_cost needs store: a shared folder is how tasks, their retries and "
@@ -198,7 +199,7 @@ def _tally(frame: "DataFrame", options: Options) -> Any:
 
 def _usage_so_far(shipped: SparkRun) -> Usage:
     if shipped.options.store is not None:
-        return usage_in(Path(shipped.options.store), shipped.run)
+        return usage_in(as_path(shipped.options.store), shipped.run)
     if shipped.tally is None:
         raise ArgumentError("Spark Connect has no accumulators, so usage needs a run with a store.")
     total: Usage = shipped.tally.value
@@ -217,10 +218,10 @@ def _fields(frame: "DataFrame", columns: Columns) -> "list[StructField]":
     return before + new + after
 
 
-def _temporary_folder() -> Path:
+def _temporary_folder() -> str:
     path = tempfile.mkdtemp(prefix="rowpack-")
     atexit.register(shutil.rmtree, path, ignore_errors=True)
-    return Path(path)
+    return path
 
 
 def share_out(

@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -14,24 +13,26 @@ from rowpack.running.plan import Plan, make_plan
 from rowpack.running.reuse import as_stored
 from rowpack.running.worker import Worker
 from rowpack.spark.frames import RecordBatches, current_task, numbers
-from rowpack.store.folder import FolderAccount, FolderStore, check_visible, run_folder, run_number
+from rowpack.storage import as_path
+from rowpack.store.folder import FolderStore, run_number
 from rowpack.store.records import AnswerStore, StoredJobs
+from rowpack.store.sharing import FolderAccount, TaskAttempt
 from rowpack.store.sqlite import open_store
 from rowpack.tables import open_table
 
 
 @dataclass(frozen=True)
 class SparkRun:
-    """All that the driver ships to a task. It holds no key."""
+    """All that the driver ships to a task. It holds no model's key."""
 
     job: Spec
     #: The frame's columns. A task's rows may have one more: a hash of the whole row.
     names: list[str]
     #: With one task's share of the limits.
-    options: Options
+    options: Options = field(repr=False)
     run: str
     #: Where the tasks meet, if there is a store or a cap.
-    folder: Path | None
+    folder: str | None = field(repr=False)
     #: A Spark accumulator of `Usage`, where no store counts it.
     tally: Any = None
     #: The jobs that the store had when the run was planned, and this job's settings for it.
@@ -57,21 +58,18 @@ class SparkRun:
                 yield from answered.rename_columns(numbers(answered.num_columns)).to_batches()
 
     def _open_worker(self, cleanup: ExitStack) -> Worker:
-        (plan, columns), options, folder = self.fit(), self.options, self.folder
+        (plan, columns), options = self.fit(), self.options
         store: AnswerStore
         spend_limits = []
-        if folder is not None:
-            check_visible(folder, self.run)
+        if self.folder is not None:
+            attempt = cleanup.enter_context(closing(TaskAttempt(as_path(self.folder), self.run)))
             if options.max_cost is not None:
-                spend_limits = [
-                    CostCap(options.max_cost, FolderAccount(run_folder(folder, self.run)))
-                ]
-        if folder is not None and options.store is not None:
+                spend_limits = [CostCap(options.max_cost, FolderAccount(attempt))]
+        if options.store is not None:
             task = current_task()
-            attempt = task.stageId(), task.partitionId(), task.attemptNumber() > 0
-            store = cleanup.enter_context(
-                closing(FolderStore(folder, plan.fingerprint, self.run, *attempt, self.settings))
-            )
+            place = task.stageId(), task.partitionId(), task.attemptNumber() > 0
+            shared = FolderStore(attempt, plan.fingerprint, *place, self.settings)
+            store = cleanup.enter_context(closing(shared))
         else:
             store = cleanup.enter_context(open_store(None, write=True))
         worker = Worker(plan, columns, options, store, run_number(self.run), spend_limits)

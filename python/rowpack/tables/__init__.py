@@ -1,10 +1,11 @@
 """Frames and files, in and out."""
 
 from rowpack.tables.csv_files import DelimitedSource
+from rowpack.tables.finding import list_files
 from rowpack.tables.formats import ReadOptions, WriteOptions
 from rowpack.tables.json_files import JsonReader, NotARow, json_line, parse_line
 from rowpack.tables.names import find_column, listed, quoted
-from rowpack.tables.opening import EmptyFile, Located, list_files, locate, open_located, open_table
+from rowpack.tables.opening import EmptyFile, Located, locate, open_located, open_table
 from rowpack.tables.source import Source, bounded, size_of
 from rowpack.tables.values import (
     JSON,

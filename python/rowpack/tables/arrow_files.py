@@ -5,13 +5,14 @@ import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack import _core, limits
 from rowpack.errors import InputError
+from rowpack.storage import AnyPath, RemotePath
 from rowpack.tables.encoder import CORE_TYPES, Encoder
 from rowpack.tables.source import (
     Source,
@@ -23,9 +24,11 @@ from rowpack.tables.source import (
     without_views,
 )
 
+_Path = TypeVar("_Path", bound=AnyPath)
 
-class _ColumnarSource(Source):
-    def __init__(self, path: Path, label: str) -> None:
+
+class _ColumnarSource(Source, Generic[_Path]):
+    def __init__(self, path: _Path, label: str) -> None:
         super().__init__([])
         self._file, self._label = path, label
         self._checked = False
@@ -59,14 +62,19 @@ class _ColumnarSource(Source):
             raise InputError(f"{self._label} is damaged or cut short: {cause}.") from None
 
 
-class ParquetSource(_ColumnarSource):
+class ParquetSource(_ColumnarSource[AnyPath]):
     def _open(self) -> Any:
         import pyarrow.parquet as pq
 
+        file = self._file
         # Without a buffer size, a whole row group is read at once, and that can be gigabytes.
         # Spark's timestamps are microseconds. As nanoseconds, the year 9999 would wrap round.
         return pq.ParquetFile(
-            self._file, buffer_size=limits.MIB, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            file.path if isinstance(file, RemotePath) else file,
+            buffer_size=limits.MIB,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",
+            filesystem=getattr(file, "filesystem", None),
         )
 
     def _read_schema(self) -> pa.Schema:
@@ -97,7 +105,7 @@ class ParquetSource(_ColumnarSource):
                     yield batch.select(names if by_name else columns)
 
 
-class IpcSource(_ColumnarSource):
+class IpcSource(_ColumnarSource[Path]):
     """An Arrow file or stream."""
 
     def _read_schema(self) -> pa.Schema:

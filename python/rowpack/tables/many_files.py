@@ -1,12 +1,12 @@
 """Several files as one table."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import pyarrow as pa
 
 from rowpack.errors import InputError
 from rowpack.files import Spool
+from rowpack.storage import AnyPath, FileName
 from rowpack.tables.names import find_column, has_all, listed
 from rowpack.tables.source import Source, pack_batch
 from rowpack.tables.values import exact_text
@@ -21,9 +21,9 @@ class FilesSource(Source):
 
     def __init__(
         self,
-        files: Sequence[str],
-        folder: Path | None,
-        open_file: Callable[[str], Source | None],
+        files: Sequence[FileName],
+        folder: AnyPath | None,
+        open_file: Callable[[FileName], Source | None],
         wanted: Sequence[str],
     ) -> None:
         super().__init__([], path=folder)
@@ -48,7 +48,7 @@ class FilesSource(Source):
                 self.rows += self._add(source, file)
         self.names = list(self._types)
 
-    def _add(self, source: Source, file: str) -> int:
+    def _add(self, source: Source, file: FileName) -> int:
         known = list(self._types)
         names = [
             find_column(name, known) if has_all([name], known) else name for name in source.names

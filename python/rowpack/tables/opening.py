@@ -1,28 +1,31 @@
-"""Finding and opening whatever a user calls a table."""
+"""Opening whatever a user calls a table."""
 
-import glob
 import os
 import re
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from rowpack import limits
 from rowpack.errors import InputError
-from rowpack.files import temporary_space, without_edited_mark
+from rowpack.files import temporary_space
+from rowpack.storage import AnyPath, FileName, RemotePath, as_path, label_of
 from rowpack.tables import formats
 from rowpack.tables.arrow_files import IpcSource, ParquetSource
 from rowpack.tables.csv_files import DelimitedSource
 from rowpack.tables.excel_files import ExcelSource
+from rowpack.tables.finding import list_files, path_of, reaching, several_names
 from rowpack.tables.formats import ReadOptions
 from rowpack.tables.frames import RecordsSource, open_frame
 from rowpack.tables.json_files import JsonSource
 from rowpack.tables.many_files import FilesSource
 from rowpack.tables.source import Source
 from rowpack.tables.text import TextFile
+
+_READ_LOCALLY = ("xlsx", "arrow", "arrows")
 
 
 class EmptyFile(InputError):
@@ -32,12 +35,17 @@ class EmptyFile(InputError):
 class Located(NamedTuple):
     """A file that can be read any number of times, and what it turned out to be."""
 
-    path: Path
+    path: AnyPath
     label: str
     format: str
     #: Set for the text formats.
     text: TextFile | None
-    is_copy: bool
+    #: The file that `path` is, or is a copy of. None for a pipe.
+    origin: AnyPath | None
+
+    @property
+    def identity(self) -> AnyPath:
+        return (self.origin or self.path).resolve()
 
     @property
     def is_json(self) -> bool:
@@ -60,9 +68,9 @@ def open_table(
     if isinstance(source, list | tuple) and not source:  # no row to say which columns it has
         return RecordsSource([], labels=wanted)
     options, names = options or ReadOptions(), list(wanted)
-    if several := _several(source):
+    if several := several_names(source):
 
-        def open_part(file: str) -> Source | None:
+        def open_part(file: FileName) -> Source | None:
             with suppress(EmptyFile):  # a job often leaves an empty part
                 return _open_file(file, options, names)
             return None
@@ -74,32 +82,9 @@ def open_table(
     return open_frame(source)
 
 
-def path_of(source: Any) -> Path | None:
-    """The file that an input is, or the folder that it lies in, whichever files are there today."""
-    if not (several := _several(source)):
-        return None if source == "-" else Path(source)
-    starts = [
-        re.split(r"[^/\\]*[*?\[]", name)[0] if _is_pattern(name) else name for name in several
-    ]
-    return Path(os.path.commonpath(list(map(os.path.abspath, starts))))
-
-
-def _several(source: Any) -> list[str]:
-    """The names in an input that is a folder, a pattern, or a list of `Path`s."""
-    if isinstance(source, str | os.PathLike):
-        name = os.path.expanduser(source)
-        return [name] if os.path.isdir(name) or _is_pattern(name) else []
-    is_paths = isinstance(source, list | tuple) and all(isinstance(f, PurePath) for f in source)
-    return list(map(os.path.expanduser, source)) if is_paths else []
-
-
-def _is_pattern(name: str) -> bool:
-    return not os.path.exists(name) and "://" not in name and bool(re.search(r"[*?\[]", name))
-
-
-def _open_file(name: str, options: ReadOptions, wanted: Sequence[str]) -> Source:
+def _open_file(name: FileName, options: ReadOptions, wanted: Sequence[str]) -> Source:
     with ExitStack() as cleanup:
-        table = open_located(locate(name, options, cleanup), options, wanted)
+        table = open_located(locate(name, options, cleanup, copy=True), options, wanted)
         table.cleanup.enter_context(cleanup.pop_all())
     return table
 
@@ -113,53 +98,54 @@ def open_located(file: Located, options: ReadOptions, wanted: Sequence[str]) -> 
             source = DelimitedSource(file.text, file.format, options, wanted)
         if note := file.text.encoding_note():
             source.note(note)
-    elif file.format == "xlsx":
-        source = ExcelSource(file.path, file.label, options, wanted)
+    elif file.format == "parquet":
+        source = ParquetSource(file.path, file.label)
     else:
-        source = (ParquetSource if file.format == "parquet" else IpcSource)(file.path, file.label)
-    source.path = None if file.is_copy else file.path
+        assert isinstance(file.path, Path)
+        if file.format == "xlsx":
+            source = ExcelSource(file.path, file.label, options, wanted)
+        else:
+            source = IpcSource(file.path, file.label)
+    source.path = file.origin
     source.format = source.format or file.format
     return source
 
 
-def locate(name: str | os.PathLike[str], options: ReadOptions, cleanup: ExitStack) -> Located:
-    """Find a file and its format. Content counts for more than the extension."""
-    label = os.fspath(name)
-    path = Path(os.path.expanduser(label))
-    named = formats.by_flag(options.format)[0] if options.format else formats.by_name(path)[0]
-    try:
-        if is_copy := label == "-":
+def locate(name: FileName, options: ReadOptions, cleanup: ExitStack, copy: bool = False) -> Located:
+    """Find a file and its format. Content counts for more than the extension.
+
+    `copy` is for a file that will be read several times: a remote one is then fetched just once.
+    """
+    label, path = label_of(name), as_path(name)
+    origin: AnyPath | None = path.absolute()
+    named = formats.by_flag(options.format)[0] if options.format else formats.by_name(path.name)[0]
+    with reaching(name):
+        if name == "-":
             if sys.stdin is None or sys.stdin.isatty():
                 raise InputError("Nothing is piped to the standard input. Name a file instead.")
-            path, label = _copy(sys.stdin.buffer, cleanup), "the standard input"
+            path, label, origin = _copy(sys.stdin.buffer, cleanup), "the standard input", None
         elif path.is_dir():
             raise InputError(f"{label} is a folder. Name a file in it.")
-        elif is_copy := not path.is_file():  # a pipe, or nothing
+        elif not path.is_file():  # a pipe, or nothing
             with path.open("rb") as pipe:
-                path = _copy(pipe, cleanup)
+                path, origin = _copy(pipe, cleanup), None
         with path.open("rb") as file:
-            head = file.read(32)
-    except FileNotFoundError:
-        hint = " Download it first: rowpack reads local files." if "://" in label else ""
-        raise InputError(f"There is no file {label}.{hint}") from None
-    except (OSError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {label[:200]}: {cause}.") from None
+            found = formats.by_content(file.read(32))
+            if isinstance(path, RemotePath) and (copy or found in _READ_LOCALLY):
+                file.seek(0)
+                path = _copy(file, cleanup)
 
-    found = formats.by_content(head)
-    compression = found if found in ("gzip", "zstd") else None
-    text = TextFile(path.absolute(), label, compression, options.encoding)
+    path, compression = path.absolute(), found if found in ("gzip", "zstd") else None
+    text = TextFile(path, label, compression, options.encoding)
     if compression and (found := formats.by_content(text.head)):
         raise InputError(f"{label} is a compressed {found} file. Unpack it first.")
     if found:
-        return Located(path.absolute(), label, found, None, is_copy)
+        return Located(path, label, found, None, origin)
     if what := formats.foreign(text.head):
         raise InputError(f"{label} is {what}.")
     if not text.head:
         raise EmptyFile(f"{label} is empty.")
-    return Located(path.absolute(), label, _text_format(text, named, options), text, is_copy)
+    return Located(path, label, _text_format(text, named, options), text, origin)
 
 
 def _text_format(text: TextFile, named: str | None, options: ReadOptions) -> str:
@@ -181,52 +167,10 @@ def _copy(stream: IO[bytes], cleanup: ExitStack) -> Path:
     with temporary_space():
         folder = tempfile.TemporaryDirectory(prefix="rowpack-", ignore_cleanup_errors=True)
         path = Path(cleanup.enter_context(folder)) / "input"
-        with path.open("wb") as copy:
-            shutil.copyfileobj(stream, copy)
+        copy = path.open("wb")
+    with copy:
+        while block := stream.read(limits.BLOCK_BYTES):
+            with temporary_space():  # a fault in reading is no want of space
+                copy.write(block)
+                copy.flush()
     return path
-
-
-def list_files(inputs: Sequence[str], output: str = "-") -> list[str]:
-    """Each file once, in the order given, with `part-2` before `part-10` inside a folder.
-
-    A folder or a pattern never yields `output`, its store or its edited copies, so that the same
-    command can be run again.
-    """
-    written = None if output == "-" else os.path.realpath(os.path.expanduser(output))
-    files: dict[str, str] = {}
-    for given in inputs:
-        name = os.path.expanduser(given)
-        if os.path.isdir(name):
-            found = _tables_in(name)
-        elif _is_pattern(name):
-            matches = sorted(glob.glob(name, recursive=True), key=_natural)
-            found = [f for m in matches for f in (_tables_in(m) if os.path.isdir(m) else [m])]
-        elif os.path.realpath(name) == written:
-            raise InputError(f"{given} is both an input and the output. Choose another output.")
-        else:
-            found = [name]
-        if written and found != [name]:
-            own = (without_edited_mark(written), f"{written}.rowpack")
-            found = [f for f in found if without_edited_mark(os.path.realpath(f)) not in own]
-        if not found:
-            raise InputError(f"No table was found at {given}. The formats are {formats.KNOWN}.")
-        for file in found:
-            files.setdefault(os.path.realpath(file), file)
-    return list(files.values())
-
-
-def _tables_in(folder: str) -> list[str]:
-    """Leaves out hidden files, Spark's `_SUCCESS` and `_temporary`, and Excel's `~$` locks."""
-    tables = [
-        str(path)
-        for path in Path(folder).rglob("*")
-        if formats.by_name(path)[0]
-        and path.is_file()
-        and not any(part.startswith((".", "_", "~$")) for part in path.relative_to(folder).parts)
-    ]
-    return sorted(tables, key=_natural)
-
-
-def _natural(name: str) -> list[str | int]:
-    parts = re.split(r"([0-9]+)", name)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)]

@@ -5,12 +5,12 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self, cast
 
 import pyarrow as pa
 
 from rowpack import limits
+from rowpack.storage import AnyPath
 
 
 @dataclass
@@ -35,7 +35,9 @@ class FileStyle:
 class Source(ABC):
     """A table that can be read any number of times, a batch at a time."""
 
-    def __init__(self, names: list[str], rows: int | None = None, path: Path | None = None) -> None:
+    def __init__(
+        self, names: list[str], rows: int | None = None, path: AnyPath | None = None
+    ) -> None:
         self.names = names
         #: The number of rows, if it is known without reading them. See `count`.
         self.rows = rows

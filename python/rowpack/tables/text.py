@@ -7,13 +7,13 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import islice
-from pathlib import Path
 from typing import IO, Any, AnyStr
 
 import pyarrow as pa
 
 from rowpack import _core, limits
 from rowpack.errors import InputError
+from rowpack.storage import AnyPath, RemotePath
 
 #: Told of a line that cannot be read: its number and the reason.
 OnDamage = Callable[[int, str], None]
@@ -33,7 +33,7 @@ def encoding_of(stream: IO[bytes]) -> str:
 
 class TextFile:
     def __init__(
-        self, path: Path, label: str, compression: str | None, encoding: str | None
+        self, path: AnyPath, label: str, compression: str | None, encoding: str | None
     ) -> None:
         self.path = path
         #: What messages call the file.
@@ -143,7 +143,9 @@ class TextFile:
                     with pa.CompressedInputStream(file, self._compression) as stream:
                         yield io.BufferedReader(stream, limits.MIB)
         except OSError as error:
-            cause = error.strerror or f"it is damaged or cut short ({error})"
+            is_remote = isinstance(self.path, RemotePath)
+            guess = str(error).rstrip(".") if is_remote else f"it is damaged or cut short ({error})"
+            cause = error.strerror or guess
             raise InputError(f"Cannot read {self.label}: {cause}.") from None
 
 
@@ -160,8 +162,8 @@ def _whole_lines(stream: IO[AnyStr], newline: AnyStr) -> Iterator[AnyStr]:
 
 
 def _next_block_size(stream: IO[Any]) -> int:
-    """Up to the end of a line, if that can be looked up. The block then needs no second copy."""
-    if not isinstance(stream, io.BufferedReader) or not stream.seekable():
+    """Up to the end of a line, in a local file. The block then needs no second copy."""
+    if not isinstance(getattr(stream, "raw", None), io.FileIO) or not stream.seekable():
         return limits.BLOCK_BYTES
     start = stream.tell()
     stream.seek(start + limits.BLOCK_BYTES)

@@ -15,6 +15,7 @@ import pyarrow as pa
 from rowpack import limits
 from rowpack.errors import ArgumentError, OutputError
 from rowpack.files import AtomicFile
+from rowpack.storage import AnyPath, RemotePath, Upload, as_path, label_of
 from rowpack.tables import formats
 from rowpack.tables.arrow_files import (
     ArrowFileEncoder,
@@ -61,23 +62,23 @@ class Writer:
     def __init__(
         self, target: str, schema: pa.Schema, options: WriteOptions, source: Source | None
     ) -> None:
-        self.path = None if target == "-" else Path(os.path.expanduser(target))
+        self.path = None if target == "-" else as_path(target)
         self.rows = 0
         self.style = source.style if source else FileStyle()
-        self._label = "the standard output" if self.path is None else target
+        self._label = "the standard output" if self.path is None else label_of(target)
         self._schema, self._options, self._source = schema, options, source
         self._format, self._compression = self._choose_format()
         self._new_encoder = _ENCODERS[self._format]
         # A user's own table keeps what only pyarrow writes, such as statistics and metadata.
         if self._format == "parquet" and not source and FlatParquetEncoder.can_write(schema):
             self._new_encoder = FlatParquetEncoder
-        self._file: AtomicFile | None = None
+        self._file: AtomicFile | Upload | None = None
         self._encoder: Encoder | None = None
         self._streams: list[Any] = []  # those to close, outermost last
         self._is_open = False
         #: Called with the target and the finished new file, just before one replaces the other.
         #: What it returns goes into `notes`.
-        self.before_replacing: Callable[[Path, Path], list[str]] = lambda old, new: []
+        self.before_replacing: Callable[[AnyPath, Path], list[str]] = lambda old, new: []
         self._notes: list[str] = []
 
     @property
@@ -112,6 +113,9 @@ class Writer:
             if self.path is None:
                 sys.stdout.flush()
                 stream = sys.stdout.buffer
+            elif isinstance(self.path, RemotePath):
+                self._file = Upload(self.path)
+                stream = self._file.stream
             elif is_device(self.path):
                 stream = self.path.open("wb")
                 self._streams.append(stream)
@@ -213,14 +217,15 @@ class Writer:
             raise OutputError(f"Cannot write {self._label}: {cause}.{cure}{kept}") from error
 
     def _choose_format(self) -> tuple[str, str | None]:
-        format, compression = formats.by_name(self.path or "")
+        name = self.path.name if self.path else ""
+        format, compression = formats.by_name(name)
         if self._options.format:
             format, asked = formats.by_flag(self._options.format)
             compression = asked or compression
         elif format is None and (self.path is None or is_device(self.path)):
             came_as = self._source.format if self._source else None
             format = came_as if came_as in formats.TEXT_FORMATS else "csv"
-        if format is None or (self.path and self.path.suffix.lower() in formats.ONLY_READ):
+        if format is None or name.lower().endswith(formats.ONLY_READ):
             raise ArgumentError(
                 f"Cannot tell which format to write from the name {self._label}. End it with "
                 ".csv, .tsv, .xlsx, .json, .jsonl, .parquet or .arrow, or pass --output-format."
@@ -252,38 +257,46 @@ class Writer:
         return None
 
     def _why_target_is_unusable(self) -> str | None:
-        if self.path is None:
+        if (path := self.path) is None:
             if sys.stdout.isatty() and (
                 self._compression or self._format not in formats.TEXT_FORMATS
             ):
                 return "It is a terminal, and the format is binary. Name a file, or use a pipe."
             return None
         try:
-            if self.path.is_dir():
+            if path.is_dir():
                 return "It is a folder. Name a file."
-            if not self.path.parent.is_dir():
-                return f"There is no folder {self.path.parent}."
-            if self.path.exists():
-                if not os.access(self.path, os.W_OK):
-                    return "It is read-only."
-                source = self._source
-                if source and source.path and self.path.samefile(source.path):
-                    source.count()
-                    if source.leaves_out:
-                        return (
-                            "It is the input, and holds more than the table that was read from "
-                            "it. Choose another name."
-                        )
-            if not is_device(self.path):
-                AtomicFile(self.path).discard()
+            if isinstance(path, Path) and not path.parent.is_dir():
+                return f"There is no folder {path.parent}."
+            if isinstance(path, Path) and path.exists() and not os.access(path, os.W_OK):
+                return "It is read-only."
+            if (source := self._source) and _is_same_file(path, source.path):
+                source.count()
+                if source.leaves_out:
+                    return (
+                        "It is the input, and holds more than the table that was read from it. "
+                        "Choose another name."
+                    )
+            if isinstance(path, RemotePath):
+                Upload.check(path)
+            elif not is_device(path):
+                AtomicFile(path).discard()
         except OSError as error:
-            return f"{error.strerror}."
+            return f"{str(error.strerror or error).rstrip('.')}."
         return None
 
 
-def is_device(path: str | Path) -> bool:
+def is_device(path: AnyPath) -> bool:
     """Whether it is something like a pipe, to be written to rather than replaced."""
+    if isinstance(path, RemotePath):
+        return False
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def _is_same_file(path: AnyPath, other: AnyPath | None) -> bool:
+    if isinstance(path, Path) and isinstance(other, Path):
+        return path.exists() and path.samefile(other)
+    return path == other
 
 
 class _Outlet(io.RawIOBase):

@@ -1,0 +1,220 @@
+"""Files at an address of `pyarrow.fs`, such as `s3://bucket/key`, wherever a path will do."""
+
+import io
+import os
+import re
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import IO, Any, NamedTuple, TypeAlias
+from urllib.parse import quote, unquote
+
+from rowpack import limits
+from rowpack.errors import ArgumentError, InputError
+
+# AWS's secrets have slashes in them. A colon after an HDFS host starts its port.
+_ADDRESS = re.compile(
+    r"(?P<scheme>[a-z][a-z0-9+.-]+)://(?P<login>(?<!hdfs://)[^/@:]*:[^@]*@)?"
+    r"(?P<place>[^?]*)(?P<query>.*)",
+    re.IGNORECASE | re.DOTALL,
+)
+_HADOOP_SCHEMES = {"s3a": "s3", "s3n": "s3"}
+KINDS = "s3://, gs://, abfs:// or hdfs://"
+
+
+class FileStat(NamedTuple):
+    st_size: int
+    st_mtime: float
+
+
+@dataclass(frozen=True)
+class RemotePath:
+    """Has the methods of `Path` that rowpack uses. As text, it shows no key."""
+
+    label: str
+    filesystem: Any = field(compare=False, repr=False)
+    path: str = field(compare=False, repr=False)
+    #: What a listing said of it, which saves a request.
+    _listed: Any = field(default=None, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return self.label
+
+    def __truediv__(self, name: str) -> "RemotePath":
+        return RemotePath(f"{self.label}/{name}", self.filesystem, f"{self.path}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "RemotePath":
+        label, path = (each.rpartition("/")[0] for each in (self.label, self.path))
+        return RemotePath(label, self.filesystem, path)
+
+    def resolve(self) -> "RemotePath":
+        return self
+
+    absolute = resolve
+
+    def is_file(self) -> bool:
+        return bool(self._info().is_file)
+
+    def is_dir(self) -> bool:
+        return bool(self._info().type.name == "Directory")
+
+    def exists(self) -> bool:
+        return bool(self._info().type.name != "NotFound")
+
+    def stat(self) -> FileStat:
+        info = self._info()
+        return FileStat(info.size or 0, (info.mtime_ns or 0) / 1e9)
+
+    def iterdir(self, recursive: bool = False) -> Iterator["RemotePath"]:
+        from pyarrow.fs import FileSelector
+
+        selector = FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        for info in self.filesystem.get_file_info(selector):
+            label = self.label + info.path.removeprefix(self.path)
+            yield RemotePath(label, self.filesystem, info.path, info)
+
+    def glob(self, pattern: str) -> Iterator["RemotePath"]:
+        first, _, rest = pattern.partition("/")
+        if first == "**":
+            found = [self, *(each for each in self.iterdir(recursive=True) if each.is_dir())]
+        else:
+            found = [each for each in self.iterdir() if fnmatchcase(each.name, first)]
+        for each in found:
+            if not each.name.startswith(".") or first.startswith("."):
+                yield from each.glob(rest) if rest and each.is_dir() else [each] * (not rest)
+
+    def open(self, mode: str) -> IO[bytes]:
+        assert mode == "rb"
+        return io.BufferedReader(self.filesystem.open_input_file(self.path), limits.MIB)
+
+    def read_bytes(self) -> bytes:
+        with self.filesystem.open_input_file(self.path) as file:
+            return bytes(file.read())
+
+    def write_bytes(self, data: bytes) -> None:
+        with self.filesystem.open_output_stream(self.path, compression=None) as file:
+            file.write(data)
+
+    def rename(self, target: Any) -> None:
+        self.filesystem.move(self.path, target.path)
+
+    def _info(self) -> Any:
+        return self.filesystem.get_file_info(self.path) if self._listed is None else self._listed
+
+
+AnyPath: TypeAlias = Path | RemotePath
+#: A local file's name as the user spelled it, or a remote file.
+FileName: TypeAlias = str | RemotePath
+
+
+def is_address(name: object) -> bool:
+    return isinstance(name, str) and bool(_ADDRESS.match(name))
+
+
+def label_of(name: Any) -> str:
+    """A file's name for a message. An address may have a key in its login or its query."""
+    text = os.fspath(name) if isinstance(name, os.PathLike) else str(name)
+    if not isinstance(name, str) or not (parts := _ADDRESS.match(name)):
+        return text
+    return f"{parts['scheme']}://{unquote(parts['place']).rstrip('/')}"
+
+
+def file_name(name: "os.PathLike[str] | FileName") -> FileName:
+    if isinstance(name, RemotePath):
+        return name
+    if not isinstance(name, str) or not (parts := _ADDRESS.match(name)):
+        return os.path.expanduser(name)
+    import pyarrow as pa
+    from pyarrow.fs import FileSystem, LocalFileSystem
+
+    scheme = _HADOOP_SCHEMES.get(parts["scheme"].lower(), parts["scheme"].lower())
+    login = quote(parts["login"] or "", safe="%:@")
+    address = f"{scheme}://{login}{quote(parts['place'], safe='%:@/')}{parts['query']}"
+    try:
+        filesystem, path = FileSystem.from_uri(address)
+    except (OSError, pa.ArrowException, ImportError) as error:
+        cause = str(error).replace(address, label_of(name)).rstrip(".")
+        cure = "Download it first" if scheme.startswith("http") else f"An address starts {KINDS}"
+        raise InputError(f"Cannot open {label_of(name)}: {cause}. {cure}.") from None
+    if isinstance(filesystem, LocalFileSystem):
+        return str(path)
+    return RemotePath(label_of(name), filesystem, path.rstrip("/"))
+
+
+def as_path(name: "os.PathLike[str] | FileName") -> AnyPath:
+    return Path(found) if isinstance(found := file_name(name), str) else found
+
+
+def real_name(name: "os.PathLike[str] | FileName") -> str:
+    """The same for any two names of one file."""
+    return os.path.realpath(found) if isinstance(found := file_name(name), str) else str(found)
+
+
+def local_path(name: str | os.PathLike[str], what: str) -> Path:
+    """For a file that cannot be remote. A `Path` has lost one of an address's two slashes."""
+    path = Path(name).expanduser()
+    first = path.parts[0] if len(path.parts) > 1 else ""
+    if len(first) > 2 and first.endswith(":") and not os.path.isdir(first):
+        raise ArgumentError(f"{what} is a file on this machine, and cannot be at {first}//.")
+    return path
+
+
+def entries(folder: AnyPath) -> list[AnyPath]:
+    """What a folder holds. On object storage, an empty one does not exist."""
+    try:
+        return list(folder.iterdir())
+    except FileNotFoundError:
+        return []
+
+
+def write_once(path: AnyPath, data: bytes = b"") -> None:
+    """Make a new file with no append, rename or lock. A local reader may see just its start."""
+    if isinstance(path, RemotePath):
+        path.write_bytes(data)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("xb") as file:
+        if data:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+class Upload:
+    """An `AtomicFile` for a remote target. Closing a remote stream would publish half a file."""
+
+    def __init__(self, target: RemotePath) -> None:
+        self.target = target
+        self._folder = tempfile.TemporaryDirectory(prefix="rowpack-", ignore_cleanup_errors=True)
+        self.path = Path(self._folder.name, "output")
+        self.stream: IO[bytes] = self.path.open("wb")
+
+    @staticmethod
+    def check(target: RemotePath) -> None:
+        """Raises `OSError` if nothing can be written there."""
+        trial = target.parent / f".rowpack-trial-{secrets.token_hex(4)}"
+        trial.write_bytes(b"")
+        with suppress(OSError):  # writing does not need the right to delete
+            trial.filesystem.delete_file(trial.path)
+
+    def commit(self) -> None:
+        from pyarrow.fs import copy_files
+
+        self.stream.close()
+        target = self.target
+        copy_files(self.path, target.path, destination_filesystem=target.filesystem)
+        self.discard()
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self.stream.close()
+        self._folder.cleanup()
