@@ -1,7 +1,7 @@
 """Run an LLM prompt over every row of a table, many rows to a request.
 
-The names in `__all__`, and the modules `reference`, `questions` and `spark`, are public.
-Every other module is private.
+The names in `__all__` are public, and so are the modules `duckdb`, `polars`, `questions`,
+`reference` and `spark`. Every other module is private.
 """
 
 from importlib import import_module
@@ -30,6 +30,11 @@ from rowpack.parsing import (
 )
 
 if TYPE_CHECKING:
+    from rowpack import duckdb as duckdb
+    from rowpack import polars as polars
+    from rowpack import questions as questions
+    from rowpack import reference as reference
+    from rowpack import spark as spark
     from rowpack.job import Job
     from rowpack.parsing.columns import (
         diagnose,
@@ -52,6 +57,8 @@ if TYPE_CHECKING:
     from rowpack.shortcuts import amap, amutate, map, mutate, preview
     from rowpack.tables import ReadOptions, WriteOptions
     from rowpack.usage import Usage
+
+    __version__: str
 
 __all__ = [
     "ArgumentError",
@@ -131,16 +138,24 @@ _LAZY = {
 _MODULES = ["duckdb", "polars", "questions", "reference", "spark"]
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("rowpack")
     if name in _MODULES:
         return import_module(f"rowpack.{name}")
     for module, names in _LAZY.items():
         if name in names:
-            value = globals()[name] = getattr(import_module(f"rowpack.{module}"), name)
+            try:
+                value = globals()[name] = getattr(import_module(f"rowpack.{module}"), name)
+            except ModuleNotFoundError as error:
+                error.add_note(f"rowpack.{name} needs it. Install rowpack without --no-deps.")
+                raise
             return value
     raise AttributeError(f"module 'rowpack' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # or a misspelt name would pass as Any
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Self, Unpack, overload
 
+import pyarrow as pa
+
+from rowpack.hints import ArrowStream, Frame, PathLike
 from rowpack.quality.audit import Auditor
 from rowpack.quality.comparing import Compare
 from rowpack.quality.report import Tuning
 from rowpack.quality.run_scores import run_scores
 from rowpack.quality.tune import Design, split_arguments, tune
-from rowpack.running.arguments import Options, PathLike, Spec
+from rowpack.running.arguments import Options, RunArguments, Spec
 from rowpack.running.assemble import Run
 from rowpack.running.concurrency import run_sync
 from rowpack.running.estimate import Preview, preview
@@ -81,6 +85,61 @@ class Job(Spec):
         file = JobFile.read(path)
         return cls(**file.job_arguments(), _run_defaults=file.run)
 
+    # The table comes back as the kind that it came in.
+    @overload
+    def run(
+        self,
+        table: object,
+        store: PathLike | None = None,
+        *,
+        output: PathLike,
+        **options: Unpack[RunArguments],
+    ) -> Run[None]: ...
+    @overload
+    def run(
+        self,
+        table: Frame,
+        store: PathLike | None = None,
+        *,
+        output: None = None,
+        **options: Unpack[RunArguments],
+    ) -> Run[Frame]: ...
+    @overload
+    def run(
+        self,
+        table: Mapping[str, Any],
+        store: PathLike | None = None,
+        *,
+        output: None = None,
+        **options: Unpack[RunArguments],
+    ) -> Run[dict[str, list[Any]]]: ...
+    @overload
+    def run(
+        self,
+        table: Sequence[Mapping[str, Any]],
+        store: PathLike | None = None,
+        *,
+        output: None = None,
+        **options: Unpack[RunArguments],
+    ) -> Run[list[dict[str, Any]]]: ...
+    @overload
+    def run(
+        self,
+        table: PathLike | Sequence[Path] | ArrowStream,
+        store: PathLike | None = None,
+        *,
+        output: None = None,
+        **options: Unpack[RunArguments],
+    ) -> Run[pa.Table]: ...
+    @overload
+    def run(
+        self,
+        table: object,
+        store: PathLike | None = None,
+        *,
+        output: PathLike | None = None,
+        **options: Unpack[RunArguments],
+    ) -> Run[Any]: ...
     @with_run_defaults()
     def run(
         self,

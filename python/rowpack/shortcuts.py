@@ -1,20 +1,33 @@
 """One-line forms of `Job(...).run(...)`. Each takes a job's arguments and a run's together."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import Any, Literal, Unpack, overload
 
 import pyarrow as pa
 
 from rowpack.checks import refuse_unknown
 from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.hints import PathLike, TagTypes
 from rowpack.job import Job
 from rowpack.providers.resolve import ModelLike
-from rowpack.running.arguments import Options
+from rowpack.running.arguments import Options, RunArguments, WireName
 from rowpack.running.assemble import Run, table_or_run
 from rowpack.running.estimate import Preview
 from rowpack.usage import counted
+
+
+class _MapArguments(RunArguments, total=False):
+    """The usual arguments that leave an answer's type as it is."""
+
+    store: PathLike | None
+    system: str | None
+    examples: Sequence[tuple[Any, Any]] | None
+    rows_per_prompt: float | Literal["auto"]
+    wire: WireName
+    votes: int
+    escalate: ModelLike | None
 
 
 def mutate(
@@ -33,6 +46,37 @@ async def amutate(
     return table_or_run(await job.arun(table, **rest))
 
 
+@overload
+def map(  # type: ignore[overload-overlap]
+    values: Iterable[object],
+    prompt: str | None = None,
+    model: ModelLike = "local",
+    *,
+    wait: Literal[False],
+    **options: Any,
+) -> list[Any] | Run: ...
+@overload
+def map(
+    values: Iterable[object],
+    prompt: str | None = None,
+    model: ModelLike = "local",
+    *,
+    tags: TagTypes,
+    **options: Unpack[_MapArguments],
+) -> list[dict[str, Any] | None]: ...
+@overload
+def map(
+    values: Iterable[object],
+    prompt: str | None = None,
+    model: ModelLike = "local",
+    *,
+    choices: Iterable[str] | None = None,
+    **options: Unpack[_MapArguments],
+) -> list[str | None]: ...
+@overload
+def map(
+    values: Iterable[object], prompt: str | None = None, model: ModelLike = "local", **options: Any
+) -> list[Any]: ...
 def map(
     values: Iterable[Any], prompt: str | None = None, model: ModelLike = "local", **options: Any
 ) -> Any:
@@ -45,6 +89,19 @@ def map(
     return _values_of(job, job.run(_column(values, rest), **rest))
 
 
+@overload
+async def amap(
+    values: Iterable[object],
+    prompt: str | None = None,
+    model: ModelLike = "local",
+    *,
+    wait: Literal[False],
+    **options: Any,
+) -> list[Any] | Run: ...
+@overload
+async def amap(
+    values: Iterable[object], prompt: str | None = None, model: ModelLike = "local", **options: Any
+) -> list[Any]: ...
 async def amap(
     values: Iterable[Any], prompt: str | None = None, model: ModelLike = "local", **options: Any
 ) -> Any:

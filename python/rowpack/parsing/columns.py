@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from rowpack import _core
 from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.hints import RowCount, TagTypes, Texts
 from rowpack.parsing import advice
 from rowpack.parsing.answers import Misfit
 from rowpack.parsing.conforming import SchemaReader
@@ -23,18 +24,18 @@ from rowpack.parsing.inputs import (
     text_column,
 )
 from rowpack.parsing.paths import FieldPaths, check_fields, select
-from rowpack.parsing.schema import Schema, Shape
+from rowpack.parsing.schema import JsonSchema, Schema, Shape
 from rowpack.parsing.tags import TagSet
 
 _POSITION = ["reply", "row", "found"]
 
 
 def reparse(
-    replies: Any,
+    replies: Texts,
     *,
-    m: Any = None,
-    tags: Any = None,
-    schema: Any = None,
+    m: RowCount | None = None,
+    tags: TagTypes | None = None,
+    schema: JsonSchema | None = None,
     coerce: bool = False,
     threads: int | None = None,
     fields: FieldPaths | None = None,
@@ -77,9 +78,9 @@ def reparse(
 
 
 def diagnose(
-    replies: Any,
+    replies: Texts,
     *,
-    m: Any = None,
+    m: RowCount | None = None,
     json: bool | None = None,
     threads: int | None = None,
     wire: str | None = None,
@@ -100,8 +101,8 @@ def diagnose(
 
 
 def parse_tags_column(
-    texts: Any,
-    tags: Any,
+    texts: Texts,
+    tags: TagTypes,
     *,
     coerce: bool = False,
     threads: int | None = None,
@@ -116,9 +117,9 @@ def parse_tags_column(
 
 
 def parse_json_column(
-    texts: Any,
+    texts: Texts,
     *,
-    schema: Any = None,
+    schema: JsonSchema | None = None,
     fields: FieldPaths | None = None,
     coerce: bool = False,
     threads: int | None = None,
@@ -133,7 +134,7 @@ def parse_json_column(
     return wanted.read(single_answers(texts, threads), coerce).table
 
 
-def validate_column(texts: Any, schema: Any) -> pa.Table:
+def validate_column(texts: Texts, schema: JsonSchema) -> pa.Table:
     """Check the JSON in each single answer against `schema`, into `valid` and `error`."""
     checked = _schema(schema)
     scalars = not isinstance(checked.shape, dict | list)

@@ -102,6 +102,10 @@ class Schema:
         return f"Schema({self.document!r})"
 
 
+#: What a user may give: a JSON Schema, or a pydantic model.
+JsonSchema: TypeAlias = Mapping[str, Any] | type | Schema
+
+
 def _document_of(schema: Any) -> Any:
     if isinstance(schema, Schema):
         return schema.document

@@ -11,6 +11,7 @@ from typing import Any
 
 from rowpack.errors import ArgumentError, ArgumentTypeError, OutputError, StoreError
 from rowpack.files import AtomicFile
+from rowpack.hints import PathLike
 from rowpack.packing.answer_types import stored_answer_type
 from rowpack.quality import sections
 from rowpack.quality.audit import Audit
@@ -22,7 +23,6 @@ from rowpack.quality.run_scores import stored_scores
 from rowpack.quality.scores import Scores
 from rowpack.quality.sections import side_by_side
 from rowpack.running.answers import RowCounts
-from rowpack.running.arguments import PathLike
 from rowpack.running.history import locate_store, stored_layout, stored_rows
 from rowpack.storage import local_path
 from rowpack.store.runs import RunLog, RunRecord

@@ -11,13 +11,14 @@ from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack import _core, limits, tables
 from rowpack.errors import ArgumentError, ArgumentTypeError, InputError
+from rowpack.hints import PathLike, TagTypes
 from rowpack.parsing import MAX_ROWS
 from rowpack.parsing.columns import AnswerColumns, ParsedColumns, validate_column
 from rowpack.parsing.inputs import (
@@ -29,6 +30,7 @@ from rowpack.parsing.inputs import (
     single_answers,
 )
 from rowpack.parsing.paths import FieldPaths
+from rowpack.parsing.schema import JsonSchema
 from rowpack.reparsing import inputs
 from rowpack.reparsing.inputs import FileChunk, FileScanner, KeptType, ThreadPool
 from rowpack.reparsing.summary import ReparseSummary
@@ -36,7 +38,7 @@ from rowpack.storage import as_path
 from rowpack.store.scratch import RequestIndex, count_rows
 from rowpack.tables import Located, ReadOptions, WriteOptions, one_number
 
-Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Paths: TypeAlias = PathLike | Iterable[PathLike]
 
 _ROWS_OUT = 200_000  # in one chunk, however few replies that is
 _VALUES_OUT = 2_000_000
@@ -52,9 +54,13 @@ _OUTCOME = {
 }
 
 
-def reparse_files(
+@overload
+def reparse_files(paths: Paths, output: PathLike, **options: Any) -> ReparseSummary: ...
+@overload
+def reparse_files(paths: Paths, output: None = None, **options: Any) -> pa.RecordBatchReader: ...
+def reparse_files(  # type: ignore[misc]
     paths: Paths,
-    output: str | os.PathLike[str] | None = None,
+    output: PathLike | None = None,
     *,
     column: str | None = None,
     requests: Paths | None = None,
@@ -62,8 +68,8 @@ def reparse_files(
     unpacked: bool = False,
     m: int | None = None,
     m_column: str | None = None,
-    tags: Any = None,
-    schema: Any = None,
+    tags: TagTypes | None = None,
+    schema: JsonSchema | None = None,
     fields: FieldPaths | None = None,
     coerce: bool = False,
     prefix: str = "",

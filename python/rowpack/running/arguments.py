@@ -9,11 +9,12 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 from rowpack.checks import amount, check_switch, refuse_unknown, reusable, whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.exchange import Backend
+from rowpack.hints import PathLike
 from rowpack.packing.answer_types import AnswerType, Fields, answer_type_of
 from rowpack.packing.step import Policy
 from rowpack.packing.template import Prompter, Template, TextPrompter
@@ -50,7 +51,6 @@ _MODES = {
     "too_long": get_args(TooLong),
 }
 
-PathLike = str | os.PathLike[str]
 STORE_SUFFIX = ".rowpack"
 _MOST_VOTES = 25
 
@@ -209,6 +209,28 @@ def _check_pack_size(size: object) -> None:
 
 def _warn(text: str) -> None:
     warnings.warn(text, stacklevel=1)
+
+
+class RunArguments(TypedDict, total=False):
+    """`Options` for a type checker, less those that decide what a run gives back."""
+
+    batch: bool
+    wait: bool
+    finish_live: int
+    concurrency: int | None
+    rpm: float | None
+    tpm: float | None
+    retries: int
+    max_cost: float | None
+    audit: float
+    diagnostics: bool
+    progress: bool | None
+    read: ReadOptions | None
+    write: WriteOptions | None
+    limit: int | None
+    sample: int | None
+    where: str | None
+    truth: str | Mapping[str, str] | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 import pyarrow as pa
 
 from rowpack.errors import StoreError
+from rowpack.hints import PathLike, TableKind
 from rowpack.packing.rows import Chunks, RowError, Rows
 from rowpack.running.answers import PENDING, UNFINISHED, Answers, RowCounts
-from rowpack.running.arguments import Options, PathLike
+from rowpack.running.arguments import Options
 from rowpack.running.batch.stores import discard_if_unnamed
 from rowpack.running.columns import Columns
 from rowpack.running.estimate import Comparison
@@ -33,11 +34,11 @@ Scorer = Callable[[FinalAnswers, Chunks], Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Run:
+class Run(Generic[TableKind]):
     """A finished run, a pending batch, or a stopped run's `.partial`. Print it for a summary."""
 
     #: The kind of table that came in, with the new columns. None if the run had an `output`.
-    table: Any
+    table: TableKind
     #: What this run spent. Answers from the store cost nothing.
     usage: Usage
     #: True while a provider's batch is still out. The same call again collects it.

@@ -14,6 +14,7 @@ import pyarrow as pa
 from rowpack.checks import whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError, InputError, StoreError
 from rowpack.exchange import Reply
+from rowpack.hints import PathLike, TagTypes
 from rowpack.packing.answer_types import (
     AnswerType,
     FreeText,
@@ -24,9 +25,10 @@ from rowpack.packing.answer_types import (
 from rowpack.packing.reading import judge
 from rowpack.packing.rows import Pack, Rows
 from rowpack.packing.wires import choose_wires
+from rowpack.parsing.schema import JsonSchema
 from rowpack.providers.model import Model
 from rowpack.running.answers import PENDING, UNFINISHED, Answers, RowCounts
-from rowpack.running.arguments import STORE_SUFFIX, PathLike
+from rowpack.running.arguments import STORE_SUFFIX
 from rowpack.running.batch.cancelling import Cancellation, cancel
 from rowpack.running.batch.stores import describe_batches
 from rowpack.running.columns import Columns, Layout
@@ -98,7 +100,13 @@ class Store:
         """The latest run's rows, with the answers so far."""
         return self._answers().read_all()
 
-    def reparse(self, *, tags: Any = None, schema: Any = None, coerce: bool = False) -> pa.Table:
+    def reparse(
+        self,
+        *,
+        tags: TagTypes | None = None,
+        schema: JsonSchema | None = None,
+        coerce: bool = False,
+    ) -> pa.Table:
         """The latest run's rows, with new columns from their stored answers. No call is made."""
         return reparse_store(self.path, tags=tags, schema=schema, coerce=coerce).read_all()
 
@@ -225,7 +233,11 @@ def locate_store(path: PathLike) -> Path:
 
 
 def reparse_store(
-    path: PathLike, *, tags: Any = None, schema: Any = None, coerce: bool = False
+    path: PathLike,
+    *,
+    tags: TagTypes | None = None,
+    schema: JsonSchema | None = None,
+    coerce: bool = False,
 ) -> pa.RecordBatchReader:
     wanted = answer_type_of(tags=tags, schema=schema)
     wanted.reads_unchecked = True

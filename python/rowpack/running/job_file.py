@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.hints import PathLike
 from rowpack.providers.model import Model, secret_headers
 from rowpack.providers.prices import Price
-from rowpack.running.arguments import Options, PathLike, Spec
+from rowpack.running.arguments import Options, Spec
 from rowpack.storage import is_address
 from rowpack.tables import ReadOptions, WriteOptions, find_column
 from rowpack.tables.job_parts import read_choices, read_examples, read_json, read_text

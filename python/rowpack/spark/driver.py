@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 from rowpack.checks import whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError, ConfigurationError
+from rowpack.hints import PathLike
 from rowpack.providers.model import Model, secret_headers
 from rowpack.providers.spending import CostCap
 from rowpack.running.answers import Answers
-from rowpack.running.arguments import Options, PathLike, Spec
+from rowpack.running.arguments import Options, Spec
 from rowpack.running.columns import Columns
 from rowpack.running.plan import Plan
 from rowpack.running.reuse import changed_model

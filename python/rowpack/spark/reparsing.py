@@ -9,9 +9,11 @@ import pyarrow.compute as pc
 
 from rowpack.checks import reusable
 from rowpack.errors import ArgumentTypeError
+from rowpack.hints import TagTypes
 from rowpack.parsing import columns
 from rowpack.parsing.inputs import Reading, highest_numbers
 from rowpack.parsing.paths import FieldPaths
+from rowpack.parsing.schema import JsonSchema
 from rowpack.spark.frames import (
     RecordBatches,
     check_frame,
@@ -36,8 +38,8 @@ def reparse(
     column: str,
     *,
     m: int | str | None = None,
-    tags: Any = None,
-    schema: Any = None,
+    tags: TagTypes | None = None,
+    schema: JsonSchema | None = None,
     fields: FieldPaths | None = None,
     keep: str | Sequence[str] | None = None,
     prefix: str = "",
@@ -58,7 +60,7 @@ def reparse(
     """
     check_frame(frame, "rowpack.reparse")
     refuse_coerce(coerce)
-    options = {"tags": tags, "schema": schema, "fields": fields, "prefix": prefix}
+    options: dict[str, Any] = {"tags": tags, "schema": schema, "fields": fields, "prefix": prefix}
     options = {name: reusable(value) for name, value in options.items()} | {"unescape": unescape}
     options |= {"wire": wire, "marker": marker, "row_key": row_key}
     options |= {"suspect": suspect, "exact": exact}
