@@ -7,6 +7,7 @@ import pyarrow as pa
 from rowpack.checks import check_switch
 from rowpack.running.arguments import Spec
 from rowpack.running.engines import JobFunction, ReparseFunction
+from rowpack.running.selection import Condition
 
 __all__ = ["register", "register_reparse"]
 
@@ -20,7 +21,7 @@ def register(connection: Any, name: str, job: Spec, *, where: bool = False, **op
         `Job.run`. They hold for all the queries that use the function together.
     """
     check_switch(where, "where")
-    _create(connection, name, JobFunction(job, where, options))
+    _create(connection, name, JobFunction(job, Condition("", None) if where else None, options))
 
 
 def register_reparse(connection: Any, name: str, *, m: int | None = None, **options: Any) -> None:

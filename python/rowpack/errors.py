@@ -15,6 +15,11 @@ RowpackError
 from typing import Any
 
 
+def printable(text: str) -> str:
+    """Someone else's words for a message: on one line, with nothing that a terminal would obey."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
 class RowpackError(Exception):
     """The base of all rowpack's errors. The message names the cause and the cure."""
 

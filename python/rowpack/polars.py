@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from rowpack.running.arguments import Spec
 from rowpack.running.engines import JobFunction, ReparseFunction
+from rowpack.running.selection import Condition
 
 __all__ = ["reparse", "run"]
 
@@ -20,16 +21,14 @@ def run(job: Spec, *, where: pl.Expr | str | None = None, **options: Any) -> pl.
     options: `store`, `concurrency`, `rpm`, `tpm`, `retries`, `max_cost` and `diagnostics`, as for
         `Job.run`. They hold for all the uses of this expression together.
     """
-    function = JobFunction(job, where is not None, options)
-    inputs = [pl.col(name) for name in function.fields]
+    condition, tested = None, []
     if isinstance(where, str):
-        name, has_value, value = where.partition("=")
-        where = pl.col(name.strip())
-        if has_value:
-            where = (
-                where.cast(pl.String).str.strip_chars().str.to_lowercase() == value.strip().lower()
-            )
-    return _expression(function, inputs if where is None else [*inputs, where]).alias(job.into)
+        condition = Condition.parse(where)
+        tested = [pl.col(condition.column)]
+    elif where is not None:
+        condition, tested = Condition("", None), [where]
+    function = JobFunction(job, condition, options)
+    return _expression(function, [*map(pl.col, function.fields), *tested]).alias(job.into)
 
 
 def reparse(

@@ -125,3 +125,22 @@ def test_what_an_engine_cannot_do_is_refused(job):
         rowpack.polars.run(Job("{text}", job.model, dedupe=False))
     with pytest.raises(rowpack.RowpackError, match="batch"):
         rowpack.polars.run(job, batch=True)
+
+
+def test_a_job_files_cap_holds_and_its_choice_of_rows_is_not_passed_over(frame, server, tmp_path):
+    def load(setting):
+        model = f'{{name = "m", base_url = "{server.url}", price = {{input = 1, output = 1}}}}'
+        (tmp_path / "job.toml").write_text(f'prompt = "{{text}}"\nmodel = {model}\n{setting}')
+        return Job.load(tmp_path / "job.toml")
+
+    answers = frame.head(3).select(rowpack.polars.run(load("max_cost = 0"))).unnest("answer")
+    assert answers["answer_err"].str.starts_with("max_cost").all() and not server.requests
+    for setting in ('where = "flag"', "limit = 5", "batch = true"):
+        with pytest.raises(rowpack.ArgumentError, match="can follow"):
+            rowpack.polars.run(load(setting))
+
+
+@pytest.mark.parametrize("where", ["n!=1", "n==1", "n>=1"])
+def test_polars_refuses_a_where_that_it_would_misread(job, where):
+    with pytest.raises(rowpack.ArgumentError, match="COLUMN=VALUE"):
+        rowpack.polars.run(job, where=where)

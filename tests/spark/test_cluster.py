@@ -166,6 +166,18 @@ def test_the_cap_and_the_usage_span_tasks_and_actions_with_no_store(cluster):
     assert 3.5 < usage.cost <= 5.0
 
 
+def test_a_job_files_cap_and_store_hold_unless_overridden(cluster, tmp_path):
+    with ChatServer(answering(str.upper)) as server:
+        model = f'{{name = "m", base_url = "{server.url}", price = {{input = 1, output = 1}}}}'
+        settings = f'model = {model}\nrows_per_prompt = 10\nmax_cost = 0\nstore = "answers"'
+        (tmp_path / "job.toml").write_text(f'prompt = "Shout:\\n{{text}}"\n{settings}')
+        job, frame = rowpack.Job.load(tmp_path / "job.toml"), reviews(cluster, 20, 1)
+        assert not any(row.answer_ok for row in rowpack.spark.run(frame, job).collect())
+        assert not server.requests
+        assert_answered(rowpack.spark.run(frame, job, max_cost=1).collect(), 20)
+    assert rowpack.spark.usage(tmp_path / "answers").calls == 2
+
+
 def test_rate_limits_hold_for_the_cluster_as_a_whole(cluster):
     with ChatServer(answering(str.upper), latency=0.02) as server:
         frame, job = reviews(cluster, 200, 20), job_for(server)

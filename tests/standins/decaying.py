@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from rowpack.packing.answer_types import answer_type_of
+from rowpack.packing.answers import answer_type_of
 from rowpack.quality.comparing import Comparer
 from rowpack.quality.trials import Assessor, Reference, SlotAnswer, plan_packs
 from rowpack.quality.tune import SAMPLE, SIZES

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rowpack.exchange import Reply
 from rowpack.packing import echo
-from rowpack.packing.answer_types import FreeText, Structured, Tags
+from rowpack.packing.answers import FreeText, Structured, Tags
 from rowpack.packing.rows import Pack, RowError, Rows, Verdict
 from rowpack.packing.wires import Wires
 from rowpack.packing.wires.base import PackedWire, Wire

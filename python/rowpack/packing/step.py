@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from rowpack.exchange import Ask, Backend, Request, Tokens, estimate_tokens
-from rowpack.packing.answer_types import AnswerType
+from rowpack.packing.answers import AnswerType
 from rowpack.packing.rows import Chunks, Rows
 from rowpack.packing.template import Prompter
 from rowpack.packing.wires import Wires

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from rowpack.errors import printable
 from rowpack.exchange import Failure
 from rowpack.providers.http import HttpSession
 from rowpack.providers.keys import Key
@@ -28,9 +29,7 @@ def explain(failure: Failure, provider: Provider, key: Key, session: HttpSession
 
 
 def _line(text: str) -> str:
-    """A server's words, less anything that could steer a terminal."""
-    shown = "".join(c if c.isprintable() else " " for c in text[: 4 * _LONGEST_QUOTE])
-    line = " ".join(shown.split())
+    line = " ".join(printable(text[: 4 * _LONGEST_QUOTE]).split())
     return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}…"
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.packing.answer_types import AnswerType
+from rowpack.packing.answers import AnswerType
 from rowpack.running.answers import Answers
 from rowpack.running.columns import Layout
 from rowpack.store.records import StoredVerdict

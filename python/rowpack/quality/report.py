@@ -12,7 +12,7 @@ from typing import Any
 from rowpack.errors import ArgumentError, ArgumentTypeError, OutputError, StoreError
 from rowpack.files import AtomicFile
 from rowpack.hints import PathLike
-from rowpack.packing.answer_types import stored_answer_type
+from rowpack.packing.answers import stored_answer_type
 from rowpack.quality import sections
 from rowpack.quality.audit import Audit
 from rowpack.quality.charts import Markup, tag

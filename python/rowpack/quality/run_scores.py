@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from rowpack.packing.answer_types import free_name
+from rowpack.packing.answers import free_name
 from rowpack.packing.rows import Rows
 from rowpack.parsing import Misfit
 from rowpack.quality.scores import Cell, Scores, Spellings, numbered, scores_of

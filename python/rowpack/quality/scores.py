@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rowpack.errors import ArgumentTypeError, InputError
-from rowpack.packing.answer_types import free_name
+from rowpack.errors import ArgumentTypeError, InputError, printable
+from rowpack.packing.answers import free_name
 from rowpack.quality.comparing import normalised
 from rowpack.quality.evidence import Estimate, RowScore, Z, difference, in_points, wilson
 from rowpack.tables import ReadOptions, Source, as_text, find_column, open_table
@@ -61,10 +61,15 @@ class Scores:
 
     __repr__ = __str__
 
+    @property
+    def _shown_kappa(self) -> str:
+        """With one label in all, agreement by chance is certain."""
+        return "undefined" if math.isnan(self.kappa) else f"{self.kappa:.2f}"
+
     def _headline(self) -> str:
         return (
             f"Accuracy {self.accuracy} on {counted(self.rows, 'row')} with a truth. "
-            f"Macro F1 {self.macro_f1:.2f}, kappa {self.kappa:.2f}."
+            f"Macro F1 {self.macro_f1:.2f}, kappa {self._shown_kappa}."
         )
 
     def _gain_lines(self) -> Iterator[str]:
@@ -276,7 +281,7 @@ def _key(value: Any) -> str:
 
 
 def _shown(label: Any, width: int) -> str:
-    return "".join(filter(str.isprintable, str(label)))[:width]
+    return printable(str(label)[:width])
 
 
 def _listed(value: Any) -> list[Any] | None:

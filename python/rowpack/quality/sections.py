@@ -114,7 +114,7 @@ def scores(name: str, found: Scores) -> Iterator[Markup]:
     yield side_by_side(
         _share("Accuracy", found.accuracy),
         _figure("Macro F1", f"{found.macro_f1:.2f}", rows),
-        _figure("Kappa", f"{found.kappa:.2f}", "1 is full agreement, and 0 is chance"),
+        _figure("Kappa", found._shown_kappa, "1 is full agreement, and 0 is chance"),
     )
     by_label = (
         line(

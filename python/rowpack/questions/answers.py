@@ -12,7 +12,7 @@ from itertools import chain
 from typing import Any
 
 from rowpack.exchange import Ask, Outline, compact
-from rowpack.packing.answer_types import Structured
+from rowpack.packing.answers import Structured
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
 from rowpack.packing.wires import Wires, choose_wires

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rowpack.exchange import Backend, Failure, Message, Reply, Request, Tokens, compact
-from rowpack.packing.answer_types import Structured
+from rowpack.packing.answers import Structured
 from rowpack.packing.rows import Rows
 from rowpack.parsing import without_thinking
 from rowpack.questions.answers import chat_wires

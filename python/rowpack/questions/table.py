@@ -9,7 +9,7 @@ from typing import Any
 from rowpack.checks import check_switch, refuse_unknown, whole_number
 from rowpack.errors import ArgumentError
 from rowpack.exchange import Backend
-from rowpack.packing.answer_types import AnswerType, named_fields
+from rowpack.packing.answers import AnswerType, named_fields
 from rowpack.packing.template import Prompter, Template
 from rowpack.packing.wires import Wires
 from rowpack.providers.chat import ChatBackend

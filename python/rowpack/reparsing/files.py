@@ -5,46 +5,38 @@ blocks of bytes -> reply columns -> each reply's m -> answer columns -> the writ
 """
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from copy import deepcopy
-from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, TypeAlias, overload
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack import _core, limits, tables
-from rowpack.errors import ArgumentError, ArgumentTypeError, InputError
-from rowpack.hints import PathLike, TagTypes
-from rowpack.parsing import MAX_ROWS
+from rowpack.errors import ArgumentError, InputError
 from rowpack.parsing.columns import AnswerColumns, ParsedColumns, validate_column
 from rowpack.parsing.inputs import (
-    Reading,
     checked_threads,
     first_text,
-    highest_numbers,
     packed_replies,
     single_answers,
 )
-from rowpack.parsing.paths import FieldPaths
-from rowpack.parsing.schema import JsonSchema
 from rowpack.reparsing import inputs
-from rowpack.reparsing.inputs import FileChunk, FileScanner, KeptType, ThreadPool
+from rowpack.reparsing.column_types import KeptType, as_coerced, as_type, coerced_schema
+from rowpack.reparsing.inputs import FileChunk, FileScanner, ThreadPool
+from rowpack.reparsing.row_counts import RowCounter, load_requests
+from rowpack.reparsing.settings import ReparseSettings
 from rowpack.reparsing.summary import ReparseSummary
 from rowpack.storage import as_path
-from rowpack.store.scratch import RequestIndex, count_rows
-from rowpack.tables import Located, ReadOptions, WriteOptions, one_number
-
-Paths: TypeAlias = PathLike | Iterable[PathLike]
+from rowpack.store.scratch import RequestIndex
+from rowpack.tables import ReadOptions, WriteOptions
 
 _ROWS_OUT = 200_000  # in one chunk, however few replies that is
 _VALUES_OUT = 2_000_000
 _MOST_THREADS = 8  # The one writer cannot keep up with more, and each holds chunks in memory.
 _TEXTS_SEARCHED = 200
-_NUMBER = r"^\s*(?P<m>\d{1,20}(?:\.\d{0,20})?(?:[eE][-+]?\d\d?)?)\s*$"  # 20, 20.0, 2E+01
 #: What a provider says of each request. They follow the answers.
 _OUTCOME = {
     "finish": pa.string(),
@@ -52,146 +44,6 @@ _OUTCOME = {
     "input_tokens": pa.int64(),
     "output_tokens": pa.int64(),
 }
-
-
-@overload
-def reparse_files(paths: Paths, output: PathLike, **options: Any) -> ReparseSummary: ...
-@overload
-def reparse_files(paths: Paths, output: None = None, **options: Any) -> pa.RecordBatchReader: ...
-def reparse_files(  # type: ignore[misc]
-    paths: Paths,
-    output: PathLike | None = None,
-    *,
-    column: str | None = None,
-    requests: Paths | None = None,
-    keep: str | Sequence[str] | None = None,
-    unpacked: bool = False,
-    m: int | None = None,
-    m_column: str | None = None,
-    tags: TagTypes | None = None,
-    schema: JsonSchema | None = None,
-    fields: FieldPaths | None = None,
-    coerce: bool = False,
-    prefix: str = "",
-    unescape: bool = False,
-    wire: str | None = None,
-    marker: str | None = None,
-    row_key: str = "row",
-    suspect: bool = False,
-    exact: bool = False,
-    diagnose: bool = False,
-    file_column: str | None = None,
-    threads: int | None = None,
-    read: ReadOptions | None = None,
-    write: WriteOptions | None = None,
-) -> pa.RecordBatchReader | ReparseSummary:
-    """Turn files of stored replies into a table, in bounded memory, as `rowpack reparse` does.
-
-    `paths` are files, folders or patterns. With `output`, the table is written there and a summary
-    is returned; without, the result is a `pyarrow.RecordBatchReader`. Either way, a warning tells
-    of rows that are missing or suspect, and of lines that were skipped.
-
-    column: the replies' column or path. By default, each line is recognised as a provider's.
-    requests: the batch's input files. They give each pack's `m`, and each row's text as `input`.
-    m, m_column, unpacked: the rows in each reply; where that number is; or one answer in each.
-        With none of these and no requests, each reply's highest number serves.
-    keep, file_column: columns or paths to copy to each row; a column that names its file.
-    diagnose: one line for each reply, saying what was wrong with it.
-
-    The other arguments are those of `reparse`.
-    """
-    settings = ReparseSettings(
-        column=column,
-        requests=None if requests is None else _names(requests, "requests"),
-        keep=[] if keep is None else _names(keep, "keep"),
-        unpacked=unpacked,
-        m=m,
-        m_column=m_column,
-        tags=tags,
-        schema=schema,
-        fields=fields,
-        coerce=coerce,
-        prefix=prefix,
-        unescape=unescape,
-        reading=Reading(wire, marker, row_key, suspect, exact),
-        diagnose=diagnose,
-        file_column=file_column,
-        threads=threads,
-    )
-    if not isinstance(output, str | os.PathLike | None):
-        raise ArgumentTypeError(f"output must be a path, not {type(output).__name__}.")
-    if not isinstance(read, ReadOptions | None) or not isinstance(write, WriteOptions | None):
-        raise ArgumentTypeError("read takes a ReadOptions, and write a WriteOptions.")
-    target = "-" if output is None else os.fspath(output)
-    reparser = FileReparser(_names(paths, "paths"), target, settings, read or ReadOptions())
-    if output is None:
-        return reparser.reader(_warn)
-    with closing(reparser):
-        summary = reparser.write(write or WriteOptions(), lambda share: None)
-    _warn(summary)
-    return summary
-
-
-def _names(given: Any, argument: str) -> list[str]:
-    is_one = isinstance(given, str | bytes) or not isinstance(given, Iterable)
-    names = [given] if is_one else list(given)
-    if not all(isinstance(name, str | os.PathLike) for name in names):
-        raise ArgumentTypeError(f"{argument} takes a name or a list of names.")
-    if not names and argument != "keep":
-        raise ArgumentError(f"{argument} is empty. Name a file, a folder or a pattern.")
-    return list(map(os.fspath, names))
-
-
-def _warn(summary: ReparseSummary) -> None:
-    if not summary.ok:
-        warnings.warn(str(summary), stacklevel=3)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReparseSettings:
-    """What to make of each reply: the arguments of `reparse_files`."""
-
-    column: str | None
-    requests: Sequence[str] | None
-    keep: Sequence[str]
-    unpacked: bool
-    m: int | None
-    m_column: str | None
-    tags: Any
-    schema: Any
-    fields: FieldPaths | None
-    coerce: bool
-    prefix: str
-    unescape: bool
-    reading: Reading
-    diagnose: bool
-    file_column: str | None
-    threads: int | None
-
-    def __post_init__(self) -> None:
-        for name in ("column", "m_column", "file_column"):
-            if not isinstance(value := getattr(self, name), str | None):
-                raise ArgumentTypeError(f"{name} takes a name, not {type(value).__name__}.")
-        if self.m is not None:
-            object.__setattr__(self, "m", _core.row_count(self.m))
-        if self.ways_to_count > 1:
-            raise ArgumentError(
-                "Say how many rows each reply holds with just one of --m N, --m-column NAME and "
-                "--unpacked (for one answer in each)."
-            )
-        if self.unpacked and self.reading.formats:
-            flag = self.reading.formats[0].replace("_", "-")
-            raise ArgumentError(f"--{flag} is for packed replies, so it cannot go with --unpacked.")
-        if self.diagnose and (self.reading.suspect or self.reading.exact):
-            raise ArgumentError("--suspect and --exact are for rows, not for --diagnose.")
-        if self.unpacked and self.diagnose:
-            raise ArgumentError("--diagnose is for packed replies. Pass --m or --m-column.")
-        if self.fields is not None and self.tags is not None:
-            raise ArgumentError("--fields is for JSON replies, so it cannot go with --tags.")
-
-    @property
-    def ways_to_count(self) -> int:
-        return (self.m is not None) + (self.m_column is not None) + bool(self.unpacked)
 
 
 class _GuessedWrong(Exception):
@@ -226,9 +78,9 @@ class FileReparser:
             self._pool = cleanup.enter_context(closing(ThreadPool(min(threads, _MOST_THREADS))))
             self._scanner = self._open(names, options, cleanup)
             self._has_input = self._requests is not None or self._lines_carry_requests()
-            # A request in another script's format does not say how many rows it has.
-            self._counts_requests = self._has_input and not settings.reading.formats
-            self._opening.guessed_m = not (settings.ways_to_count or self._counts_requests)
+            is_json = self._wanted.is_json
+            self._counter = RowCounter(settings, self._requests, self._has_input, is_json)
+            self._opening.guessed_m = self._counter.is_guessing
             self._check_replies_are_text()
             # Parsing nothing gives the types, and refuses an `m` that is past a limit.
             nothing = {"text": pa.nulls(1, pa.string()), "entry": pa.nulls(1, pa.int64())}
@@ -288,7 +140,8 @@ class FileReparser:
         if settings.requests:
             listed = tables.list_files(settings.requests, self._output)
             sent = inputs.locate_files(listed, ReadOptions(), cleanup, notes)
-            files = self._load_requests(sent, files, cleanup)
+            self._requests = cleanup.enter_context(closing(RequestIndex()))
+            files = load_requests(sent, files, self._requests, self._pool, self._opening)
         self._opening.notes = list(notes)
         paths = ({"m": settings.m_column} if settings.m_column else {}) | self._kept
         if settings.column:
@@ -305,36 +158,6 @@ class FileReparser:
         ]
         scanner.check_paths_exist()
         return scanner
-
-    def _load_requests(
-        self, sent: list[Located], files: list[Located], cleanup: ExitStack
-    ) -> list[Located]:
-        """Returns the files of replies. One folder may hold both kinds."""
-        scanner = FileScanner(sent, ReadOptions(), self._pool, "requests")
-
-        def holds_requests(file: Located) -> bool:
-            row = scanner.first_row(file) if file.is_json else {}
-            return inputs.has_shape(row, "requests") and not inputs.has_shape(row, "replies")
-
-        named = {file.identity for file in files}
-        scanner.files = [
-            file
-            for file in sent
-            if file.is_json and (file.identity not in named or holds_requests(file))
-        ]
-        self._requests = cleanup.enter_context(closing(RequestIndex()))
-        count = 0
-        for chunk in scanner.chunks():
-            self._requests.add(chunk.columns["id"], chunk.columns["prompt"])
-            _count_skipped(chunk, self._opening)
-            count += len(chunk)
-        if not count:
-            why = self._opening.skipped_lines[:1] or ["Name the JSONL files that were uploaded."]
-            raise InputError(f"--requests names no request. {why[0]}")
-        used = {file.identity for file in scanner.files}
-        if named and named <= used:
-            raise InputError("The inputs hold only requests. Name the files of replies too.")
-        return [file for file in files if file.identity not in used]
 
     def _lines_carry_requests(self) -> bool:
         """As Vertex's do."""
@@ -381,31 +204,11 @@ class FileReparser:
 
     def _settle_coerced_types(self) -> None:
         """Coercing takes a pass, as the last value can decide."""
-        if not self._settings.coerce:
-            return
-        seen: list[set[pa.DataType]] = [set() for _ in self._answers]
-        too_wide, has_blanks = set(), set()
-        pieces = self._pieces(self._scanner.chunks(), self._new_summary())
-        tasks = (partial(self._parse, piece.columns, coerce=True) for piece in pieces)
-        for parsed in self._pool.in_order(tasks):
-            for index, column in enumerate(parsed.table.columns):
-                if _says_its_type(column):
-                    seen[index].add(column.type)
-                    if column.type == pa.int64():
-                        least, most = pc.min_max(column).as_py().values()
-                        if max(-least, most) > 2**53:
-                            too_wide.add(index)
-                elif column.null_count < len(column):
-                    has_blanks.add(index)
-        fields = list(self._answers)
-        for index, types in enumerate(seen):
-            if types == {pa.bool_()} and index in has_blanks:
-                continue  # a blank is a missing number, but not a missing boolean
-            if len(types) == 1:
-                fields[index] = fields[index].with_type(*types)
-            elif types == {pa.int64(), pa.float64()} and index not in too_wide:
-                fields[index] = fields[index].with_type(pa.float64())
-        self._answers = pa.schema(fields)
+        if self._settings.coerce:
+            pieces = self._pieces(self._scanner.chunks(), self._new_summary())
+            tasks = (partial(self._parse, piece.columns, coerce=True) for piece in pieces)
+            coerced = (parsed.table for parsed in self._pool.in_order(tasks))
+            self._answers = coerced_schema(self._answers, coerced)
 
     def _schema(self) -> pa.Schema:
         settings, text = self._settings, pa.string()
@@ -463,13 +266,7 @@ class FileReparser:
     def _pieces(self, chunks: Iterable[FileChunk], summary: ReparseSummary) -> Iterator[FileChunk]:
         """Chunks with their `m`, cut so that the rows they turn into fit in memory."""
         room = min(_ROWS_OUT, _VALUES_OUT // len(self._answers))
-        for chunk in self._for_matching(chunks) if self._requests else chunks:
-            _count_skipped(chunk, summary)
-            values = chunk.columns
-            for name in values.keys() & {"text", "m", "id"}:
-                if not tables.is_string(values[name].type):
-                    values[name] = tables.exact_text(values[name])
-            self._add_row_counts(chunk, summary)
+        for chunk in self._counter.counted(chunks, summary):
             if not (replies := len(chunk)):
                 continue
             values = chunk.columns
@@ -481,77 +278,12 @@ class FileReparser:
             for start in range(0, replies, step):
                 yield chunk.part(start, step)
 
-    def _for_matching(self, chunks: Iterable[FileChunk]) -> Iterator[FileChunk]:
-        """Smaller chunks, since short replies may have long prompts."""
-        assert self._requests
-        step = max(1, limits.BATCH_BYTES // max(self._requests.longest_prompt, 1))
-        for chunk in chunks:
-            first = chunk.part(0, step)
-            yield replace(first, entries=chunk.entries - len(chunk) + len(first))
-            for start in range(step, len(chunk), step):
-                part = chunk.part(start, step)
-                yield replace(part, entries=len(part), skipped=[])
-
-    def _add_row_counts(self, chunk: FileChunk, summary: ReparseSummary) -> None:
-        """Sets the columns `m` and `bare`, unless one `m` serves all. Drops replies with none."""
-        values, settings = chunk.columns, self._settings
-        written = values.get("m")
-        in_request = self._match_requests(chunk, summary)
-        in_request = in_request if self._counts_requests else None
-        if self._opening.guessed_m:
-            is_json = self._wanted.is_json
-            values["m"] = highest_numbers(values["text"], 1, settings.reading, is_json)
-            return
-        if not self._is_packed or (written is None and in_request is None and settings.m):
-            return
-        m = pa.nulls(len(chunk), pa.int64()) if written is None else _whole_numbers(written)
-        if settings.m:
-            m = m.fill_null(one_number(settings.m))
-        if in_request is not None:
-            values["bare"] = bare = pc.and_kleene(
-                in_request.is_valid(), pc.equal(in_request, one_number(0))
-            )
-            m = pc.if_else(bare, m.fill_null(one_number(1)), pc.coalesce(in_request, m))
-        values["m"] = m
-        if m.null_count:
-            lacking = pc.indices_nonzero(m.is_null()).to_pylist()
-            summary.add_skipped(len(lacking), (self._lacks_m(chunk, at, written) for at in lacking))
-            chunk.columns = {name: column.filter(m.is_valid()) for name, column in values.items()}
-
-    def _match_requests(self, chunk: FileChunk, summary: ReparseSummary) -> pa.Array | None:
-        """Sets `prompt`. Returns the rows in each request: 0 if it has no row tags."""
-        values, counts = chunk.columns, None
-        if "prompt" in values and values["prompt"].null_count < len(chunk):
-            own = values["prompt"]
-            counts = count_rows(own).fill_null(one_number(0))
-            counts = pc.if_else(own.is_valid(), counts, pa.nulls(len(own), pa.int64()))
-        if self._requests:
-            prompts, matched = self._requests.match(values["id"])
-            if counts is not None:
-                prompts = pc.coalesce(values["prompt"].cast(prompts.type), prompts)
-            counts = matched if counts is None else pc.coalesce(counts, matched)
-            values["prompt"] = prompts
-            unknown = values["id"].filter(counts.is_null()).to_pylist()
-            summary.unrequested.add([id or "" for id in unknown])
-        return counts
-
-    def _lacks_m(self, chunk: FileChunk, at: int, written: pa.Array | None) -> str:
-        if written is None:
-            trouble = "has no request to give its m. To read it all the same, pass --m N."
-        else:
-            value = written[at].as_py()
-            trouble = (
-                f"has {tables.quoted(value) if value else 'nothing'} for "
-                f"{self._settings.m_column}, which must be a whole number from 1 to {MAX_ROWS:,}."
-            )
-        return chunk.message(chunk.columns["line"][at].as_py(), trouble)
-
     def _rows(self, piece: FileChunk) -> tuple[FileChunk, ParsedColumns, list[Any]]:
         """The output's columns, in the order of `_schema`."""
         settings, values = self._settings, piece.columns
         try:
             parsed = self._parse_as_settled(values)
-            before = [inputs.as_type(values[name], kind) for name, kind in self._kept_types.items()]
+            before = [as_type(values[name], kind) for name, kind in self._kept_types.items()]
             for column in before:
                 column.validate(full=True)
         except (ArgumentError, pa.ArrowInvalid):
@@ -607,15 +339,7 @@ class FileReparser:
         if not self._settings.coerce:
             return plain
         coerced = self._parse(values, coerce=True).table
-        settled = [
-            text
-            if tables.is_string(kind) and not tables.is_string(typed.type)
-            else pa.nulls(len(typed), kind)
-            if not tables.is_string(kind) and not _says_its_type(typed)
-            else typed.cast(kind)
-            for typed, text, kind in zip(coerced, plain.table, self._answers.types, strict=True)
-        ]
-        return plain._replace(table=pa.table(settled, names=self._answers.names))
+        return plain._replace(table=as_coerced(plain.table, coerced, self._answers))
 
     def _count(self, piece: FileChunk, parsed: ParsedColumns, summary: ReparseSummary) -> None:
         values, answers = piece.columns, parsed.table
@@ -647,20 +371,8 @@ class FileReparser:
                 summary.look_for_tags(values["text"][:_TEXTS_SEARCHED].to_pylist())
 
 
-def _says_its_type(column: pa.ChunkedArray) -> bool:
-    """False for nothing but nulls and blank texts."""
-    if tables.is_string(column.type):
-        return bool(pc.any(pc.match_substring_regex(column, r"\S")).as_py())
-    return bool(column.null_count < len(column))
-
-
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _count_skipped(chunk: FileChunk, summary: ReparseSummary) -> None:
-    messages = (chunk.message(*skipped) for skipped in chunk.skipped)
-    summary.add_skipped(chunk.entries - len(chunk), messages)
 
 
 def _check_is_utf8(chunk: FileChunk) -> None:
@@ -670,14 +382,6 @@ def _check_is_utf8(chunk: FileChunk) -> None:
             column.validate(full=True)
     except pa.ArrowInvalid:
         raise InputError(f"{chunk.file.label} is damaged: its text is not valid UTF-8.") from None
-
-
-def _whole_numbers(texts: pa.Array) -> pa.Array:
-    """Each text as an `m`, or null if it cannot be one."""
-    number = pc.struct_field(pc.extract_regex(texts, _NUMBER), "m").cast(pa.float64())
-    least, most = (one_number(bound).cast(pa.float64()) for bound in (1, MAX_ROWS))
-    m = pc.min_element_wise(pc.max_element_wise(pc.floor(number), least), most).cast(pa.int64())
-    return pc.if_else(pc.equal(m, number), m, pa.nulls(len(m), pa.int64()))
 
 
 def _own(column: pa.Array) -> pa.Array:

@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 from rowpack import _core, limits, tables
 from rowpack.errors import ArgumentError, InputError
 from rowpack.parsing import split_path
+from rowpack.reparsing.summary import ReparseSummary
 from rowpack.storage import FileName
 from rowpack.tables import Located, ReadOptions
 
@@ -64,6 +65,10 @@ class FileChunk:
 
     def message(self, line: int, trouble: str) -> str:
         return f"{self.unit} {line} of {self.file.label} {trouble}"
+
+    def count_skipped(self, summary: ReparseSummary) -> None:
+        messages = (self.message(*skipped) for skipped in self.skipped)
+        summary.add_skipped(self.entries - len(self), messages)
 
 
 class ThreadPool:
@@ -364,43 +369,3 @@ def _follow(cells: pa.Array, steps: list[str], as_json: bool) -> tuple[pa.Array,
     reader = _core.LineReader([(steps, as_json)], None, limits.MAX_LINE)
     lines = reader.read_cells(pa.table({"cells": documents}))
     return _batch(lines.table).column(2), lines.types[0]
-
-
-class KeptType:
-    """The one type that a kept column has across all the files, by what has been seen so far."""
-
-    _ANY = ("string", "int64", "float64", "bool")
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._declared: set[pa.DataType] = set()
-        self._for_json: tuple[str, ...] = self._ANY
-
-    def add(self, chunk: FileChunk) -> None:
-        if (possible := chunk.json_types.get(self._name)) is None:
-            self._declared.add(chunk.columns[self._name].type)
-        else:
-            self._for_json = tuple(name for name in self._for_json if name in possible)
-
-    @property
-    def type(self) -> pa.DataType:
-        """The files' own type if they agree on it; and otherwise text, which loses nothing."""
-        types = set(self._declared)
-        if self._for_json != self._ANY or not types:
-            types.add(pa.type_for_alias(self._for_json[0]) if self._for_json else tables.JSON)
-        types = types - {pa.null()} or types
-        if len(types) > 1:
-            return pa.int64() if all(map(pa.types.is_signed_integer, types)) else pa.string()
-        (kind,) = types
-        return pa.large_string() if pa.types.is_string_view(kind) else kind  # views cannot repeat
-
-
-def as_type(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Values of a `FileChunk` as the type that their `KeptType` chose."""
-    if values.type == kind:
-        return values
-    if values.null_count == len(values):
-        return pa.nulls(len(values), kind)
-    if tables.is_json(kind):
-        return kind.wrap_array(values)
-    return (tables.exact_text(values) if tables.is_string(kind) else values).cast(kind)

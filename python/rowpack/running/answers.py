@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rowpack.errors import printable
 from rowpack.packing.rows import RowError, Rows, Verdict
 from rowpack.store.records import AnswerStore, StoredVerdict
 from rowpack.store.spellings import CUT, LEFT_OUT, UNASKED, part_suffix, variants
@@ -157,7 +158,7 @@ class RowCounts:
         if self.waiting:
             parts.append(f"{self.waiting:,} still to do")
         reasons = [
-            f"  {count:,} {reason}: {_printable(self.examples[reason])}"
+            f"  {count:,} {reason}: {printable(self.examples[reason][:300])}"
             for reason, count in self.failures.most_common()
         ]
         lines = [f"{counted(self.rows, 'row')}: {', '.join(parts)}.", *reasons]
@@ -167,11 +168,6 @@ class RowCounts:
             each = (f"{count:,} by {who}" for who, count in self.sources.most_common())
             lines.append(f"Answered: {', '.join(each)}.")
         return lines
-
-
-def _printable(text: str) -> str:
-    """A server's words on one line, with nothing in them that a terminal would obey."""
-    return "".join(c if c.isprintable() else " " for c in text[:300])
 
 
 def gather(

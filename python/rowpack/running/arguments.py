@@ -15,7 +15,7 @@ from rowpack.checks import amount, check_switch, refuse_unknown, reusable, whole
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.exchange import Backend
 from rowpack.hints import PathLike
-from rowpack.packing.answer_types import AnswerType, Fields, answer_type_of
+from rowpack.packing.answers import AnswerType, Fields, answer_type_of
 from rowpack.packing.step import Policy
 from rowpack.packing.template import Prompter, Template, TextPrompter
 from rowpack.packing.wires import Wires, choose_wires

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.packing.answer_types import AnswerType, Fields, Tags, free_name, named_fields
+from rowpack.packing.answers import AnswerType, Fields, Tags, free_name, named_fields
 from rowpack.packing.rows import RowError, Rows, Verdict
 from rowpack.running.answers import Answers
 from rowpack.store.records import StoredVerdict

@@ -18,12 +18,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowpack.checks import refuse_unknown, reusable
-from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.checks import reusable
+from rowpack.errors import ArgumentError
 from rowpack.packing.rows import Rows
 from rowpack.parsing import columns
 from rowpack.running.answers import Answers
-from rowpack.running.arguments import Options, Spec
+from rowpack.running.arguments import Spec
 from rowpack.running.columns import Columns
 from rowpack.running.loading import begin_run
 from rowpack.running.plan import make_plan
@@ -31,12 +31,11 @@ from rowpack.running.reuse import as_stored
 from rowpack.running.run import checked_limits
 from rowpack.running.selection import Condition
 from rowpack.running.votes import with_votes
-from rowpack.running.worker import Worker
+from rowpack.running.worker import Worker, engine_options, refuse_coerce
 from rowpack.store.records import AnswerStore, Call, StoredVerdict
 from rowpack.store.sqlite import SqliteStore, open_store
 from rowpack.tables import open_table
 
-_OPTIONS = ("store", "concurrency", "rpm", "tpm", "retries", "max_cost", "diagnostics")
 #: The column that says which rows to ask. No template can name it.
 _WHERE = '"where"'
 #: A store has one writer at a time, so the functions that share one take turns.
@@ -46,24 +45,19 @@ _TURNS: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
 class JobFunction:
     """Takes a column for each of `fields`, and gives a struct of the job's new columns."""
 
-    def __init__(self, job: Spec, has_where: bool, given: Mapping[str, Any]) -> None:
-        if not isinstance(job, Spec):
-            raise ArgumentTypeError(f"job must be a rowpack.Job, not {type(job).__name__}.")
-        if job.coerce or not job.dedupe:
+    def __init__(self, job: Spec, where: Condition | None, given: Mapping[str, Any]) -> None:
+        """With `where`, one more column says which rows to ask."""
+        self._options = engine_options(job, given, "A job in a query")
+        if not job.dedupe:
             raise ArgumentError(
-                "Inside a query, a job needs coerce=False and dedupe=True: the engine wants the "
-                "types beforehand, and may hand over the same row twice."
+                "Inside a query, a job needs dedupe=True: the engine may hand over a row twice."
             )
-        refuse_unknown(given, _OPTIONS, "A job in a query")
-        from_file = getattr(job, "_run_defaults", {})
-        defaults = {name: from_file[name] for name in _OPTIONS if name in from_file}
-        self._options = Options(**{**defaults, **given}, progress=False)
         self.fields = list(dict.fromkeys([*job._template.fields, *job._group_columns]))
-        self._names = self.fields + [_WHERE] * has_where
+        self._names = self.fields + [_WHERE] * bool(where)
         self._empty = pa.table([pa.nulls(0)] * len(self._names), self._names)
         # With no rows in sight, so that no request or key depends on how the engine cuts them.
         plan = make_plan(job, open_table(self._empty))
-        self._plan = replace(plan, where=Condition(_WHERE, None) if has_where else None)
+        self._plan = replace(plan, where=where and replace(where, column=_WHERE))
         self._limits = checked_limits(
             with_votes(plan), self._options, self._options.store_path(None)
         )
@@ -131,8 +125,7 @@ class ReparseFunction:
     """Takes a column of replies, and gives for each a list with a struct for each of its rows."""
 
     def __init__(self, m: int | None, options: Mapping[str, Any]) -> None:
-        if options.get("coerce"):
-            raise ArgumentError("The engine wants the types beforehand. Give them, and not coerce.")
+        refuse_coerce(options.get("coerce"))
         self._m = m
         self._options = {name: reusable(value) for name, value in options.items()}
         schema = columns.reparse([], m=1 if m is None else m, **self._options).schema

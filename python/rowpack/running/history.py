@@ -15,7 +15,7 @@ from rowpack.checks import whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError, InputError, StoreError
 from rowpack.exchange import Reply
 from rowpack.hints import PathLike, TagTypes
-from rowpack.packing.answer_types import (
+from rowpack.packing.answers import (
     AnswerType,
     FreeText,
     Tags,

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentError
 from rowpack.exchange import Backend
-from rowpack.packing.answer_types import AnswerType, Structured
+from rowpack.packing.answers import AnswerType, Structured
 from rowpack.packing.rows import Rows
 from rowpack.packing.step import Step
 from rowpack.packing.template import ConversationPrompter, Prompter, Template

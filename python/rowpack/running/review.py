@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from rowpack.errors import ArgumentError, InputError
 from rowpack.exchange import compact
-from rowpack.packing.answer_types import AnswerType, MultipleChoices, Structured, free_name
+from rowpack.packing.answers import AnswerType, MultipleChoices, Structured, free_name
 from rowpack.packing.rows import Rows
 from rowpack.parsing import Misfit
 from rowpack.running.answers import Answers

@@ -20,13 +20,17 @@ class Condition:
     value: str | None
 
     @classmethod
-    def of(cls, where: str, names: list[str]) -> "Condition":
-        if "=" not in where or has_all([where], names):
-            return cls(find_column(where, names), None)
-        name, _, value = where.partition("=")
-        if name.rstrip().endswith(("!", "<", ">")) or value.startswith("="):
+    def parse(cls, where: str) -> "Condition":
+        name, has_value, value = where.partition("=")
+        if has_value and (name.rstrip().endswith(("!", "<", ">")) or value.startswith("=")):
             raise ArgumentError(f"where is a boolean column, or COLUMN=VALUE; not {where!r}.")
-        return cls(find_column(name, names), value.strip())
+        return cls(name.strip(), value.strip() if has_value else None)
+
+    @classmethod
+    def of(cls, where: str, names: list[str]) -> "Condition":
+        """A column's own name may hold `=`."""
+        given = cls(where, None) if has_all([where], names) else cls.parse(where)
+        return cls(find_column(given.column, names), given.value)
 
     def holds(self, table: pa.Table | pa.RecordBatch) -> pa.Array:
         """Values are compared as text, so that a CSV file and a frame agree."""

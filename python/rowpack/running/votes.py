@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from rowpack.exchange import compact
-from rowpack.packing.answer_types import AnswerType
+from rowpack.packing.answers import AnswerType
 from rowpack.packing.rows import Chunks, RowError, Rows
 from rowpack.packing.step import Find, Step
 from rowpack.parsing import Misfit
@@ -53,7 +53,7 @@ class Voting:
         """Each row's final verdict, and the columns that say how it came about."""
         strong, suffix = self.layout.escalation or ("", "")
         votes, nobody = self._votes(keys, find), [None] * len(keys)
-        deciders = find(variants(keys, TIE)) if self.layout.votes > 1 and not strong else nobody
+        deciders = find(variants(keys, TIE)) if self.layout.votes > 1 and not strong else None
         polls = self._polls(votes, deciders)
         final, by = [], []
         for poll, second in zip(
@@ -74,12 +74,10 @@ class Voting:
         return final, extra
 
     def tied(self, keys: Sequence[bytes], find: Find) -> list[bool]:
-        return [poll.is_tied for poll in self._polls(self._votes(keys, find), [None] * len(keys))]
+        return [poll.is_tied for poll in self._polls(self._votes(keys, find))]
 
     def doubtful(self, keys: Sequence[bytes], find: Find) -> list[bool]:
-        return [
-            poll.is_doubtful for poll in self._polls(self._votes(keys, find), [None] * len(keys))
-        ]
+        return [poll.is_doubtful for poll in self._polls(self._votes(keys, find))]
 
     def not_escalated(self, keys: Sequence[bytes], find: Find) -> list[bool]:
         _, suffix = self.layout.escalation or ("", "")
@@ -91,13 +89,12 @@ class Voting:
     def _polls(
         self,
         votes: Sequence[Sequence[StoredVerdict | None]],
-        deciders: Sequence[StoredVerdict | None],
+        deciders: Sequence[StoredVerdict | None] | None = None,
     ) -> list[_Poll]:
-        everyone = [*votes, deciders]
-        rows = zip(
-            zip(*everyone, strict=True), zip(*map(self._values, everyone), strict=True), strict=True
-        )
-        return [self._poll(*row) for row in rows]
+        nobody = [None] * len(votes[0])
+        stored = zip(*votes, deciders or nobody, strict=True)
+        last = self._values(deciders) if deciders else nobody
+        return list(map(self._poll, stored, zip(*map(self._values, votes), last, strict=True)))
 
     def _values(self, stored: Sequence[StoredVerdict | None]) -> list[dict[str, Any] | None]:
         answers = Answers.of([LEFT_OUT] * len(stored), stored)

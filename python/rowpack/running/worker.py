@@ -1,18 +1,20 @@
 """A table in and a table out, time after time, for an engine that hands over its rows in pieces."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
-from rowpack.errors import RunStopped
+from rowpack.checks import refuse_unknown
+from rowpack.errors import ArgumentError, ArgumentTypeError, RunStopped
 from rowpack.packing.rows import Chunks, RowError
 from rowpack.progress import Progress
 from rowpack.providers.spending import SpendLimit
 from rowpack.running.answers import UNFINISHED, RowCounts
-from rowpack.running.arguments import Options
+from rowpack.running.arguments import Options, Spec
 from rowpack.running.columns import Columns
 from rowpack.running.live import Live
 from rowpack.running.loading import keyed, unanswered
@@ -23,6 +25,8 @@ from rowpack.store.records import AnswerStore
 from rowpack.store.scratch import KeyMap
 from rowpack.store.spellings import variants
 from rowpack.usage import Usage
+
+_ENGINE_OPTIONS = ("store", "concurrency", "rpm", "tpm", "retries", "max_cost", "diagnostics")
 
 
 class Worker:
@@ -86,3 +90,28 @@ class Worker:
         finally:
             for limit in self._spend_limits:  # the engine may not come back for a long time
                 limit.flush()
+
+
+def engine_options(job: object, given: Mapping[str, Any], who: str) -> Options:
+    """The options of a job inside an engine: those `given`, and else those of the job's file."""
+    if not isinstance(job, Spec):
+        raise ArgumentTypeError(f"job must be a rowpack.Job, not {type(job).__name__}.")
+    refuse_coerce(job.coerce)
+    refuse_unknown(given, _ENGINE_OPTIONS, who)
+    from_file = getattr(job, "_run_defaults", {})
+    for name in ("where", "limit", "sample", "batch"):
+        if from_file.get(name):  # to pass over it would cost more than its author meant
+            raise ArgumentError(
+                f"The job's file sets {name}, which only job.run can follow. Take it out, and "
+                "choose the rows in the engine."
+            )
+    defaults = {name: from_file[name] for name in _ENGINE_OPTIONS if name in from_file}
+    return Options(**{**defaults, **given}, progress=False)
+
+
+def refuse_coerce(coerce: object) -> None:
+    if coerce:
+        raise ArgumentError(
+            "coerce=True takes the types from the answers, and an engine needs them beforehand. "
+            "State them, as in tags={'score': int}, or cast the columns afterwards."
+        )

@@ -24,14 +24,8 @@ from rowpack.running.columns import Columns
 from rowpack.running.plan import Plan
 from rowpack.running.reuse import changed_model
 from rowpack.running.votes import with_votes
-from rowpack.spark.frames import (
-    check_frame,
-    context_of,
-    map_batches,
-    new_fields,
-    numbered,
-    refuse_coerce,
-)
+from rowpack.running.worker import engine_options
+from rowpack.spark.frames import check_frame, context_of, map_batches, new_fields, numbered
 from rowpack.spark.task import SparkRun
 from rowpack.storage import as_path
 from rowpack.store.folder import folder_name, jobs_in, usage_in
@@ -78,18 +72,13 @@ def run(
             f"rowpack.spark.run has no option {name!r}. Its options are store, concurrency, rpm, "
             "tpm, tasks, retries, max_cost and diagnostics."
         )
+    passed: dict[str, Any] = {"store": store, "concurrency": concurrency, "rpm": rpm, "tpm": tpm}
+    passed |= {"retries": retries, "max_cost": max_cost, "diagnostics": diagnostics}
+    given = {name: value for name, value in passed.items() if value is not getattr(Options, name)}
+    options = engine_options(job, given, "rowpack.spark.run")
     _check_job(job)
-    folder = None if store is None else folder_name(store)
-    options = Options(
-        store=folder,
-        concurrency=concurrency,
-        rpm=rpm,
-        tpm=tpm,
-        retries=retries,
-        max_cost=max_cost,
-        diagnostics=diagnostics,
-        progress=False,
-    )
+    folder = None if options.store is None else folder_name(options.store)
+    options = replace(options, store=folder)
     jobs = StoredJobs({}) if folder is None else jobs_in(as_path(folder))
     shipped = SparkRun(job, frame.columns, options, new_name(), folder, jobs=jobs)
     plan, columns = shipped.fit()
@@ -98,7 +87,7 @@ def run(
     if tasks is not None:
         tasks = whole_number(tasks, "tasks")
     rows, options = share_out(_input(frame, job, options), options, tasks)
-    if folder is None and max_cost is not None:
+    if folder is None and options.max_cost is not None:
         folder = _folder_for_cap(frame)
     if folder is not None:
         start_run(as_path(folder), shipped.run)
@@ -138,9 +127,6 @@ def usage(of: "DataFrame | PathLike") -> Usage:
 def _check_job(job: Spec) -> None:
     from pyspark import cloudpickle
 
-    if not isinstance(job, Spec):
-        raise ArgumentTypeError(f"job must be a rowpack.Job, not {type(job).__name__}.")
-    refuse_coerce(job.coerce)
     for model in (job.model, job.escalate):
         has_key = isinstance(model, Model) and model.api_key and not callable(model.api_key)
         if isinstance(model, Model) and (has_key or secret_headers(model)):

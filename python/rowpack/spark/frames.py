@@ -45,14 +45,6 @@ def current_task() -> "TaskContext":
     return context
 
 
-def refuse_coerce(coerce: bool) -> None:
-    if coerce:
-        raise ArgumentError(
-            "coerce=True takes the types from the answers, and Spark needs them beforehand. "
-            "State them, as in tags={'score': int}, or cast the columns afterwards."
-        )
-
-
 def new_fields(new: pa.Schema, own: "Sequence[StructField]", cure: str) -> "list[StructField]":
     """`new` in Spark's types. Spark ignores case in names, so none may match one in `own`."""
     from pyspark.sql.pandas.types import from_arrow_schema

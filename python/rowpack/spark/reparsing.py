@@ -14,6 +14,7 @@ from rowpack.parsing import columns
 from rowpack.parsing.inputs import Reading, highest_numbers
 from rowpack.parsing.paths import FieldPaths
 from rowpack.parsing.schema import JsonSchema
+from rowpack.running.worker import refuse_coerce
 from rowpack.spark.frames import (
     RecordBatches,
     check_frame,
@@ -22,7 +23,6 @@ from rowpack.spark.frames import (
     new_fields,
     numbered,
     numbers,
-    refuse_coerce,
 )
 from rowpack.tables import find_column
 

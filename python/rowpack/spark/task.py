@@ -67,8 +67,14 @@ class SparkRun:
                 spend_limits = [CostCap(options.max_cost, FolderAccount(attempt))]
         if options.store is not None:
             task = current_task()
-            place = task.stageId(), task.partitionId(), task.attemptNumber() > 0
-            shared = FolderStore(attempt, plan.fingerprint, *place, self.settings)
+            stage, partition, is_retry = (
+                task.stageId(),
+                task.partitionId(),
+                task.attemptNumber() > 0,
+            )
+            shared = FolderStore(
+                attempt, plan.fingerprint, stage, partition, is_retry, self.settings
+            )
             store = cleanup.enter_context(closing(shared))
         else:
             store = cleanup.enter_context(open_store(None, write=True))

@@ -10,7 +10,7 @@ from dataclasses import astuple, dataclass, field, replace
 from typing import Any, NamedTuple
 
 from rowpack.exchange import Failure, Reply, Request, compact
-from rowpack.packing.answer_types import AnswerType, stored_answer_type
+from rowpack.packing.answers import AnswerType, stored_answer_type
 from rowpack.packing.rows import Pack, Rows
 from rowpack.packing.step import Step
 from rowpack.packing.wires import Wires, choose_wires

@@ -13,7 +13,7 @@ from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from rowpack.exchange import Attachment, Backend, Message, Request, compact
-from rowpack.packing.answer_types import AnswerType
+from rowpack.packing.answers import AnswerType
 from rowpack.packing.rows import RowError
 from rowpack.packing.template import Template
 from rowpack.providers.masking import without_secrets

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rowpack.packing.answer_types import AnswerType, Structured
+from rowpack.packing.answers import AnswerType, Structured
 from rowpack.packing.wires.bare import Bare
 from rowpack.packing.wires.base import PackedWire, Wire
 from rowpack.packing.wires.json_results import JsonResults

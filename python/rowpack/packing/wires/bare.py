@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from rowpack.exchange import Request, estimate_tokens
-from rowpack.packing import schemas
-from rowpack.packing.answer_types import Choices, Structured, Tags
+from rowpack.packing.answers import Choices, Structured, Tags, schemas
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
 from rowpack.packing.wires.base import FRAMING_TOKENS, Wire, paragraphs

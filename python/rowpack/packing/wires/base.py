@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from rowpack.exchange import Message, Outline, Request, estimate_tokens
 from rowpack.packing import echo
-from rowpack.packing.answer_types import AnswerType
+from rowpack.packing.answers import AnswerType
 from rowpack.packing.copies import CopyCount
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rowpack.exchange import compact
-from rowpack.packing import schemas
-from rowpack.packing.answer_types import AnswerType, Structured, free_name
+from rowpack.packing.answers import AnswerType, Structured, free_name, schemas
 from rowpack.packing.echo import sample
 from rowpack.packing.wires.base import PackedWire
 from rowpack.parsing import Misfit, Scan, scan_results

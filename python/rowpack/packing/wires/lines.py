@@ -6,7 +6,7 @@ from typing import Any
 
 from rowpack.exchange import estimate_tokens
 from rowpack.packing import echo
-from rowpack.packing.answer_types import AnswerType, Structured, Tags
+from rowpack.packing.answers import AnswerType, Structured, Tags
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
 from rowpack.packing.wires.base import PackedWire

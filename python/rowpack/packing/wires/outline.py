@@ -12,8 +12,7 @@ from itertools import chain, permutations
 from typing import Any
 
 from rowpack.exchange import Ask, Blank, Cue, Outline, compact, estimate_tokens
-from rowpack.packing import schemas
-from rowpack.packing.answer_types import AnswerType, Choices, MultipleChoices, Structured, Tags
+from rowpack.packing.answers import AnswerType, Choices, MultipleChoices, Structured, Tags, schemas
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
 from rowpack.packing.wires.bare import Bare

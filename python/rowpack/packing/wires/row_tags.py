@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rowpack.packing import echo
-from rowpack.packing.answer_types import AnswerType, Choices, FreeText, Tags, free_name
+from rowpack.packing.answers import AnswerType, Choices, FreeText, Tags, free_name
 from rowpack.packing.wires.base import PackedWire
 from rowpack.parsing import Misfit, Scan, decode, escape, scan_rows
 

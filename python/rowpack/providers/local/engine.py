@@ -16,7 +16,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from rowpack.errors import ConfigurationError
+from rowpack.errors import ConfigurationError, printable
 from rowpack.providers.local.cache import cache_folder
 
 _THREADS = "ROWPACK_LOCAL_THREADS"
@@ -76,7 +76,7 @@ class Engine:
         self._log.seek(0)
         lines = self._log.read(4000).decode("utf-8", "replace").strip().splitlines() or [""]
         first_error = next((line for line in lines if "error" in line.lower()), lines[-1])
-        said = "".join(filter(str.isprintable, first_error.rpartition("model: ")[2]))[:300]
+        said = printable(first_error.rpartition("model: ")[2][:300]).strip()
         return said.strip(" .") or f"it ended with status {self._process.returncode}"
 
     def stop(self) -> None:

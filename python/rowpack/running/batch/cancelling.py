@@ -11,7 +11,7 @@ from rowpack import limits
 from rowpack.checks import check_switch
 from rowpack.errors import ArgumentError, ArgumentTypeError, ProviderError, RunStopped, StoreError
 from rowpack.exchange import Reply
-from rowpack.packing.answer_types import stored_answer_type
+from rowpack.packing.answers import stored_answer_type
 from rowpack.packing.reading import judge
 from rowpack.packing.wires import Wires
 from rowpack.providers.batches import batch_api

@@ -22,7 +22,7 @@ from itertools import islice
 from typing import IO
 
 from rowpack import limits
-from rowpack.errors import RunStopped, StoreError
+from rowpack.errors import RunStopped, StoreError, printable
 from rowpack.exchange import BATCH_FAILED, Failure, Reply, Request
 from rowpack.packing.breaker import Breaker
 from rowpack.packing.recovery import count_answers, decide, row_errors
@@ -138,7 +138,7 @@ async def look(api: BatchApi, queue: BatchQueue, batch: Batch) -> BatchStatus:
             "account that sent it. If it was deleted, give it up with `rowpack cancel --forget`.",
             "not_found",
         ) from None
-    word = "".join(filter(str.isprintable, status.word[:40])) or "running"
+    word = printable(status.word[:40]).strip() or "running"
     batch.word, batch.done = word, min(status.succeeded + status.failed, batch.requests)
     queue.save(batch)
     return status

@@ -1,0 +1,62 @@
+"""An answer that is JSON, valid under a schema."""
+
+import json
+from typing import Any
+
+import pyarrow as pa
+
+from rowpack.packing.answers import schemas
+from rowpack.packing.answers.base import AnswerType, Fields, named_fields
+from rowpack.parsing import Schema, SchemaReader, check_fields
+from rowpack.parsing.columns import parse_json_column
+
+#: The member that holds an answer which is not an object.
+_VALUE = "value"
+
+
+class Structured(AnswerType):
+    """JSON that is valid under a schema."""
+
+    family = "structured"
+
+    def __init__(self, schema: Any) -> None:
+        given = Schema(schema)
+        self._given = given.document
+        # A reply is always an object, so any other kind of answer travels inside one.
+        self._is_wrapped = not schemas.is_object(self._given)
+        self._document = schemas.inside(_VALUE, self._given) if self._is_wrapped else self._given
+        self._schema = Schema(self._document) if self._is_wrapped else given
+        self._reader = SchemaReader(self._schema, given.model, _VALUE if self._is_wrapped else None)
+        #: The schema that the model is shown.
+        self.asked = self._document
+        self.has_fields = not self._is_wrapped and bool(schemas.properties(self._given))
+        self.expected_tokens = schemas.expected_tokens(self._document)
+
+    def identity(self) -> dict[str, Any]:
+        return {"schema": self._given}
+
+    def spell(self, example: Any) -> str:
+        value = example.model_dump(mode="json") if hasattr(example, "model_dump") else example
+        return json.dumps(
+            {_VALUE: value} if self._is_wrapped else value,
+            ensure_ascii=False,
+            separators=(",", ":"),
+            default=str,
+        )
+
+    def check(self, text: str) -> str:
+        if self._is_wrapped and text.lstrip().startswith("["):
+            text = f'{{"{_VALUE}":{text}}}'
+        return self._reader.read(text)
+
+    def check_fields(self, fields: Fields) -> None:
+        if fields:
+            check_fields(self._schema, named_fields(fields))
+
+    def columns(self, answers: pa.Array, *, into: str, fields: Fields, coerce: bool) -> pa.Table:
+        if fields is False or (fields is None and not schemas.properties(self._document)):
+            return pa.table({into: answers})
+        paths = None if fields is None else named_fields(fields)
+        schema = self._schema if self.reads_unchecked else self._document
+        table = parse_json_column(answers, schema=schema, fields=paths, coerce=coerce)
+        return table.rename_columns([into]) if self._is_wrapped and fields is None else table
