@@ -128,7 +128,7 @@ def _user_folder(variable: str, on_linux: str, on_macos: str) -> Path:
     return (chosen if chosen.is_absolute() else Path("~", usual).expanduser()) / "rowpack"
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_settings(path: Path) -> dict[str, Any]:
     """The object in a file. An absent or damaged file reads as empty."""
     try:
         value = json.loads(path.read_bytes())
@@ -137,7 +137,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def write_json(path: Path, value: dict[str, Any]) -> None:
+def write_settings(path: Path, value: dict[str, Any]) -> None:
     """Replace a small private file, making its folder if need be."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with AtomicFile(path, private=True, durable=False) as file:

@@ -96,11 +96,11 @@ def test_a_stored_key_does_not_follow_azures_host(monkeypatch):
 def test_the_store_is_private_and_is_not_used_once_it_is_not():
     keys.save_key(PROVIDERS["openai"], KEY)
     if os.name != "nt":
-        assert keys.store_path().stat().st_mode & 0o777 == 0o600
-        keys.store_path().chmod(0o640)
+        assert keys.login_file().stat().st_mode & 0o777 == 0o600
+        keys.login_file().chmod(0o640)
         with pytest.raises(ConfigurationError, match="chmod 600"):
             resolve("openai/m").check()
-    keys.store_path().write_text("{ damaged")
+    keys.login_file().write_text("{ damaged")
     assert keys.find_key(PROVIDERS["openai"]).kind == "missing"
 
 

@@ -18,7 +18,7 @@ import rowpack
 from rowpack.running.arguments import Options
 from rowpack.spark.task import SparkRun
 from rowpack.storage import as_path
-from rowpack.store import folder
+from rowpack.store import chunk_files
 from rowpack.store.sharing import new_name, start_run
 from standins.chat import ChatServer, Error
 from standins.model import answering, rows_of
@@ -103,11 +103,11 @@ def test_a_batch_that_comes_again_reads_only_its_own_file(server, plan_for, monk
     plan, read = plan_for(), []
     run_task(plan, TEXTS + TEXTS[:20] + TEXTS[100:])
 
-    def read_index(chunk, real=folder.StoredChunk.read_index):
+    def read_index(chunk, real=chunk_files.StoredChunk.read_index):
         read.append(chunk)
         return real(chunk)
 
-    monkeypatch.setattr(folder.StoredChunk, "read_index", read_index)
+    monkeypatch.setattr(chunk_files.StoredChunk, "read_index", read_index)
     run_task(plan, [f"other {text}" for text in TEXTS], partition=1)
     assert not read
     run_task(plan, TEXTS + TEXTS[:20] + TEXTS[100:], stage=1)
@@ -238,12 +238,12 @@ def test_a_save_that_seemed_to_fail_loses_nothing_and_counts_once(
     set_limits(SAVE_SECONDS=0.01)
     server.latency, failures, plan = 0.1, [OSError("timed out")], plan_for()
 
-    def write_once(path, data, real=folder.write_once):
+    def write_once(path, data, real=chunk_files.write_once):
         real(path, data)
         if failures:
             raise failures.pop()
 
-    monkeypatch.setattr(folder, "write_once", write_once)
+    monkeypatch.setattr(chunk_files, "write_once", write_once)
     plan = replace(plan, options=replace(plan.options, concurrency=1))
     assert run_task(plan, TEXTS[:40]) == right(TEXTS[:40])
     next(tmp_path.glob("jobs/*/*.parquet")).unlink()

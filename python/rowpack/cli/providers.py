@@ -152,7 +152,7 @@ def login(
     if verified:
         keys.record_success(provider)
     note = "" if verified else " It has not been verified."
-    stderr.print(f"Saved the key for {provider.label} in {keys.store_path()}.{note}")
+    stderr.print(f"Saved the key for {provider.label} in {keys.login_file()}.{note}")
 
 
 def key_status(

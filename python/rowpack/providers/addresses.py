@@ -27,7 +27,7 @@ _PROJECT = r"[a-z0-9][a-z0-9.:-]{0,99}"
 def split_url(value: object, field: str = "base_url") -> tuple[str, str]:
     """An address's origin, in its one spelling, and its path with no last slash."""
     match = _URL.fullmatch(value) if isinstance(value, str) and len(value) <= _LONGEST_URL else None
-    if not match or not _is_address(match["name"]) or not 0 < int(match["port"] or 1) < 65536:
+    if not match or not _is_well_formed(match["name"]) or not 0 < int(match["port"] or 1) < 65536:
         raise ConfigurationError(
             f"{field} must be an absolute https:// or http:// URL with a valid host name, and "
             "with no user name, password, white space, query or fragment",
@@ -39,7 +39,7 @@ def split_url(value: object, field: str = "base_url") -> tuple[str, str]:
     return f"{scheme}://{match['name'].lower()}{suffix}", (match["path"] or "").removesuffix("/")
 
 
-def _is_address(name: str) -> bool:
+def _is_well_formed(name: str) -> bool:
     """False for a malformed IP address, such as `127.1`, which resolvers would read anyhow."""
     try:
         if name.startswith("["):

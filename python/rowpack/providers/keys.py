@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rowpack.errors import ArgumentError, ConfigurationError, OutputError
-from rowpack.files import home, read_json, write_json
+from rowpack.files import home, read_settings, write_settings
 from rowpack.providers.registry import Provider
 
 #: A key, or a function, plain or async, that returns one.
@@ -37,7 +37,7 @@ class Key:
     function: Callable[[], Any] | None = field(default=None, repr=False)
 
 
-def store_path() -> Path:
+def login_file() -> Path:
     return home() / "auth.json"
 
 
@@ -87,14 +87,14 @@ def _stored_key(provider: Provider) -> Key | None:
     # Azure's host comes from the environment, and a key must not follow it elsewhere.
     if not entry["apiKey"].strip() or entry.get("origin") != provider.origin:
         return None
-    path = store_path()
+    path = login_file()
     if os.name != "nt" and path.stat().st_mode & 0o077:
         return Key("unusable", source=f"others can open the key store; run `chmod 600 {path}`")
     return _sendable("stored", entry["apiKey"], "the login store")
 
 
 def _entries() -> dict[str, Any]:
-    entries = read_json(store_path()).get("keys")
+    entries = read_settings(login_file()).get("keys")
     return entries if isinstance(entries, dict) else {}
 
 
@@ -121,10 +121,10 @@ def forget_key(provider: Provider) -> bool:
 
 def _write(entries: dict[str, Any]) -> None:
     try:
-        write_json(store_path(), {"version": 1, "keys": entries})
+        write_settings(login_file(), {"version": 1, "keys": entries})
     except OSError as error:
         raise OutputError(
-            f"cannot write {store_path()} ({error.strerror}); set ROWPACK_HOME to another folder"
+            f"cannot write {login_file()} ({error.strerror}); set ROWPACK_HOME to another folder"
         ) from None
 
 
@@ -190,7 +190,7 @@ def _record_name(provider: Provider) -> str:
 
 
 def _records() -> dict[str, dict[str, Any]]:
-    records = read_json(home() / _STATE_FILE).get("records")
+    records = read_settings(home() / _STATE_FILE).get("records")
     if not isinstance(records, dict):
         return {}
     return {name: record for name, record in records.items() if record and isinstance(record, dict)}
@@ -202,7 +202,7 @@ def _record(provider: Provider) -> dict[str, Any]:
 
 def _save_record(provider: Provider, record: dict[str, Any]) -> None:
     with _writing, contextlib.suppress(OSError):
-        write_json(
+        write_settings(
             home() / _STATE_FILE,
             {"version": 1, "records": _records() | {_record_name(provider): record}},
         )

@@ -25,7 +25,7 @@ from filelock import FileLock
 from rowpack.checks import amount
 from rowpack.errors import ConfigurationError
 from rowpack.exchange import Backend, Failure, Reply, Request, Tokens
-from rowpack.files import home, read_json, write_json
+from rowpack.files import home, read_settings, write_settings
 from rowpack.providers.spending import Reservation, SpendLimit
 from rowpack.questions.types import BudgetError, check_setting
 from rowpack.running.concurrency import Aborted, Signal
@@ -128,14 +128,14 @@ def open_daily_use(required: bool) -> Iterator[DailyUse]:
     def write(contents: dict[str, Any]) -> None:
         if lock.is_locked:
             with guarded():
-                write_json(path, contents)
+                write_settings(path, contents)
 
     lock = FileLock(path.with_suffix(".lock"), mode=0o600)
     with ExitStack() as stack:
         with guarded():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             stack.enter_context(lock.acquire(_LOCK_SECONDS, poll_interval=0.002))
-        yield DailyUse(read_json(path), write)
+        yield DailyUse(read_settings(path), write)
 
 
 def _objects(value: object) -> dict[str, dict[str, Any]]:

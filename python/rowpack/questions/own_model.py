@@ -77,7 +77,7 @@ class Form:
             if question["type"] != "noul":
                 keys += outcomes_of(question)
             if question["type"] == "score" and self.small:
-                keys.append(max(map(text_of, question["criteria"]), key=len))
+                keys.append(max(map(entry_text, question["criteria"]), key=len))
         return sum(len(key.encode()) // 2 + _TOKENS_PER_NUMBER for key in keys)
 
     def read(self, values: object) -> dict[str, Answer]:
@@ -174,19 +174,19 @@ def describe(question: Mapping[str, Any]) -> str:
     """A question's instructions and criteria on one line."""
     criteria = question.get("criteria") or {}
     if question["type"] == "score":
-        meanings = [f"Level {level}: {text_of(entry)}." for level, entry in enumerate(criteria)]
+        meanings = [f"Level {level}: {entry_text(entry)}." for level, entry in enumerate(criteria)]
     else:
         names = {"true": "Yes", "false": "No"} if question["type"] == "noul" else {}
         meanings = [
-            f"{names.get(key) or compact(key)} means: {text_of(entry)}."
+            f"{names.get(key) or compact(key)} means: {entry_text(entry)}."
             for key, entry in criteria.items()
             if entry is not None
         ]
     instructions = question.get("instructions")
-    return " ".join(meanings if instructions is None else [text_of(instructions), *meanings])
+    return " ".join(meanings if instructions is None else [entry_text(instructions), *meanings])
 
 
-def text_of(entry: object) -> str:
+def entry_text(entry: object) -> str:
     return entry if isinstance(entry, str) else compact(entry)
 
 
@@ -220,7 +220,7 @@ def _words(question: Mapping[str, Any]) -> dict[str, Any]:
         return {"yes": True, "no": False}
     if question["type"] == "choice":
         return {label: label for label in question["criteria"]}
-    levels = list(map(text_of, question["criteria"]))
+    levels = list(map(entry_text, question["criteria"]))
     if len(set(levels)) < len(levels) or max(map(len, levels)) > _LONGEST_SPOKEN_LEVEL:
         levels = outcomes_of(question)
     return {word: level for level, word in enumerate(levels)}

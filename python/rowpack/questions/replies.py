@@ -66,10 +66,10 @@ def read_result(reply: object, questions: CheckedQuestions) -> Result:
     model = reply.get("model")
     if not isinstance(model, str) or not model:
         refuse("it names no model")
-    return Result(model, read_answers(reply.get("answers"), questions), read_usage(reply))
+    return Result(model, read_answers(reply.get("answers"), questions), read_token_usage(reply))
 
 
-def read_usage(reply: Mapping[str, Any]) -> TokenUsage:
+def read_token_usage(reply: Mapping[str, Any]) -> TokenUsage:
     usage = reply.get("usage")
     if usage is None:
         return TokenUsage()

@@ -33,7 +33,7 @@ from rowpack.providers.prices import listed_price
 from rowpack.providers.registry import CUSTOM, Provider, QuestionRoute
 from rowpack.providers.signing import open_session
 from rowpack.questions.endpoint import is_model_name, wire_model
-from rowpack.questions.replies import call_error, decode, read_result, read_usage, reworded
+from rowpack.questions.replies import call_error, decode, read_result, read_token_usage, reworded
 from rowpack.questions.types import CallError, CheckedQuestions, TokenUsage, ValidationError
 from rowpack.questions.validation import check_size
 
@@ -188,7 +188,7 @@ class Service(Backend):
         except CallError as error:
             failure = Failure("bad_output", str(error), response.status)
             with suppress(CallError):
-                usage = read_usage(body) if isinstance(body, dict) else usage
+                usage = read_token_usage(body) if isinstance(body, dict) else usage
         tokens = Tokens(usage.input_tokens, usage.output_tokens)
         answer = "" if failure else text
         is_stated = self._provider.prices_id == "openrouter" and self._usd_per_mtok is None

@@ -1,1 +1,1 @@
-"""Carrying a job's requests, and keeping what comes back. `execute` shows the whole way."""
+"""Carrying a job's requests, and keeping what comes back. `run.run_plan` shows the whole way."""

@@ -13,10 +13,10 @@ from rowpack.packing.step import Step
 from rowpack.progress import Progress
 from rowpack.running.estimate import Savings
 from rowpack.running.plan import Plan
-from rowpack.running.tally import CallTally
 from rowpack.store.records import AnswerStore, Call
-from rowpack.usage import Usage, usage_of
+from rowpack.usage import Usage, counted, dollars, usage_of
 
+_log = logging.getLogger(f"{__package__}.calls")
 _SERVED = re.compile(r'(?<!\\)"model(?:Version)?"\s*:\s*"([^"\\]{1,200})"')
 
 
@@ -32,6 +32,35 @@ class Notes(list[str]):
                 self.append(text)
                 logging.getLogger(__name__).info("%s", text)
                 self._notify(text)
+
+
+class CallTally:
+    """A line in the log for each call, and the totals beside the bar."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._failed = 0
+        #: Requests that were repeated after a rate limit or a fault.
+        self.retries = 0
+
+    def add(
+        self, pack: str, reply: Reply, verdicts: Sequence[Verdict | None], total: Usage
+    ) -> None:
+        """`total` is the run's spend, this call included."""
+        failed = sum(type(verdict) is RowError for verdict in verdicts)
+        self._failed += failed
+        self.retries += reply.retries
+        tokens = total.input_tokens + total.output_tokens
+        spent = counted(tokens, "token") if total.cost is None else dollars(total.cost)
+        self._progress.totals = f"{spent}, {self._failed:,} failed"
+        if _log.isEnabledFor(logging.INFO):
+            again = verdicts.count(None)
+            _log.info(
+                "Pack %s: %d answered, %d failed, %d to ask again; %s in %.2f s; %s.",
+                *(pack, len(verdicts) - failed - again, failed, again),
+                *(reply.failure.kind if reply.failure else "replied", reply.seconds),
+                usage_of(reply),
+            )
 
 
 class Recorder:

@@ -43,13 +43,13 @@ class Unsupported(Exception):
     """A sound model that the converter does not know. The message is the part it does not know."""
 
 
-def _read_json(path: Path) -> Any:
+def _read_config(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8-sig"))
 
 
 def add_vocabulary(writer: Any, folder: Path, size: int) -> None:
     """Write the tokens, merges, special tokens and chat template of the model in `folder`."""
-    tokenizer = _read_json(folder / "tokenizer.json")
+    tokenizer = _read_config(folder / "tokenizer.json")
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(_pre_tokenizer(tokenizer))
 
@@ -138,7 +138,7 @@ def _describe(writer: Any, folder: Path, config: dict[str, Any]) -> None:
 
 
 def _checked_config(folder: Path) -> dict[str, Any]:
-    config: dict[str, Any] = _read_json(folder / "config.json")
+    config: dict[str, Any] = _read_config(folder / "config.json")
     if config.get("model_type") not in _ARCHITECTURES:
         raise Unsupported(f"the architecture {config.get('model_type')!r}")
     if config.get("quantization_config"):
