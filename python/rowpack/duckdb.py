@@ -21,7 +21,9 @@ def register(connection: Any, name: str, job: Spec, *, where: bool = False, **op
         `Job.run`. They hold for all the queries that use the function together.
     """
     check_switch(where, "where")
-    _create(connection, name, JobFunction(job, Condition("", None) if where else None, options))
+    _create(
+        connection, name, JobFunction(job, Condition("where", None) if where else None, options)
+    )
 
 
 def register_reparse(connection: Any, name: str, *, m: int | None = None, **options: Any) -> None:
@@ -38,4 +40,6 @@ def _create(connection: Any, name: str, function: JobFunction | ReparseFunction)
         return function(*columns)
 
     (kind,) = connection.from_arrow(pa.table({"result": pa.array([], function.type)})).types
-    connection.create_function(name, call, return_type=kind, type="arrow", null_handling="special")
+    # DuckDB calls a function with no side effects on constants as it plans, even for EXPLAIN.
+    how = {"null_handling": "special", "side_effects": isinstance(function, JobFunction)}
+    connection.create_function(name, call, return_type=kind, type="arrow", **how)

@@ -26,7 +26,8 @@ def run(job: Spec, *, where: pl.Expr | str | None = None, **options: Any) -> pl.
         condition = Condition.parse(where)
         tested = [pl.col(condition.column)]
     elif where is not None:
-        condition, tested = Condition("", None), [where]
+        name = where.meta.output_name(raise_if_undetermined=False)
+        condition, tested = Condition(name or "where", None), [where]
     function = JobFunction(job, condition, options)
     return _expression(function, [*map(pl.col, function.fields), *tested]).alias(job.into)
 

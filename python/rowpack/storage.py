@@ -16,14 +16,14 @@ from urllib.parse import quote, unquote
 from rowpack import limits
 from rowpack.errors import ArgumentError, InputError
 
-# AWS's secrets have slashes in them. A colon after an HDFS host starts its port.
+# A secret may hold a slash or an @. A colon after an HDFS host starts its port.
 _ADDRESS = re.compile(
-    r"(?P<scheme>[a-z][a-z0-9+.-]+)://(?P<login>(?<!hdfs://)[^/@:]*:[^@]*@)?"
-    r"(?P<place>[^?]*)(?P<query>.*)",
+    r"(?P<scheme>[a-z][a-z0-9+.-]+)://(?P<login>(?<!hdfs://)[^/@:]*:[^@]*@(?:[^/@?]*@)*)?"
+    r"(?P<location>[^?]*)(?P<query>.*)",
     re.IGNORECASE | re.DOTALL,
 )
 _HADOOP_SCHEMES = {"s3a": "s3", "s3n": "s3"}
-KINDS = "s3://, gs://, abfs:// or hdfs://"
+_LONE_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
 
 
 class FileStat(NamedTuple):
@@ -45,7 +45,7 @@ class RemotePath:
         return self.label
 
     def __truediv__(self, name: str) -> "RemotePath":
-        return RemotePath(f"{self.label}/{name}", self.filesystem, f"{self.path}/{name}")
+        return RemotePath(f"{self.label}/{_spelled(name)}", self.filesystem, f"{self.path}/{name}")
 
     @property
     def name(self) -> str:
@@ -79,7 +79,7 @@ class RemotePath:
 
         selector = FileSelector(self.path, allow_not_found=True, recursive=recursive)
         for info in self.filesystem.get_file_info(selector):
-            label = self.label + info.path.removeprefix(self.path)
+            label = self.label + _spelled(info.path.removeprefix(self.path))
             yield RemotePath(label, self.filesystem, info.path, info)
 
     def glob(self, pattern: str) -> Iterator["RemotePath"]:
@@ -125,7 +125,7 @@ def label_of(name: Any) -> str:
     text = os.fspath(name) if isinstance(name, os.PathLike) else str(name)
     if not isinstance(name, str) or not (parts := _ADDRESS.match(name)):
         return text
-    return f"{parts['scheme']}://{unquote(parts['place']).rstrip('/')}"
+    return f"{parts['scheme']}://{_spelled(unquote(parts['location'])).rstrip('/')}"
 
 
 def file_name(name: "os.PathLike[str] | FileName") -> FileName:
@@ -137,13 +137,17 @@ def file_name(name: "os.PathLike[str] | FileName") -> FileName:
     from pyarrow.fs import FileSystem, LocalFileSystem
 
     scheme = _HADOOP_SCHEMES.get(parts["scheme"].lower(), parts["scheme"].lower())
-    login = quote(parts["login"] or "", safe="%:@")
-    address = f"{scheme}://{login}{quote(parts['place'], safe='%:@/')}{parts['query']}"
+    login = parts["login"] and _escaped(parts["login"][:-1], ":") + "@"
+    address = f"{scheme}://{login or ''}{_escaped(parts['location'], ':@/')}{parts['query']}"
     try:
         filesystem, path = FileSystem.from_uri(address)
     except (OSError, pa.ArrowException, ImportError) as error:
         cause = str(error).replace(address, label_of(name)).rstrip(".")
-        cure = "Download it first" if scheme.startswith("http") else f"An address starts {KINDS}"
+        cure = "An address starts s3://, gs://, abfs:// or hdfs://"
+        if scheme.startswith("http"):
+            cure = "Download it first"
+        elif "query parameter" in cause:
+            cure = "In an address, ? starts the storage's options. For a pattern, use *"
         raise InputError(f"Cannot open {label_of(name)}: {cause}. {cure}.") from None
     if isinstance(filesystem, LocalFileSystem):
         return str(path)
@@ -164,8 +168,15 @@ def local_path(name: str | os.PathLike[str], what: str) -> Path:
     path = Path(name).expanduser()
     first = path.parts[0] if len(path.parts) > 1 else ""
     if len(first) > 2 and first.endswith(":") and not os.path.isdir(first):
-        raise ArgumentError(f"{what} is a file on this machine, and cannot be at {first}//.")
+        raise ArgumentError(f"{what} cannot be at {first}//. Name a file on this machine.")
     return path
+
+
+def cause_of(error: BaseException, path: object) -> str:
+    """Why a file could not be used, with no last full stop. Clouds seldom say what to do."""
+    cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+    is_remote = isinstance(path, RemotePath) and not getattr(error, "strerror", None)
+    return cause + ". Check the address, and the credentials for it" * is_remote
 
 
 def entries(folder: AnyPath) -> list[AnyPath]:
@@ -218,3 +229,13 @@ class Upload:
         with suppress(OSError):
             self.stream.close()
         self._folder.cleanup()
+
+
+def _escaped(text: str, safe: str) -> str:
+    """People write names as they are, and programs escape them. Both come out escaped."""
+    return quote(_LONE_PERCENT.sub("%25", text), safe=f"%{safe}")
+
+
+def _spelled(name: str) -> str:
+    """As it is, but for what an address would read as something else."""
+    return name.replace("%", "%25").replace("?", "%3F")

@@ -144,3 +144,24 @@ def test_a_job_files_cap_holds_and_its_choice_of_rows_is_not_passed_over(frame, 
 def test_polars_refuses_a_where_that_it_would_misread(job, where):
     with pytest.raises(rowpack.ArgumentError, match="COLUMN=VALUE"):
         rowpack.polars.run(job, where=where)
+
+
+def test_duckdb_sends_nothing_as_it_plans_and_still_filters_first(frame, job, server):
+    with duckdb.connect() as connection:
+        rowpack.duckdb.register(connection, "shout", job)
+        connection.sql("EXPLAIN SELECT shout('row 1')").fetchall()
+        assert not server.requests
+        inner = "SELECT n, unnest(shout(text)) FROM frame"
+        assert len(connection.sql(f"SELECT answer FROM ({inner}) WHERE n > 4989").fetchall()) == 10
+    assert most_asked(server) == (10, 1)
+
+
+def test_a_field_never_takes_the_name_of_a_column_that_the_prompt_reads(job):
+    asked = rowpack.polars.run(Job("{text}", job.model, tags=["text"]))
+    query = pl.LazyFrame({"text": ["a"]}).with_columns(asked.struct.unnest())
+    assert query.collect_schema().names()[:2] == ["text", "text_1"]
+
+
+def test_a_where_that_is_not_boolean_is_named(frame, job):
+    with pytest.raises(rowpack.InputError, match="the column 'n' holds '2'"):
+        frame.head(3).select(rowpack.polars.run(job, where=pl.col("n")))

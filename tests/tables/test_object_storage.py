@@ -48,7 +48,8 @@ def test_the_command_reads_writes_and_resumes_and_shows_no_key(bucket, server, t
     assert len(server.requests) == 1
     assert bucket.names() == ["in #1 é.csv", "new/out.csv"]
     assert bucket.read("new/out.csv").splitlines() == ANSWERED.splitlines()
-    assert (tmp_path / "out.csv.rowpack").exists()
+    assert "2 answered" in command("status", bucket.address("new/out.csv")).stdout
+    assert command("status", bucket.address("old/out.csv")).returncode != 0
     assert not any(s3.SECRET.encode() in file.read_bytes() for file in tmp_path.iterdir())
 
 
@@ -100,6 +101,23 @@ def test_an_output_in_the_inputs_folder_is_not_read_and_its_edits_are_kept(bucke
     assert bucket.read("out.edited.csv") == edited
 
 
+def test_a_name_in_a_message_opens_that_same_file(bucket, job):
+    names = ["100%", "a b", "a%20b", "why?"]
+    for name in names:
+        bucket.write(f"year=2026/{name}.csv", f"text\n{name}\n")
+    rows = rowpack.reparse_files(bucket.address(), column="text", unpacked=True, file_column="f")
+    labels = [label.partition(f"{bucket.root}/")[2] for label in rows.read_all()["f"].to_pylist()]
+    assert [answers(job.run(bucket.address(label))) for label in labels] == [
+        [name.upper()] for name in names
+    ]
+    assert answers(job.run(bucket.address("year=2026/100%.csv"))) == ["100%"]
+    with pytest.warns(
+        UserWarning, match=r"year=2026, are not read as columns|as one table"
+    ) as said:
+        job.run(bucket.address())
+    assert len(said) == 2
+
+
 def test_a_job_file_can_name_a_remote_output(bucket, server, tmp_path):
     (tmp_path / "job.toml").write_text(
         f'prompt = "Shout:\\n{{text}}"\nrows_per_prompt = 10\n'
@@ -148,17 +166,18 @@ def test_a_write_that_fails_leaves_the_old_object(bucket):
 
 def test_what_cannot_work_is_refused_before_any_call(bucket, job, server):
     bucket.write("in.csv", TABLE)
-    good, wrong = bucket.address("in.csv"), "wrong/secret+0a1b"
+    good, wrong = bucket.address("in.csv"), "wrong/secret+@0a1b"
     cases = [
         ({"table": bucket.address("none.csv")}, "There is no file s3://tests/"),
         ({"table": bucket.address("*.tsv")}, "No table was found at s3://tests/"),
-        ({"table": bucket.address("in.csv", wrong)}, "Cannot read s3://tests/.*ACCESS_DENIED"),
+        ({"table": bucket.address("in.csv", wrong)}, "Cannot read s3://tests/.*credentials"),
         ({"table": good + "&colour=red"}, "Cannot open s3://tests/.*colour"),
+        ({"table": bucket.address("part-?.csv")}, "For a pattern, use"),
         ({"table": f"https://me:{wrong}@example.invalid/in.csv"}, "Download it first"),
-        ({"output": bucket.address("out.csv", wrong)}, "Cannot write s3://tests/"),
+        ({"output": bucket.address("out.csv", wrong)}, "Cannot write s3://tests/.*credentials"),
         ({"output": bucket.address("out")}, "Cannot tell which format"),
         ({"output": good, "limit": 1}, "It is the input"),
-        ({"store": bucket.address("store")}, "the store is a file on this machine"),
+        ({"store": bucket.address("store")}, "Name a file on this machine"),
     ]
     for arguments, words in cases:
         with pytest.raises(rowpack.ArgumentError, match=words) as caught:
@@ -179,6 +198,7 @@ def test_a_file_address_is_a_local_path(job, tmp_path):
         ("s3://id:12/3+x@bucket/a%20b.csv?region=x", "s3://bucket/a b.csv"),
         ("abfs://box@me.dfs.core.windows.net/a?sig=x", "abfs://box@me.dfs.core.windows.net/a"),
         ("hdfs://host:8020/mail/a@b.csv", "hdfs://host:8020/mail/a@b.csv"),
+        ("s3://id:a@b@bucket/c@d/100%.csv", "s3://bucket/c@d/100%25.csv"),
         ("C://data/a?.csv", "C://data/a?.csv"),
     ],
 )

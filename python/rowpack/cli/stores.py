@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rowpack.running.history import Store
 
 StorePath = Annotated[
-    Path,
+    str,
     typer.Argument(metavar="STORE", help="A store, or the output beside it.", show_default=False),
 ]
 

@@ -1,6 +1,7 @@
 """The arguments of a job and of a run, checked before any table is seen."""
 
 import copy
+import hashlib
 import os
 import sys
 import warnings
@@ -24,7 +25,7 @@ from rowpack.parsing import Misfit
 from rowpack.providers.resolve import ModelLike, resolve
 from rowpack.providers.spending import SpendLimit
 from rowpack.running.columns import Layout
-from rowpack.storage import AnyPath, RemotePath, as_path, local_path
+from rowpack.storage import AnyPath, RemotePath, as_path, label_of, local_path
 from rowpack.store.spellings import escalation_suffix
 from rowpack.tables import ReadOptions, WriteOptions, find_column
 
@@ -320,7 +321,7 @@ class Options:
         elif output is None:
             return None
         elif isinstance(output, RemotePath):
-            path = Path(output.name + STORE_SUFFIX)
+            path = store_for_address(str(output))
         elif _is_stream(output):
             path = Path((source.name if source else "stdin") + STORE_SUFFIX)
         else:
@@ -328,6 +329,13 @@ class Options:
         if output is not None and path.resolve() == output.resolve():
             raise ArgumentError("The store and the output are the same file. Rename one.")
         return path
+
+
+def store_for_address(output: str) -> Path:
+    """A remote output's store is in the current folder. Equal names in two folders get two."""
+    label = label_of(output)
+    mark = hashlib.sha256(label.partition("://")[2].encode(errors="replace")).hexdigest()[:8]
+    return Path(f"{label.rpartition('/')[2]}.{mark}{STORE_SUFFIX}")
 
 
 def _is_stream(path: Path) -> bool:

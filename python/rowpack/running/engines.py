@@ -53,16 +53,17 @@ class JobFunction:
                 "Inside a query, a job needs dedupe=True: the engine may hand over a row twice."
             )
         self.fields = list(dict.fromkeys([*job._template.fields, *job._group_columns]))
+        self._where = where
         self._names = self.fields + [_WHERE] * bool(where)
         self._empty = pa.table([pa.nulls(0)] * len(self._names), self._names)
         # With no rows in sight, so that no request or key depends on how the engine cuts them.
         plan = make_plan(job, open_table(self._empty))
-        self._plan = replace(plan, where=where and replace(where, column=_WHERE))
+        self._plan = replace(plan, where=where and Condition(_WHERE, None))
         self._limits = checked_limits(
             with_votes(plan), self._options, self._options.store_path(None)
         )
         layout = replace(job._layout(self._options.diagnostics), before=None, after=None)
-        self._columns = Columns(layout, plan.answer_type, [])
+        self._columns = Columns(layout, plan.answer_type, self.fields)
         self.type = pa.struct(self._columns.build(Answers()).schema)
         self._thread, self._resources = ThreadPoolExecutor(1, "rowpack"), ExitStack()
         self._worker: Worker | None = None
@@ -74,6 +75,8 @@ class JobFunction:
             raise ArgumentError(f"This job takes {len(self._names)} arguments: {names}.")
         if not len(arrays[0]):
             return pa.array([], self.type)
+        if where := self._where:
+            arrays = (*arrays[:-1], where.holds(pa.table({where.column: arrays[-1]})))
         return self._thread.submit(self._answer, pa.table(list(arrays), self._names)).result()
 
     def _answer(self, table: pa.Table) -> pa.Array:

@@ -28,7 +28,7 @@ from rowpack.packing.wires import choose_wires
 from rowpack.parsing.schema import JsonSchema
 from rowpack.providers.model import Model
 from rowpack.running.answers import PENDING, UNFINISHED, Answers, RowCounts
-from rowpack.running.arguments import STORE_SUFFIX
+from rowpack.running.arguments import STORE_SUFFIX, store_for_address
 from rowpack.running.batch.cancelling import Cancellation, cancel
 from rowpack.running.batch.stores import describe_batches
 from rowpack.running.columns import Columns, Layout
@@ -36,7 +36,7 @@ from rowpack.running.concurrency import run_sync
 from rowpack.running.review import ID, asked_columns, read_review, row_ids, rows_to_review
 from rowpack.running.summary import stored_ending, summarize
 from rowpack.running.votes import FinalAnswers, Voting
-from rowpack.storage import local_path
+from rowpack.storage import RemotePath, file_name, is_address
 from rowpack.store.records import Correction, StoredVerdict
 from rowpack.store.runs import RunRecord
 from rowpack.store.spellings import LAYOUT, NEWER_LAYOUT, in_order
@@ -227,7 +227,11 @@ class Store:
 def locate_store(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"A store is named by its path, not by a {type(path).__name__}.")
-    given = local_path(path, "Outside Spark, a store")
+    if isinstance(path, str) and is_address(path):
+        if isinstance(name := file_name(path), RemotePath):
+            return store_for_address(path)
+        path = name
+    given = Path(path).expanduser()
     beside = Path(f"{given}{STORE_SUFFIX}")
     return beside if beside.is_file() else given
 

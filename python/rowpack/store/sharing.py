@@ -21,11 +21,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from rowpack import limits
 from rowpack.errors import StoreError
 from rowpack.providers.spending import Account
-from rowpack.storage import AnyPath, entries, write_once
+from rowpack.storage import AnyPath, cause_of, entries, write_once
 
 #: Where a store must be.
 SHARED = "an address such as s3://bucket/folder, or a folder that is mounted on every machine"
@@ -47,10 +48,10 @@ def explained(folder: AnyPath) -> Iterator[None]:
     try:
         yield
     except (OSError, NotImplementedError) as error:
-        cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+        cure = " It must be writable, with free space." * isinstance(folder, Path)
         raise StoreError(
-            f"Cannot use the store {folder}: {cause}. It must be writable, with free space. "
-            "Answers saved there are not asked again."
+            f"Cannot use the store {folder}: {cause_of(error, folder)}.{cure} Answers saved there "
+            "are not asked again."
         ) from None
 
 

@@ -10,7 +10,16 @@ from typing import Any
 
 from rowpack.errors import InputError
 from rowpack.files import without_edited_mark
-from rowpack.storage import AnyPath, FileName, RemotePath, as_path, file_name, label_of, real_name
+from rowpack.storage import (
+    AnyPath,
+    FileName,
+    RemotePath,
+    as_path,
+    cause_of,
+    file_name,
+    label_of,
+    real_name,
+)
 from rowpack.tables import formats
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -76,7 +85,7 @@ def reaching(name: FileName) -> Iterator[None]:
     except InputError:
         raise
     except (OSError, ValueError) as error:
-        cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+        cause = cause_of(error, name)
         raise InputError(f"Cannot read {label_of(name)[:200]}: {cause}.") from None
 
 
@@ -100,7 +109,7 @@ def _is_folder(name: FileName) -> bool:
 
 
 def _is_pattern(name: FileName) -> bool:
-    if not _WILDCARD.search(str(name)):
+    if not _WILDCARD.search(name if isinstance(name, str) else name.path):
         return False
     return not (name.exists() if isinstance(name, RemotePath) else os.path.exists(name))
 

@@ -1,5 +1,6 @@
 """Several files as one table."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
@@ -11,6 +12,8 @@ from rowpack.tables.names import find_column, has_all, listed
 from rowpack.tables.source import Source, pack_batch
 from rowpack.tables.values import exact_text
 from rowpack.usage import counted
+
+_PARTITION = re.compile(r"(\w+=[^/\\]*)[/\\]")
 
 
 class FilesSource(Source):
@@ -35,6 +38,8 @@ class FilesSource(Source):
         self.rows = 0
         span = files[0] if len(files) == 1 else f"{files[0]} to {files[-1]}"
         self.note(f"Read {counted(len(files), 'file')} as one table: {span}.")
+        if partition := next(filter(None, map(_PARTITION.search, map(str, files))), None):
+            self.note(f"Folders' names, such as {partition[1]}, are not read as columns.")
         for file in files:
             if (source := open_file(file)) is None:
                 self.note(f"{file} is empty.")

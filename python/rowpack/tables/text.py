@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from rowpack import _core, limits
 from rowpack.errors import InputError
-from rowpack.storage import AnyPath, RemotePath
+from rowpack.storage import AnyPath, RemotePath, cause_of
 
 #: Told of a line that cannot be read: its number and the reason.
 OnDamage = Callable[[int, str], None]
@@ -143,9 +143,9 @@ class TextFile:
                     with pa.CompressedInputStream(file, self._compression) as stream:
                         yield io.BufferedReader(stream, limits.MIB)
         except OSError as error:
-            is_remote = isinstance(self.path, RemotePath)
-            guess = str(error).rstrip(".") if is_remote else f"it is damaged or cut short ({error})"
-            cause = error.strerror or guess
+            is_plain = error.strerror or isinstance(self.path, RemotePath)
+            damaged = f"it is damaged or cut short ({error})"
+            cause = cause_of(error, self.path) if is_plain else damaged
             raise InputError(f"Cannot read {self.label}: {cause}.") from None
 
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 from rowpack import limits
 from rowpack.errors import ArgumentError, OutputError
 from rowpack.files import AtomicFile
-from rowpack.storage import AnyPath, RemotePath, Upload, as_path, label_of
+from rowpack.storage import AnyPath, RemotePath, Upload, as_path, cause_of, label_of
 from rowpack.tables import formats
 from rowpack.tables.arrow_files import (
     ArrowFileEncoder,
@@ -208,7 +208,7 @@ class Writer:
                 error, OSError | pa.ArrowException | OutputError
             ):
                 raise
-            cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+            cause = cause_of(error, self.path)
             is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             cure = " Free some space, or write somewhere else." if is_full else ""
             if isinstance(error, PermissionError):
@@ -282,7 +282,7 @@ class Writer:
             elif not is_device(path):
                 AtomicFile(path).discard()
         except OSError as error:
-            return f"{str(error.strerror or error).rstrip('.')}."
+            return f"{cause_of(error, path)}."
         return None
 
 
