@@ -8,6 +8,7 @@ The run fails unless the outputs agree. It uses `wait4`, which Windows lacks; `-
 """
 
 import argparse
+import compileall
 import csv
 import json
 import os
@@ -17,6 +18,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
@@ -262,6 +264,8 @@ def main():
     parser.add_argument("--memory", type=float, metavar="GIGABYTES")
     parser.add_argument("--keep-in", type=Path, metavar="FOLDER", help="keep the inputs there")
     flags = parser.parse_args()
+    # As pip does, and has done for the peers. An editable install would compile on every start.
+    compileall.compile_dir(Path(find_spec("rowpack").origin).parent, quiet=1)
     run = at_scale if flags.memory else on_two_cores if flags.cores else against_peers
     with tempfile.TemporaryDirectory() as folder:
         run(flags.keep_in or Path(folder), flags)

@@ -1,7 +1,8 @@
 """The manual: its examples run, its links lead somewhere, and it names all that is public.
 
 A page's `python` blocks and the `rowpack` lines of its `sh` blocks run in order, in a folder that
-holds `examples/`. Providers are stand-ins, and `local` is the smallest real model.
+holds `examples/`. A `csv` block must be in the file that the last command wrote.
+Providers are stand-ins, and `local` is the smallest real model.
 """
 
 import dataclasses
@@ -25,7 +26,7 @@ from standins.server import point_at
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(python|sh|csv)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # Spark's executors are other processes, so its page runs in tests/spark.
 WITH_EXAMPLES = [p for p in PAGES if BLOCK.search(p.read_text("utf-8")) and p.stem != "spark"]
 
@@ -46,16 +47,18 @@ def providers(monkeypatch):
 def test_the_examples_run(page, providers, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": __name__}
+    names, arguments = {"__name__": __name__}, []
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
-            continue
-        for line in code.replace("\\\n", " ").splitlines():
+        if language == "csv":
+            assert code in Path(arguments[arguments.index("-o") + 1]).read_text("utf-8")
+        for line in code.replace("\\\n", " ").splitlines() if language == "sh" else ():
             if line.startswith("rowpack "):
                 arguments = shlex.split(line, comments=True)[1:]
                 result = CliRunner().invoke(app, arguments, catch_exceptions=False)
-                assert result.exit_code == (4 if "--no-wait" in arguments else 0), result.output
+                status = re.search(r"# exits with (\d)|$", line)[1] or 0
+                assert result.exit_code == int(status), result.output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -66,6 +69,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("word", ["few-shot", "multi-label", "translate", "cron", "UDF"])
+def test_a_word_in_the_index_is_on_the_page_that_it_leads_to(word):
+    (line,) = [line for line in PAGES[0].read_text("utf-8").splitlines() if word in line]
+    page = ROOT / re.search(r"\]\((.*?)\)", line)[1]
+    assert word.lower() in page.read_text("utf-8").lower()
 
 
 def test_the_reference_names_every_export_and_argument():

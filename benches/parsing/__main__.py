@@ -18,7 +18,7 @@ def main():
     parser.add_argument("--workload", choices=WORKLOADS, action="append", help="default: all")
     parser.add_argument("--megabytes", type=float, default=36, help="the size of each workload")
     parser.add_argument("--seconds", type=float, default=3, help="the time for each contest")
-    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="update docs/figures.md")
     options = parser.parse_args()
     if options.write and options.workload:
         parser.error("--write needs every workload.")

@@ -1,4 +1,4 @@
-"""Writing the figures into docs/performance.md, and drawing its chart."""
+"""Writing the figures into docs/figures.md, and drawing its chart."""
 
 import os
 import platform
@@ -15,7 +15,7 @@ _FIGURES = re.compile(r"(<!-- figures -->\n).*(<!-- end of figures -->)", re.DOT
 
 def write(results):
     """`results` has the laps of each workload and contest."""
-    page = DOCS / "performance.md"
+    page = DOCS / "figures.md"
     figures = "\n".join([_ratios(results), _speeds(results), _losses(results), _machine()])
     text = _FIGURES.sub(lambda match: match[1] + figures + match[2], page.read_text("utf-8"))
     page.write_text(text, "utf-8")

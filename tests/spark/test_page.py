@@ -12,13 +12,13 @@ PAGE = Path(__file__).parents[2] / "docs" / "spark.md"
 
 
 @pytest.mark.filterwarnings("ignore:PySpark does not yet:FutureWarning")
-def test_the_examples_run(spark, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_examples_run(spark, bucket):
     code = "".join(re.findall(r"^```python\n(.*?)^```", PAGE.read_text("utf-8"), re.M | re.S))
-    with ChatServer(answering(lambda row: "negative" if "Late" in row else "positive")) as server:
-        hosted = '"openai/gpt-6-luna"'
-        assert hosted in code
+    with ChatServer(answering(lambda row: "bad" if "Late" in row else "good")) as server:
+        hosted, store = '"openai/gpt-6-luna"', "s3://shop/answers"
+        assert hosted in code and store in code
+        code = code.replace(store, bucket.address())
         names = {}
         exec(code.replace(hosted, f"rowpack.Model('m', {server.url!r}, price={hosted})"), names)
-        assert [row.answer for row in names["labelled"].collect()] == ["negative", "positive"]
-    assert names["rows"].columns == ["source", "row", "found", "stars"]
+        assert [row.answer for row in names["labelled"].collect()] == ["bad", "good"]
+    assert [tuple(row) for row in names["rows"].collect()] == [(1, 1, True, 5)]
