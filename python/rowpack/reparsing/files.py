@@ -17,12 +17,7 @@ import pyarrow.compute as pc
 from rowpack import _core, limits, tables
 from rowpack.errors import ArgumentError, InputError
 from rowpack.parsing.columns import AnswerColumns, ParsedColumns, validate_column
-from rowpack.parsing.inputs import (
-    checked_threads,
-    first_text,
-    packed_replies,
-    single_answers,
-)
+from rowpack.parsing.inputs import checked_threads, first_text, packed_replies, single_answers
 from rowpack.reparsing import inputs
 from rowpack.reparsing.column_types import KeptType, as_coerced, as_type, coerced_schema
 from rowpack.reparsing.inputs import FileChunk, FileScanner, ThreadPool

@@ -9,9 +9,7 @@ import pyarrow.compute as pc
 from rowpack import limits, tables
 from rowpack.errors import InputError
 from rowpack.parsing import MAX_ROWS
-from rowpack.parsing.inputs import (
-    highest_numbers,
-)
+from rowpack.parsing.inputs import highest_numbers
 from rowpack.reparsing import inputs
 from rowpack.reparsing.inputs import FileChunk, FileScanner, ThreadPool
 from rowpack.reparsing.settings import ReparseSettings

@@ -6,9 +6,7 @@ from typing import Any
 
 from rowpack import _core
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.parsing.inputs import (
-    Reading,
-)
+from rowpack.parsing.inputs import Reading
 from rowpack.parsing.paths import FieldPaths
 
 

@@ -15,13 +15,7 @@ from rowpack.checks import whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError, InputError, StoreError
 from rowpack.exchange import Reply
 from rowpack.hints import PathLike, TagTypes
-from rowpack.packing.answers import (
-    AnswerType,
-    FreeText,
-    Tags,
-    answer_type_of,
-    stored_answer_type,
-)
+from rowpack.packing.answers import AnswerType, FreeText, Tags, answer_type_of, stored_answer_type
 from rowpack.packing.reading import judge
 from rowpack.packing.rows import Pack, Rows
 from rowpack.packing.wires import choose_wires

@@ -26,13 +26,7 @@ from rowpack import limits
 from rowpack.storage import AnyPath, entries, write_once
 from rowpack.store.records import Call, CallSummary, StoredVerdict
 from rowpack.store.sharing import Repeater
-from rowpack.store.spellings import (
-    CALL,
-    in_order,
-    read_usage,
-    read_verdict,
-    spell_usage,
-)
+from rowpack.store.spellings import CALL, in_order, read_usage, read_verdict, spell_usage
 from rowpack.usage import Usage, usage_of
 
 _In = TypeVar("_In")

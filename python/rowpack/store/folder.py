@@ -34,9 +34,7 @@ from rowpack.store.chunk_files import (
 from rowpack.store.records import AnswerStore, Call, StoredJobs, StoredVerdict
 from rowpack.store.scratch import KeyMap
 from rowpack.store.sharing import SHARED, TaskAttempt, explained, new_name
-from rowpack.store.spellings import (
-    UNASKED,
-)
+from rowpack.store.spellings import UNASKED
 from rowpack.usage import Usage
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]")
