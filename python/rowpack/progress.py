@@ -27,7 +27,9 @@ class Progress:
     def __init__(self, wanted: bool | None) -> None:
         # rich draws in a notebook only through ipywidgets, which a user may not have.
         self._in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
-        self._is_watched = self._in_notebook or (sys.stderr is not None and sys.stderr.isatty())
+        # A live display wraps stderr, and before rich 15 the wrapper denies being a terminal.
+        in_terminal = bool(Progress._display) or (sys.stderr is not None and sys.stderr.isatty())
+        self._is_watched = self._in_notebook or in_terminal
         self._is_on = self._is_watched if wanted is None else wanted
         self._task: rich.progress.TaskID | None = None
         self._title, self._total, self._done, self._detail = "", 0, 0, ""
