@@ -265,3 +265,41 @@ def test_sizes_and_paths_that_cannot_be(server):
     for wrong in ({"store": "a\0"}, {"max_cost": 10**400}, {"rows_per_prompt": 10**400}):
         with pytest.raises(rowpack.ArgumentError):
             rowpack.mutate([{"text": "a"}], "{text}", server.model, **wrong)
+
+
+def test_a_file_sends_a_variable_only_where_that_is_allowed(command, job_file, server, monkeypatch):
+    monkeypatch.setenv("MINE", "a-secret-of-mine")
+    name, host = job_file(model="key_env = 'MINE'"), server.url.split("/")[2]
+
+    def is_stopped():
+        done = command("run", "in.csv", "--job", name)
+        return done.status == 2 and f"`rowpack auth allow {host} MINE`" in done.stderr
+
+    for other in ((host, "OTHER"), ("127.0.0.1:1", "MINE"), ("llm.example.com", "MINE")):
+        assert command("auth", "allow", *other).status == 0
+    assert is_stopped() and not server.calls
+    with pytest.raises(rowpack.ArgumentError, match="auth allow"):
+        Job.load(name)
+    for spelling in (host, server.url, "127.0.0.1"):
+        command("auth", "allow", spelling, "MINE")
+        assert Job.load(name).run("in.csv").answered == 2
+        assert command("auth", "allow", spelling, "MINE", "--revoke").status == 0
+        assert is_stopped()
+    assert {seen.key for seen in server.requests} == {"a-secret-of-mine"}
+    assert b"llm.example.com MINE" in command("auth", "status").stdout
+
+
+def test_a_second_model_and_plain_http_need_allowing_too(command, save):
+    table = "name = 'm', base_url = 'http://llm.example.com/v1', key_env = 'K', allow_http = true"
+    name = save(f"prompt = '{{x}}'\nmodel = 'openai/m'\nescalate = {{{table}}}", "job.toml")
+    command("auth", "allow", "llm.example.com", "K")
+    with pytest.raises(rowpack.ArgumentError, match=r"allow http://llm\.example\.com K"):
+        Job.load(name)
+    command("auth", "allow", "http://llm.example.com", "K")
+    assert Job.load(name).escalate.key_env == "K"
+
+
+def test_a_files_header_reads_no_variable(command, job_file, server, monkeypatch):
+    monkeypatch.setenv("MINE", "a-secret-of-mine")
+    command("run", "in.csv", "--job", job_file(model="headers.x-gw = '$MINE'"))
+    assert {seen.headers["x-gw"] for seen in server.requests} == {"$MINE"}

@@ -110,3 +110,20 @@ def test_the_command_stops_at_its_cap(run):
         status, err, _ = run("-m", "m", *flags)
     assert (status, "max_cost" in err or "max-cost" in err) == (1, True)
     assert 0 < server.input_tokens <= 1500
+
+
+@pytest.mark.parametrize("value", ["Bearer $GW", "$GW", "id=$GW", f"Bearer {KEY}"])
+@pytest.mark.parametrize("status", [400, 401])
+def test_a_gateways_header_is_in_nothing_that_a_run_leaves(
+    value, status, run, rowpack, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("GW", KEY)
+    refusal = {"error": {"message": f"who is {KEY}?"}}
+    with ChatServer(lambda seen: Error(status, body=refusal)) as server:
+        server.route("GET", ".*/models", lambda call: Response(status, refusal))
+        flags = ["--base-url", server.url, "--header", f"x-gw: {value}"]
+        err = run("-m", "m", *flags, "--summary", tmp_path / "summary.json")[1]
+        listing = rowpack("models", *flags)[2]
+    assert server.requests[0].headers["x-gw"] == value.replace("$GW", KEY)
+    assert "[key]" in err and "[key]" in listing and KEY not in err + listing
+    assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.iterdir())

@@ -1,5 +1,7 @@
+import copy
 import json
 import math
+import os
 import pickle
 import subprocess
 import sys
@@ -8,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from providers.calling import KEY
-from rowpack import ConfigurationError, Model, Price, RowpackError
+from rowpack import ConfigurationError, Job, Model, Price, RowpackError
 from rowpack.providers.addresses import check_host
 from rowpack.providers.registry import check_key_env
 from rowpack.providers.resolve import resolve
@@ -148,9 +150,26 @@ def test_with_a_base_url_the_name_is_sent_as_it_is():
     assert resolve(Model("local", "https://gw.example.com/v1")).name == "local"
 
 
-def test_the_key_is_pickled_but_never_shown():
-    model = Model("openai/m", api_key=KEY, headers={"x-token": KEY}, extra={"seed": 1})
+@pytest.mark.parametrize(
+    "holder",
+    [{"api_key": KEY}, {"headers": {"x-gw": f"Bearer {KEY}"}}, {"extra": {"a": {"api_key": KEY}}}],
+)
+def test_a_key_is_never_pickled(holder):
+    model = Model("openai/m", **holder)
+    for each in (model, Job("{x}", model), Job("{x}", "openai/m", escalate=model)):
+        with pytest.raises(ConfigurationError, match="key_env"):
+            pickle.dumps(each)
+        assert copy.copy(each) == copy.deepcopy(each) == each
+
+
+@pytest.mark.parametrize("way", [{"key_env": "MINE"}, {"api_key": os.getcwd}])
+def test_the_way_to_a_key_is_pickled(way):
+    model = Model("openai/m", headers={"x-team": "a"}, **way)
     assert pickle.loads(pickle.dumps(model)) == model
+
+
+def test_the_key_is_never_shown():
+    model = Model("openai/m", api_key=KEY, headers={"x-token": KEY}, extra={"seed": 1})
     assert len({model, model}) == 1
     assert repr(model) == "Model('openai/m', extra={'seed': 1})"
     assert KEY not in json.dumps(resolve(model).identity())

@@ -37,9 +37,24 @@ def test_a_stopped_run_is_exported_and_resumed(ask, gateway, server, questions, 
     assert len(server.requests) == 3
 
 
-def test_a_chat_model_judges_whole_rows_by_default(ask, questions, tmp_path):
+def test_an_endpoint_file_gets_a_key_only_once_that_is_allowed(ask, gateway, server, tmp_path):
+    (tmp_path / "e.json").write_text(gateway[1])
+    (tmp_path / "job.toml").write_text("endpoint = 'e.json'")
+    flags = ("--state", "text", "-m", "jev-latest")
+    for source in (("--endpoint", "e.json"), ("--job", "job.toml")):
+        done = ask(*source, *flags)
+        assert (done.returncode, server.calls) == (2, []) and "auth allow" in done.stderr
+    assert ask(*source, *flags, "--key-env", "GATEWAY_KEY").returncode == 0
+    rowpack("auth", "allow", json.loads(gateway[1])["host"], "GATEWAY_KEY")
+    assert ask(*source, *flags).returncode == 0
+
+
+def test_a_chat_model_judges_only_columns_that_are_named(ask, questions, tmp_path):
     with ChatServer(chat_answering(questions)) as chat:
-        done = ask("--base-url", chat.url, "-m", "m", "-k", 3, "-o", "out.parquet")
+        flags = ("--base-url", chat.url, "-m", "m", "-k", 3, "-o", "out.parquet")
+        done = ask(*flags)
+        assert (done.returncode, chat.calls) == (2, []) and "--state" in done.stderr
+        done = ask(*flags, "--state", "id,text")
     assert (done.returncode, len(chat.requests)) == (0, 1)
     rows = [{"id": str(n), "text": text} for n, text in enumerate(TEXTS)]
     assert_right(pq.read_table(tmp_path / "out.parquet"), questions, rows)
@@ -62,6 +77,6 @@ def test_a_whole_request_as_the_file(ask, gateway, server, questions, tmp_path):
     ],
 )
 def test_bad_usage(ask, gateway, server, flags, named):
-    done = ask(*gateway, *flags)
+    done = ask(*gateway, "--state", "text", *flags)
     assert (done.returncode, server.calls) == (2, [])
     assert named in done.stderr

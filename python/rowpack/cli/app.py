@@ -52,6 +52,7 @@ _auth = typer.Typer(cls=_Group, no_args_is_help=True, help="Manage providers' ke
 _auth.command(cls=_Command)(providers.login)
 _auth.command("status", cls=_Command)(providers.key_status)
 _auth.command(cls=_Command)(providers.logout)
+_auth.command(cls=_Command)(providers.allow)
 app.add_typer(_auth, name="auth")
 
 

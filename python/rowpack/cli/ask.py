@@ -85,9 +85,7 @@ def ask(
     ] = None,
     state: Annotated[
         str | None,
-        flag(
-            Panel.ASKING, "Columns, or text or JSON with {column} fields. Default: the row.", "TEXT"
-        ),
+        flag(Panel.ASKING, "What to send: columns, or text or JSON with {column} fields.", "TEXT"),
     ] = None,
     backend: Annotated[
         str | None, flag(Panel.MODEL, "typesafe, openrouter, commandcode or ownmodel.", "NAME")
@@ -137,7 +135,13 @@ def ask(
         }
         arguments |= asked.arguments() | packing.arguments() | given.kept(given.file.job, own)
         request, shape = _request(arguments.pop("questions")), arguments.pop("state")
-        where = _service(arguments.pop("backend"), arguments.pop("endpoint"))
+        shape = request.get("state") if shape is None else shape
+        if shape is None:
+            raise ArgumentError("Say which columns to send, as in --state text or --state a,b.")
+        is_typed = (endpoint or "").lstrip().startswith("{")
+        where = _service(
+            arguments.pop("backend"), arguments.pop("endpoint"), model.key_env, is_typed
+        )
         chosen: Any = model.model or given.file.model.get("name") or request.get("model")
         settings = given.kept(given.file.model, vars(model))
         flags = replace(model, model=chosen)
@@ -145,8 +149,8 @@ def ask(
         if (has_url and where is None) or route(chosen, where)[0] is None:
             chosen = given.model(flags)
         else:
-            arguments |= _service_settings(flags, settings)
-        shape = request.get("state") if shape is None else shape
+            own_key = flags.key_env if isinstance(where, str | None) else None
+            arguments |= _service_settings(replace(flags, key_env=own_key), settings)
         asking = TableQuestions(shape, request["questions"], chosen, where, arguments, options)
         return options, lambda: asking.run(table_of(inputs))
 
@@ -174,7 +178,11 @@ def _parse_state(text: str) -> Any:
     return read_json(text, "--state") if is_json else with_line_breaks(text)
 
 
-def _service(backend: str | None, fields: Any) -> "str | Endpoint | None":
+def _service(
+    backend: str | None, fields: Any, key_env: str | None, is_typed: bool
+) -> "str | Endpoint | None":
+    """`is_typed` if the endpoint's `fields` stood on the command line, and not in a file."""
+    from rowpack.providers.allowing import require_allowed
     from rowpack.questions import Endpoint
 
     if not fields:
@@ -185,7 +193,10 @@ def _service(backend: str | None, fields: Any) -> "str | Endpoint | None":
         raise ArgumentError(
             f"--endpoint is a JSON object with these keys: {', '.join(Endpoint.__annotations__)}."
         )
-    return Endpoint(**fields)
+    endpoint = Endpoint(**fields | ({"key_env": key_env} if key_env else {}))
+    if not (is_typed or key_env):
+        require_allowed(endpoint.host, endpoint.key_env)
+    return endpoint
 
 
 def _service_settings(flags: ModelFlags, from_file: dict[str, Any]) -> dict[str, Any]:

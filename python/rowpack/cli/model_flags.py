@@ -97,16 +97,20 @@ class ModelFlags:
 
 def read_headers(given: list[str] | None) -> dict[str, str] | None:
     """No error quotes a value, which may be a key."""
+    from rowpack.providers.masking import WithVariable
     from rowpack.providers.model import checked_headers
 
-    headers = {}
+    headers: dict[str, str] = {}
     for each in given or ():
         if not (match := re.fullmatch(r"([^:=]+)[:=](.*?)(?:\$([A-Z_][A-Z0-9_]*))?", each)):
             raise ArgumentError("--header takes NAME:VALUE, as in --header x-team:research.")
         name, value, variable = match.groups()
-        if variable and not os.environ.get(variable, "").strip():
-            raise ArgumentError("--header names a variable that is not set.")
-        headers[name.strip()] = value + (os.environ[variable].strip() if variable else "")
+        if variable:
+            if not (secret := os.environ.get(variable, "").strip()):
+                raise ArgumentError("--header names a variable that is not set.")
+            value = WithVariable(value.lstrip() + secret)
+            value.secret = secret
+        headers[name.strip()] = value
     return checked_headers(headers) or None
 
 

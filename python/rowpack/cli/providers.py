@@ -162,6 +162,7 @@ def key_status(
 
     For one provider, the exit status is 1 if its key is missing, unusable or was refused.
     """
+    from rowpack.providers.allowing import allowed
     from rowpack.providers.registry import PROVIDERS, provider_named
 
     for provider in PROVIDERS.values() if name is None else [provider_named(name)]:
@@ -169,6 +170,20 @@ def key_status(
         print(f"{provider.name:<12} {level:<8} {detail}")
         if name is not None and level == "error":
             raise typer.Exit(ExitStatus.STOPPED)
+    for pair in allowed() if name is None else ():
+        print(f"{'files':<12} {'allowed':<8} {pair}")
+
+
+def allow(
+    host: Annotated[str, typer.Argument(metavar="HOST", help="Such as llm.example.com.")],
+    variable: Annotated[str, typer.Argument(metavar="VARIABLE", help="Such as LLM_KEY.")],
+    revoke: Annotated[bool, flag(Panel.MODEL, "Take it back.", None, "--revoke")] = False,
+) -> None:
+    """Let job and endpoint files send a variable's key to a host."""
+    from rowpack.providers.allowing import set_allowed
+
+    set_allowed(host, variable, not revoke)
+    stderr.print(f"Files may {'no longer' if revoke else 'now'} send {variable} to {host}.")
 
 
 def logout(name: ProviderName) -> None:

@@ -107,7 +107,7 @@ def check_new_key(key: str) -> str:
 
 def save_key(provider: Provider, key: str) -> None:
     entry = {"apiKey": check_new_key(key), "origin": provider.origin}
-    _write(_entries() | {provider.name: entry})
+    save_settings(login_file(), {"keys": _entries() | {provider.name: entry}})
 
 
 def forget_key(provider: Provider) -> bool:
@@ -115,16 +115,16 @@ def forget_key(provider: Provider) -> bool:
     entries = _entries()
     if entries.pop(provider.name, None) is None:
         return False
-    _write(entries)
+    save_settings(login_file(), {"keys": entries})
     return True
 
 
-def _write(entries: dict[str, Any]) -> None:
+def save_settings(path: Path, settings: dict[str, Any]) -> None:
     try:
-        write_settings(login_file(), {"version": 1, "keys": entries})
+        write_settings(path, {"version": 1} | settings)
     except OSError as error:
         raise OutputError(
-            f"cannot write {login_file()} ({error.strerror}); set ROWPACK_HOME to another folder"
+            f"cannot write {path} ({error.strerror}); set ROWPACK_HOME to another folder"
         ) from None
 
 

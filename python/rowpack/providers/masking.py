@@ -8,6 +8,7 @@ MASK = "[key]"
 
 # Portkey, a gateway, has its name in every header.
 _SECRET_HEADER = re.compile("(?<!port)key|auth|token|secret|cookie|password", re.IGNORECASE)
+_SCHEME = re.compile("^(Bearer|Basic) +", re.IGNORECASE)
 _SECRET_FIELD = re.compile(
     r"(api|access|account|subscription).?key|secret|password|authorization|credential"
     r"|(access|auth|api|bearer|session).?token|connection.?string|^(key|token)$",
@@ -18,9 +19,15 @@ _SHORTEST_IN_ERRORS = 4
 _SHORTEST_IN_ANSWERS = 12
 
 
+class WithVariable(str):
+    """A header's value, of which the `secret` part came from the environment."""
+
+    secret: str
+
+
 class Masker:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        bare = {re.sub("^(Bearer|Basic) ", "", secret) for secret in secrets}
+        bare = {_SCHEME.sub("", secret) for secret in secrets}
         self._patterns = [
             (len(secret), re.compile("".join(map(_spellings, secret))))
             for secret in sorted(bare, key=len, reverse=True)
@@ -45,8 +52,18 @@ def _spellings(character: str) -> str:
 
 
 def secret_values(headers: Mapping[str, str] | None) -> list[str]:
-    """The values of the headers whose names suggest a credential."""
-    return [value for name, value in (headers or {}).items() if _SECRET_HEADER.search(name)]
+    """The values of the headers that look like credentials."""
+    return [
+        value
+        for name, value in (headers or {}).items()
+        if _SECRET_HEADER.search(name) or _SCHEME.match(value)
+    ]
+
+
+def values_to_mask(headers: Mapping[str, str] | None) -> list[str]:
+    """Those, and whatever came from a variable."""
+    read = [each.secret for each in (headers or {}).values() if isinstance(each, WithVariable)]
+    return [*secret_values(headers), *read]
 
 
 def secrets_in(value: Any, name: str = "") -> Iterator[str]:

@@ -4,14 +4,21 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 from rowpack.checks import amount, whole_number
 from rowpack.errors import ArgumentTypeError, ConfigurationError
 from rowpack.providers.addresses import is_encrypted_or_local, split_url
 from rowpack.providers.dialects import DIALECTS
 from rowpack.providers.keys import ApiKey
-from rowpack.providers.masking import Masker, masked, secret_values, secrets_in
+from rowpack.providers.masking import (
+    Masker,
+    WithVariable,
+    masked,
+    secret_values,
+    secrets_in,
+    values_to_mask,
+)
 from rowpack.providers.prices import Price
 from rowpack.providers.registry import StructuredOutput, check_key_env, split_model_name
 
@@ -29,8 +36,8 @@ class Model:
     >>> Model("openai/gpt-6-luna", max_tokens=500)
     Model('openai/gpt-6-luna', max_tokens=500)
 
-    `api_key` and `headers` stay out of `repr`, errors and stores. A pickle does hold them, since
-    another process could not call the model without them; `key_env` keeps the key out of that too.
+    `api_key` and `headers` stay out of `repr`, errors and stores. A model that holds a key cannot
+    be pickled: name its variable with `key_env`.
     """
 
     #: `provider/model` or `local`. With a `base_url`, the name to send, as it is.
@@ -122,6 +129,22 @@ class Model:
                 "base_url",
             )
 
+    def __getstate__(self) -> dict[str, Any]:
+        if secrets_of(self):
+            raise ConfigurationError(
+                "This model has a key in api_key, headers or extra, and a pickle would carry it. "
+                "Name the key's variable with key_env, give api_key a function that fetches it, "
+                "or make the Model in the process that uses it.",
+                "api_key",
+            )
+        return vars(self)
+
+    def __deepcopy__(self, memo: object = None) -> Self:
+        """It is frozen, and the usual way to copy goes through pickling."""
+        return self
+
+    __copy__ = __deepcopy__
+
     def __repr__(self) -> str:
         masker = Masker(secrets_of(self))
         shown = [
@@ -139,7 +162,7 @@ def secret_headers(model: Model) -> list[str]:
 def secrets_of(model: Model) -> list[str]:
     """Every credential that a model's own settings hold."""
     key = model.api_key.strip() if isinstance(model.api_key, str) else ""
-    return [each for each in (key, *secret_headers(model), *secrets_in(model.extra)) if each]
+    return list(filter(None, (key, *values_to_mask(model.headers), *secrets_in(model.extra))))
 
 
 def _checked_extra(extra: Mapping[str, Any]) -> dict[str, Any]:
@@ -175,4 +198,7 @@ def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
             raise ConfigurationError("headers must map names to printable ASCII text", "headers")
         if name.lower() in _OUR_HEADERS:
             raise ConfigurationError(f"headers cannot set {name}", "headers")
-    return {name.lower(): value.strip() for name, value in headers.items()}
+    return {
+        name.lower(): value if isinstance(value, WithVariable) else value.strip()
+        for name, value in headers.items()
+    }

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.hints import PathLike
+from rowpack.providers.allowing import require_allowed
 from rowpack.providers.model import Model, secret_headers
 from rowpack.providers.prices import Price
 from rowpack.running.arguments import Options, Spec
@@ -42,8 +43,10 @@ class JobFile:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, path: PathLike, job_keys: Sequence[str] = ()) -> "JobFile":
-        """`job_keys` are for a job of another kind than `Spec`."""
+    def read(
+        cls, path: PathLike, job_keys: Sequence[str] = (), typed: Collection[str] = ()
+    ) -> "JobFile":
+        """`job_keys` are for a job of another kind than `Spec`. `typed` flags override keys."""
         if not isinstance(path, str | os.PathLike):
             raise ArgumentTypeError(f"A job file is named by its path, not {type(path).__name__}.")
         text = read_text(Path(path), "the job file")
@@ -52,7 +55,7 @@ class JobFile:
         with _naming(path):
             given, file = _parse(text), cls()
             _check_keys(given, known, "The file")
-            file.model.update(_model_arguments(given.pop("model", {}), folder))
+            file.model.update(_model_arguments(given.pop("model", {}), folder, typed))
             for key, value in given.items():
                 name = _TEXT_FILES.get(key, key)
                 if name != key and name in given:
@@ -252,14 +255,16 @@ def _built(kind: type, given: Any, name: str) -> Any:
     return kind(**given)
 
 
-def _model_arguments(given: Any, folder: Path) -> dict[str, Any]:
+def _model_arguments(given: Any, folder: Path, typed: Collection[str] = ()) -> dict[str, Any]:
     model = {"name": given} if isinstance(given, str) else given
     if not isinstance(model, dict):
         raise ArgumentError('model is a name, such as "openai/gpt-6-luna", or a [model] table.')
     _check_keys(model, _keys(Model), "[model]")
     headers, extra = model.get("headers"), model.get("extra")
-    for name in headers if isinstance(headers, dict) else ():
-        if secret_headers(Model("local", headers={name: "..."})):
+    if not {"base_url", "key_env"} & set(typed):
+        require_allowed(model.get("base_url"), model.get("key_env"))
+    for name, value in headers.items() if isinstance(headers, dict) else ():
+        if secret_headers(Model("local", headers={name: value})):
             raise _holds_a_key(name)
     for name in extra if isinstance(extra, dict) else ():
         if _SECRET.fullmatch(name):
