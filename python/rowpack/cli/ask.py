@@ -193,7 +193,9 @@ def _service(
         raise ArgumentError(
             f"--endpoint is a JSON object with these keys: {', '.join(Endpoint.__annotations__)}."
         )
-    endpoint = Endpoint(**fields | ({"key_env": key_env} if key_env else {}))
+    if key_env:
+        fields = fields | {"key_env": key_env}
+    endpoint = Endpoint(**fields)
     if not (is_typed or key_env):
         require_allowed(endpoint.host, endpoint.key_env)
     return endpoint
