@@ -1,10 +1,8 @@
 """The user's own folders, temporary storage, and files that appear whole or not at all."""
 
 import glob
-import itertools
 import json
 import os
-import re
 import secrets
 import shutil
 import sys
@@ -93,6 +91,19 @@ def _lock(file: IO[bytes]) -> None:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
+def hold(path: Path) -> IO[bytes]:
+    """Mark a file as in use, until what is returned is closed. `BlockingIOError` if it is."""
+    file = path.open("r+b")
+    try:
+        _lock(file)
+    except BlockingIOError:
+        file.close()
+        raise
+    except OSError:  # not every file system has locks
+        pass
+    return file
+
+
 def _remove_if_abandoned(path: Path) -> None:
     with suppress(OSError):
         with path.open("rb") as file:
@@ -142,19 +153,6 @@ def write_settings(path: Path, value: dict[str, Any]) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with AtomicFile(path, private=True, durable=False) as file:
         file.stream.write(json.dumps(value, indent=2).encode())
-
-
-def edited_names(name: str) -> Iterator[str]:
-    """The names that an edited output is kept under: `out.edited.csv`, `out.edited-2.csv`..."""
-    path = Path(name)
-    ending = "".join(path.suffixes[-2:]) if path.suffix in (".gz", ".zst") else path.suffix
-    for number in itertools.count(1):
-        mark = ".edited" if number == 1 else f".edited-{number}"
-        yield name.removesuffix(ending) + mark + ending
-
-
-def without_edited_mark(path: str) -> str:
-    return re.sub(r"\.edited(-\d+)?(?=(\.\w+){0,2}$)", "", path)
 
 
 class Spool:

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
@@ -11,7 +12,8 @@ import typer
 from rowpack.cli.console import ExitStatus, stderr
 from rowpack.cli.flags import Panel, flag
 from rowpack.errors import ArgumentError, Interrupted, RowpackError
-from rowpack.files import AtomicFile
+from rowpack.files import hold
+from rowpack.outputs import OutputFile
 from rowpack.storage import label_of, local_path, real_name
 from rowpack.usage import Usage
 
@@ -71,6 +73,7 @@ def _has_something_to_show(error: RowpackError) -> bool:
 class _SummaryFile:
     def __init__(self, path: Path | None) -> None:
         self._path = path and local_path(path, "--summary")
+        self._held = ExitStack()
 
     def refuse(self, others: Sequence[Any]) -> None:
         path, self._path = self._path, None
@@ -87,11 +90,15 @@ class _SummaryFile:
         """A run that is killed must not leave the last one's success behind."""
         try:
             self._write("running", None, None)
+            if self._path:
+                with suppress(BlockingIOError):
+                    self._held.enter_context(hold(self._path))
         except OSError as error:
             raise ArgumentError(f"Cannot write {self._path}: {error.strerror}.") from None
 
     def end(self, run: "Run | None", error: BaseException | None) -> None:
         state = "stopped" if error else "pending" if run and run.pending else "finished"
+        self._held.close()
         try:
             self._write(state, run, error)
         except OSError:
@@ -101,6 +108,13 @@ class _SummaryFile:
     def _write(self, state: str, run: "Run | None", error: BaseException | None) -> None:
         if self._path is None:
             return
+        try:
+            hold(self._path).close()
+        except BlockingIOError:
+            stderr.print(f"{self._path} belongs to a run that is still going, and is left to it.")
+            return
+        except FileNotFoundError:
+            pass
         from rowpack.running.answers import RowCounts
         from rowpack.running.summary import ending, summarize
 
@@ -110,5 +124,7 @@ class _SummaryFile:
             ended = ending(run._retries, run._asked_again, error)
             summary = summarize(state, run._count, run.usage, ended)
         summary["notes"] = run.notes if run else []
-        with AtomicFile(self._path) as file:
+        with OutputFile(self._path) as file:
             file.stream.write(f"{json.dumps(summary, indent=2)}\n".encode())
+        for note in file.notes:
+            stderr.print(note)

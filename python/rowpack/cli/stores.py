@@ -2,7 +2,6 @@
 
 import json
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,13 +10,11 @@ from rowpack.cli.console import ExitStatus, harmless, stderr
 from rowpack.cli.flags import Panel, flag
 from rowpack.cli.run_flags import WriteFlags
 from rowpack.errors import ArgumentError
-from rowpack.storage import AnyPath, label_of, real_name
+from rowpack.storage import label_of, real_name
 from rowpack.usage import counted
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from rowpack.running.history import Store
 
 StorePath = Annotated[
     str,
@@ -58,22 +55,16 @@ def status(
         if target is not None:
             if real_name(target) == real_name(opened.path):
                 raise ArgumentError(f"{target} is the store itself. Name another file.")
-            _export(opened, read(), target, write)
+            _export(read(), target, write)
     status = opened.status()
     text = json.dumps(status._summary, indent=2) if as_json else harmless(str(status))
     typer.echo(text, err="-" in (output, calls))
 
 
-def _export(store: "Store", rows: "pa.RecordBatchReader", target: str, write: WriteFlags) -> None:
-    from rowpack.running.outputs import keep_before_export
+def _export(rows: "pa.RecordBatchReader", target: str, write: WriteFlags) -> None:
     from rowpack.tables import open_writer
 
-    def keep_if_edited(old: AnyPath, new: Path) -> list[str]:
-        with store._open() as opened:
-            return keep_before_export(opened, old, new)
-
     with open_writer(target, rows.schema, write.options()) as writer:
-        writer.before_replacing = keep_if_edited
         for batch in rows:
             writer.write(batch)
     for note in writer.notes:

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from rowpack.errors import InputError
-from rowpack.files import without_edited_mark
+from rowpack.outputs import without_kept_mark
 from rowpack.storage import (
     AnyPath,
     FileName,
@@ -65,8 +65,8 @@ def list_files(inputs: Sequence[FileName], output: str = "-") -> list[FileName]:
                 f"{label_of(given)} is both an input and the output. Choose another output."
             )
         if written and found != [name]:
-            own = (without_edited_mark(written), f"{written}.rowpack")
-            found = [file for file in found if without_edited_mark(real_name(file)) not in own]
+            own = (without_kept_mark(written), f"{written}.rowpack")
+            found = [file for file in found if without_kept_mark(real_name(file)) not in own]
         if not found:
             raise InputError(
                 f"No table was found at {label_of(given)}. The formats are {formats.KNOWN}."

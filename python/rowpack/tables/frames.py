@@ -79,8 +79,8 @@ class ArrowSource(Source):
     def _batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
         yield from map(_checked, self._whole.select(columns).to_batches())
 
-    def take(self, rows: Sequence[int]) -> Source:
-        taken = ArrowSource(super().take(rows)._table())
+    def _take(self, rows: Sequence[int]) -> Source:
+        taken = ArrowSource(super()._take(rows)._table())
         taken._is_batch = self._is_batch
         return taken
 
@@ -152,7 +152,7 @@ class PandasSource(_ConvertedSource):
         super().__init__(frame.columns, len(frame))
         self._frame = frame
 
-    def take(self, rows: Sequence[int]) -> Source:
+    def _take(self, rows: Sequence[int]) -> Source:
         return PandasSource(self._frame.iloc[list(rows)])
 
     def _convert(self, index: int) -> pa.Array:
@@ -200,7 +200,7 @@ class PolarsSource(_ConvertedSource):
         self._frame = frame.collect() if self._is_lazy else frame
         super().__init__(self._frame.columns, self._frame.height)
 
-    def take(self, rows: Sequence[int]) -> Source:
+    def _take(self, rows: Sequence[int]) -> Source:
         frame = self._frame[list(rows), :] if rows else self._frame.clear()
         return PolarsSource(frame.lazy() if self._is_lazy else frame)
 
@@ -232,7 +232,7 @@ class RecordsSource(_ConvertedSource):
         super().__init__(dict.fromkeys([*labels, *keys]), len(records))
         self._records = records
 
-    def take(self, rows: Sequence[int]) -> Source:
+    def _take(self, rows: Sequence[int]) -> Source:
         return RecordsSource([self._records[row] for row in rows], self._labels)
 
     def _convert(self, index: int) -> pa.Array:
@@ -266,7 +266,7 @@ class ColumnsSource(_ConvertedSource):
         super().__init__(columns, next(iter(lengths.values()), 0))
         self._columns = list(columns.values())
 
-    def take(self, rows: Sequence[int]) -> Source:
+    def _take(self, rows: Sequence[int]) -> Source:
         def some(values: Any) -> Any:
             if isinstance(values, pa.Array | pa.ChunkedArray):
                 return values.take(pa.array(rows, pa.int64()))

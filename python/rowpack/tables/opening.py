@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 from rowpack import limits
 from rowpack.errors import InputError
 from rowpack.files import temporary_space
+from rowpack.outputs import stamp_of
 from rowpack.storage import AnyPath, FileName, RemotePath, as_path, label_of
 from rowpack.tables import formats
 from rowpack.tables.arrow_files import IpcSource, ParquetSource
@@ -98,6 +99,7 @@ def open_located(file: Located, options: ReadOptions, wanted: Sequence[str]) -> 
             source = DelimitedSource(file.text, file.format, options, wanted)
         if note := file.text.encoding_note():
             source.note(note)
+        source.is_recoded = not file.text.encoding.startswith("utf-8")
     elif file.format == "parquet":
         source = ParquetSource(file.path, file.label)
     else:
@@ -106,7 +108,7 @@ def open_located(file: Located, options: ReadOptions, wanted: Sequence[str]) -> 
             source = ExcelSource(file.path, file.label, options, wanted)
         else:
             source = IpcSource(file.path, file.label)
-    source.path = file.origin
+    source.path, source.stamp = file.origin, stamp_of(file.origin) if file.origin else None
     source.format = source.format or file.format
     return source
 

@@ -48,6 +48,12 @@ class Source(ABC):
         self.style = FileStyle()
         #: Whether the file holds things that the table does not, such as a title or other sheets.
         self.leaves_out = False
+        #: Whether these are only some of a table's rows, as in a trial.
+        self.is_part = False
+        #: Whether the file's text is not UTF-8, which is all that is written.
+        self.is_recoded = False
+        #: The file's `stamp_of` when it was opened.
+        self.stamp: list[float] | None = None
         #: How much to decode at once, in a format that leaves the choice.
         self.batch_bytes = limits.BATCH_BYTES
         self.cleanup = ExitStack()
@@ -79,6 +85,11 @@ class Source(ABC):
 
     def take(self, rows: Sequence[int]) -> "Source":
         """The table with only these rows, which are in order."""
+        part = self._take(rows)
+        part.is_part = self.is_part or len(rows) < self.count()
+        return part
+
+    def _take(self, rows: Sequence[int]) -> "Source":
         return _SomeRows(self, rows)
 
     def attach(self, new: pa.Table, position: int, drop: Sequence[str] = ()) -> Any:

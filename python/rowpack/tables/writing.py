@@ -4,7 +4,7 @@ import errno
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +15,7 @@ import pyarrow as pa
 from rowpack import limits
 from rowpack.errors import ArgumentError, OutputError
 from rowpack.files import AtomicFile
+from rowpack.outputs import OutputFile, Worth, stamp_of
 from rowpack.storage import AnyPath, RemotePath, Upload, as_path, cause_of, label_of
 from rowpack.tables import formats
 from rowpack.tables.arrow_files import (
@@ -72,14 +73,19 @@ class Writer:
         # A user's own table keeps what only pyarrow writes, such as statistics and metadata.
         if self._format == "parquet" and not source and FlatParquetEncoder.can_write(schema):
             self._new_encoder = FlatParquetEncoder
-        self._file: AtomicFile | Upload | None = None
+        self._file: OutputFile | None = None
         self._encoder: Encoder | None = None
         self._streams: list[Any] = []  # those to close, outermost last
         self._is_open = False
-        #: Called with the target and the finished new file, just before one replaces the other.
-        #: What it returns goes into `notes`.
+        #: Digests of what a store's runs wrote under this name. Such a file is not kept.
+        self.known_digests: Collection[str] = ()
+        #: Called with the target and the finished new file. It returns more such digests.
         self.before_replacing: Callable[[AnyPath, Path], list[str]] = lambda old, new: []
-        self._notes: list[str] = []
+
+    @property
+    def digest(self) -> str | None:
+        """The finished file's SHA-256, for a store to keep. A stream has none."""
+        return self._file.digest if self._file else None
 
     @property
     def guarded(self) -> int:
@@ -88,14 +94,15 @@ class Writer:
 
     @property
     def notes(self) -> list[str]:
+        kept = self._file.notes if self._file else []
         if not self.guarded:
-            return self._notes
+            return kept
         how = "stored as text" if self._format == "xlsx" else "written with a leading '"
         cells = "1 cell" if self.guarded == 1 else f"{self.guarded:,} cells"
         return [
             f"{cells} that a spreadsheet would run as a formula "
             f"{'was' if self.guarded == 1 else 'were'} {how} (--allow-formulas turns this off).",
-            *self._notes,
+            *kept,
         ]
 
     def check(self) -> None:
@@ -113,14 +120,11 @@ class Writer:
             if self.path is None:
                 sys.stdout.flush()
                 stream = sys.stdout.buffer
-            elif isinstance(self.path, RemotePath):
-                self._file = Upload(self.path)
-                stream = self._file.stream
             elif is_device(self.path):
                 stream = self.path.open("wb")
                 self._streams.append(stream)
             else:
-                self._file = AtomicFile(self.path)
+                self._file = OutputFile(self.path, self._worth(self.path))
                 stream = self._file.stream
             self._outlet = stream = _Outlet(stream)  # type: ignore[assignment]
             if self._compression:
@@ -178,12 +182,23 @@ class Writer:
             while self._streams:
                 self._streams.pop().close()
             if self._file:
-                self._file.stream.flush()
-                self._notes = self.before_replacing(self._file.target, self._file.path)
-                self._file.commit()
+                self._commit(self._file)
             elif self.path is None:
                 sys.stdout.buffer.flush()
         self._is_open = False
+
+    def _worth(self, path: AnyPath) -> Worth:
+        if self._source is None or self._source.is_part:
+            return Worth.EXTRACT
+        return Worth.IN_PLACE if _is_same_file(path, self._source.path) else Worth.FINISHED
+
+    def _commit(self, file: OutputFile) -> None:
+        file.stream.flush()
+        file.known_digests = [*self.known_digests, *self.before_replacing(file.target, file.path)]
+        file.has_guards = self.guarded > 0
+        if (source := self._source) and _is_same_file(file.target, source.path):
+            file.alters_input = source.is_recoded or source.stamp != stamp_of(file.target)
+        file.commit()
 
     def discard(self) -> None:
         """Stop, and leave no file."""
@@ -295,7 +310,7 @@ def is_device(path: AnyPath) -> bool:
 
 def _is_same_file(path: AnyPath, other: AnyPath | None) -> bool:
     if isinstance(path, Path) and isinstance(other, Path):
-        return path.exists() and path.samefile(other)
+        return path.exists() and other.exists() and path.samefile(other)
     return path == other
 
 
