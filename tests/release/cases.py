@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import rowpack
 from standins.batch import BatchServer
-from standins.model import answering
+from standins.model import answering, rows_of
 from standins.questions import KEY, QuestionServer, chat_answering
 from standins.server import point_at
 
@@ -57,12 +57,6 @@ QUESTIONS = {
 }
 #: Its host comes from the environment, so no address is pinned with it.
 SPARK_JOB = rowpack.Job("Shout:\n{text}", "azure/gpt-4.1-mini", rows_per_prompt=4)
-PICKLED_JOB = rowpack.Job(
-    "Shout:\n{text}",
-    rowpack.Model(MODELS["openai"], price=rowpack.Price(1, 4)),
-    rows_per_prompt=4,
-    **ANSWER_TYPES["tags"],
-)
 
 
 def job(dialect="openai", **arguments):
@@ -112,6 +106,50 @@ def audit(store):
     return TUNED_JOB.run(TABLE, store, audit=0.5)
 
 
+def shout(messages):
+    return answering(str.upper)(messages)
+
+
+def on_table(table, job):
+    return lambda store, **options: job.run(table, store, **options).table
+
+
+def then(*runs):
+    return lambda store, **options: [run(store, **options) for run in runs][-1]
+
+
+AT_SHOP = job(system="At {shop}.", rows_per_prompt="auto")
+ONE_SHOP = TABLE | {"shop": ["north"] * len(TEXTS)}
+SIZE = ANSWER_TYPES["choices"]
+HEADED = rowpack.Model(MODELS["openai"], headers={"x-route": "eu"})
+CORRECTED_JOB = job(**ANSWER_TYPES["tags"])
+#: Pinned from 16c5712 on.
+LATER_FINISHED = {
+    "votes": running(job(votes=3, **ANSWER_TYPES["tags"]), diagnostics=True),
+    "escalation": running(job(escalate=MODELS["anthropic"], system="Waver.", votes=2, **SIZE)),
+    "ties": running(job(system="Waver.", votes=2, **SIZE)),
+    "lines": running(job(wire="lines", **SIZE)),
+    "one-system": on_table(ONE_SHOP, AT_SHOP),
+    "many-systems": running(AT_SHOP),
+    "both-systems": then(on_table(ONE_SHOP, AT_SHOP), running(AT_SHOP)),
+    "braces": running(job(system="Keep {{this}}.", prompt="Shout {{now}}:\n{text}")),
+    "header": running(job(model=HEADED)),
+    "longer": then(running(job()), running(job(model=rowpack.Model(MODELS["openai"], max_tokens=99)))),
+    "some-rows": running(job(), where="shop=north"),
+}
+LATER_PENDING = {
+    "batch-lines": running(job(wire="lines", **SIZE), batch=True),
+    "batch-systems": running(AT_SHOP, batch=True),
+}
+
+
+def correct(store):
+    CORRECTED_JOB.run(TABLE, store)
+    sheet = rowpack.Store(store).review(6).to_pydict()
+    rowpack.Store(store).correct(sheet | {"shout": ["R&D <mended>"] * 6})
+    return CORRECTED_JOB.run(TABLE, store)
+
+
 def answer(seen):
     """A model whose answers follow from the row, for each of the jobs above."""
 
@@ -124,6 +162,8 @@ def answer(seen):
     asked = json.dumps(seen.messages)
     if "<row_1>" in seen.system:
         seen.messages[-1]["content"] = seen.system
+    if "Waver." in asked and seen.dialect == "openai" and len(rows := rows_of(seen.user)) > 1:
+        return answering(lambda row: "long" if row == rows[0] else size(row))(seen)
     if "document" in asked:
         return chat_answering(QUESTIONS)(seen)
     if "JSON Schema" in asked:

@@ -1,10 +1,9 @@
 """Pin a release: with it installed, run `python -m release.pin COMMIT` in `tests/`.
 
-It writes `COMMIT.json`, the public names, and `COMMIT.zip`, the stores and what they held.
+It writes `COMMIT.zip`: the stores, and what they held.
 """
 
 import json
-import pickle
 import shutil
 import sys
 import tempfile
@@ -16,12 +15,11 @@ from pyspark.sql import SparkSession
 
 import rowpack
 from release import cases
-from release.surface import surface
 
 
 def write_stores(folder, chat):
     held = {}
-    for name, run in cases.FINISHED.items():
+    for name, run in (cases.FINISHED | cases.LATER_FINISHED).items():
         table = run(folder / name)
         assert all(
             ok is not False for column, oks in table.items() if column.endswith("_ok") for ok in oks
@@ -29,8 +27,11 @@ def write_stores(folder, chat):
         held[name] = {"table": table, "contents": cases.contents(folder / name)}
     tuning, run = cases.tune(folder / "tuned"), cases.audit(folder / "tuned")
     held["tuned"] = {"tuning": tuning.to_dict(), "audit": asdict(run.audit)}
-    (folder / "job.pickle").write_bytes(pickle.dumps(cases.PICKLED_JOB))
-    for name, run in cases.PENDING.items():
+    run = cases.correct(folder / "corrected")
+    held["corrected"] = {"table": run.table, "contents": cases.contents(folder / "corrected")}
+    held["function"] = {"table": cases.job(model=cases.shout).run(cases.TABLE, folder / "function").table}
+    cases.job().run(cases.TABLE, output=folder / "out.csv")
+    for name, run in (cases.PENDING | cases.LATER_PENDING).items():
         held[name] = write_pending(chat, run, folder / name)
     held["unnamed"] = write_pending(chat, cases.PENDING["batch-openai"], None)
     return held
@@ -76,13 +77,6 @@ def main(commit):
         held["spark"] = write_spark_folder(folder / "spark", chat, patch)
         (folder / "held.json").write_text(json.dumps(held))
         shutil.make_archive(str(target), "zip", folder)
-    lines = [
-        f'"{section}": {{\n'
-        + ",\n".join(f'"{k}": {json.dumps(v)}' for k, v in entries.items())
-        + "\n}"
-        for section, entries in surface().items()
-    ]
-    target.with_suffix(".json").write_text("{" + ",\n".join(lines) + "}\n")
 
 
 if __name__ == "__main__":
