@@ -16,7 +16,7 @@ import pytest
 from typer.testing import CliRunner
 
 import rowpack
-from rowpack.cli.app import app
+from rowpack.cli.commands import app
 from rowpack.providers.local import source
 from rowpack.providers.registry import PROVIDERS
 from standins.batch import BatchServer

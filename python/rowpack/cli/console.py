@@ -1,11 +1,8 @@
 """How commands talk: data to stdout, everything else to stderr, and an exit status."""
 
-import logging
 import re
+import sys
 from enum import IntEnum
-from typing import Any
-
-from rich.console import Console
 
 # What a terminal would obey, and what would turn the rest of a line around.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -23,24 +20,25 @@ def harmless(text: str) -> str:
     return _CONTROLS.sub("\ufffd", text)
 
 
-class _PlainConsole(Console):
-    """Messages quote files' names, and users' and models' text, so nothing in them is obeyed."""
-
-    def print(self, *objects: Any, **options: Any) -> None:
-        super().print(*(harmless(o) if isinstance(o, str) else o for o in objects), **options)
-
-
-stderr = _PlainConsole(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+class _Stderr:
+    def print(self, text: object) -> None:
+        """Messages quote files' names, and users' and models' text, so none of it is obeyed."""
+        if sys.stderr is not None:
+            print(harmless(str(text)), file=sys.stderr, flush=True)
 
 
-class _LogHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.name != "rowpack.running.transport":  # its notes are printed anyway
-            stderr.print(self.format(record))
+stderr = _Stderr()
 
 
 def log_to_stderr() -> None:
-    handler, logger = _LogHandler(), logging.getLogger("rowpack")
+    import logging
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.name != "rowpack.running.transport":  # its notes are printed anyway
+                stderr.print(self.format(record))
+
+    handler, logger = Handler(), logging.getLogger("rowpack")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     logger.handlers = [handler]
     logger.setLevel(logging.INFO)

@@ -1,14 +1,14 @@
-"""Declaring flags and groups of them, and reading the lists and JSON that they name."""
+"""Declaring flags and groups of them, and reading the lists and JSON that they name.
+
+Nothing here imports Typer, which is slow to start: see `direct.py`.
+"""
 
 import csv
-import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from enum import StrEnum
-from typing import Any
-
-import typer
+from typing import Any, NamedTuple
 
 
 class Panel(StrEnum):
@@ -27,16 +27,23 @@ class Panel(StrEnum):
     OUTPUT = "Output"
 
 
-def flag(panel: Panel, text: str, metavar: str | None, *names: str, **rules: Any) -> Any:
+class Flag(NamedTuple):
+    """With no `panel`, it is an argument."""
+
+    panel: Panel | None
+    text: str
+    metavar: str | None
+    names: tuple[str, ...] = ()
+    rules: tuple[tuple[str, Any], ...] = ()
+
+
+def flag(panel: Panel, text: str, metavar: str | None, *names: str, **rules: Any) -> Flag:
     """An option. With no `names`, it is named after its field, and a switch gets a --no- form."""
-    return typer.Option(
-        *names,
-        help=text,
-        metavar=metavar or " ",
-        show_default=False,
-        rich_help_panel=panel.value,
-        **rules,
-    )
+    return Flag(panel, text, metavar, names, tuple(rules.items()))
+
+
+def argument(text: str, metavar: str) -> Flag:
+    return Flag(None, text, metavar)
 
 
 def read_json(given: str, what: str) -> Any:
@@ -52,26 +59,18 @@ def split_list(text: str) -> list[str]:
     return [item.strip() for row in rows for item in row if item.strip()]
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of each dataclass parameter as flags, and rebuild it for the call."""
-    groups: dict[str, Any] = {}
-    flat: list[inspect.Parameter] = []
+def parameters_of(command: Callable[..., None]) -> list[inspect.Parameter]:
+    """A command's parameters, with each dataclass among them replaced by its fields."""
+    flat = []
     for parameter in inspect.signature(command, eval_str=True).parameters.values():
-        if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
-            groups[parameter.name] = parameter.annotation
-            flat.extend(inspect.signature(parameter.annotation, eval_str=True).parameters.values())
-        else:
-            flat.append(parameter)
+        is_group = is_dataclass(parameter.annotation)
+        flat += parameters_of(parameter.annotation) if is_group else [parameter]
+    return flat
 
-    @functools.wraps(command)
-    def call(**values: Any) -> None:
-        built = {
-            name: group(**{field.name: values.pop(field.name) for field in fields(group)})
-            for name, group in groups.items()
-        }
-        command(**values, **built)
 
-    keywords = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in flat]
-    call.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
-    call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    return call
+def call_with(command: Callable[..., None], values: dict[str, Any]) -> None:
+    """`values` has one for each of `parameters_of(command)`."""
+    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
+        if isinstance(group := parameter.annotation, type) and is_dataclass(group):
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+    command(**values)

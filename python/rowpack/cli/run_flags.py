@@ -4,18 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from rowpack.cli.flags import Panel, flag
+from rowpack.cli.flags import Panel, argument, flag
 from rowpack.errors import ArgumentError
 from rowpack.storage import AnyPath, as_path
 
 Input = Annotated[
     list[str],
-    typer.Argument(
-        metavar="INPUT...",
-        help="CSV, Excel, JSON, Parquet or Arrow: files, folders, patterns, s3://... or -.",
-        show_default=False,
+    argument(
+        "CSV, Excel, JSON, Parquet or Arrow: files, folders, patterns, s3://... or -.", "INPUT..."
     ),
 ]
 Output = Annotated[
