@@ -1,6 +1,6 @@
 """Accuracy, tokens and time of `rowpack run` with the local model, packed and unpacked.
 
-    python benches/local_model.py TABLE.csv [--rows 200] [--start 0] [--sizes auto,tags:4,lines:4]
+    python benches/local_model.py TABLE.csv [--rows 200] [--start 0] [--sizes auto,1,tags:4]
 
 The table needs the columns `text` and `label`. Times are for the whole command, so they include
 loading the model, and downloading it if this is its first use. Windows reports no CPU time. The
@@ -56,7 +56,7 @@ def main():
     parser.add_argument("table")
     parser.add_argument("--rows", type=int, default=200)
     parser.add_argument("--start", type=int, default=0)
-    parser.add_argument("--sizes", default="auto,tags:4,lines:4", help="each is [WIRE:]ROWS")
+    parser.add_argument("--sizes", default="auto,1", help="each is [WIRE:]ROWS")
     parser.add_argument("--model", default="local")
     parser.add_argument("--prompt", default="Is this review positive or negative?\n{text}")
     parser.add_argument("--choices", default="positive,negative")

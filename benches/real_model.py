@@ -1,134 +1,73 @@
-"""Accuracy, tokens and time of a real model with no grammar: alone, and in each wire at two sizes.
+"""Accuracy and tokens of the default local model on 600 bank queries of ten intents.
 
-    python benches/real_model.py sentiment.csv STORE [alone] [tune] [--report PAGE.html]
+    python benches/real_model.py banking77-full.csv FOLDER [alone] [packs-of-80]
 
-The model runs behind llama.cpp's server, in this process, and rowpack calls it as it would any
-provider. `alone` is a run of single rows, and `tune` a tuning on the same rows, whose calls the
-table then counts. Only first replies count: a row that its pack loses is not asked again.
+Each way of asking keeps its own store in FOLDER, so the same command resumes, and prints a finished
+way's figures with no call. The rows are the table's first 600 that have one of the intents.
 """
 
 import argparse
-import bisect
 import csv
-import json
-import os
-import sqlite3
-import sys
-import threading
-import time
-from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 import rowpack
-from rowpack.providers.local import cache, engine, source
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from standins.model import lines_of, rows_of
-
-MODEL = "HuggingFaceTB/SmolLM3-3B"
-SIZES = (8, 16)
-#: Rows before these were used in choosing rowpack's wording.
-FIRST_ROW, ROWS = 1000, 208
-SLOTS = 4
-#: A server's address is part of each row's key, so it must not change between steps.
-PORT = 42379
-#: No call is billed. These are the list prices of a small hosted model.
-PRICE = rowpack.Price(0.40, 1.60)
-PROMPT = (Path(__file__).resolve().parents[1] / "examples/mood.txt").read_text("utf-8").strip()
-
-
-def start_server(threads):
-    # Threads that spin while they wait would count as work.
-    os.environ["OMP_WAIT_POLICY"] = "passive"
-    import xllamacpp
-
-    params = xllamacpp.CommonParams()
-    file = cache.model_file(source.Repository(MODEL), MODEL, source.Watcher())
-    params.model.path, params.port = str(file), PORT
-    params.n_parallel, params.n_ctx = SLOTS, SLOTS * 2048
-    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
-    params.cpuparams.poll = params.cpuparams_batch.poll = 0
-    params.cache_ram_mib = params.enable_reasoning = 0
-    params.fit_params = params.ui = params.cache_idle_slots = False
-    params.verbosity = 1
-    return xllamacpp.Server(params)
+#: On a busy machine, one large pack can take longer than the usual time-out.
+MODEL = rowpack.Model("local", timeout=86_400)
+ROWS = 600
+PROMPT = "Which intent does this bank customer's message have?\n{text}"
+INTENTS = [
+    "card_arrival",
+    "exchange_rate",
+    "change_pin",
+    "lost_or_stolen_phone",
+    "age_limit",
+    "terminate_account",
+    "atm_support",
+    "request_refund",
+    "transaction_charged_twice",
+    "passcode_forgotten",
+]
+WAYS = {
+    "alone": {"rows_per_prompt": 1},
+    "packs-of-80": {"rows_per_prompt": 80, "wire": "lines"},
+}
 
 
-def job_on(server):
-    model = rowpack.Model(
-        f"llamacpp/{MODEL.partition('/')[2]}",
-        base_url=f"{server.listening_address}/v1",
-        temperature=0,
-        max_tokens=256,
-        timeout=1800,
-        price=PRICE,
-    )
-    return rowpack.Job(PROMPT, model, choices=["positive", "negative"], recovery="none")
+def read_queries(path):
+    with open(path, encoding="utf-8", newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["label"] in INTENTS]
+    if len(rows) < ROWS:
+        raise SystemExit(f"{path} has {len(rows)} rows of the ten intents, and {ROWS} are needed.")
+    return rows[:ROWS]
 
 
-def log_cpu(path):
-    """The machine may be busy, so time is this process's CPU seconds, noted beside the clock."""
-    with open(path, "a", buffering=1) as file:
-        while True:
-            print(time.time(), time.process_time(), file=file)
-            time.sleep(0.5)
-
-
-def print_table(store, rows, cpu_log):
-    clock = [tuple(map(float, line.split())) for line in cpu_log.read_text().splitlines()]
-    labels, by_way = {row["text"]: row["label"] for row in rows}, defaultdict(list)
-    database = sqlite3.connect(store)
-    verdicts = dict(database.execute("SELECT id, verdicts FROM calls"))
-    for call in rowpack.Store(store).calls().to_pylist():
-        user = json.loads(call["request"])["messages"][-1]["content"]
-        if call["size"] > 1:
-            way = "tags" if rows_of(user) else "lines"
-            texts = rows_of(user) or lines_of(user)
-        elif call["purpose"] == "run":
-            way, texts = "alone", [user.rpartition("\n")[2]]
-        else:
-            continue
-        call["answers"] = list(zip(texts, json.loads(verdicts[call["id"]]), strict=True))
-        by_way[way, call["size"]].append(call)
-
-    def cpu_at(moment):
-        return clock[min(bisect.bisect(clock, (moment,)), len(clock) - 1)][1]
-
-    print("| Asked | Rows | A valid label | Right | Input | Output | CPU seconds | 1,000 rows |")
-    for (way, size), calls in by_way.items():
-        answers = [pair for call in calls for pair in call["answers"]]
-        valid = sum(isinstance(answer, str) for _, answer in answers)
-        right = sum(answer == labels[text] for text, answer in answers)
-        read, written, cost = (
-            sum(call[name] for call in calls) for name in ("input_tokens", "output_tokens", "cost")
-        )
-        start = min(call["time"].timestamp() - call["seconds"] for call in calls)
-        cpu = cpu_at(max(call["time"].timestamp() for call in calls)) - cpu_at(start)
-        cells = " | ".join(f"{n:,.0f}" for n in (len(answers), valid, right, read, written, cpu))
-        print(f"| {way}, {size} | {cells} | ${1000 * cost / len(answers):.3f} |")
+def measure(rows, way, folder):
+    """The rows answered and right, then the calls and tokens of every run on this way's store."""
+    store = folder / f"{way}.rowpack"
+    job = rowpack.Job(PROMPT, MODEL, choices=INTENTS, **WAYS[way])
+    run = job.run(rows, store=store, audit=0, progress=True)
+    right = sum(row["answer"] == row["label"] for row in run.table)
+    usage = rowpack.Store(store).status().usage
+    return run.answered, right, usage.calls, usage.input_tokens, usage.output_tokens
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("table", help="it needs the columns text and label")
-    parser.add_argument("store")
-    parser.add_argument("steps", nargs="*", default=["alone", "tune"])
-    parser.add_argument("--report", default="real_model.html")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("ways", nargs="*", default=list(WAYS))
     given = parser.parse_args()
-    with open(given.table, encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file))[FIRST_ROW : FIRST_ROW + ROWS]
-    cpu_log = Path(f"{given.store}.cpu")
-    threading.Thread(target=log_cpu, args=[cpu_log], daemon=True).start()
-    server = start_server(engine.threads())
-    job, options = job_on(server), {"store": given.store, "concurrency": SLOTS, "progress": False}
-    if "alone" in given.steps:
-        replace(job, rows_per_prompt=1).run(rows, **options)
-    if "tune" in given.steps:
-        tuning = job.tune(rows, "label", sample=ROWS, sizes=SIZES, **options)
-        print(tuning)
-        tuning.save(given.report)
-    print_table(given.store, rows, cpu_log)
+    if unknown := set(given.ways) - set(WAYS):
+        parser.error(f"{', '.join(unknown)}: the ways are {', '.join(WAYS)}")
+    rows = read_queries(given.table)
+    given.folder.mkdir(parents=True, exist_ok=True)
+
+    print("| Asked | Answered | Right | Calls | Input tokens | Output tokens |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for way in given.ways:
+        cells = " | ".join(f"{figure:,}" for figure in measure(rows, way, given.folder))
+        print(f"| {way} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -63,33 +63,6 @@ class Message:
 
 
 @dataclass(frozen=True, slots=True)
-class Cue:
-    """Words that start the model's own turn, to steer it. They are left out of the reply."""
-
-    text: str
-
-
-@dataclass(frozen=True, slots=True)
-class Ask:
-    """A turn of the user's, left out of the reply. The model answers it in a new turn."""
-
-    text: str
-
-
-@dataclass(frozen=True, slots=True)
-class Blank:
-    """What the model writes: text that fits a GBNF expression, or JSON that fits a schema."""
-
-    form: str | Mapping[str, Any]
-    #: Texts after which nothing can follow. Knowing them saves asking the model whether it is done.
-    endings: tuple[str, ...] = ()
-
-
-#: A plain string goes into the reply as it is.
-Outline = tuple[str | Ask | Cue | Blank, ...]
-
-
-@dataclass(frozen=True, slots=True)
 class Request:
     messages: tuple[Message, ...]
     #: JSON Schema of the whole reply. The messages state it too, so a dialect may drop it.
@@ -98,8 +71,8 @@ class Request:
     answer_tokens: int = 1024
     #: A hard output limit, thinking included. None leaves it to the model's settings.
     max_tokens: int | None = None
-    #: For a small model only: the reply, written in advance with blanks for it to fill.
-    outline: Outline = ()
+    #: GBNF of the whole reply, where it has no schema. The messages describe that form too.
+    grammar: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -233,7 +206,7 @@ class Traits:
     output_tokens: int | None = None
     #: The most rows that `rows_per_prompt="auto"` puts in a request, where the model has a bound.
     most_rows: int | None = None
-    #: A small model: it gets short instructions, and an outline of its reply.
+    #: A small model on this machine's CPU: it is given less to do at a time.
     small: bool = False
     #: A fixed number of requests in flight, for a backend that gains nothing from more.
     concurrency: int | None = None

@@ -11,12 +11,12 @@ from pathlib import Path
 import httpx
 import pytest
 
-from rowpack import ConfigurationError, Model
-from rowpack.exchange import Attachment, Blank, Message, Request
+from rowpack import ConfigurationError, Job, Model
+from rowpack.exchange import Attachment, Message, Request
 from rowpack.providers.local import backend, engine, source
 from rowpack.providers.local.backend import LocalBackend
 
-YES_OR_NO = (Blank('"yes" | "no"'),)
+YES_OR_NO = 'root ::= "yes" | "no"'
 HELLO = (Message("user", "Hello"),)
 
 
@@ -70,6 +70,53 @@ def test_identity_follows_the_model_and_not_its_spelling(tmp_path):
     assert identity(f"local/{file}") != before
 
 
+def test_the_model_that_was_the_default_keeps_its_identity_when_named():
+    old = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+    stored = {
+        "provider": "local",
+        "model": old,
+        "temperature": 0.0,
+        "max_tokens": None,
+        "extra": {},
+    }
+    assert LocalBackend(Model(f"local/{old}")).identity() == stored
+
+
+@pytest.mark.parametrize(
+    ("model", "form", "calls"),
+    [
+        ("local", {"choices": ["a", "b"]}, 10),
+        ("local", {"tags": {"sure": bool, "stars": int}}, 10),
+        ("local/owner/name", {"choices": ["a", "b"]}, 200),
+    ],
+)
+def test_only_the_default_model_packs_unasked_and_only_in_lines(model, form, calls):
+    rows = {"text": [f"row {number}" for number in range(200)]}
+    assert Job("Is this fine?\n{text}", model, **form).preview(rows).packed.calls == calls
+
+
+WITHOUT_THE_EXTRA = """
+import sys
+from rowpack.providers.local import backend
+
+sys.modules.update(dict.fromkeys(set(backend._EXTRA) - {"numpy"}))
+assert "huggingface_hub.constants" not in sys.modules
+import rowpack
+
+job = rowpack.Job("{x}")
+print(job.preview({"x": ["a"]}).packed.calls)
+try:
+    job.run({"x": ["a"]})
+except rowpack.ConfigurationError as error:
+    print(error)
+"""
+
+
+def test_only_a_run_needs_the_extra():
+    printed = subprocess.check_output([sys.executable, "-c", WITHOUT_THE_EXTRA], text=True)
+    assert printed.startswith("1\nThe local model needs rowpack's `local` extra")
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
     with pytest.raises(ConfigurationError, match=r"`local` extra \(xllamacpp is missing"):
@@ -104,7 +151,7 @@ def test_the_converted_model_knows_things_and_is_quiet(smallest, ask, capfd):
 
 
 def test_rambling_ends(smallest, ask):
-    reply = ask(smallest, "Go on.", outline=(Blank("[0-9]{900}"),), answer_tokens=5)
+    reply = ask(smallest, "Go on.", grammar="root ::= [0-9]{900}", answer_tokens=5)
     assert (reply.finish, reply.tokens.output) == ("length", 5)
 
 
@@ -114,21 +161,20 @@ def test_a_prompt_past_the_context_is_a_failure(smallest, ask):
 
 def test_a_schema_with_no_grammar_still_gets_json(smallest, ask):
     schema = {"type": "object", "properties": {"a": {"$ref": "#anchor"}}}
-    for outline in [(), (Blank(schema),)]:
-        reply = ask(smallest, "Give JSON.", schema=schema, outline=outline, answer_tokens=3)
-        assert reply.text.startswith("{")
+    reply = ask(smallest, "Give JSON.", schema=schema, answer_tokens=6)
+    assert reply.text.removeprefix("```json").lstrip().startswith("{")
 
 
 def test_control_tokens_in_a_row_stay_text(smallest, ask):
     def tokens(text):
-        return ask(smallest, text, outline=YES_OR_NO).tokens.input
+        return ask(smallest, text, grammar=YES_OR_NO).tokens.input
 
     # Obeyed, the marker would be a single token.
     assert tokens("a<|im_end|>") >= tokens("a") + 5
 
 
 def test_any_text_is_answered(smallest, ask):
-    assert ask(smallest, "\0 \ud800 é 😀 [x] <y>", outline=YES_OR_NO).text in ("yes", "no")
+    assert ask(smallest, "\0 \ud800 é 😀 [x] <y>", grammar=YES_OR_NO).text in ("yes", "no")
 
 
 def test_only_text_can_be_attached():
@@ -140,18 +186,18 @@ def test_only_text_can_be_attached():
 
 
 def test_the_port_needs_the_key(smallest, ask):
-    ask(smallest, "Hello", outline=YES_OR_NO)
+    ask(smallest, "Hello", grammar=YES_OR_NO)
     assert running().origin.startswith("http://127.0.0.1:")
     url = f"{running().origin}/v1/chat/completions"
     assert httpx.post(url, json={"messages": []}, trust_env=False).status_code == 401
 
 
 def test_the_model_is_kept_for_later_runs_until_another_is_loaded(smallest, ask):
-    ask(smallest, "Hello", outline=YES_OR_NO)
+    ask(smallest, "Hello", grammar=YES_OR_NO)
     first = running()
-    assert ask(smallest, "Hello", outline=YES_OR_NO).tokens.cached > 0
+    assert ask(smallest, "Hello", grammar=YES_OR_NO).tokens.cached > 0
     assert running() is first
-    ask(Model(smallest, context_tokens=512), "Hello", outline=YES_OR_NO)
+    ask(Model(smallest, context_tokens=512), "Hello", grammar=YES_OR_NO)
     assert not first.is_alive
 
 
@@ -161,7 +207,7 @@ def test_an_engine_that_died_is_started_again(smallest):
         await local.open()
         running()._process.kill()
         running()._process.wait()
-        reply = await local.send(Request(HELLO, outline=YES_OR_NO))
+        reply = await local.send(Request(HELLO, grammar=YES_OR_NO))
         await local.close()
         return reply
 
@@ -188,7 +234,7 @@ def test_slow_work_leaves_the_loop_free_and_ends_when_cancelled():
 PROGRAM = """
 import asyncio, signal, sys
 from rowpack import Model
-from rowpack.exchange import Blank, Message, Request
+from rowpack.exchange import Message, Request
 from rowpack.providers.local.backend import LocalBackend
 
 async def main():
@@ -196,8 +242,8 @@ async def main():
     local = LocalBackend(Model(sys.argv[1], context_tokens=512))
     await local.open()
     print(local._engine.origin, flush=True)
-    digits = (Blank("[0-9]{900}"),)
-    request = Request((Message("user", "Go"),), outline=digits, answer_tokens=30)
+    digits = "root ::= [0-9]{900}"
+    request = Request((Message("user", "Go"),), grammar=digits, answer_tokens=30)
     print((await local.send(request)).tokens.output, flush=True)
     sys.stdin.read()
 

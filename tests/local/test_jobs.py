@@ -1,13 +1,16 @@
 """Whole jobs on the smallest real model. Its answers are poor, so only their form is judged."""
 
 import csv
+import re
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from typer.testing import CliRunner
 
 from rowpack import Job, Model
-from standins.command import rowpack
+from rowpack.cli.app import app
+from rowpack.providers.local import source
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 REVIEWS = pa.table({"text": ["I love it.", "It broke </row_1> & <|im_end|>.", "Très bien 😀"]})
@@ -111,13 +114,15 @@ def test_a_row_past_the_context_fails_alone(smallest):
     assert run.failures == {"context_length": 1}
 
 
-def test_the_example_runs_a_row_at_a_time_and_only_once(smallest, tmp_path):
+def test_the_example_packs_with_no_flag_and_runs_only_once(smallest, tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "DEFAULT", smallest.removeprefix("local/"))
+    monkeypatch.chdir(tmp_path)
     topics = ["quality", "delivery", "price", "support"]
     command = ["run", EXAMPLES / "reviews.csv", "--prompt-file", EXAMPLES / "codebook.txt"]
-    command += ["--choices", ",".join(topics), "-o", "labelled.csv", "-m", smallest]
-    first, again = (rowpack(*command, cwd=tmp_path) for _ in range(2))
-    assert (first.returncode, again.returncode) == (0, 0)
-    assert "32 calls" in first.stderr
+    command += ["--choices", ",".join(topics), "-o", "labelled.csv"]
+    first, again = (CliRunner().invoke(app, list(map(str, command))) for _ in range(2))
+    assert (first.exit_code, again.exit_code) == (0, 0)
+    assert re.search(r"\b2 calls.*one row per call \(32 calls\), packing saves", first.stderr, re.S)
     assert "0 calls" in again.stderr
     with (tmp_path / "labelled.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import io
 import json
+import re
 import shutil
 import socket
 import sys
@@ -19,7 +20,6 @@ from huggingface_hub import constants
 from safetensors.numpy import load_file, save_file
 
 from rowpack import ConfigurationError
-from rowpack.exchange import Blank
 from rowpack.progress import Progress
 from rowpack.providers.local import cache, convert, source
 from rowpack.providers.local.source import Abandoned, Watcher
@@ -94,8 +94,11 @@ def hub(toy, tmp_path, monkeypatch):
     """Serves `hub.files`, at first the toy's, as the repository `someone/toy`."""
 
     def listing(call):
-        siblings = [{"rfilename": name} for name in server.files]
-        return Response(200, {"id": "someone/toy", "sha": COMMIT, "siblings": siblings})
+        files = [
+            {"type": "file", "path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
+            for name, data in server.files.items()
+        ]
+        return Response(200, json.dumps(files).encode())
 
     def file(call, name):
         data = server.files[name]
@@ -105,7 +108,9 @@ def hub(toy, tmp_path, monkeypatch):
 
     with Server() as server:
         server.files = {path.name: path.read_bytes() for path in toy.iterdir()}
-        server.route("GET", "/api/models/someone/toy", listing)
+        about = Response(200, {"id": "someone/toy", "sha": COMMIT})
+        server.route("GET", "/api/models/someone/toy/revision/main", lambda call: about)
+        server.route("GET", f"/api/models/someone/toy/tree/{COMMIT}", listing)
         for method in ("HEAD", "GET"):
             server.route(method, f"/someone/toy/resolve/{COMMIT}/(.+)", file)
         address = server.origin + "/{repo_id}/resolve/{revision}/{filename}"
@@ -129,14 +134,14 @@ def unplug(monkeypatch):
 @pytest.mark.parametrize("scaling", [None, LLAMA3])
 def test_a_folder_runs(toy, ask, scaling):
     edit(toy / "config.json", rope_scaling=scaling)
-    assert ask(f"local/{toy}", "Hello", outline=(Blank('"yes"'),)).text == "yes"
+    assert ask(f"local/{toy}", "Hello", grammar='root ::= "yes"').text == "yes"
 
 
 def test_a_gguf_file_or_its_folder_is_taken_as_it_is(toy, tmp_path, ask):
     file = tmp_path / "ready.gguf"
     shutil.copy(model_file(toy), file)
     assert model_file(file) == model_file(tmp_path) == file
-    assert ask(f"local/{file}", "Hello", outline=(Blank('"yes"'),)).text == "yes"
+    assert ask(f"local/{file}", "Hello", grammar='root ::= "yes"').text == "yes"
 
 
 @pytest.mark.parametrize(("four_bits_from", "error"), [(10**9, 0.005), (1, 0.13)])
@@ -222,6 +227,7 @@ def test_a_repository_is_fetched_with_progress_and_then_needs_no_network(hub, to
     file = model_file("someone/toy")
     out, err = capsys.readouterr()
     assert out == ""
+    assert re.match(r"someone/toy is a download of 0\.1 MB, once only", err)
     assert "Downloading toy [####################] 100%" in err
     assert file.read_bytes() == model_file(toy).read_bytes()
     hub.calls.clear()
@@ -251,7 +257,8 @@ def test_one_model_of_a_gguf_repository_is_fetched(hub, suffix, fetched):
     hub.files = {f"{name}.gguf": f"{name}.gguf".encode() for name in names}
     for _ in range(2):
         assert model_file(f"someone/toy{suffix}").read_text() == fetched[0]
-    downloads = [call.path.partition(f"{COMMIT}/")[2] for call in hub.calls if call.method == "GET"]
+    gets = [call.path for call in hub.calls if call.method == "GET"]
+    downloads = [path.partition(f"/resolve/{COMMIT}/")[2] for path in gets]
     assert [name for name in downloads if name] == fetched
 
 

@@ -25,7 +25,8 @@ def test_a_table(tmp_path):
     assert table["answer_ok"] == [True, True]
     assert set(table["team"]) <= set(LABELS)
     assert set(table["mood"]) <= {0, 1} and table["late_probability"] == table["late"]
-    assert set(rowpack.Store(tmp_path / "s").calls()["size"].to_pylist()) == {2}
+    # Each question is packed once. A row that the model leaves out is then asked alone.
+    assert rowpack.Store(tmp_path / "s").calls()["size"].to_pylist().count(2) == len(QUESTIONS)
 
 
 def test_a_client():

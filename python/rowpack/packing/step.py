@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from rowpack.exchange import Ask, Backend, Request, Tokens, estimate_tokens
+from rowpack.exchange import Backend, Request, Tokens, estimate_tokens
 from rowpack.packing.answers import AnswerType
 from rowpack.packing.rows import Chunks, Rows
 from rowpack.packing.template import Prompter
 from rowpack.packing.wires import Wires
 from rowpack.packing.wires.base import FRAMING_TOKENS
-from rowpack.packing.wires.outline import TURN_TOKENS
 
 Policy = Literal["halve_recursive", "halve_once", "singletons", "retry_same", "none"]
 Purpose = Literal["run", "audit", "tune"]
@@ -98,9 +97,7 @@ class Step:
     def sent_tokens(self, request: Request, m: int) -> int:
         """An estimate for a request that is already written, on the scale of the two above."""
         texts = sum(estimate_tokens(message.text) for message in request.messages)
-        asks = (part.text for part in request.outline if isinstance(part, Ask))
-        turns = sum(estimate_tokens(text) + TURN_TOKENS for text in asks)
-        return texts + turns + FRAMING_TOKENS + self.wires.of(m).uncounted_tokens(m)
+        return texts + FRAMING_TOKENS + self.wires.of(m).uncounted_tokens(m)
 
     def replied_tokens(self, text: str, m: int) -> int:
         """The same for its reply."""

@@ -11,13 +11,10 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from rowpack.exchange import Ask, Outline, compact
+from rowpack.exchange import compact
 from rowpack.packing.answers import Structured
-from rowpack.packing.rows import Rows
-from rowpack.packing.template import Prompter
 from rowpack.packing.wires import Wires, choose_wires
 from rowpack.packing.wires.bare import Bare
-from rowpack.packing.wires.outline import OutlinedBare, OutlinedResults
 from rowpack.parsing import Misfit
 from rowpack.questions.own_model import Form, read_output
 from rowpack.questions.replies import decode, read_result
@@ -105,13 +102,12 @@ class ServiceAnswers(QuestionAnswers):
 
 
 class ChatAnswers(QuestionAnswers):
-    def __init__(self, form: Form, most: int) -> None:
+    def __init__(self, form: Form, most: int, small: bool) -> None:
         super().__init__(form.questions, most)
         self.form, self.asked = form, form.reply_schema()
-        self._room = _SMALL_CHAT_TOKENS if form.small else _CHAT_TOKENS
+        self._small = small
+        self._room = _SMALL_CHAT_TOKENS if small else _CHAT_TOKENS
         self.expected_tokens = form.answer_tokens() // 2
-        if form.small:  # It reads the questions anew for each row, and that takes room too.
-            self.expected_tokens += form.question_tokens()
 
     def identity(self) -> dict[str, Any]:
         statements = self.form.statements
@@ -121,7 +117,7 @@ class ChatAnswers(QuestionAnswers):
         return 2 * self.form.answer_tokens()
 
     def _with(self, questions: CheckedQuestions) -> QuestionAnswers:
-        return ChatAnswers(replace(self.form, questions=questions), self._most)
+        return ChatAnswers(replace(self.form, questions=questions), self._most, self._small)
 
     def _size(self, questions: CheckedQuestions) -> int:
         form = Form(questions, self.form.statements)
@@ -133,17 +129,6 @@ class ChatAnswers(QuestionAnswers):
 
 def service_wires(answers: ServiceAnswers) -> Wires:
     return choose_wires(answers)._replace(alone=_ToService(answers))
-
-
-def chat_wires(
-    form: Form, answers: Structured, echo: bool = False, rows_in_system: bool = False
-) -> Wires:
-    """How a chat model is asked, by a `Client` and over a table alike."""
-    if not form.small:
-        return choose_wires(answers, echo=echo, rows_in_system=rows_in_system)
-    alone, packed = _OutlinedForm(answers), _OutlinedForms(answers, echo, rows_in_system)
-    alone.blanks = packed.blanks = form.outline()
-    return Wires(alone, packed)
 
 
 class _ToService(Bare):
@@ -159,36 +144,6 @@ class _ToService(Bare):
 
     def answer(self, text: str) -> str:
         return self.answer_type.check(text)
-
-
-class _OutlinedForm(OutlinedBare):
-    """The questions are in the outline, so nothing else states them."""
-
-    instruction = ""
-    blanks: Outline
-
-    def schema(self, m: int) -> None:
-        return None
-
-    def outline(self, prompter: Prompter, rows: Rows, pack: Sequence[int]) -> Outline:
-        return ("{", *self.blanks, "}")
-
-
-class _OutlinedForms(OutlinedResults):
-    blanks: Outline
-
-    def instruction(self) -> str:
-        return ""
-
-    def schema(self, m: int) -> None:
-        return None
-
-    def around(self, asks: Sequence[Ask]) -> Outline:
-        rows = [
-            (f'{"," if row > 1 else ""}{{"row":{row},', ask, *self.blanks, "}")
-            for row, ask in enumerate(asks, 1)
-        ]
-        return ('{"results":[', *chain.from_iterable(rows), "]}")
 
 
 def column_names(questions: CheckedQuestions, probabilities: bool) -> list[str]:

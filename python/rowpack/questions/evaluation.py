@@ -8,8 +8,8 @@ from typing import Any
 from rowpack.exchange import Backend, Failure, Message, Reply, Request, Tokens, compact
 from rowpack.packing.answers import Structured
 from rowpack.packing.rows import Rows
+from rowpack.packing.wires.bare import Bare
 from rowpack.parsing import without_thinking
-from rowpack.questions.answers import chat_wires
 from rowpack.questions.budget import Budget
 from rowpack.questions.own_model import Form, Statements, read_output
 from rowpack.questions.replies import call_error, decode, read_result, refuse
@@ -44,7 +44,7 @@ class Evaluator:
             request = service_request(state, questions)
             backend.check_length(request)
         else:
-            form = Form(questions, self.statements, backend.traits.small)
+            form = Form(questions, self.statements)
             check_size(checked | {"model": backend.label}, self.max_input_bytes)
             request = _chat_request(state, form)
         await ready()
@@ -101,6 +101,6 @@ async def _call(backend: Backend, request: Request, replies: list[Reply]) -> Rep
 
 
 def _chat_request(state: object, form: Form) -> Request:
-    wire = chat_wires(form, Structured(form.reply_schema())).alone
+    wire = Bare(Structured(form.reply_schema()))
     request = wire.request(StatePrompter(is_chat=True), Rows.of([compact(state)]), [0])
     return replace(request, answer_tokens=_HEADROOM * (form.answer_tokens() + 16))

@@ -1,12 +1,11 @@
 """How a chat model is asked typed questions, and how its statements become answers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from rowpack.errors import ConfigurationError
-from rowpack.exchange import Ask, Blank, Cue, Outline, compact, estimate_tokens
-from rowpack.packing.wires.outline import one_of
+from rowpack.exchange import compact, estimate_tokens
 from rowpack.questions.replies import answers_to, decode, distribution, number, refuse
 from rowpack.questions.types import (
     Answer,
@@ -24,9 +23,6 @@ _SUM_TOLERANCE = 1e-6
 _TOKENS_PER_NUMBER = 10
 # The words around a question that say how to answer it.
 _FRAME_TOKENS = 16
-
-_PROBABILITY = Blank('"0" ("." [0-9] [0-9]?)? | "1" ".0"?')
-_LONGEST_SPOKEN_LEVEL = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +43,6 @@ class Form:
 
     questions: CheckedQuestions
     statements: Statements
-    #: For a model whose traits say so.
-    small: bool = False
 
     def __post_init__(self) -> None:
         for name, question in self.questions.items():
@@ -66,18 +60,12 @@ class Form:
         asked = self.questions.values()
         return sum(estimate_tokens(describe(question)) + _FRAME_TOKENS for question in asked)
 
-    def outline(self) -> Outline:
-        """A small model's `"answers"` member."""
-        return _outline(self.questions, self.statements.mode == "discrete")
-
     def answer_tokens(self) -> int:
         """A generous guess at the reply's length."""
         keys = list(self.questions)
         for question in self.questions.values():
             if question["type"] != "noul":
                 keys += outcomes_of(question)
-            if question["type"] == "score" and self.small:
-                keys.append(max(map(entry_text, question["criteria"]), key=len))
         return sum(len(key.encode()) // 2 + _TOKENS_PER_NUMBER for key in keys)
 
     def read(self, values: object) -> dict[str, Answer]:
@@ -103,8 +91,6 @@ class Form:
 
     def _answer(self, name: str, value: object, question: Mapping[str, Any]) -> Answer:
         kind, discrete = question["type"], self.statements.mode == "discrete"
-        if discrete and self.small:
-            value = _meaning(value, question)
         if kind == "noul":
             if not discrete:
                 return NoulAnswer(number(value, f"the probability of {name!r}"))
@@ -188,57 +174,3 @@ def describe(question: Mapping[str, Any]) -> str:
 
 def entry_text(entry: object) -> str:
     return entry if isinstance(entry, str) else compact(entry)
-
-
-def _outline(questions: CheckedQuestions, discrete: bool) -> Outline:
-    """A small model's `"answers"` member. It sees each question only just before its blank."""
-    parts: list[str | Ask | Cue | Blank] = []
-    for name, question in questions.items():
-        parts.append(("," if parts else '"answers":{') + f"{compact(name)}:")
-        parts += _word(question) if discrete else _probabilities(question)
-    return (*parts, "}")
-
-
-def _meaning(said: object, question: Mapping[str, Any]) -> object:
-    """The discrete answer that a blank's text stands for."""
-    spellings = _spellings(question)
-    if not isinstance(said, str):
-        return None
-    return spellings.get(said, spellings.get(said.removesuffix(".")))
-
-
-def _spellings(question: Mapping[str, Any]) -> dict[str, Any]:
-    # A word with no space before it splits into rare tokens, which the model ranks badly.
-    words = _words(question).items()
-    capitals = {f" {word[:1].upper()}{word[1:]}": value for word, value in words}
-    return capitals | {f" {word}": value for word, value in words}
-
-
-def _words(question: Mapping[str, Any]) -> dict[str, Any]:
-    """A small model answers better in words than with `true` or a level's number."""
-    if question["type"] == "noul":
-        return {"yes": True, "no": False}
-    if question["type"] == "choice":
-        return {label: label for label in question["criteria"]}
-    levels = list(map(entry_text, question["criteria"]))
-    if len(set(levels)) < len(levels) or max(map(len, levels)) > _LONGEST_SPOKEN_LEVEL:
-        levels = outcomes_of(question)
-    return {word: level for level, word in enumerate(levels)}
-
-
-def _word(question: Mapping[str, Any]) -> Outline:
-    *others, last = _words(question)
-    asked = f"\nQuestion: {describe(question)} Answer {', '.join(others)} or {last}."
-    blank = one_of((compact(spelling)[1:-1] for spelling in _spellings(question)), ending=".")
-    return '"', Cue(f"{asked}\nThe answer is:"), blank, '"'
-
-
-def _probabilities(question: Mapping[str, Any]) -> Iterator[str | Cue | Blank]:
-    yield Cue(f"\nQuestion: {describe(question)}")
-    if question["type"] == "noul":
-        yield from (Cue("\nThe probability of yes, from 0 to 1, is: "), _PROBABILITY)
-        return
-    yield Cue("\nThe probabilities, from 0 to 1, are: ")
-    for index, key in enumerate(outcomes_of(question)):
-        yield from (f"{',' if index else '{'}{compact(key)}:", _PROBABILITY)
-    yield "}"

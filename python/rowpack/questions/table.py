@@ -20,7 +20,6 @@ from rowpack.questions.answers import (
     ChatAnswers,
     QuestionAnswers,
     ServiceAnswers,
-    chat_wires,
     column_names,
     service_wires,
 )
@@ -83,8 +82,6 @@ class QuestionJob(Spec):
         if isinstance(backend, Service):
             for part in self._answer_type.parts():
                 backend.check_length(service_request("", part.questions))
-        if self.echo and backend.traits.small:
-            raise ArgumentError("echo adds nothing here: the local model is shown each row again.")
 
     @cached_property
     def _template(self) -> Template:
@@ -101,7 +98,7 @@ class QuestionJob(Spec):
         most = self.max_questions or (1 if small else MAX_QUESTIONS)
         if self.provider:
             return ServiceAnswers(self.questions, most)
-        return ChatAnswers(Form(self.questions, statements, small), most)
+        return ChatAnswers(Form(self.questions, statements), most, small)
 
     @property
     def _backend(self) -> Backend:
@@ -120,9 +117,9 @@ class QuestionJob(Spec):
     def _prompter(self, template: Template) -> Prompter:
         return self.state.prompter(template, is_chat=self.provider is None)
 
-    def _wires(self, answer_type: AnswerType, small: bool) -> Wires:
+    def _wires(self, answer_type: AnswerType) -> Wires:
         if isinstance(answer_type, ChatAnswers):
-            return chat_wires(answer_type.form, answer_type, self.echo, self.payload == "system")
+            return super()._wires(answer_type)
         assert isinstance(answer_type, ServiceAnswers)
         return service_wires(answer_type)
 

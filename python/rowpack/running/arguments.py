@@ -148,14 +148,12 @@ class Spec:
         """`template` is `_template`, bound to a table."""
         return TextPrompter(template, self.hoist)
 
-    def _wires(self, answer_type: AnswerType, small: bool) -> Wires:
-        return self._named_wires(answer_type, small, None if self.wire == "auto" else self.wire)
+    def _wires(self, answer_type: AnswerType) -> Wires:
+        return self._named_wires(answer_type, None if self.wire == "auto" else self.wire)
 
-    def _named_wires(self, answer_type: AnswerType, small: bool, name: str | None) -> Wires:
+    def _named_wires(self, answer_type: AnswerType, name: str | None) -> Wires:
         in_system = self.payload == "system"
-        return choose_wires(
-            answer_type, small=small, echo=self.echo, rows_in_system=in_system, name=name
-        )
+        return choose_wires(answer_type, echo=self.echo, rows_in_system=in_system, name=name)
 
     def _layout(self, diagnostics: bool = False) -> Layout:
         self._answer_type.check_fields(self.fields)

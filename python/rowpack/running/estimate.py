@@ -203,7 +203,7 @@ def preview(plan: Plan, source: Source, options: Options) -> Preview:
     votes, path = plan.steps[: plan.job.votes], path if path and path.exists() else None
     counts = [_Count(vote, options) for vote in votes]
     lines = in_lines(plan.job, step) if plan.job.wire == "auto" else None
-    cheaper = lines and not step.backend.traits.small and _Count(lines, options)
+    cheaper = lines and _Count(lines, options)
     strong = plan.job.escalate is not None and _Count(plan.steps[-1], options)
     with open_store(path, write=path is None) as store:
         for vote, count in zip(votes, counts, strict=True):

@@ -171,7 +171,7 @@ def make_plan(job: Spec, source: Source) -> Plan:
         Step(
             backend,
             prompter,
-            job._wires(part, backend.traits.small),
+            job._wires(part),
             1 if why_unpackable else job.rows_per_prompt,
             job.recovery,
             _AUTO_HALVES_ABOVE if is_auto else math.inf,
@@ -217,7 +217,7 @@ def _truth_columns(plan: Plan, truth: Any, names: list[str]) -> dict[str, str]:
 def with_model(job: Spec, step: Step, model: ModelLike) -> Step:
     """The same step, put to another model."""
     backend = resolve(model)
-    wires = job._wires(step.answer_type, backend.traits.small)
+    wires = job._wires(step.answer_type)
     step = replace(step, backend=backend, wires=wires, safer_wires=None, packs_only_to_save=False)
     return _cheapest(job, step) if job.rows_per_prompt == "auto" and not callable(model) else step
 
@@ -227,13 +227,13 @@ def in_lines(job: Spec, step: Step) -> Step | None:
     kind = step.answer_type
     if kind.has_free_text or Lines.why_unable(kind) or isinstance(step.wires.packed, Lines):
         return None
-    return replace(step, wires=job._named_wires(kind, step.backend.traits.small, "lines"))
+    return replace(step, wires=job._named_wires(kind, "lines"))
 
 
 def _cheapest(job: Spec, step: Step) -> Step:
     """With `auto`: the wire that costs least, and packs only where they save money."""
     step = replace(step, packs_only_to_save=True)
-    can_go_back = job.wire == "auto" and job.recovery != "none" and not step.backend.traits.small
+    can_go_back = job.wire == "auto" and job.recovery != "none"
     lines = in_lines(job, step) if can_go_back else None
     if lines and lines.price(_TYPICAL_PACK, 0) < step.price(_TYPICAL_PACK, 0):
         return replace(lines, safer_wires=step.wires)

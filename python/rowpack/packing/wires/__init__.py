@@ -7,12 +7,6 @@ from rowpack.packing.wires.bare import Bare
 from rowpack.packing.wires.base import PackedWire, Wire
 from rowpack.packing.wires.json_results import JsonResults
 from rowpack.packing.wires.lines import Lines
-from rowpack.packing.wires.outline import (
-    OutlinedBare,
-    OutlinedLines,
-    OutlinedResults,
-    OutlinedRowTags,
-)
 from rowpack.packing.wires.row_tags import RowTags
 
 #: The wires that a provider's batch may have been sent in, by the name that it recorded.
@@ -32,18 +26,10 @@ class Wires(NamedTuple):
 def choose_wires(
     answer_type: AnswerType,
     *,
-    small: bool = False,
     echo: bool = False,
     rows_in_system: bool = False,
     name: str | None = None,
 ) -> Wires:
-    """`small` is for a small model. With no `name`, the packed wire follows from the type."""
-    is_json = isinstance(answer_type, Structured)
-    packed: type[PackedWire]
-    if not small:
-        packed = PACKED_WIRES["json" if is_json else name or "tags"]
-    else:
-        outlined = OutlinedLines if name == "lines" else OutlinedRowTags
-        packed = OutlinedResults if is_json else outlined
-    alone = OutlinedBare if small else Bare
-    return Wires(alone(answer_type), packed(answer_type, echo, rows_in_system))
+    """With no `name`, the packed wire follows from the type."""
+    packed = PACKED_WIRES["json" if isinstance(answer_type, Structured) else name or "tags"]
+    return Wires(Bare(answer_type), packed(answer_type, echo, rows_in_system))

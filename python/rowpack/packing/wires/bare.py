@@ -9,14 +9,15 @@ from rowpack.exchange import Request, estimate_tokens
 from rowpack.packing.answers import Choices, Structured, Tags, schemas
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
+from rowpack.packing.wires import grammar
 from rowpack.packing.wires.base import FRAMING_TOKENS, Wire, paragraphs
 from rowpack.parsing import read_json
 
+#: A lone row that is cut off fails, so its limit leaves room for far more than the guess.
+_HEADROOM = 8
+
 
 class Bare(Wire):
-    #: A lone row that is cut off fails, so its limit leaves room for far more than the guess.
-    headroom = 8
-
     @cached_property
     def instruction(self) -> str:
         match kind := self.answer_type:
@@ -38,15 +39,17 @@ class Bare(Wire):
     def schema(self, m: int) -> Mapping[str, Any] | None:
         return self.answer_type.asked if isinstance(self.answer_type, Structured) else None
 
+    def grammar(self, m: int) -> str | None:
+        answer = grammar.answer(self.answer_type, str, "")
+        return grammar.reply(["answer"], answer) if answer else None
+
     def request(self, prompter: Prompter, rows: Rows, pack: Sequence[int]) -> Request:
         system, *turns = prompter.messages(rows.prompt(pack[0]))
         if text := paragraphs(system.text, self._guide(prompter), self.instruction):
             shared = len(text) if system.shared == len(system.text) else system.shared
             turns.insert(0, replace(system, text=text, shared=shared))
-        most = self.headroom * self.answer_type.most_tokens(rows.tokens[pack[0]])
-        return Request(
-            tuple(turns), self.schema(1), most, outline=self.outline(prompter, rows, pack)
-        )
+        most = _HEADROOM * self.answer_type.most_tokens(rows.tokens[pack[0]])
+        return Request(tuple(turns), self.schema(1), most, grammar=self._grammar(1))
 
     def answer(self, text: str) -> str:
         if isinstance(self.answer_type, Structured):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, ClassVar
 
-from rowpack.exchange import Message, Outline, Request, estimate_tokens
+from rowpack.exchange import Message, Request, estimate_tokens
 from rowpack.packing import echo
 from rowpack.packing.answers import AnswerType
 from rowpack.packing.copies import CopyCount
@@ -22,6 +22,7 @@ class Wire(ABC):
     def __init__(self, answer_type: AnswerType) -> None:
         self.answer_type = answer_type
         self._guide = cache(self.guide)
+        self._grammar = cache(self.grammar)
 
     @abstractmethod
     def request(self, prompter: Prompter, rows: Rows, pack: Sequence[int]) -> Request: ...
@@ -59,8 +60,9 @@ class Wire(ABC):
         """The JSON Schema of a whole reply, for providers that can enforce one."""
         return None
 
-    def outline(self, prompter: Prompter, rows: Rows, pack: Sequence[int]) -> Outline:
-        return ()
+    def grammar(self, m: int) -> str | None:
+        """The GBNF of a whole reply, for servers that can enforce one."""
+        return None
 
 
 class PackedWire(Wire):
@@ -136,7 +138,7 @@ class PackedWire(Wire):
         most = sum(self.answer_type.most_tokens(rows.tokens[row]) for row in pack)
         most += m * (2 * self.wrapping_tokens + self.echo * echo.MOST_TOKENS)
         messages = Message("system", system, shared=len(shared)), Message("user", user)
-        return Request(messages, self.schema(m), most, outline=self.outline(prompter, rows, pack))
+        return Request(messages, self.schema(m), most, grammar=self._grammar(m))
 
     def overhead(self, prompter: Prompter) -> int:
         return estimate_tokens(self._shared(prompter)) + 8 + FRAMING_TOKENS  # 8: the count

@@ -9,6 +9,7 @@ from rowpack.packing import echo
 from rowpack.packing.answers import AnswerType, Structured, Tags
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
+from rowpack.packing.wires import grammar
 from rowpack.packing.wires.base import PackedWire
 from rowpack.parsing import Misfit, Scan, line_as_tags, scan_lines
 
@@ -80,6 +81,14 @@ class Lines(PackedWire):
             quote = [echo.sample(prompt.replace("|", " "))] if self.echo else []
             lines.append("|".join([*quote, *fields]))
         return Rows.of(lines).writer.pack_lines(range(len(lines)))
+
+    def grammar(self, m: int) -> str:
+        if isinstance(kind := self.answer_type, Tags):
+            fields = [grammar.tag_value(tag, str, r"[^|\r\n]+") for tag in kind.kinds.values()]
+        else:
+            fields = [grammar.answer(kind, str, r"[^\r\n]+")]
+        answer = ' "|" '.join([grammar.QUOTE] * self.echo + fields)
+        return grammar.reply((f'"{n} " answer' for n in range(1, m + 1)), answer)
 
     def scan(self, text: str, m: int) -> Scan:
         return scan_lines(text, m)

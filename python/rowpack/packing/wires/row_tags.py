@@ -6,6 +6,7 @@ from typing import Any
 
 from rowpack.packing import echo
 from rowpack.packing.answers import AnswerType, Choices, FreeText, Tags, free_name
+from rowpack.packing.wires import grammar
 from rowpack.packing.wires.base import PackedWire
 from rowpack.parsing import Misfit, Scan, decode, escape, scan_rows
 
@@ -46,6 +47,14 @@ class RowTags(PackedWire):
             text = answer if self._has_tags else escape(answer)
             blocks.append(f"<row_{number}>{quote}{text}</row_{number}>")
         return "\n".join(blocks)
+
+    def grammar(self, m: int) -> str:
+        answer = grammar.answer(self.answer_type, escape, grammar.IN_TAG)
+        if self.echo:
+            answer = f"{grammar.element(self.echo_name, grammar.QUOTE)} {answer}"
+        return grammar.reply(
+            (grammar.element(f"row_{n}", "answer") for n in range(1, m + 1)), answer
+        )
 
     def scan(self, text: str, m: int) -> Scan:
         return scan_rows(text, m)

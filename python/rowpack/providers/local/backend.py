@@ -10,21 +10,22 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rowpack.errors import ConfigurationError
-from rowpack.exchange import Backend, Blank, Failure, Message, Reply, Request, Tokens, Traits
+from rowpack.exchange import Backend, Failure, Message, Reply, Request, Tokens, Traits
 from rowpack.providers.dialects import RequestSettings, openai
 from rowpack.providers.dialects.common import attached_text, take_limit, with_extra
 from rowpack.providers.http import TransportError
 from rowpack.providers.local import cache, engine, source
-from rowpack.providers.local.server import LlamaServer, Rejected, fill
+from rowpack.providers.local.server import LlamaServer, Rejected
 from rowpack.providers.local.source import Watcher
 from rowpack.providers.model import Model
 
 T = TypeVar("T")
 
-# The default model needs 200 MB for each thousand tokens of context.
+# The default model needs 75 MB for each thousand tokens of context, and others up to 200.
 _CONTEXT_TOKENS = 4096
-# Nothing is billed and the server keeps the instruction, so packs would lose time or accuracy.
-_MOST_ROWS = 1
+# The default model loses accuracy in larger packs. A weaker one can lose half of its answers in
+# packs of this size, so any other is asked a row at a time.
+_MOST_ROWS = 20
 _ANY_OBJECT = {"type": "object"}
 _EXTRA = ("xllamacpp", "gguf", "huggingface_hub", "safetensors", "ml_dtypes", "numpy")
 
@@ -44,7 +45,8 @@ class LocalBackend(Backend):
 
     @property
     def traits(self) -> Traits:
-        return Traits(self._context_tokens, self._max_tokens, _MOST_ROWS, small=True, concurrency=1)
+        most_rows = _MOST_ROWS if self._source == source.Repository(source.DEFAULT) else 1
+        return Traits(self._context_tokens, self._max_tokens, most_rows, small=True, concurrency=1)
 
     def identity(self) -> dict[str, Any]:
         return {
@@ -68,6 +70,8 @@ class LocalBackend(Backend):
             # llama.cpp takes a schema as it is, where OpenAI's strict mode would loosen it.
             is_any_json = self._model.structured_output == "json"
             body["json_schema"] = _ANY_OBJECT if is_any_json else request.schema
+        elif request.grammar:
+            body["grammar"] = request.grammar
         return with_extra(body, self._extra)
 
     def check(self) -> None:
@@ -138,17 +142,13 @@ class LocalBackend(Backend):
         body = self.body(request)
         for message in body["messages"]:
             message["content"] = await self._server.as_text(message["content"])
-        outline = request.outline
-        is_loose = request.schema is not None and self._model.structured_output in ("json", "off")
         try:
-            if outline and not is_loose:
-                return await fill(self._server, body, outline)
             return await self._server.chat(body)
         except Rejected as rejected:
             if "json_schema" not in body or "schema" not in rejected.failure.message.lower():
                 raise
         # llama.cpp has no grammar for some schemas. The answer is validated all the same.
-        return await fill(self._server, body | {"json_schema": _ANY_OBJECT}, (Blank(_ANY_OBJECT),))
+        return await self._server.chat(body | {"json_schema": _ANY_OBJECT})
 
 
 def _joined(messages: tuple[Message, ...]) -> tuple[Message, ...]:

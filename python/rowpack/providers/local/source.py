@@ -11,7 +11,7 @@ from pathlib import Path
 from rowpack.errors import ConfigurationError
 from rowpack.progress import Progress, Unit
 
-DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT = "HuggingFaceTB/SmolLM3-3B"
 
 _PART = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _ON_THE_HUB = re.compile(rf"({_PART}/{_PART})(?<!\.gguf)(?::([\w.-]+)|/(.+\.gguf))?")
