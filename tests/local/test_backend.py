@@ -87,6 +87,8 @@ def test_the_model_that_was_the_default_keeps_its_identity_when_named():
     [
         ("local", {"choices": ["a", "b"]}, 10),
         ("local", {"tags": {"sure": bool, "stars": int}}, 10),
+        ("local", {"system": "Be brief. " * 100}, 200),
+        ("local", {"schema": {"type": "object"}}, 200),
         ("local/owner/name", {"choices": ["a", "b"]}, 200),
     ],
 )

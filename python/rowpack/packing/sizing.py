@@ -311,6 +311,8 @@ class AutoSize(Sizer):
         # Thinking uses up a limit that the user set, but says nothing of what a reply can hold.
         self._lengths = Lengths(step, with_thinking=bool(traits.output_tokens))
         most_rows = traits.most_rows or _MOST_ROWS
+        if traits.small and step.wires.packed.name != "lines":
+            most_rows = 1  # a CPU takes longer to write the other wires' markers than packing saves
         self._limit = RowLimit(min(_FIRST_ROWS, most_rows), most_rows)
         first, most = self._overhead + _FIRST_TOKENS, self._overhead + _MOST_TOKENS
         if traits.context_tokens:

@@ -51,24 +51,16 @@ def inside(name: str, document: Document) -> dict[str, Any]:
     return _object({name: body}) | definitions
 
 
-def results(item: Document, echo: str | None, m: int | None) -> dict[str, Any]:
-    """The schema of a packed reply. With `m`, it has exactly the rows 1 to m."""
+def results(item: Document, echo: str | None) -> dict[str, Any]:
+    """The schema of a packed reply."""
     body, definitions = _detached(item)
-
-    def numbered(row: Document) -> dict[str, Any]:
-        ours = {"row": row} | ({echo: {"type": "string"}} if echo else {})
-        return body | {
-            "type": "object",
-            "properties": ours | body.get("properties", {}),
-            "required": [*ours, *body.get("required", ())],
-        }
-
-    array: dict[str, Any] = {"type": "array"}
-    if m is None:
-        array["items"] = numbered({"type": "integer"})
-    else:
-        array["prefixItems"] = [numbered({"const": row}) for row in range(1, m + 1)]
-    return _object({"results": array}) | definitions
+    ours = {"row": {"type": "integer"}} | ({echo: {"type": "string"}} if echo else {})
+    numbered = body | {
+        "type": "object",
+        "properties": ours | body.get("properties", {}),
+        "required": [*ours, *body.get("required", ())],
+    }
+    return _object({"results": {"type": "array", "items": numbered}}) | definitions
 
 
 def _object(members: dict[str, Any]) -> dict[str, Any]:

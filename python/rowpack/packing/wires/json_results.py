@@ -26,7 +26,7 @@ class JsonResults(PackedWire):
         self.item = schemas.inside(_ANSWER, answer_type.asked) if self._nests else answer_type.asked
         self.echo_name = free_name("echo", list(schemas.properties(self.item)))
         # One schema for every size, since providers compile each new one slowly.
-        self._schema = schemas.results(self.item, self.echo_name if echo else None, None)
+        self._schema = schemas.results(self.item, self.echo_name if echo else None)
 
     def instruction(self) -> str:
         echo = f'a string "{self.echo_name}", ' if self.echo else ""
