@@ -52,14 +52,18 @@ def test_a_chat_model_answers(questions):
     assert list(first.schema["properties"]["answers"]["properties"]) == list(questions)
 
 
-def test_normalizing_and_a_model_with_no_opinion(questions):
+def test_normalizing(questions):
     assert evaluate(GOOD, questions, normalize=True)["team"].probabilities == pytest.approx(
         {"post": 0.6, "billing": 0.2, "other": 0.2}
     )
-    zeros = {"late": 0} | {name: dict.fromkeys(STATED[name], 0) for name in ("team", "mood")}
-    answers = evaluate(json.dumps({"answers": zeros}), questions)
-    assert answers["team"] == ChoiceAnswer("post", 0, zeros["team"])
-    assert (answers["mood"].score, answers["mood"].confidence) == pytest.approx((1, 0))
+
+
+@pytest.mark.parametrize("name", ["team", "mood"])
+@pytest.mark.parametrize("values", [(0, 0, 0), (0.01, 0, 0), (0.2, 0.1, 0.1)])
+def test_probabilities_that_favour_nothing_are_a_misfit(name, values, questions):
+    said = json.dumps({"answers": STATED | {name: dict(zip(STATED[name], values, strict=True))}})
+    with pytest.raises(CallError, match="far less than 1"):
+        evaluate(said, questions, normalize=True)
 
 
 def test_discrete_answers_become_certainties(questions):
@@ -70,7 +74,7 @@ def test_discrete_answers_become_certainties(questions):
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
-@given(st.lists(st.floats(0, 1), min_size=2, max_size=10))
+@given(st.lists(st.floats(0, 1), min_size=2, max_size=10).filter(lambda each: sum(each) >= 0.5))
 def test_derived_numbers_stay_in_range(values):
     stated = {str(level): value for level, value in enumerate(values)}
     asked = {kind: {"type": kind, "criteria": list(stated)} for kind in ("choice", "score")}

@@ -14,6 +14,7 @@ from rowpack.providers import keys
 from rowpack.providers.adapting import after_cut, after_refusal, is_mostly_thinking
 from rowpack.providers.billing import Billing
 from rowpack.providers.cures import explain
+from rowpack.providers.cuts import overflow, with_cuts_marked
 from rowpack.providers.dialects import DIALECTS, RequestSettings, read_reply
 from rowpack.providers.dialects.common import output_limit, roomy_limit, take_limit, thinking_room
 from rowpack.providers.dialects.failures import allowances
@@ -69,6 +70,7 @@ class ChatBackend(Backend):
             room,
             cache_marks=_cache_marks(self.provider, self._billing.listed_name),
         )
+        self._stated_context = model.context_tokens or self.provider.context_tokens
         self._key_works: bool | None = None
         self._users = 0
 
@@ -87,7 +89,7 @@ class ChatBackend(Backend):
 
     @cached_property
     def traits(self) -> Traits:
-        context = self.model.context_tokens or self.provider.context_tokens
+        context = self._stated_context
         if context is None and self._billing.listed:
             context = self._billing.listed.context_tokens
         return Traits(context_tokens=context, output_tokens=self.settings.max_tokens)
@@ -172,7 +174,17 @@ class ChatBackend(Backend):
         """The same failure with the key masked and the cure named."""
         return explain(failure, self.provider, self._key, self.session)
 
+    def checked(self, reply: Reply, request: Request, used: RequestSettings) -> Reply:
+        """The reply, marked if its counts show that it or its prompt was cut."""
+        limit = output_limit(request, used)
+        if self.dialect_name == "anthropic":
+            limit = limit or roomy_limit(request, used)
+        return with_cuts_marked(reply, request, limit, self._stated_context)
+
     async def send(self, request: Request) -> Reply:
+        # A listed context is left to the provider, which counts exactly and refuses for free.
+        if failure := overflow(request, self._stated_context):
+            return Reply.failed(failure, unsent=True)
         settings, body = self.settings, self.build(request)
         try:
             response = await self.session.request(
@@ -199,6 +211,7 @@ class ChatBackend(Backend):
         parsed = parse_json(raw)
         body = raw if parsed is None else parsed
         reply = read_reply(self.dialect, response.status, response.headers, body)
+        cost, reply = self._billing.charge(reply), self.checked(reply, request, settings)
         failure, resend = reply.failure, False
         if failure is None:
             self.note_thinking(reply, settings)
@@ -219,7 +232,7 @@ class ChatBackend(Backend):
         return replace(
             reply,
             failure=failure,
-            cost=self._billing.charge(reply),
+            cost=cost,
             raw=raw,
             allowances=allowances(response.headers),
             resend=resend,

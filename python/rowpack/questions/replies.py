@@ -25,6 +25,7 @@ from rowpack.questions.types import (
 
 _MOST_TOKENS = 2**53
 _NUMBER = (int, float)
+_LEAST_TOTAL = 0.5
 
 _TRANSPORT_CODES = ("timeout", "connection", "too_large")
 _HINTS = {
@@ -105,7 +106,11 @@ def distribution(value: object, keys: Collection[str], name: str) -> dict[str, f
     if not isinstance(value, dict) or value.keys() != set(keys):
         refuse(f"the probabilities of {name!r} are not for exactly its criteria")
     what = f"a probability of {name!r}"
-    return {key: number(value[key], what) for key in keys}
+    stated = {key: number(value[key], what) for key in keys}
+    # Scaling these up would turn "none of them" into a confident answer.
+    if sum(stated.values()) < _LEAST_TOTAL:
+        refuse(f"the probabilities of {name!r} sum to far less than 1")
+    return stated
 
 
 def refuse(why: str) -> NoReturn:

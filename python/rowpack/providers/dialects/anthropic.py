@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rowpack.exchange import Attachment, Failure, Finish, Message, Reply, Request
+from rowpack.exchange import Attachment, Failure, Message, Reply, Request
 from rowpack.providers.dialects import common
 from rowpack.providers.dialects.common import (
     Listed,
@@ -12,6 +12,7 @@ from rowpack.providers.dialects.common import (
     mappings,
     string,
 )
+from rowpack.providers.dialects.endings import read_ending
 from rowpack.providers.dialects.schemas import Rules, fit_schema
 
 _RULES = Rules(
@@ -23,14 +24,6 @@ _RULES = Rules(
     most_optional=24,
     most_unions=16,
 )
-_FINISHES: dict[str, Finish] = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-    "sensitive": "refusal",
-}
 _SPEEDS = {"standard": common.STANDARD, "fast": "fast"}
 
 
@@ -103,13 +96,15 @@ def read(body: dict[str, Any]) -> Reply:
         count(mapping(usage.get("output_tokens_details")).get("thinking_tokens")),
     )
     reason = string(body.get("stop_reason"))
-    blocks = [] if reason == "schema_enforcement_failed" else mappings(body.get("content"))
-    is_message = reason or isinstance(body.get("content"), list)
+    finish, failure = read_ending(reason)
+    if not (reason or isinstance(body.get("content"), list)):
+        failure = Failure("server", "the reply has no content", 200)
+    blocks = [] if failure else mappings(body.get("content"))
     return Reply(
         "".join(string(block.get("text")) for block in blocks if block.get("type") == "text"),
-        _FINISHES.get(reason, "other"),
+        finish,
         tokens,
-        None if is_message else Failure("server", "the reply has no content", 200),
+        failure,
         id=string(body.get("id")) or None,
         tier=_SPEEDS.get(string(usage.get("speed"))),
     )

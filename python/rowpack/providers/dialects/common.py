@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rowpack.exchange import THINKING_ROOM, Attachment, Failure, Message, Request, Tokens
+from rowpack.exchange import THINKING_ROOM, Attachment, Message, Request, Tokens
 from rowpack.providers.registry import StructuredOutput
 
 _HARD_THINKING_ROOM = 32768
@@ -90,10 +90,6 @@ def tier_named(value: Any) -> str | None:
     if name in ("", "auto") or name.endswith("unspecified"):
         return None
     return STANDARD if name in _AS_STANDARD else {"fast": "priority"}.get(name, name)
-
-
-def broke_off(reason: str) -> Failure:
-    return Failure("server", f"the model stopped with {reason}", 200, reason)
 
 
 def retirement(date: Any, stage: Any = None) -> str | None:

@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import quote
 
-from rowpack.exchange import Attachment, Failure, Finish, Message, Reply, Request
+from rowpack.exchange import Attachment, Failure, Message, Reply, Request
 from rowpack.providers.dialects import common
 from rowpack.providers.dialects.common import (
     Listed,
@@ -13,24 +13,13 @@ from rowpack.providers.dialects.common import (
     mappings,
     string,
 )
+from rowpack.providers.dialects.endings import read_ending
 from rowpack.providers.dialects.schemas import Rules, fit_schema
 
 _RULES = Rules(
     frozenset({"title", "description", "format", "minimum", "maximum", "minItems", "maxItems"}),
     enum_types=(str, int, float),
 )
-_REFUSALS = (
-    "SAFETY",
-    "RECITATION",
-    "BLOCKLIST",
-    "PROHIBITED_CONTENT",
-    "SPII",
-    "MODEL_ARMOR",
-    "ESCALATION",
-    "LANGUAGE",
-)
-_FAULTS = ("OTHER", "MALFORMED_RESPONSE", "MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL")
-_FINISHES: dict[str, Finish] = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 
 
 def chat_path(model: str) -> str:
@@ -90,17 +79,15 @@ def read(body: dict[str, Any]) -> Reply:
     candidate = next(iter(mappings(body.get("candidates"))), {})
     reason = string(candidate.get("finishReason"))
     blocked = mapping(body.get("promptFeedback")).get("blockReason")
-    failure = None
+    finish, failure = read_ending(reason)
     if "PUP_LIMITED_DISABLED" in (reason, blocked):
         failure = Failure("auth", "the account is blocked", 200, "PUP_LIMITED_DISABLED")
-    elif reason in _FAULTS:
-        failure = common.broke_off(reason)
     elif not (candidate or blocked or usage):
         failure = Failure("server", "the reply has no candidates", 200)
     parts = [] if failure else mappings(mapping(candidate.get("content")).get("parts"))
     return Reply(
         "".join(string(part.get("text")) for part in parts if not part.get("thought")),
-        "refusal" if blocked or reason in _REFUSALS else _FINISHES.get(reason, "other"),
+        "refusal" if blocked else finish,
         tokens,
         failure,
         id=string(body.get("responseId")) or None,

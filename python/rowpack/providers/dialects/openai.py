@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-from rowpack.exchange import Attachment, Failure, Finish, Message, Reply, Request, Tokens
+from rowpack.exchange import Attachment, Failure, Message, Reply, Request, Tokens
 from rowpack.providers.dialects import common
 from rowpack.providers.dialects.common import (
     Listed,
@@ -14,6 +14,7 @@ from rowpack.providers.dialects.common import (
     mappings,
     string,
 )
+from rowpack.providers.dialects.endings import read_ending
 from rowpack.providers.dialects.failures import classify
 from rowpack.providers.dialects.schemas import Rules, fit_schema
 
@@ -26,18 +27,6 @@ _STRICT = Rules(
     most_characters=120_000,
     most_depth=10,
 )
-_FINISHES: dict[str, Finish] = {
-    "stop": "stop",
-    "eos": "stop",
-    "length": "length",
-    "model_length": "length",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "repetition": "length",
-    "content_filter": "refusal",
-    "sensitive": "refusal",
-}
-_FAULTS = ("error", "insufficient_system_resource", "abort", "network_error")
 _CACHE_MARKS = {
     "openai": {"prompt_cache_breakpoint": {"mode": "explicit"}},
     "anthropic": {"cache_control": {"type": "ephemeral"}},
@@ -127,17 +116,16 @@ def read(body: dict[str, Any]) -> Reply:
     usage = mapping(body.get("usage"))
     choice = next(iter(mappings(body.get("choices"))), {})
     message = mapping(choice.get("message"))
-    reason = string(choice.get("finish_reason"))
-    failure = None
+    finish, failure = read_ending(choice.get("finish_reason"))
     if choice.get("error"):
         failure = classify(200, {}, choice)
     elif not choice:
         failure = Failure("server", "the reply has no choices", 200)
-    elif reason in _FAULTS:
-        failure = common.broke_off(reason)
+    elif message.get("refusal"):
+        finish, failure = "refusal", None
     return Reply(
         "" if failure else _text(message.get("content")),
-        "refusal" if message.get("refusal") else _FINISHES.get(reason, "other"),
+        finish,
         _tokens(usage),
         failure,
         stated_charge(usage),
