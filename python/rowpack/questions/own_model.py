@@ -104,7 +104,7 @@ class Form:
         )
         total = sum(stated.values())
         n = len(keys)
-        p = [stated[key] / total if total else 1 / n for key in keys]
+        p = [stated[key] / total for key in keys]
         top = p.index(max(p))
         if self.statements.normalize and abs(total - 1) > _SUM_TOLERANCE:
             stated = dict(zip(keys, p, strict=True))
