@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 from typer.testing import CliRunner
 
-from rowpack import Job, Model
-from rowpack.cli.app import app
+from rowpack import Job, Model, Store
+from rowpack.cli.commands import app
 from rowpack.providers.local import source
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
@@ -128,3 +128,19 @@ def test_the_example_packs_with_no_flag_and_runs_only_once(smallest, tmp_path, m
         rows = list(csv.DictReader(file))
     assert [row["id"] for row in rows] == [str(n) for n in range(1, 33)]
     assert {row["answer"] for row in rows} <= set(topics)
+
+
+@pytest.mark.parametrize(
+    ("wire", "form", "reply"),
+    [
+        ("lines", {"choices": ["a\\b"], "echo": True}, r"1 [^|]+\|a\\b\n2 [^|]+\|a\\b"),
+        ("tags", {"choices": ["a&b"], "echo": True}, r"<row_1><echo>.+</echo>a&amp;b</row_1>\n.+"),
+        ("lines", {"tags": {"n": float, "ok": bool}}, r"1 [-+\d.eE]*\|(true|false)\n2 .+"),
+    ],
+)
+def test_a_grammar_holds_the_reply_to_its_wire(smallest, tmp_path, wire, form, reply):
+    model = Model(smallest, max_tokens=300)
+    job = Job(PROMPT, model, wire=wire, rows_per_prompt=2, recovery="none", **form)
+    job.run({"text": ["Good.", "Bad."]}, store=tmp_path / "store")
+    (text,) = Store(tmp_path / "store").calls()["reply"].to_pylist()
+    assert re.fullmatch(reply, text.strip(), re.DOTALL)
