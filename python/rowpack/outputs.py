@@ -10,7 +10,7 @@ import io
 import itertools
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path, PurePath
@@ -89,10 +89,13 @@ class OutputFile:
         if self.alters_input:
             return "original", "is not written back exactly as it was"
         record = record_of(old)
-        is_ours = not record.get("sha256") and record.get("stamp") == stamp_of(old)
+        if not record and is_summary(old):  # or each run with a fresh home would keep one more
+            return None
+        is_ours = not record.get("sha256") and is_unchanged(old)
         if not is_ours:
             digest = digest_of(old)
             if size == self.path.stat().st_size and digest == (self.digest or digest_of(self.path)):
+                self._worth = max(self._worth, record.get("worth", 0))
                 return None
             is_ours = digest == record.get("sha256") or digest in self.known_digests
         if is_ours:
@@ -119,6 +122,31 @@ class OutputFile:
 def record_of(path: AnyPath) -> dict[str, Any]:
     """What rowpack last wrote under a name. Empty if nothing."""
     return read_settings(_record_path(path))
+
+
+def is_unchanged(path: AnyPath) -> bool:
+    """Whether rowpack wrote a file, and nothing has touched it since."""
+    return record_of(path).get("stamp") == stamp_of(path)
+
+
+def has_guards(path: AnyPath | None, header: Sequence[str]) -> bool:
+    """Whether a CSV file's leading `'`s are rowpack's. A copy is known by the columns it added."""
+    names = set(header)
+    is_run = any(name.endswith("_ok") and f"{name[:-3]}_err" in names for name in names)
+    looks_ours = is_run or is_review_sheet(names)
+    if path and (record := record_of(path)):
+        return bool(record.get("guards")) and (looks_ours or is_unchanged(path))
+    return looks_ours
+
+
+def is_review_sheet(names: Collection[str]) -> bool:
+    return "review_id" in names and "review_reason" in names
+
+
+def is_summary(path: AnyPath) -> bool:
+    """Whether a file is what `--summary` writes."""
+    is_small = isinstance(path, Path) and path.is_file() and path.stat().st_size < limits.MIB
+    return is_small and {"state", "usage", "stopped"} <= read_settings(cast(Path, path)).keys()
 
 
 def without_kept_mark(name: str) -> str:

@@ -115,15 +115,12 @@ PLAIN, MEANT = ["good", "bad"], {"good": "liked it, a lot", "bad": "did not"}
     ("name", "content", "choices"),
     [
         ("l.txt", "\ufeffgood \r\n\r\nbad\r\n", PLAIN),
-        ("l.txt", "good, bad", PLAIN),
         ("l.txt", "- good\n- bad", PLAIN),
         ("l.txt", "Card: lost\nCard: stolen, or so", ["Card: lost", "Card: stolen, or so"]),
         ("l.txt", "good: liked it, a lot\nbad: did not", MEANT),
         ("l.txt", "good\tliked it, a lot\nbad\tdid not", MEANT),
-        ("l.csv", "good\nbad\n", PLAIN),
-        ("l.csv", "Labels\ngood\nbad\n", PLAIN),
-        ("l.csv", 'good,"liked it, a lot"\nbad,did not\n', MEANT),
-        ("l.csv", "Ours\n\nid;Description;Category\n1;liked it, a lot;good\n2;did not;bad", MEANT),
+        ("l.csv", "Label\ngood\nbad\n", PLAIN),
+        ("l.csv", "Ours\n\nid;Meaning;Label\n1;liked it, a lot;good\n2;did not;bad", MEANT),
         ("l.json", json.dumps(MEANT), MEANT),
     ],
 )
@@ -135,6 +132,11 @@ def test_labels_from_a_file(name, content, choices, job_file, save):
 @pytest.mark.parametrize(
     "content",
     [
+        "sentiment\ngood\nbad",
+        "name\naddress\nphone",
+        "meaning\nliked it\ndid not",
+        "Kategorie;Beschreibung\nPreis;Es geht um Kosten\nVersand;Es geht um Pakete",
+        "label,description\ngood,liked it\nbad,did not",
         "Ours\ngood,liked it\nbad,did not",
         "liked it,good\ndid not,bad",
         "1,good,a\n2,bad,b",
@@ -147,6 +149,13 @@ def test_a_label_file_that_could_be_misread_is_refused(content, job_file, save):
     save(content, "job/l.csv")
     with pytest.raises(rowpack.ArgumentError, match=r"l\.csv"):
         Job.load(job_file("choices = '@l.csv'"))
+
+
+@pytest.mark.parametrize("content", ["price: cost\nlate: parcels\nother", "label\na\nb", "a, b"])
+def test_a_list_of_labels_that_could_be_misread_is_refused(content, job_file, save):
+    save(content, "job/l.txt")
+    with pytest.raises(rowpack.ArgumentError, match=r"l\.txt"):
+        Job.load(job_file("choices = '@l.txt'"))
 
 
 def test_labels_from_a_workbook_by_flag(command, job_file):

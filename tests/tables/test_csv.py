@@ -1,9 +1,11 @@
 """CSV as people save it."""
 
+import bz2
 import csv
 import gzip
 import io
 import random
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -13,6 +15,7 @@ from hypothesis import strategies as st
 from rowpack import ArgumentError, InputError, limits
 from rowpack.tables import ReadOptions, as_text, find_column, open_table
 
+CASES = Path(__file__).with_name("cases")
 ROWS = [
     {"id": "007", "text": "Café was “great”, naïve staff", "when": "01/02/2024"},
     {"id": "12345678901234567890", "text": 'He said "no";\nthen left', "when": "NA"},
@@ -50,6 +53,7 @@ SAVED = {
     "separator at each end": spelled(lineterminator=",\n"),
     "copied from a chat": f"```csv\n{CLEAN}```\n",
     "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode(), 5),
     "zstd": pa.compress(CLEAN.encode("utf-16"), "zstd", asbytes=True),
     "everything": ("\ufeffsep=;\r\nTitle\r\n\r\n" + spelled(delimiter=";")).encode(),
 }
@@ -65,12 +69,50 @@ def test_reads_the_same_however_it_was_saved(way, name, save, read):
     ("text", "encoding"),
     [
         *((word, "cp1252") for word in ["é", "£5", "it’s", "Größe", "São João", "5€", "¿Qué?"]),
+        *((text, "cp1252") for text in ["naïve", "£5 and £10 – ok…", "più città è così"]),
+        ("Obsługa była miła", "cp1250"),
+        ("Hızlı kargo", "cp1254"),
         ("Доставка была очень быстрой, спасибо большое за помощь", "cp1251"),
         ("配送がとても早くて助かりました。ありがとうございます。", "cp932"),
     ],
 )
 def test_legacy_encodings(text, encoding, save, read):
     assert read(save(f"id;text\n1;{text}\n".encode(encoding))) == [{"id": "1", "text": text}]
+
+
+@pytest.mark.parametrize("name", ["polish-1250.csv", "czech-1250.csv", "turkish-1254.csv"])
+def test_other_latin_alphabets(name, read):
+    assert read(CASES / name) == read(CASES / name, encoding=f"cp{name[-8:-4]}")
+
+
+def test_stray_quotes_do_not_join_rows(read, save):
+    with pytest.raises(InputError, match=r"Line 2 .* one row of 3 lines.* --no-quotes"):
+        read(CASES / "stray-quote.tsv")
+    assert [row["id"] for row in read(CASES / "stray-quote.tsv", quotes=False)] == list("1234")
+    assert read(save('id\ttext\n1\t"a\tb\nc"\n')) == [{"id": "1", "text": "a\tb\nc"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "wanted", "line"),
+    [
+        ((CASES / "two-tables.csv").read_text(), ["text"], 8),
+        ((CASES / "two-tables.csv").read_text(), [], 8),
+        ("id,text\n1,a\n\nkey,text\n2,b\n", ["text"], 4),
+        ("id,text\n" + "1,a\n" * 300 + "text,id\nb,2\n", ["text"], 302),
+    ],
+)
+def test_two_tables_in_a_file(content, wanted, line, read, save):
+    with pytest.raises(InputError, match=f"A second table starts on line {line} "):
+        read(save(content), wanted)
+
+
+def test_only_our_own_guards_are_taken_off(read, save, convert):
+    assert read(save("text\n'-5-3\n")) == [{"text": "'-5-3"}]
+    convert("in.csv", "out.csv")
+    assert read("out.csv") == [{"text": "'-5-3"}]
+    convert({"text": ["-5-3"], "a_ok": [True], "a_err": [""]}, "out.csv")
+    assert read(save(Path("out.csv").read_bytes(), "copy.csv"))[0]["text"] == "-5-3"
+    assert read(save("text\n'-5-3\n", "out.csv")) == [{"text": "'-5-3"}]
 
 
 def test_the_first_accent_may_be_far_down(save, read):

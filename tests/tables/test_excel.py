@@ -4,13 +4,14 @@ from pathlib import Path
 
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xlsxwriter
 import xlwt
 from openpyxl.styles import Font
 
 from rowpack import ArgumentError, InputError, limits
-from rowpack.tables import open_table
+from rowpack.tables import open_table, open_writer
 
 
 def workbook(**sheets):
@@ -36,8 +37,9 @@ def test_cells_keep_their_types(convert):
         [None, None, None, None, None, dt.datetime(2020, 5, 6), " x "],
     ]
     workbook(data=rows)
-    convert("in.xlsx", "out.xlsx")
-    assert values("out.xlsx") == rows
+    for table in ["in.xlsx", open_table("in.xlsx").take(range(3))]:
+        convert(table, "out.xlsx")
+        assert values("out.xlsx") == rows
 
 
 def test_text_is_what_the_user_sees(convert, folder):
@@ -55,8 +57,9 @@ def test_a_title_a_margin_and_empty_rows(read):
 
 def test_choosing_the_sheet(read):
     workbook(blank=[], notes=[["Read me"], ["first"]], data=[["text"], ["a"]])
-    assert read("in.xlsx") == [{"Read me": "first"}]
-    assert "--sheet" in open_table("in.xlsx").notes[0]
+    with pytest.raises(InputError, match=r"any of the sheets 'notes', 'data' .* --sheet"):
+        read("in.xlsx")
+    assert "--sheet" in open_table("in.xlsx", wanted=["text"]).notes[0]
     for choice in [{"wanted": ["TEXT"]}, {"sheet": "Data"}, {"sheet": "3"}]:
         assert read("in.xlsx", **choice) == [{"text": "a"}]
     with pytest.raises(InputError, match="Its sheets are 'blank', 'notes', 'data'"):
@@ -68,7 +71,6 @@ def test_a_formula_that_was_never_calculated_is_not_lost(read):
     book.active["B2"].font = Font(bold=True)
     book.save("in.xlsx")
     assert [row["text"] for row in read("in.xlsx")] == [None, "a", "=A4*2"]
-    assert "never been calculated" in open_table("in.xlsx").notes[0]
 
 
 def test_awkward_values_are_written_without_loss(convert, read):
@@ -85,10 +87,10 @@ def test_what_a_sheet_cannot_hold_is_refused_at_once(convert, set_limits):
         convert({"text": ["a", "b", "c"]}, "out.xlsx")
 
 
-def test_a_workbook_is_never_replaced_by_one_of_its_sheets(convert):
-    workbook(data=[["text"], ["a"]], other=[["keep me"]])
+def test_a_workbook_is_never_replaced_by_some_of_its_rows(convert):
+    workbook(data=[["text"], ["a"], ["b"]], other=[["keep me"]])
     with pytest.raises(ArgumentError, match="It is the input"):
-        convert("in.xlsx", "in.xlsx")
+        convert(open_table("in.xlsx", wanted=["text"]).take([0]), "in.xlsx")
 
 
 def test_damaged_and_oversized_workbooks(read, save, folder, set_limits):
@@ -141,7 +143,42 @@ def test_shared_text_that_looks_like_a_code(read):
 
 def test_the_sheet_keeps_its_name_and_gets_readable_widths(convert):
     workbook(Tickets=[["id", "a rather long header", "text"], [1, "a", "word " * 99]])
-    convert("in.xlsx", "out.xlsx")
+    convert(open_table("in.xlsx").take([0]), "out.xlsx")
     sheet = openpyxl.load_workbook("out.xlsx").active
     assert sheet.title == "Tickets"
     assert [sheet.column_dimensions[letter].width for letter in "ABC"] == [10, 22, 60]
+
+
+def test_two_tables_in_a_workbook(read):
+    workbook(may=[["text"], ["a"]], june=[["id", "text"], [1, "b"]])
+    with pytest.raises(InputError, match="any of the sheets 'may', 'june'"):
+        read("in.xlsx", ["text"])
+    workbook(data=[["id", "text"], [1, "a"], [], ["id", "text", "wave"], [2, "b", 2]])
+    with pytest.raises(InputError, match="A second table starts on row 4"):
+        read("in.xlsx", ["text"])
+
+
+def test_open_document_files_and_their_merged_cells(read):
+    assert read(Path(__file__).with_name("cases") / "plain.ods") == [
+        {"text": "one"},
+        {"text": "two"},
+    ]
+    rows = [{"shop": "north", "id": 1, "text": "a"}, {"shop": "north", "id": 2, "text": "b"}]
+    pd.DataFrame(rows).set_index(["shop", "id"]).to_excel("in.ods", merge_cells=True)
+    assert read("in.ods") == rows
+
+
+def test_errors_and_formulas_with_no_result_are_faults():
+    workbook(data=[["text", "other"], ["a", "#REF!"], ["#N/A", 1], ["=A2", 2]])
+    for source in [open_table("in.xlsx"), open_table([Path("in.xlsx")]).take(range(3))]:
+        faults = source.faults(pa.Table.from_batches(source.batches()), ["text"])
+        assert list(faults) == [1, 2] and "#N/A" in faults[1] and "no result" in faults[2]
+
+
+@pytest.mark.parametrize(("labels", "drop_downs"), [(3, 1), (20_000, 0)])
+def test_a_drop_down_is_offered_if_it_fits(labels, drop_downs):
+    table = pa.table({"answer": ["1"]})
+    writer = open_writer("out.xlsx", table.schema)
+    writer.style.choices = {"answer": list(map(str, range(labels)))}
+    writer.write_all([table])
+    assert openpyxl.load_workbook("out.xlsx").active.data_validations.count == drop_downs

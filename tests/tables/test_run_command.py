@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from rowpack import Job
 from standins.chat import ChatServer
 from standins.command import rowpack
 from standins.model import answering
@@ -133,3 +134,11 @@ def test_reparsing_a_store_makes_no_call(command, job, server):
     assert (done.status, len(server.requests)) == (0, 1), done.stderr
     assert list(FORMATS["jsonl"][1]("out.jsonl")["answer"]) == list(ANSWERED["answer"])
     assert "--column is for files" in command("reparse", "store", "--column", "text").stderr
+
+
+def test_a_frames_named_index_is_written_as_a_column(serve):
+    job = Job("{review text}", serve().model, rows_per_prompt=9)
+    job.run(FRAME.set_index("id"), output="out.csv")
+    check("out.csv")
+    job.run(FRAME.set_index("id", drop=False), output="out.csv")
+    check("out.csv")

@@ -1,22 +1,16 @@
-"""Reading and writing CSV and its kin. Every cell is text, so nothing is retyped.
-
-The standard library's parser finds the delimiter and the header in the first lines. The core reads
-the rows, by the same rules.
-"""
+"""Reading and writing CSV and its kin. Every cell is text, so nothing is retyped."""
 
 import codecs
-import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
-from itertools import chain, islice
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack import _core, limits
-from rowpack.errors import InputError
+from rowpack.outputs import is_unchanged
+from rowpack.tables.csv_head import CsvHead
 from rowpack.tables.encoder import (
     CORE_TYPES,
     Encoder,
@@ -26,83 +20,40 @@ from rowpack.tables.encoder import (
     unnamed_batch,
 )
 from rowpack.tables.formats import ReadOptions
+from rowpack.tables.locating import Located
 from rowpack.tables.names import (
-    SAMPLE_ROWS,
-    TextRow,
-    find_header,
-    has_all,
-    name_columns,
-    title_note,
+    repeats_header,
+    second_table,
 )
 from rowpack.tables.source import Source
-from rowpack.tables.text import TextFile, is_decoded, too_long
 from rowpack.tables.values import exact_text, join, one_text
-
-_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
-_FENCE = "```"  # around a table that was copied out of a chat
-_WHOLE_LINE = "\x1f"  # the delimiter of a file with one column
-
-
-class _Split(NamedTuple):
-    """The first rows of a file as one delimiter splits them."""
-
-    delimiter: str
-    rows: list[TextRow]
-    header: int
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self.rows[self.header].cells
-
-    def fit(self) -> tuple[float, int]:
-        """The share of rows as wide as the header, and how early the header comes."""
-        width = len(self.names)
-        rows = [row for row in self.rows[self.header :] if row.filled]
-        if width < 2 or not rows:
-            return 0, 0
-        return sum(len(row.cells) == width for row in rows) / len(rows), -self.header
 
 
 class DelimitedSource(Source):
-    def __init__(
-        self, file: TextFile, format: str, options: ReadOptions, wanted: Sequence[str]
-    ) -> None:
-        super().__init__([])
-        self._file, self._options, self._wanted = file, options, wanted
-        self._padded = False
-        # The limit belongs to the whole process, so it is never lowered.
-        csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL))
-
-        split = self._choose_delimiter(format)
-        self._delimiter = split.delimiter
-        header, body = split.rows[split.header], split.rows[split.header :]
-        self._first_line = header.line
-        self._is_fenced = split.header > 0 and "".join(split.rows[0].cells).startswith(_FENCE)
-        self._padded = len(header.filled) > 1 and all(
-            cell.startswith(" ") for cell in header.cells[1:]
-        )
-        # A separator at the end of every line does not make a column.
-        used = [index for row in body for index in row.filled]
-        cells = [""] * len(header.cells) if options.header_line == 0 else self._header_cells()
-        width = 1 + max((index for index in used if index < len(cells)), default=0)
-        where = f"Line {header.line} of {file.label}"
-        self.names, unnamed = name_columns(cells[:width], where, options.rename_duplicates)
-        if options.header_line != 0:
-            self.style.unnamed = unnamed
-        if note := title_note(file.label, split.rows[: split.header], header, "line"):
-            self.note(note)
+    def __init__(self, located: Located, options: ReadOptions, wanted: Sequence[str]) -> None:
+        assert located.text
+        self._file, self._options = located.text, options
+        #: What rowpack wrote is quoted properly.
+        self._is_ours = bool(located.origin and is_unchanged(located.origin))
+        self._head = head = CsvHead(located, options, wanted)
+        super().__init__([self._unguarded(one_text(name))[0].as_py() for name in head.names])
+        self.notes, self.style.unnamed = head.notes, head.unnamed
         self.leaves_out = bool(self.notes or (options.header_line or 0) > 1)
 
     def _schema(self, columns: list[int]) -> pa.Schema:
         return pa.schema([(self.names[index], pa.string()) for index in columns])
 
     def _batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
-        for rows, faults in self.rows_and_faults(columns):
+        # Every column, since some faults show only in a whole row.
+        for rows, faults in self.rows_and_faults(self._positions(None)):
             if faults:
                 raise self._file.error(*faults[0])
-            yield pa.record_batch(
-                list(map(unguarded, rows.columns[2:])), schema=self._schema(columns)
-            )
+            lines, cells = rows.column(1), rows.columns[2:]
+            if len(cells) > 1 and self._options.ragged != "keep":
+                self._refuse_second_header(lines, cells)
+                self._refuse_swallowed_rows(lines, cells)
+            chosen = [self._unguarded(cells[index]) for index in columns]
+            yield pa.record_batch(chosen, schema=self._schema(columns))
 
     def rows_and_faults(
         self, columns: list[int]
@@ -111,142 +62,40 @@ class DelimitedSource(Source):
 
         Before `columns` come `entry`, which counts both kinds from 0, and each row's `line`.
         """
-        layout = {
-            "delimiter": self._delimiter,
-            "quotes": self._options.quotes,
-            "padded": self._padded and self._delimiter != " ",
-            "fenced": self._is_fenced,
-            "ragged": self._options.ragged,
-            "lines_above": self._first_line - 1,
-            "has_header": self._options.header_line != 0,
-            "width": len(self.names),
-            "longest_cell": limits.MAX_CELL,
-            "longest_line": limits.MAX_LINE,
-        }
-        reader = _core.CsvReader(layout, columns)
+        reader = _core.CsvReader(self._head.layout, columns)
         most_rows = min(limits.BATCH_ROWS, limits.BATCH_CELLS // max(len(columns), 1))
         for block in chain(self._file.utf8(), [b""]):
             reader.feed(block)
             while taken := reader.take(most_rows):
                 rows = pa.RecordBatchReader.from_stream(taken[0]).read_next_batch()
-                yield rows, [(fault[0], self._trouble(*fault)) for fault in taken[1]]
-        misfits, first_misfit = reader.ragged_rows
-        if misfits:
+                yield rows, [(fault[0], self._head.trouble(*fault)) for fault in taken[1]]
+        if reader.ragged_rows[0]:
             self.leaves_out |= self._options.ragged == "skip"
-            verb = "Skipped" if self._options.ragged == "skip" else "Kept"
-            self.note(
-                f"{verb} {misfits:,} row{'s' * (misfits > 1)} of {self._file.label} with too few "
-                f"or too many cells, the first on line {first_misfit}."
-            )
+            self.note(self._head.ragged_note(*reader.ragged_rows))
 
-    def _trouble(self, line: int, fault: str, number: int) -> str:
-        if fault == "long line":
-            raise self._file.error(line, too_long())
-        if fault == "encoding":
-            return self._file.not_decodable()
-        return self._misfit(number) if fault == "width" else _explain(fault, line, number)
+    def _unguarded(self, text: pa.Array) -> pa.Array:
+        return unguarded(text) if self._head.has_guards else text
 
-    def _misfit(self, cells: int) -> str:
-        width = len(self.names)
-        effect = "fill it with empty cells" if cells < width else "join the extra cells to the last"
-        return (
-            f"has {cells} cell{'s' * (cells > 1)}, but the header on line {self._first_line} has "
-            f"{width}. Pass --ragged keep to {effect}, or --ragged skip to leave such rows out. "
-            "If the header was misread, pass --header-line or --delimiter."
-        )
+    def _refuse_second_header(self, lines: pa.Array, cells: list[pa.Array]) -> None:
+        names = pa.concat_arrays(list(map(one_text, self.names)))
+        for row in pc.indices_nonzero(pc.is_in(cells[0], names)).to_pylist():
+            if repeats_header([column[row].as_py() for column in cells], self.names):
+                raise second_table(f"line {lines[row].as_py()}", self._file.label)
 
-    def _reader(self, lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
-        return csv.reader(
-            lines,
-            delimiter=delimiter,
-            quoting=csv.QUOTE_MINIMAL if self._options.quotes else csv.QUOTE_NONE,
-            skipinitialspace=self._padded and delimiter != " ",
-            strict=strict,
-        )
-
-    def _header_cells(self) -> list[str]:
-        with closing(self._file.lines()) as lines:
-            below = islice(lines, self._first_line - 1, None)
-            reader = self._reader(below, self._delimiter, strict=True)
-            try:
-                cells: list[str] = next(reader)
-            except csv.Error as error:
-                end = self._first_line + reader.line_num - 1
-                raise self._file.error(
-                    self._first_line, _explain(_fault_of(error), self._first_line, end)
-                ) from None
-        if not is_decoded("".join(cells)):
-            raise self._file.error(self._first_line, self._file.not_decodable())
-        return [unguarded(one_text(c))[0].as_py() if c.startswith("'") else c for c in cells]
-
-    def _choose_delimiter(self, format: str) -> _Split:
-        start = self._options.header_line or 1
-        lines = self._sample_lines(start)
-        declared = self._options.delimiter
-        if lines and (sep := _SEP_LINE.fullmatch(lines[0])):
-            declared, lines, start = declared or sep[1], lines[1:], start + 1
-        if not any(line.strip(",;\t\r\n ") for line in lines):
-            raise InputError(
-                f"{self._file.label} is empty" + (f" from line {start} on." if start > 1 else ".")
-            )
-        if declared:
-            return self._read_sample(lines, start, declared)
-        candidates = "\t,;|" if format == "tsv" else ",;\t|"
-        splits = [self._read_sample(lines, start, delimiter) for delimiter in candidates]
-        ranked = sorted((r for r in splits if r.fit()[0]), key=_Split.fit, reverse=True)
-        ranked.append(self._read_sample(lines, start, _WHOLE_LINE))
-        return next((r for r in ranked if has_all(self._wanted, r.names)), ranked[0])
-
-    def _sample_lines(self, start: int) -> list[str]:
-        sample: list[str] = []
-        size = 0
-        with closing(self._file.lines()) as lines:
-            for line in islice(lines, start - 1, None):
-                sample.append(line)
-                size += len(line)
-                if size > limits.MIB or len(sample) > 10 * SAMPLE_ROWS:
-                    break
-        return sample
-
-    def _read_sample(self, lines: list[str], start: int, delimiter: str) -> _Split:
-        reader = self._reader(lines, delimiter)
-        rows: list[TextRow] = []
-        line = start
-        with suppress(csv.Error):  # reported, with its line, when the rows are read
-            for cells in reader:
-                if rows or cells:
-                    rows.append(TextRow(line, cells[: limits.MAX_COLUMNS + 1]))
-                line = start + reader.line_num
-                if len(rows) == SAMPLE_ROWS:
-                    break
-        if self._options.header_line is None:
-            header = find_header(rows, self._wanted)
-        else:
-            header = next((index for index, row in enumerate(rows) if row.filled), 0)
-        return _Split(delimiter, rows or [TextRow(line, [""])], header)
-
-
-def _fault_of(error: csv.Error) -> str:
-    """The core's name for what the standard library found."""
-    if "limit" in str(error):
-        return "long cell"
-    return "unclosed" if "end of data" in str(error) else "after quote"
-
-
-def _explain(fault: str, start: int, end: int) -> str:
-    if fault == "long cell":
-        return (
-            f"has a cell longer than the limit of {limits.MAX_CELL:,} characters. If a quote there "
-            "is never closed, close it, or pass --no-quotes."
-        )
-    if fault == "unclosed":
-        fault = "opens a quote that is never closed"
-    else:
-        fault = "has text after a closing quote" + (f" (on line {end})" if end > start else "")
-    return (
-        f'{fault}. Inside a quoted cell, a quote is written "". If quotes are ordinary '
-        "characters in this file, pass --no-quotes."
-    )
+    def _refuse_swallowed_rows(self, lines: pa.Array, cells: list[pa.Array]) -> None:
+        """Many programs write tabs and quote nothing. Two stray quotes then join rows in a cell."""
+        if self._head.delimiter != "\t" or self._is_ours:
+            return
+        for column in cells:
+            for row in pc.indices_nonzero(pc.match_substring(column, "\t")).to_pylist():
+                joined = re.split(r"\r\n?|\n", "\t".join(each[row].as_py() for each in cells))
+                if all(line.count("\t") == len(cells) - 1 for line in joined if line):
+                    raise self._file.error(
+                        lines[row].as_py(),
+                        f"opens a quote that makes one row of {len(joined):,} lines, each of "
+                        "which looks like a row. If they are rows, pass --no-quotes. If they are "
+                        "one, pass --ragged keep.",
+                    )
 
 
 class CsvEncoder(Encoder):

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from rowpack.errors import InputError
-from rowpack.outputs import without_kept_mark
+from rowpack.outputs import is_summary, without_kept_mark
 from rowpack.storage import (
     AnyPath,
     FileName,
@@ -23,6 +23,10 @@ from rowpack.storage import (
 from rowpack.tables import formats
 
 _WILDCARD = re.compile(r"[*?\[]")
+#: Hidden files, Spark's `_SUCCESS` and `_temporary`, and Excel's locks.
+_HIDDEN = (".", "_", "~$")
+#: What lies beside tables: notes, jobs, reports and attachments.
+_NEVER_ROWS = (".md", ".toml", ".py", ".html", ".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
 def several_names(source: Any) -> list[FileName]:
@@ -49,30 +53,40 @@ def path_of(source: Any) -> AnyPath | None:
     return Path(os.path.commonpath(list(map(os.path.abspath, starts))))
 
 
-def list_files(inputs: Sequence[FileName], output: str = "-") -> list[FileName]:
+def list_files(
+    inputs: Sequence[FileName], output: str = "-", left_out: list[str] | None = None
+) -> list[FileName]:
     """Each file once, in the order given, with `part-2` before `part-10` inside a folder.
 
-    A folder or a pattern never yields `output`, its store or its edited copies, so that the same
-    command can be run again.
+    A folder or a pattern never yields `output`, its store, its kept copies or a summary, so that
+    the same command can be run again. `left_out` gets a sentence for each other file in a folder
+    that may hold rows, but is not read.
     """
     written = None if output == "-" else real_name(output)
+    own = written and without_kept_mark(written)
     files: dict[str, FileName] = {}
     for given in inputs:
+        found = {}
         with reaching(name := file_name(given)):
-            found = _files_at(name)
-        if found == [name] and real_name(name) == written:
-            raise InputError(
-                f"{label_of(given)} is both an input and the output. Choose another output."
-            )
-        if written and found != [name]:
-            own = (without_kept_mark(written), f"{written}.rowpack")
-            found = [file for file in found if without_kept_mark(real_name(file)) not in own]
+            for file, real, is_asked_for in _files_at(name):
+                if file == name and real == written:
+                    raise InputError(
+                        f"{label_of(given)} is both an input and the output. Choose another output."
+                    )
+                if file != name and (without_kept_mark(real) == own or _is_our_own(file)):
+                    continue
+                if is_asked_for or _is_table(file):
+                    found[real] = file
+                elif left_out is not None and not real.lower().endswith(_NEVER_ROWS):
+                    left_out.append(
+                        f"Left out {file}, which is not named as a table is. To read it, or to "
+                        "leave it out on purpose, give the files by name or by a pattern."
+                    )
         if not found:
             raise InputError(
                 f"No table was found at {label_of(given)}. The formats are {formats.KNOWN}."
             )
-        for file in found:
-            files.setdefault(real_name(file), file)
+        files.update((real, file) for real, file in found.items() if real not in files)
     return list(files.values())
 
 
@@ -89,19 +103,21 @@ def reaching(name: FileName) -> Iterator[None]:
         raise InputError(f"Cannot read {label_of(name)[:200]}: {cause}.") from None
 
 
-def _files_at(name: FileName) -> list[FileName]:
-    if _is_folder(name):
-        return _tables_in(name)
-    if not _is_pattern(name):
-        return [name]
-    matches: list[FileName]
-    if isinstance(name, RemotePath):
-        folder, pattern = _split_pattern(name)
-        matches = list(folder.glob(pattern))
-    else:
-        matches = list(glob.glob(name, recursive=True))
-    matches.sort(key=_natural)
-    return [file for each in matches for file in (_tables_in(each) if _is_folder(each) else [each])]
+def _files_at(name: FileName) -> Iterator[tuple[FileName, str, bool]]:
+    """Each file, its real name, and whether it was asked for and did not just lie in a folder."""
+    matches: list[FileName] = [name]
+    if _is_pattern(name):
+        if isinstance(name, RemotePath):
+            folder, pattern = _split_pattern(name)
+            matches = list(folder.glob(pattern))
+        else:
+            matches = list(glob.glob(name, recursive=True))
+    for match in sorted(matches, key=_natural):
+        if _is_folder(match):
+            inside = sorted(_files_in(match, ()), key=lambda pair: _natural(pair[0]))
+            yield from ((file, real, False) for file, real in inside)
+        else:
+            yield match, real_name(match), True
 
 
 def _is_folder(name: FileName) -> bool:
@@ -121,20 +137,44 @@ def _split_pattern(name: RemotePath) -> tuple[RemotePath, str]:
     return folder, name.path.removeprefix(folder.path).lstrip("/")
 
 
-def _tables_in(folder: FileName) -> list[FileName]:
-    """Leaves out hidden files, Spark's `_SUCCESS` and `_temporary`, and Excel's `~$` locks."""
-    root = as_path(folder)
-    tables = [
-        str(path) if isinstance(path, Path) else path
-        for path in (root.rglob("*") if isinstance(root, Path) else root.iterdir(recursive=True))
-        if formats.by_name(path.name)[0]
-        and path.is_file()
-        and not any(
-            part.startswith((".", "_", "~$"))
-            for part in PurePath(str(path)).relative_to(str(root)).parts
-        )
-    ]
-    return sorted(tables, key=_natural)
+def _files_in(folder: FileName, above: tuple[str, ...]) -> Iterator[tuple[FileName, str]]:
+    """Each file and its real name. `above` ends a circle of links."""
+    if isinstance(folder, RemotePath):
+        for path in folder.iterdir(recursive=True):
+            parts = path.path.removeprefix(folder.path).split("/")
+            if path.is_file() and not any(part.startswith(_HIDDEN) for part in parts):
+                yield path, str(path)
+    elif (real := os.path.realpath(folder)) not in above:
+        with os.scandir(Path(folder)) as entries:
+            visible = [entry for entry in entries if not entry.name.startswith(_HIDDEN)]
+        for entry in visible:
+            name = entry.path.removeprefix(os.curdir + os.sep)
+            if entry.is_dir():
+                yield from _files_in(name, (*above, real))
+            elif entry.is_symlink():
+                yield name, os.path.realpath(name)
+            elif entry.is_file():
+                yield name, real + os.sep + entry.name
+
+
+def _is_table(file: FileName) -> bool:
+    """Providers name a batch's results `file-abc123` or `x.jsonl.out`."""
+    name = os.path.basename(str(file))
+    if formats.by_name(name)[0]:
+        return True
+    if "." in name and not name.endswith(".out"):
+        return False
+    with as_path(file).open("rb") as stream:
+        head = stream.read(64)
+    return formats.by_content(head) is not None or bool(re.match(rb'\W*\{\s*"', head))
+
+
+def _is_our_own(file: FileName) -> bool:
+    name = os.path.basename(str(file))
+    if (format := formats.by_name(name)[0]) not in (None, "json"):
+        return False
+    # A store is known by its name: to open and close one would drop SQLite's locks on it.
+    return (".rowpack" in name and not format) or is_summary(as_path(file))
 
 
 def _natural(name: FileName) -> list[str | int]:

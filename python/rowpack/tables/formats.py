@@ -1,5 +1,6 @@
 """Which format a file is in, and what a user can say when its name and content do not settle it."""
 
+import os
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -20,7 +21,8 @@ _FORMATS = {
     "feather": "arrow",
     "ipc": "arrow",
 }
-_COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
+_COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2"}
+COMPRESSIONS = set(_COMPRESSIONS.values())
 _SIGNATURES = {
     b"PAR1": "parquet",
     b"ARROW1\0\0": "arrow",
@@ -28,6 +30,7 @@ _SIGNATURES = {
     b"PK\x03\x04": "xlsx",
     b"\xd0\xcf\x11\xe0": "xlsx",
     b"\x1f\x8b": "gzip",
+    **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
     b"\x28\xb5\x2f\xfd": "zstd",
     b"\x50\x2a\x4d\x18": "zstd",  # the skippable frame that parallel zstd starts with
 }
@@ -37,7 +40,6 @@ _FOREIGN = {
     b"\x89PNG": "a picture, not a table",
     b"\xff\xd8\xff": "a picture, not a table",
     b"\xfd7zXZ\0": "compressed with xz. Unpack it, or use gzip or zstd",
-    b"BZh91AY": "compressed with bzip2. Unpack it, or use gzip or zstd",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`",
 }
 
@@ -46,7 +48,7 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "p
 
 def by_name(name: str | PurePath) -> tuple[str | None, str | None]:
     """The format and the compression that a file's name stands for."""
-    parts = PurePath(name).name.lower().split(".")[1:]
+    parts = os.path.basename(name).lower().split(".")[1:]
     compression = _COMPRESSIONS[parts.pop()] if parts and parts[-1] in _COMPRESSIONS else None
     return (_FORMATS.get(parts[-1]) if parts else None), compression
 

@@ -22,6 +22,9 @@ def open_frame(frame: Any) -> Source:
         return PandasSource(frame)
     if _is_a(frame, "polars", "DataFrame") or _is_a(frame, "polars", "LazyFrame"):
         return PolarsSource(frame)
+    if any(_is_a(frame, "pyarrow.dataset", name) for name in ("Dataset", "Scanner")):
+        reader = (frame.scanner() if hasattr(frame, "scanner") else frame).to_reader()
+        return StreamSource(reader.schema, reader)
     if _is_a(frame, "datasets", "Dataset"):
         # Its `.data` would ignore a shuffle, a filter or a selection.
         view = frame.with_format("arrow")
@@ -49,6 +52,15 @@ def open_frame(frame: Any) -> Source:
         "stream, a list of dicts, a dict of lists, or a file's path. For one column, use "
         "rowpack.map."
     )
+
+
+def with_index_as_columns(frame: Any) -> Any:
+    """A file has no place for the named levels of a pandas index but among its columns."""
+    if not _is_a(frame, "pandas", "DataFrame"):
+        return frame
+    names = enumerate(frame.index.names)
+    levels = [level for level, name in names if name is not None and name not in frame.columns]
+    return frame.reset_index(level=levels) if levels else frame
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:

@@ -1,6 +1,5 @@
 """The small files that hold a part of a job: a prompt, some JSON, examples or labels."""
 
-import csv
 import io
 import json
 import os
@@ -13,16 +12,14 @@ from typing import Any
 from rowpack import limits
 from rowpack.errors import ArgumentError
 from rowpack.tables import formats
-from rowpack.tables.formats import ReadOptions
-from rowpack.tables.names import quoted
-from rowpack.tables.opening import open_table
+from rowpack.tables.names import fold, listed, quoted
 from rowpack.tables.text import encoding_of
-from rowpack.tables.values import as_text
 from rowpack.usage import counted
 
-# The headers that tell a label file's columns apart, the surest first.
-_LABEL_HEADERS = ("label", "choice", "intent", "categor", "class", "topic", "tag", "name", "code")
-_MEANING_HEADERS = ("meaning", "description", "definition", "explanation")
+_LABEL_TABLE = (
+    "Give a table with a column `label`, and if you like a column `meaning`; or a .txt file with "
+    "a label on each line."
+)
 _BULLET = re.compile(r"^(?:[-*•]|\d+[.)])\s+")
 
 
@@ -65,7 +62,7 @@ def read_examples(given: str, folder: Path = Path()) -> Any:
     """A list in JSON, or the rows of any other table."""
     if given.lstrip().startswith("[") or formats.by_name(given) == ("json", None):
         return read_json(given, "examples", folder)
-    names, rows = _cells(folder / os.path.expanduser(given), ReadOptions())
+    names, rows = _cells(folder / os.path.expanduser(given), [])
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
@@ -103,7 +100,7 @@ def _read_labels(path: Path) -> dict[str, str]:
     elif format:
         rows = _labels_in_table(path)
     else:
-        rows = _labels_in_text(read_text(path, "the label file"))
+        rows = _labels_in_text(path)
     labels: dict[str, str] = {}
     for label, meaning in rows:
         if not isinstance(label, str) or not isinstance(meaning, str):
@@ -122,57 +119,38 @@ def _read_labels(path: Path) -> dict[str, str]:
     return labels
 
 
-def _labels_in_text(text: str) -> list[tuple[str, str]]:
-    lines = [line.strip() for line in text.split("\n") if line.strip()]
-    if len(lines) == 1:
-        lines = next(csv.reader(lines, skipinitialspace=True))
+def _labels_in_text(path: Path) -> list[tuple[str, str]]:
+    lines = [line.strip() for line in read_text(path, "the label file").split("\n") if line.strip()]
     if all(map(_BULLET.match, lines)):
         lines = [_BULLET.sub("", line) for line in lines]
+    starts = [line.partition(": ")[0] for line in lines if ": " in line]
     # Where the starts repeat, as in "Card: lost" and "Card: stolen", the colon is the label's own.
-    starts = {line.partition(": ")[0] for line in lines if ": " in line}
-    between = ": " if len(starts) == len(lines) and "\t" not in "".join(lines) else "\t"
-    return [line.partition(between)[::2] for line in lines]
+    has_colons = len(set(starts)) == len(starts) > 0 and "\t" not in "".join(lines)
+    if has_colons and len(starts) < len(lines):
+        raise ArgumentError(
+            f"Only some lines of {path} have a colon, which may start a meaning or be part of a "
+            f"label. {_LABEL_TABLE}"
+        )
+    if lines and re.match(r"labels?\s*($|[\t,;:])", lines[0], re.IGNORECASE):
+        raise ArgumentError(f"{path} starts with a header. Delete it, or name the file .csv.")
+    return [line.partition(": " if has_colons else "\t")[::2] for line in lines]
 
 
 def _labels_in_table(path: Path) -> list[tuple[str, str]]:
-    names, rows = _cells(path, ReadOptions(ragged="keep"))
-    label, meaning = _find(_LABEL_HEADERS, names), _find(_MEANING_HEADERS, names)
-    # A first label such as "topic" may look like a header, but then a meaning is beside it.
-    if meaning is None and (label is None or any(" " in name.strip() for name in names[1:])):
-        return _labels_with_no_header(path, len(names))
-    label = int(meaning == 0) if label is None else label
-    if meaning is None and len(names) == 2:
-        meaning = 1 - label
-    return [(row[label], "" if meaning is None else row[meaning]) for row in rows]
-
-
-def _labels_with_no_header(path: Path, width: int) -> list[tuple[str, str]]:
-    """Only a file that can mean nothing else: labels alone, or each with a longer meaning."""
-    names, rows = _cells(path, ReadOptions(header_line=0, ragged="keep"))
-    if len(names) == width == 1:
+    names, rows = _cells(path, ["label"])
+    folded = list(map(fold, names))
+    if folded == ["label"]:
         return [(label, "") for (label,) in rows]
-    if len(names) == width == 2 and all(map(all, rows)):
-        label_words, meaning_words = (
-            len(" ".join(each).split()) for each in zip(*rows, strict=True)
-        )
-        if label_words <= meaning_words:
-            return [(label, meaning) for label, meaning in rows]
-    raise ArgumentError(
-        f"Cannot tell where the labels of {path} are. Add a header that names their column "
-        "`label`, and the column of their meanings `meaning`."
-    )
+    if not folded.count("label") == folded.count("meaning") == 1:
+        raise ArgumentError(f"The header of {path} is {listed(names)}. {_LABEL_TABLE}")
+    return [(row[folded.index("label")], row[folded.index("meaning")]) for row in rows]
 
 
-def _find(headers: Sequence[str], names: Sequence[str]) -> int | None:
-    for header in headers:
-        for index, name in enumerate(names):
-            if re.fullmatch(rf"\s*{header}(y|ies|e?s)?([ _]name)?\s*", name, re.IGNORECASE):
-                return index
-    return None
+def _cells(path: Path, wanted: Sequence[str]) -> tuple[list[str], list[list[str]]]:
+    from rowpack.tables.opening import open_table
+    from rowpack.tables.values import as_text
 
-
-def _cells(path: Path, options: ReadOptions) -> tuple[list[str], list[list[str]]]:
-    with open_table(path, options) as source:
+    with open_table(path, wanted=wanted) as source:
         columns = ([as_text(each).to_pylist() for each in b.columns] for b in source.batches())
         rows = [[cell or "" for cell in row] for each in columns for row in zip(*each, strict=True)]
         return source.names, rows

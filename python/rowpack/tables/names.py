@@ -4,9 +4,9 @@ import difflib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from itertools import count
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from itertools import count, pairwise
+from typing import Any, NamedTuple
 
 from rowpack import limits
 from rowpack.errors import ArgumentError, InputError
@@ -24,8 +24,8 @@ def find_column(name: str, names: Sequence[str]) -> str:
         if names.count(name) > 1:
             raise ArgumentError(f"More than one column is named {name!r}. Rename all but one.")
         return name
-    folded = _fold(name)
-    matches = [other for other in names if _fold(other) == folded]
+    folded = fold(name)
+    matches = [other for other in names if fold(other) == folded]
     if len(matches) == 1:
         return matches[0]
     if matches:
@@ -34,7 +34,7 @@ def find_column(name: str, names: Sequence[str]) -> str:
         )
     if not names:
         raise ArgumentError(f"There is no column {name!r}: the table has no columns.")
-    by_fold = {_fold(other): other for other in names}
+    by_fold = {fold(other): other for other in names}
     close = difflib.get_close_matches(folded, by_fold, n=1, cutoff=0.75)
     hint = f" Did you mean {by_fold[close[0]]!r}?" if close else ""
     raise ArgumentError(f"There is no column {name!r}. The columns are {listed(names)}.{hint}")
@@ -42,7 +42,7 @@ def find_column(name: str, names: Sequence[str]) -> str:
 
 def has_all(wanted: Sequence[str], names: Sequence[str]) -> bool:
     """Whether each of `wanted` is among `names`, case and stray spaces aside."""
-    return not wanted or set(map(_fold, wanted)) <= set(map(_fold, names))
+    return not wanted or set(map(fold, wanted)) <= set(map(fold, names))
 
 
 def listed(names: Sequence[str]) -> str:
@@ -55,7 +55,8 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
+    """The same for names that differ only by case and stray spaces."""
     visible = name.replace("\ufeff", "").replace("\u200b", "")
     return " ".join(unicodedata.normalize("NFKC", visible).casefold().split())
 
@@ -113,6 +114,33 @@ def _is_header(row: TextRow, above: list[TextRow], below: list[TextRow], after_g
     reads_as_names = not any(name.startswith(" ") or name.endswith((".", "!")) for name in names)
     like_it = sum(len(later.filled) > 1 for later in below)
     return is_title and reads_as_names and like_it > len(below) / 2
+
+
+def refuse_second_table(
+    sample: Sequence[TextRow], header: int, wanted: Sequence[str], unit: str, label: str
+) -> None:
+    """Another row that could be the header, with rows of its own, is no title and no data."""
+    for index, (row, below) in enumerate(pairwise(sample)):
+        if header in (index, index + 1) or not below.filled or not has_all(wanted, row.cells):
+            continue
+        if index < header:
+            is_rival = bool(wanted) or min(len(row.filled), len(below.filled)) > 1
+        else:
+            is_rival = bool(wanted) and not sample[index - 1].filled
+        if is_rival:
+            raise second_table(f"{unit} {sample[max(index, header)].line}", label)
+
+
+def repeats_header(cells: Sequence[Any], names: Collection[str]) -> bool:
+    filled = {cell for cell in cells if cell != ""}
+    return len(filled) > 1 and filled.issubset(names)
+
+
+def second_table(where: str, label: str) -> InputError:
+    return InputError(
+        f"A second table starts on {where} of {label}. Save each as a file of its own, or join "
+        "them under one header. If only a title stands above it, pass --header-line."
+    )
 
 
 def title_note(label: str, skipped: Sequence[TextRow], header: TextRow, unit: str) -> str | None:

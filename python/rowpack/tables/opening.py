@@ -1,56 +1,23 @@
 """Opening whatever a user calls a table."""
 
 import os
-import re
-import sys
-import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any
 
-from rowpack import limits
-from rowpack.errors import InputError
-from rowpack.files import temporary_space
 from rowpack.outputs import stamp_of
-from rowpack.storage import AnyPath, FileName, RemotePath, as_path, label_of
-from rowpack.tables import formats
+from rowpack.storage import FileName
 from rowpack.tables.arrow_files import IpcSource, ParquetSource
 from rowpack.tables.csv_files import DelimitedSource
 from rowpack.tables.excel_files import ExcelSource
-from rowpack.tables.finding import list_files, path_of, reaching, several_names
+from rowpack.tables.finding import list_files, path_of, several_names
 from rowpack.tables.formats import ReadOptions
-from rowpack.tables.frames import RecordsSource, open_frame
+from rowpack.tables.frames import RecordsSource, open_frame, with_index_as_columns
 from rowpack.tables.json_files import JsonSource
+from rowpack.tables.locating import EmptyFile, Located, locate
 from rowpack.tables.many_files import FilesSource
 from rowpack.tables.source import Source
-from rowpack.tables.text import TextFile
-
-_READ_LOCALLY = ("xlsx", "arrow", "arrows")
-
-
-class EmptyFile(InputError):
-    """A file with no bytes in it."""
-
-
-class Located(NamedTuple):
-    """A file that can be read any number of times, and what it turned out to be."""
-
-    path: AnyPath
-    label: str
-    format: str
-    #: Set for the text formats.
-    text: TextFile | None
-    #: The file that `path` is, or is a copy of. None for a pipe.
-    origin: AnyPath | None
-
-    @property
-    def identity(self) -> AnyPath:
-        return (self.origin or self.path).resolve()
-
-    @property
-    def is_json(self) -> bool:
-        return self.format in ("json", "jsonl")
 
 
 def open_table(
@@ -58,11 +25,14 @@ def open_table(
     options: ReadOptions | None = None,
     wanted: Iterable[str] = (),
     output: str | os.PathLike[str] | None = None,
+    *,
+    as_shown: bool = False,
 ) -> Source:
     """A frame, an Arrow stream, a list of dicts, a dict of lists, files, or "-" for stdin.
 
     `wanted` are columns that the user has named. They tell the header from a title above it, and
     the sheet of data from a sheet of notes. A folder or a pattern never yields `output`.
+    `as_shown` is for a prompt: in `wanted`, a workbook's numbers come with their units, as text.
     """
     if isinstance(source, Source):
         return source
@@ -73,30 +43,35 @@ def open_table(
 
         def open_part(file: FileName) -> Source | None:
             with suppress(EmptyFile):  # a job often leaves an empty part
-                return _open_file(file, options, names)
+                return _open_file(file, options, names, as_shown)
             return None
 
-        files = list_files(several, os.fspath(output or "-"))
-        return FilesSource(files, path_of(source), open_part, names)
+        left_out: list[str] = []
+        files = list_files(several, os.fspath(output or "-"), left_out)
+        return FilesSource(files, path_of(source), open_part, names, left_out)
     if isinstance(source, str | os.PathLike):
-        return _open_file(os.fspath(source), options, names)
-    return open_frame(source)
+        return _open_file(os.fspath(source), options, names, as_shown)
+    return open_frame(source if output is None else with_index_as_columns(source))
 
 
-def _open_file(name: FileName, options: ReadOptions, wanted: Sequence[str]) -> Source:
+def _open_file(
+    name: FileName, options: ReadOptions, wanted: Sequence[str], as_shown: bool
+) -> Source:
     with ExitStack() as cleanup:
-        table = open_located(locate(name, options, cleanup, copy=True), options, wanted)
+        table = open_located(locate(name, options, cleanup, copy=True), options, wanted, as_shown)
         table.cleanup.enter_context(cleanup.pop_all())
     return table
 
 
-def open_located(file: Located, options: ReadOptions, wanted: Sequence[str]) -> Source:
+def open_located(
+    file: Located, options: ReadOptions, wanted: Sequence[str], as_shown: bool = False
+) -> Source:
     source: Source
     if file.text is not None:
         if file.is_json:
             source = JsonSource(file.text, file.format, options, wanted)
         else:
-            source = DelimitedSource(file.text, file.format, options, wanted)
+            source = DelimitedSource(file, options, wanted)
         if note := file.text.encoding_note():
             source.note(note)
         source.is_recoded = not file.text.encoding.startswith("utf-8")
@@ -105,74 +80,9 @@ def open_located(file: Located, options: ReadOptions, wanted: Sequence[str]) -> 
     else:
         assert isinstance(file.path, Path)
         if file.format == "xlsx":
-            source = ExcelSource(file.path, file.label, options, wanted)
+            source = ExcelSource(file.path, file.label, options, wanted, as_shown)
         else:
             source = IpcSource(file.path, file.label)
     source.path, source.stamp = file.origin, stamp_of(file.origin) if file.origin else None
     source.format = source.format or file.format
     return source
-
-
-def locate(name: FileName, options: ReadOptions, cleanup: ExitStack, copy: bool = False) -> Located:
-    """Find a file and its format. Content counts for more than the extension.
-
-    `copy` is for a file that will be read several times: a remote one is then fetched just once.
-    """
-    label, path = label_of(name), as_path(name)
-    origin: AnyPath | None = path.absolute()
-    named = formats.by_flag(options.format)[0] if options.format else formats.by_name(path.name)[0]
-    with reaching(name):
-        if name == "-":
-            if sys.stdin is None or sys.stdin.isatty():
-                raise InputError("Nothing is piped to the standard input. Name a file instead.")
-            path, label, origin = _copy(sys.stdin.buffer, cleanup), "the standard input", None
-        elif path.is_dir():
-            raise InputError(f"{label} is a folder. Name a file in it.")
-        elif not path.is_file():  # a pipe, or nothing
-            with path.open("rb") as pipe:
-                path, origin = _copy(pipe, cleanup), None
-        with path.open("rb") as file:
-            found = formats.by_content(file.read(32))
-            if isinstance(path, RemotePath) and (copy or found in _READ_LOCALLY):
-                file.seek(0)
-                path = _copy(file, cleanup)
-
-    path, compression = path.absolute(), found if found in ("gzip", "zstd") else None
-    text = TextFile(path, label, compression, options.encoding)
-    if compression and (found := formats.by_content(text.head)):
-        raise InputError(f"{label} is a compressed {found} file. Unpack it first.")
-    if found:
-        return Located(path, label, found, None, origin)
-    if what := formats.foreign(text.head):
-        raise InputError(f"{label} is {what}.")
-    if not text.head:
-        raise EmptyFile(f"{label} is empty.")
-    return Located(path, label, _text_format(text, named, options), text, origin)
-
-
-def _text_format(text: TextFile, named: str | None, options: ReadOptions) -> str:
-    start = text.head.decode(text.unicode_form, "replace")
-    if start.count("\0") > 3 and start.count("\ufffd") > 3 and not options.encoding:
-        raise InputError(f"{text.label} is not a table. The formats are {formats.KNOWN}.")
-    if named is not None and named not in formats.TEXT_FORMATS and options.format:
-        raise InputError(f"{text.label} is not in the {named} format.")
-    if re.match(r"\s*<(!doctype|html|\?xml|table)", start, re.IGNORECASE):
-        raise InputError(f"{text.label} is a web page or XML. Save the table as CSV or .xlsx.")
-    if named in ("json", "jsonl") or (named and options.format):
-        return named
-    if re.match(r'\s*(\[\s*(\{|\]\s*$)|\{\s*"[^\n]*?"\s*:)', start):
-        return "json"
-    return "tsv" if named == "tsv" else "csv"
-
-
-def _copy(stream: IO[bytes], cleanup: ExitStack) -> Path:
-    with temporary_space():
-        folder = tempfile.TemporaryDirectory(prefix="rowpack-", ignore_cleanup_errors=True)
-        path = Path(cleanup.enter_context(folder)) / "input"
-        copy = path.open("wb")
-    with copy:
-        while block := stream.read(limits.BLOCK_BYTES):
-            with temporary_space():  # a fault in reading is no want of space
-                copy.write(block)
-                copy.flush()
-    return path

@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rowpack import limits
 from rowpack.storage import AnyPath
+from rowpack.tables.values import exact_text
 
 
 @dataclass
@@ -25,11 +27,49 @@ class FileStyle:
     whole: set[str] = field(default_factory=set)
     #: Columns of mixed values in which some were dates.
     dated: set[str] = field(default_factory=set)
-    #: Excel's number format, by column.
-    number_formats: dict[str, str] = field(default_factory=dict)
+    #: By column, Excel's number format for each row.
+    number_formats: dict[str, list[str]] = field(default_factory=dict)
+    #: Columns that a workbook hides.
+    hidden: set[str] = field(default_factory=set)
+    #: By column, the texts that stand for no value: errors, and formulas with no result.
+    faulty: dict[str, set[str]] = field(default_factory=dict)
+    #: For a column that is read as a workbook shows it: its texts, and the value behind each.
+    shown: dict[str, tuple[pa.Array, pa.Array]] = field(default_factory=dict)
     #: What a workbook offers in a drop-down, by column.
     choices: dict[str, list[str]] = field(default_factory=dict)
     sheet: str = "Sheet1"
+
+    def stored_schema(self, schema: pa.Schema) -> pa.Schema:
+        """With the types of the values behind the columns that are read as shown."""
+        fields = [
+            pa.field(f.name, self.shown[f.name][1].type) if _is_shown(f) else f for f in schema
+        ]
+        return pa.schema(fields, schema.metadata)
+
+    def stored_values(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for index, each in enumerate(batch.schema if self.shown else ()):
+            if _is_shown(each):
+                texts, values = self.shown[each.name]
+                stored = values.take(pc.index_in(batch.column(index), texts))
+                batch = batch.set_column(index, each.name, stored)
+        return batch
+
+    def extend(self, later: "FileStyle", names: Mapping[str, str], rows: int) -> None:
+        """Take in a file that follows `rows` rows. `names` are this table's for its columns."""
+        self.hidden |= {names[name] for name in later.hidden}
+        for name, texts in later.faulty.items():
+            self.faulty.setdefault(names[name], set()).update(texts)
+        for name, codes in later.number_formats.items():
+            own = self.number_formats.setdefault(names[name], [])
+            own += ["General"] * (rows - len(own)) + codes
+
+
+#: The metadata of a column that is read as shown. It tells it from an answer of the same name.
+SHOWN = {b"rowpack": b"shown"}
+
+
+def _is_shown(field: pa.Field) -> bool:
+    return bool(field.metadata == SHOWN)
 
 
 class Source(ABC):
@@ -44,6 +84,8 @@ class Source(ABC):
         self.path = path
         #: What reading decided that a user should hear.
         self.notes: list[str] = []
+        #: Those of the notes that name a file in a folder that may hold rows, and was not read.
+        self.left_out: list[str] = []
         self.format: str | None = None
         self.style = FileStyle()
         #: Whether the file holds things that the table does not, such as a title or other sheets.
@@ -83,6 +125,18 @@ class Source(ABC):
             self.rows = sum(batch.num_rows for batch in self._batches(self._positions(None)[:1]))
         return self.rows
 
+    def faults(self, rows: pa.Table, columns: Sequence[str]) -> dict[int, str]:
+        """Of some of this table's rows, those that lack a value in `columns`, and why."""
+        found = {}
+        for name in filter(self.style.faulty.get, columns):
+            texts = exact_text(rows[name])
+            faulty = pa.array(self.style.faulty[name], texts.type)
+            for row in pc.indices_nonzero(pc.is_in(texts, faulty)).to_pylist():
+                text = texts[row].as_py()
+                what = "a formula with no result" if text[0] == "=" else f"the error {text}"
+                found[row] = f"{name!r} holds {what}. Open the workbook, mend it and save it"
+        return found
+
     def take(self, rows: Sequence[int]) -> "Source":
         """The table with only these rows, which are in order."""
         part = self._take(rows)
@@ -109,7 +163,9 @@ class Source(ABC):
         return table
 
     def _table(self) -> pa.Table:
-        return pa.Table.from_batches(self.batches(), self.schema())
+        return pa.Table.from_batches(
+            map(self.style.stored_values, self.batches()), self.style.stored_schema(self.schema())
+        )
 
     def _positions(self, columns: Sequence[str] | None) -> list[int]:
         if columns is None:
@@ -134,7 +190,12 @@ class Source(ABC):
 class _SomeRows(Source):
     def __init__(self, whole: Source, rows: Sequence[int]) -> None:
         super().__init__(whole.names, len(rows), whole.path)
-        self.notes, self.format, self.style = whole.notes, whole.format, whole.style
+        self.notes, self.left_out, self.format = whole.notes, whole.left_out, whole.format
+        formats = {
+            name: [codes[row] for row in rows if row < len(codes)]
+            for name, codes in whole.style.number_formats.items()
+        }
+        self.style = replace(whole.style, number_formats=formats)
         self.leaves_out = True
         self._whole, self._wanted = whole, rows
 

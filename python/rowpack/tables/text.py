@@ -9,8 +9,6 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import IO, Any, AnyStr
 
-import pyarrow as pa
-
 from rowpack import _core, limits
 from rowpack.errors import InputError
 from rowpack.storage import AnyPath, RemotePath, cause_of
@@ -140,6 +138,8 @@ class TextFile:
                 if self._compression is None:
                     yield file
                 else:
+                    import pyarrow as pa
+
                     with pa.CompressedInputStream(file, self._compression) as stream:
                         yield io.BufferedReader(stream, limits.MIB)
         except OSError as error:

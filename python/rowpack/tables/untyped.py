@@ -17,8 +17,9 @@ import pyarrow as pa
 from rowpack import limits
 from rowpack.errors import InputError
 from rowpack.files import Spool
+from rowpack.tables.scalars import escape_surrogates, to_json
 from rowpack.tables.source import FileStyle, Source
-from rowpack.tables.values import JSON, escape_surrogates, strings, to_json
+from rowpack.tables.values import JSON, strings
 
 _SINGLE_TYPES = {
     str: pa.string(),
@@ -140,13 +141,15 @@ class UntypedSource(Source):
         return pa.schema([(self.names[i], self._profiles[self._keys[i]].type) for i in columns])
 
     def _batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
-        schema = self._schema(columns)
-        for rows, tickets in self._chunks:
-            arrays = []
-            for index, kind in zip(columns, schema.types, strict=True):
-                if ticket := tickets.get(self._keys[index]):
-                    # Only this object has ever written to the nameless spool.
-                    arrays.append(_typed_array(pickle.loads(self._spool.get(ticket)), kind))
-                else:
-                    arrays.append(pa.nulls(rows, kind))
-            yield pa.record_batch(arrays, schema=schema)
+        schema, start = self._schema(columns), 0
+        for chunk, (rows, _) in enumerate(self._chunks):
+            yield pa.record_batch([self._column(i, chunk, start) for i in columns], schema=schema)
+            start += rows
+
+    def _column(self, index: int, chunk: int, start: int) -> pa.Array:
+        """A column's values in a chunk, whose first row is number `start`."""
+        (rows, tickets), key = self._chunks[chunk], self._keys[index]
+        if not (ticket := tickets.get(key)):
+            return pa.nulls(rows, self._profiles[key].type)
+        # Only this object has ever written to the nameless spool.
+        return _typed_array(pickle.loads(self._spool.get(ticket)), self._profiles[key].type)

@@ -1,25 +1,21 @@
-"""Values as text and as JSON."""
+"""Columns as text and as JSON."""
 
-import base64
-import datetime as dt
 import json
-import math
-import re
 import struct
-from collections.abc import Mapping, Sequence
-from decimal import Decimal
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rowpack.tables.scalars import SURROGATE, to_json
+from rowpack.tables.scalars import text_of as text_of
+
 #: The type of a column whose values are nested or of several kinds: each is kept as JSON text.
 JSON = pa.json_()
 
 _DAYS_IN_400_YEARS = 146_097
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPED_IN_JSON = '\\"' + "".join(map(chr, range(32)))  # the backslash must come first
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 def as_text(column: pa.Array) -> pa.Array:
@@ -35,7 +31,7 @@ def one_number(number: int) -> pa.Scalar:
 
 def one_text(text: str) -> pa.Array:
     """Like `pa.array([text])`, for the same reason."""
-    data = _SURROGATE.sub("\ufffd", text).encode()
+    data = SURROGATE.sub("\ufffd", text).encode()
     offsets = struct.pack("2i", 0, len(data))
     return pa.Array.from_buffers(pa.string(), 1, [None, *map(pa.py_buffer, (offsets, data))])
 
@@ -95,7 +91,7 @@ def json_text(column: pa.Array) -> pa.Array:
     if is_string(column.type):
         text = column.cast(pa.large_string())
         for character in found_in(text, _ESCAPED_IN_JSON):
-            text = pc.replace_substring(text, character, _encode(character)[1:-1])
+            text = pc.replace_substring(text, character, to_json(character)[1:-1])
         return join('"', text, '"')
     return strings([None if value is None else to_json(value) for value in python_values(column)])
 
@@ -178,57 +174,7 @@ def strings(values: Sequence[str | None], kind: pa.DataType | None = None) -> pa
     try:
         return pa.array(values, kind)
     except UnicodeEncodeError:
-        return pa.array([value and _SURROGATE.sub("\ufffd", value) for value in values], kind)
-
-
-def text_of(value: Any) -> str | None:
-    """One Python value as text."""
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, float):
-        return None if math.isnan(value) else repr(float(value)).removesuffix(".0")
-    if isinstance(value, Decimal):
-        return (
-            format(value, "f") if value.is_finite() and abs(value.adjusted()) < 80 else str(value)
-        )
-    if isinstance(value, bytes):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            return base64.b64encode(value).decode()
-    if isinstance(value, Mapping | list | tuple | set | frozenset):
-        return to_json(value)
-    if hasattr(value, "tolist") and not isinstance(value, dt.date):
-        return text_of(value.tolist())  # numpy's arrays and scalars
-    return str(value)
-
-
-def to_json(value: Any) -> str:
-    """One Python value as JSON. Decimals keep their digits, and what JSON lacks becomes text."""
-    if not isinstance(value, set | frozenset):
-        try:
-            return _encode(value)
-        except (TypeError, ValueError):
-            pass
-    if isinstance(value, Mapping):
-        members = (f"{_encode(text_of(key))}: {to_json(item)}" for key, item in value.items())
-        return "{" + ", ".join(members) + "}"
-    if isinstance(value, set | frozenset):
-        return "[" + ", ".join(sorted(map(to_json, value))) + "]"  # the same order in every run
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(to_json, value)) + "]"
-    if isinstance(value, float | Decimal):
-        return str(text_of(value)) if Decimal(value).is_finite() else "null"
-    if hasattr(value, "tolist"):
-        return to_json(value.tolist())
-    return _encode(text_of(value))
-
-
-def escape_surrogates(text: str) -> str:
-    """JSON text that UTF-8 can hold, with the same meaning."""
-    return _SURROGATE.sub(lambda half: f"\\u{ord(half[0]):04x}", text)
+        return pa.array([value and SURROGATE.sub("\ufffd", value) for value in values], kind)
 
 
 def _unquote(text: str | None) -> str | None:

@@ -10,20 +10,21 @@ import zipfile
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import IO, Any, NamedTuple
+from xml.etree.ElementTree import fromstring
 
 from rowpack import limits
 from rowpack.errors import InputError
 
 #: A row's number, and the value and number format of each cell that has a value, by column.
 SheetRow = tuple[int, dict[int, Any], dict[int, str]]
+#: In place of the format of an error, or of a formula with no result.
+FAULTY = "faulty"
 
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _ZERO_PADDED = re.compile("0{2,}")
 _ESCAPED = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
 _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]{1,3})(\d+):[A-Z]{1,3}(\d+)["']""")
-_UNCALCULATED = (
-    "Some formulas in {} have never been calculated, and were read as text. For their values, "
-    "open the workbook in a spreadsheet and save it."
-)
+_HIDDEN = re.compile(rb"""<(?:\w+:)?col\s[^>]*hidden=["'](?:1|true)[^>]*>""")
 
 
 class Merge(NamedTuple):
@@ -38,13 +39,16 @@ class Sheet(NamedTuple):
     is_visible: bool
     rows: Callable[[], Iterator[SheetRow]]
     merges: Callable[[], list[Merge]]
+    hidden_columns: Callable[[], set[int]] = set
+    #: Its name in the archive, if that is a plain `.xlsx`.
+    part: str | None = None
 
 
-def open_sheets(file: IO[bytes], label: str, note: Callable[[str], None]) -> dict[str, Sheet]:
+def open_sheets(file: IO[bytes], label: str) -> dict[str, Sheet]:
     """Each sheet by its title. They can be read for as long as `file` is open."""
     is_zip = file.read(2) == b"PK"
     if is_zip and _is_ordinary(zipfile.ZipFile(file), label):
-        return _OrdinaryWorkbook(file, label, note).sheets()
+        return _OrdinaryWorkbook(file, label).sheets()
     import python_calamine as calamine
 
     file.seek(0)
@@ -57,16 +61,18 @@ def open_sheets(file: IO[bytes], label: str, note: Callable[[str], None]) -> dic
             f"{label} is protected by a password, damaged, or an Office file that is no workbook. "
             "Save it as plain .xlsx."
         ) from None
-    load = cache(book.get_sheet_by_name)
+    has_merges = not (is_zip and "content.xml" in zipfile.ZipFile(file).namelist())
+    load = cache(partial(book.get_sheet_by_name, load_merged_cells=has_merges))
 
     def rows(title: str) -> Iterator[SheetRow]:
         for number, cells in enumerate(load(title).to_python(skip_empty_area=False), 1):
             yield number, {i: _whole(value) for i, value in enumerate(cells) if value != ""}, {}
 
     def merges(title: str) -> list[Merge]:
-        if (ranges := load(title).merged_cell_ranges) is None:
-            note(f"If {label} has cells merged downwards, only their top rows have the value.")
-        return [Merge(top + 1, bottom + 1, left) for (top, left), (bottom, _) in ranges or ()]
+        if not has_merges:
+            return _open_document_merges(zipfile.ZipFile(file), title)
+        ranges = load(title).merged_cell_ranges
+        return [Merge(top + 1, bottom + 1, left) for (top, left), (bottom, _) in ranges]
 
     return {
         about.name: Sheet(
@@ -77,6 +83,23 @@ def open_sheets(file: IO[bytes], label: str, note: Callable[[str], None]) -> dic
         for about in book.sheets_metadata
         if about.typ == calamine.SheetTypeEnum.WorkSheet
     }
+
+
+def _open_document_merges(archive: zipfile.ZipFile, title: str) -> list[Merge]:
+    """calamine does not read those of an `.ods` file."""
+    content, merges = archive.read("content.xml"), []
+    if b"number-rows-spanned" not in content:
+        return []
+    for table in fromstring(content).iter(f"{_ODS}table"):
+        top = 1
+        for row in table.iter(f"{_ODS}table-row") if table.get(f"{_ODS}name") == title else ():
+            column = 0
+            for cell in row:
+                if (spanned := int(cell.get(f"{_ODS}number-rows-spanned", 1))) > 1:
+                    merges.append(Merge(top, top + spanned - 1, column))
+                column += int(cell.get(f"{_ODS}number-columns-repeated", 1))
+            top += int(row.get(f"{_ODS}number-rows-repeated", 1))
+    return merges
 
 
 def _whole(value: Any) -> Any:
@@ -127,17 +150,23 @@ def _read_ordinary(file: IO[bytes], *, values: bool) -> Any:
 
 
 class _OrdinaryWorkbook:
-    def __init__(self, file: IO[bytes], label: str, note: Callable[[str], None]) -> None:
-        self._label, self._note = label, note
+    def __init__(self, file: IO[bytes], label: str) -> None:
+        self._label = label
         self._reader = _read_ordinary(file, values=True)
         self._with_formulas = cache(partial(_read_ordinary, file, values=False))
+        self._parts = {sheet.name: link.target for sheet, link in self._reader.parser.find_sheets()}
 
     def sheets(self) -> dict[str, Sheet]:
+        from openpyxl.xml.constants import XLSX
+
+        is_plain = self._reader.package.find(XLSX) is not None
         return {
             sheet.title: Sheet(
                 sheet.sheet_state == "visible",
                 partial(self._rows, sheet),
                 partial(self._merges, sheet.title),
+                partial(self._hidden_columns, sheet.title),
+                self._parts[sheet.title] if is_plain else None,
             )
             for sheet in self._reader.wb.worksheets
         }
@@ -152,7 +181,9 @@ class _OrdinaryWorkbook:
             for column, cell in enumerate(cells):
                 if cell.value is not None:
                     value = values[column] = _value(cell)
-                    if type(value) is not str:
+                    if cell.data_type == "e":
+                        formats[column] = FAULTY
+                    elif type(value) is not str:
                         formats[column] = cell.number_format
                     elif len(value) > limits.MAX_CELL:
                         raise InputError(
@@ -163,8 +194,7 @@ class _OrdinaryWorkbook:
                 formulas = next(found for row, found in written if row == number)
                 for column in formulas:
                     if _may_be_uncalculated(cells[column]):
-                        values[column] = formulas[column]
-                        self._note(_UNCALCULATED.format(self._label))
+                        values[column], formats[column] = formulas[column], FAULTY
             yield number, values, formats
 
     def _formulas(self, title: str) -> Iterator[tuple[int, dict[int, str]]]:
@@ -174,13 +204,18 @@ class _OrdinaryWorkbook:
         for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
             yield number, {i: v for i, v in enumerate(row) if type(v) is str and v.startswith("=")}
 
+    def _hidden_columns(self, title: str) -> set[int]:
+        with self._reader.archive.open(self._parts[title]) as part:
+            tags = _HIDDEN.findall(part.read(limits.BLOCK_BYTES))
+        spans = (sorted(map(int, re.findall(rb"\sm(?:in|ax)=.(\d{1,5})", tag))) for tag in tags)
+        return {column for span in spans for column in range(span[0] - 1, span[-1])}
+
     def _merges(self, title: str) -> list[Merge]:
         """They are listed after the last row, where a streaming openpyxl does not look."""
         from openpyxl.utils import column_index_from_string
 
-        parts = {sheet.name: link.target for sheet, link in self._reader.parser.find_sheets()}
         found, tail = set(), b""
-        with self._reader.archive.open(parts[title]) as part:
+        with self._reader.archive.open(self._parts[title]) as part:
             while block := part.read(limits.BLOCK_BYTES):
                 if b"mergeCell" in (text := tail + block):
                     found.update(_MERGED.findall(text))

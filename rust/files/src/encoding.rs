@@ -1,5 +1,7 @@
 //! Which encoding a text file has. The detector is Firefox's.
 
+use std::collections::HashSet;
+
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 
 /// The detector is slow, and has seen enough this far past the first byte that is not ASCII.
@@ -12,8 +14,9 @@ pub fn guess_encoding(lines: &[u8]) -> &'static str {
     let end = lines.len().min(ascii + EVIDENCE_BYTES);
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(&lines[..end], end == lines.len());
-    // A few accents could be anything. A British domain settles such ties for Windows-1252.
-    match detector.guess(Some(b"uk"), Utf8Detection::Allow).name() {
+    // The detector takes a lone "£5" or "naïve" for Polish or Baltic. A British domain prevents it.
+    let domain = (accents_in_words(&lines[..end]) < 2).then_some(&b"uk"[..]);
+    match detector.guess(domain, Utf8Detection::Allow).name() {
         // By these names the web means Windows' supersets, and Python the narrower standards.
         "Shift_JIS" => "cp932",
         "GBK" => "gb18030",
@@ -23,4 +26,18 @@ pub fn guess_encoding(lines: &[u8]) -> &'static str {
         "UTF-8" => "utf-8",
         name => name,
     }
+}
+
+/// How many different ways a byte that could be an accented letter stands beside another letter.
+fn accents_in_words(text: &[u8]) -> usize {
+    let is_accent = |byte: u8| byte > 0xA0;
+    let is_letter = |byte: u8| byte.is_ascii_alphabetic() || is_accent(byte);
+    let in_word = |around: &&[u8]| match **around {
+        [before, byte, after] => is_accent(byte) && (is_letter(before) || is_letter(after)),
+        _ => false,
+    };
+    text.windows(3)
+        .filter(in_word)
+        .collect::<HashSet<_>>()
+        .len()
 }
