@@ -13,10 +13,8 @@ def start() -> None:
         # Once glibc has freed a block this large, it reuses smaller ones and maps no new pages.
         bytes(30 << 20)
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # so that Arrow's are too
-    try:
-        from rowpack.cli.app import main
-    except ModuleNotFoundError as error:
-        sys.exit(f"rowpack: The command needs {error.name}. Install rowpack without --no-deps.")
+    from rowpack.cli.app import main
+
     try:
         main()
     finally:

@@ -1,8 +1,10 @@
 """What calls took, and how sums of money and counts are written."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from rowpack.exchange import Reply
+if TYPE_CHECKING:
+    from rowpack.exchange import Reply
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,7 @@ class PartialUsage(Usage):
         return f"{Usage.__str__(self)} (incomplete: some replies came with no usage)"
 
 
-def usage_of(reply: Reply) -> Usage:
+def usage_of(reply: "Reply") -> Usage:
     tokens, cost = reply.tokens, reply.cost
     if cost is None and reply.failure and not reply.has_tokens:
         cost = 0.0

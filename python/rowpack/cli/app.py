@@ -8,6 +8,9 @@ import sys
 from typing import NoReturn
 
 from rowpack.cli.console import ExitStatus, stderr
+from rowpack.cli.direct import read_flags
+from rowpack.cli.flags import call_with
+from rowpack.cli.reparse import reparse
 from rowpack.errors import RowpackError
 
 
@@ -28,6 +31,8 @@ def main() -> None:
     except BrokenPipeError:  # whoever reads the output has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         sys.exit(ExitStatus.STOPPED)
+    except ModuleNotFoundError as error:
+        _fail(f"The command needs {error.name}. Install rowpack without --no-deps.")
     except MemoryError:
         _fail("Out of memory. Saved answers are kept: free some, and run this again.")
     except OSError as error:
@@ -50,6 +55,9 @@ def _hang_up(*_: object) -> NoReturn:
 
 
 def _invoke() -> None:
+    if sys.argv[1:2] == ["reparse"] and (values := read_flags(reparse, sys.argv[2:])):
+        call_with(reparse, values)
+        sys.exit(ExitStatus.OK)
     from rowpack.cli.commands import app_for
 
     try:

@@ -1,15 +1,14 @@
 """`rowpack reparse`: columns out of stored replies, with no call to a model."""
 
 import os
+import sys
 import time
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import typer
-
 from rowpack.cli.console import ExitStatus, stderr
-from rowpack.cli.flags import Panel, flag
+from rowpack.cli.flags import Panel, argument, flag
 from rowpack.cli.job_flags import parse_fields_flag, parse_tags_flag, read_schema
 from rowpack.cli.run_flags import ReadFlags, WriteFlags
 from rowpack.errors import ArgumentError
@@ -134,10 +133,7 @@ class ReplyFlags:
 
 def reparse(
     inputs: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="INPUT...", help="Files, folders, patterns, s3://..., - or a store."
-        ),
+        list[str], argument("Files, folders, patterns, s3://..., - or a store.", "INPUT...")
     ],
     output: Annotated[
         str, flag(Panel.OUTPUT, "The file to write, or -.", "FILE", "--output", "-o")
@@ -187,7 +183,7 @@ def _from_files(
         stderr.print(line)
     stderr.print(f"{_wrote(summary.written, output)} in {time.perf_counter() - started:.1f} s.")
     if not summary.ok:
-        raise typer.Exit(ExitStatus.ROWS_FAILED)
+        sys.exit(ExitStatus.ROWS_FAILED)
 
 
 def _from_store(
@@ -218,5 +214,7 @@ def _is_store(name: str) -> bool:
     path = os.path.expanduser(name)
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
+    if path.endswith(".rowpack"):  # to open and close a store would drop SQLite's locks on it
+        return True
     with open(path, "rb") as file:
         return file.read(16) == b"SQLite format 3\0"
