@@ -69,7 +69,7 @@ def test_reads_the_same_however_it_was_saved(way, name, save, read):
     ("text", "encoding"),
     [
         *((word, "cp1252") for word in ["é", "£5", "it’s", "Größe", "São João", "5€", "¿Qué?"]),
-        *((text, "cp1252") for text in ["naïve", "£5 and £10 – ok…", "più città è così"]),
+        *((text, "cp1252") for text in ["naïve", "José paid £10 at 20°C", "più città è così"]),
         ("Obsługa była miła", "cp1250"),
         ("Hızlı kargo", "cp1254"),
         ("Доставка была очень быстрой, спасибо большое за помощь", "cp1251"),

@@ -162,7 +162,7 @@ def _is_table(file: FileName) -> bool:
     name = os.path.basename(str(file))
     if formats.by_name(name)[0]:
         return True
-    if "." in name and not name.endswith(".out"):
+    if ("." in name and not name.endswith(".out")) or not as_path(file).is_file():
         return False
     with as_path(file).open("rb") as stream:
         head = stream.read(64)

@@ -121,13 +121,11 @@ def refuse_second_table(
 ) -> None:
     """Another row that could be the header, with rows of its own, is no title and no data."""
     for index, (row, below) in enumerate(pairwise(sample)):
-        if header in (index, index + 1) or not below.filled or not has_all(wanted, row.cells):
-            continue
-        if index < header:
-            is_rival = bool(wanted) or min(len(row.filled), len(below.filled)) > 1
+        if index < header - 1:
+            stands_apart = bool(wanted) or min(len(row.filled), len(below.filled)) > 1
         else:
-            is_rival = bool(wanted) and not sample[index - 1].filled
-        if is_rival:
+            stands_apart = index > header and bool(wanted) and not sample[index - 1].filled
+        if stands_apart and below.filled and has_all(wanted, row.cells):
             raise second_table(f"{unit} {sample[max(index, header)].line}", label)
 
 

@@ -14,8 +14,11 @@ pub fn guess_encoding(lines: &[u8]) -> &'static str {
     let end = lines.len().min(ascii + EVIDENCE_BYTES);
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(&lines[..end], end == lines.len());
-    // The detector takes a lone "£5" or "naïve" for Polish or Baltic. A British domain prevents it.
-    let domain = (accents_in_words(&lines[..end]) < 2).then_some(&b"uk"[..]);
+    // The detector takes "£5" for Polish, and a lone "naïve" for Baltic. A British domain stops it.
+    let is_price = |pair: &[u8]| pair[0] == 0xA3 && pair[1].is_ascii_digit();
+    let leans_western =
+        lines[..end].windows(2).any(is_price) || accents_in_words(&lines[..end]) < 2;
+    let domain = leans_western.then_some(&b"uk"[..]);
     match detector.guess(domain, Utf8Detection::Allow).name() {
         // By these names the web means Windows' supersets, and Python the narrower standards.
         "Shift_JIS" => "cp932",
