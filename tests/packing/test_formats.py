@@ -49,6 +49,44 @@ def test_a_choice_is_matched_despite_case_and_punctuation(size):
     assert table["answer"].to_pylist() == ["yes"] * 3
 
 
+@pytest.mark.parametrize(
+    ("reply", "labels"),
+    [(f"a{mark}b", ["a", "b"]) for mark in "\uff0c、\uff1b"] + [("None.", []), ("none, a", None)],
+)
+def test_several_labels_in_any_script(reply, labels):
+    table = ask(["x"], saying(reply), 1, choices=["a", "b"], multiple=True)
+    assert table["answer"].to_pylist() == [labels]
+
+
+@pytest.mark.parametrize("wire", ["tags", "lines"])
+@pytest.mark.parametrize("refusal", ["I can't help with that.", "抱歉我无法处理这个请求"])
+def test_a_lone_reply_that_a_whole_pack_got_too_is_a_refusal(wire, refusal):
+    def model(messages):
+        return refusal if "bomb" in messages[-1]["content"] else answering(str.upper)(messages)
+
+    table = ask(["a", "bomb", "c", "d"], model, 4, wire=wire)
+    assert table["answer"].to_pylist() == ["A", None, "C", "D"]
+    assert table["answer_err"][1].as_py().startswith("refusal: ")
+
+
+def test_one_word_for_a_whole_pack_may_still_be_a_rows_answer():
+    assert ask(list("abc"), lambda _: "Fine.", 3)["answer"].to_pylist() == ["Fine."] * 3
+
+
+@pytest.mark.parametrize("options", [{}, {"tags": ["answer"]}])
+def test_a_line_break_that_is_copied_in_lines_is_a_line_break(options):
+    rows, calls = ["a\nb", "c:\\new", "d\ne:\\new", "f"], []
+
+    def model(messages):
+        calls.append(user := messages[-1]["content"])
+        answer = user.replace("a", "A")
+        return f"<answer>{answer}</answer>" if options and len(calls) > 1 else answer
+
+    table = ask(rows, model, 4, wire="lines", **options)
+    assert table["answer"].to_pylist() == ["A\nb", *rows[1:]]
+    assert calls[1:] == [rows[2]]  # In a line, its two kinds of \n look alike.
+
+
 def test_numbers_as_choices_make_a_number_column():
     assert ask(list("ab"), saying("2"), 2, choices=[1, 2])["answer"].to_pylist() == [2, 2]
 

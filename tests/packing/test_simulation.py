@@ -159,6 +159,77 @@ def test_no_cover_hides_a_slip(form):
         assert all(label in (right, None) for label, right in zip(labels, LABELS, strict=True))
 
 
+def with_stray(fault, answers, chance):
+    """Numbered lines in which one sign shows that answers have left their rows."""
+    m, at = len(answers), chance.randrange(1, len(answers) - 1)
+
+    def lines(values, first=1):
+        return [f"{number} {value}" for number, value in enumerate(values, first)]
+
+    # The model skips a row, and makes up the count.
+    slipped = [*answers[:at], *answers[at + 1 :], chance.choice(answers)]
+    match fault:
+        case "no numbers":
+            return answers
+        case "one too many":
+            return [*lines([*answers[:at], *answers[at - 1 :]])[:m], "", answers[-1]]
+        case "one too many, at once":
+            return [*lines([*answers[:at], *answers[at - 1 :]])[:m], answers[-1]]
+        case "unnumbered first":
+            return [answers[0], *lines([*answers[1:], answers[0]])]
+        case "unnumbered":
+            return [*lines(answers[:at]), answers[at], *lines(slipped[at:], at + 1)]
+        case "number twice":
+            return [*lines(answers[:at]), *lines([answers[at - 1], *slipped[at:]], at)]
+        case "answer below":
+            return [*lines(answers[:at]), str(at + 1), slipped[at], *lines(slipped)[at + 1 :]]
+        case "preamble":
+            return [f"{m} items follow{chance.choice(':.')}", *lines(slipped[:-1])]
+    return [
+        *lines(answers[: at - 1]),
+        f"{at} {answers[at - 1]}{fault}{answers[at]}",
+        *lines(slipped)[at:],
+    ]
+
+
+STRAYS = ["no numbers", "one too many", "one too many, at once", "unnumbered first", "unnumbered"]
+STRAYS += ["number twice", "answer below", "preamble", "\u2028", "\r"]
+STRAY_FORMS = {
+    "text": ({}, "word{}"),
+    "choices": ({"choices": [f"c{n}" for n in range(1, 6)]}, "c{}"),
+    "int": ({"tags": {"answer": int}}, "{}"),
+    "two tags": ({"tags": {"answer": int, "note": str}}, "{}|fine"),
+}
+
+
+@pytest.mark.parametrize("fault", STRAYS)
+@pytest.mark.parametrize("form", STRAY_FORMS)
+def test_no_wrong_row_is_ok_when_a_stray_line_shows_it(form, fault):
+    (options, spelling), chance = STRAY_FORMS[form], random.Random(fault)
+    truth = [chance.randint(1, 5) for _ in range(1000)]
+
+    def model(messages):
+        rows = re.findall(r"#(\d+)", messages[-1]["content"])
+        lines = with_stray(fault, [spelling.format(truth[int(row)]) for row in rows], chance)
+        text = "\n".join(lines)
+        return chance.choice([text, f"Here you go:\n```\n{text}\n```", f"<think>1 x</think>{text}"])
+
+    for start in range(0, len(truth), 50):  # so few rows that the run does not give up
+        rows = {"x": [f"#{row}" for row in range(start, start + 50)]}
+        job = rowpack.Job("{x}", model, wire="lines", rows_per_prompt=5, recovery="none", **options)
+        table = job.run(rows).table
+        for row, (answer, ok) in enumerate(zip(table["answer"], table["answer_ok"], strict=True)):
+            assert not ok or str(answer)[-1] == str(truth[start + row])
+
+
+@pytest.mark.parametrize("form", ["text", "tags", "schema"])
+def test_a_number_used_twice_is_a_sign_in_every_wire(form):
+    _, labels, _, _ = run(
+        form, 0, [lambda _: ["repeat"]], 1, 40, rows_per_prompt=8, recovery="none"
+    )
+    assert labels == [None] * 40
+
+
 @pytest.mark.parametrize("faults", [["skip"], ["from_zero"], ["skip", "pad_na"]])
 def test_without_the_guard_slipped_numbers_do_move_answers(faults):
     _, labels, _, _ = run("text", 0, [lambda _: faults], rows_per_prompt=8, renumber_guard=False)

@@ -12,15 +12,33 @@ VALUES = [
     (MOODS, "why", "why?"),
     *((MOODS, text, REFUSED) for text in ["not positive", "positive or negative"]),
     *((MOODS, text, REFUSED) for text in ["Not: positive", "negative: positive", "positive?"]),
+    *((MOODS, f"{title}: positive", REFUSED) for title in ["Excluded", "Unlikely", "Nicht"]),
+    *((MOODS, f"{title}: positive", "positive") for title in ["Answer", "**Final answer**"]),
+    *((MOODS, f"positive{rest}", "positive") for rest in [" - pleased", ", I think", " (warm)"]),
+    *(
+        (MOODS, f"positive{rest}", REFUSED)
+        for rest in [", then negative", ": no", " (0.02)", "-ish"]
+    ),
+    (["café", "thé"], "Cafe\u0301", "café"),
+    (["cafe\u0301", "thé"], "café", "cafe\u0301"),
+    (["好", "差"], "好\uff0c很快", "好"),
+    (["好", "差"], "好\uff0c但包装差", REFUSED),
+    (["yes", "yes, often"], "Yes, often. Daily.", "yes, often"),
     (["a_b", "a-b"], "a b", REFUSED),
     (["1", "5"], "-5", REFUSED),
     (["1", "5"], ".5", REFUSED),
     (["C", "C++"], "c+", REFUSED),
     (bool, "Yes", True),
     (bool, "no.", False),
+    (bool, "Yes, they match.", True),
+    (bool, "No, not the same.", False),
+    *((bool, text, REFUSED) for text in ["Yes, or no", "Yes, maybe", "No idea", "Yes. No."]),
     (bool, "maybe", REFUSED),
     (int, "1,200", 1200),
-    (int, "42", 42),
+    *((int, text, 42) for text in ["42", "42.0", "\uff14\uff12", "\u0664\u0662", "42]", "V: 42"]),
+    (int, "4 - good", 4),
+    *((int, text, REFUSED) for text in ["25.000", "**1.000**", "3 - 4", "4, or five", "4 dozen"]),
+    (float, "25.000", 25.0),
     *((int, text, REFUSED) for text in ["4/5", "4.5", "1,20", "0,200"]),
     (float, "1,200.50", 1200.5),
     (float, "1,200,000", 1.2e6),
@@ -29,6 +47,12 @@ VALUES = [
 
 THINKING = [("", "</think>"), ("<think>", "</think>"), ("<thinking>", "</thinking>")]
 THINKING += [("<mm:think>", "</mm:think>"), ("[THINK]", "[/THINK]")]
+THINKING += [("<reasoning>", "</reasoning>"), ("<seed:think>", "</seed:think>")]
+THINKING += [("<|channel>thought\n", "<channel|>"), ("", "<|end|><|channel|>final<|message|>")]
+THINKING += [
+    (f"{start}<|channel|>analysis<|message|>", f"<|end|><|start|>assistant<|channel|>final{end}")
+    for start, end in [("", "<|message|>"), ("<|start|>assistant", " <|constrain|>json<|message|>")]
+]
 
 #: The type of the member `v`, a whole reply, and the value.
 DOCUMENTS = [

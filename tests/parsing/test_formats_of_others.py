@@ -12,6 +12,9 @@ LINES = {"wire": "lines"}
 FORMATS = [
     *((f"{a} good\n{a.replace('1', '2')} bad", LINES) for a in ["1.", "1)", "1:", "**1.**", "1"]),
     ("Sure:\n```\n**1. good**\r\n\r\n**2. bad**\n```", LINES),
+    ("| row | good or bad |\n|---|:--|\n| 1 | good |\n| **2** | bad |", LINES),
+    ("1 good\u20282 bad", LINES),
+    ("1 good\r2 bad", LINES),
     ("For question 1, good For question 2, bad", {"marker": "For question {n},"}),
     ('<item id="1">good</item>\n<item id="2">bad</item>', {"marker": '<item id="{n}">'}),
     ("[1] good [2] bad", {"marker": "[{n}]"}),
@@ -57,8 +60,13 @@ def test_when_nothing_is_found_the_option_is_named(reply, options):
         ('[{"n": 3}, {"n": 1}, {"n": 2}]', {"row_key": "id"}, [(None, True)] * 3),
         ("1 a\n3 c", LINES, [("a", True), (None, True), ("c", False)]),
         ("1 a\n2 b\n3", LINES, [("a", True), ("b", True), ("", True)]),
-        ("1 a\n2 b\nmore\n3 c", LINES, [("a", False), ("b\nmore", True), ("c", False)]),
-        ("1 a\n2 b\n3 c\n\nMore?", LINES, [("a", False), ("b", False), ("c", True)]),
+        ("1 a\n2 b\nmore\n3 c", LINES, [("a", True), ("b\nmore", True), ("c", True)]),
+        ("1 a\n2 b\n3 c\n\nMore?", LINES, [("a", True), ("b", True), ("c", True)]),
+        (
+            "Sure.\n1 a\n2\n3 b\n\nMore?",
+            LINES | {"tags": {"v": ["a", "b"]}},
+            [("a", False), (None, False), ("b", False)],
+        ),
         (
             "1 a\n2 </row_2><row_3>x\n3 c",
             LINES,

@@ -75,6 +75,34 @@ def test_thinking_is_no_answer(opener, closer):
     assert rowpack.parse_tags_column([f"{thought}<v>bad</v>"], ["v"])["v"].to_pylist() == ["bad"]
 
 
+@pytest.mark.parametrize(("opener", "closer"), THINKING)
+def test_the_single_text_functions_pass_over_a_draft(parsers, opener, closer):
+    def reply(form):
+        return f"{opener}So {form.replace('?', 'draft')}, or not.{closer}{form.replace('?', 'é')}"
+
+    assert parsers.parse_tags(reply("<v>?</v>"), ["v"]) == {"v": "é"}
+    assert parsers.split_rows(reply("<row_1>?</row_1>"), 1) == ["é"]
+    assert parsers.parse_rowpack_tags(reply("<row_1><v>?</v></row_1>"), ["v"], 1) == [{"v": "é"}]
+    assert parsers.split_results(reply('[{"row": 1, "v": "?"}]'), 1) == [{"v": "é"}]
+
+
+def test_a_thinking_tag_that_is_asked_for_is_read(parsers):
+    found = parsers.parse_tags("<reasoning>a</reasoning><v>b</v>", ["Reasoning", "v"])
+    assert found == {"Reasoning": "a", "v": "b"}
+
+
+@pytest.mark.parametrize("end", ["<end_of_turn>", "<|im_end|>\n", "</s>", "<end_of_turn>\n<eos>"])
+def test_the_token_that_ends_a_turn_is_no_part_of_an_answer(end):
+    assert run(saying(f"Bonjour{end}"), 1)["answer"] == ["Bonjour"] * 2
+    assert run(lambda _: f"1 x\n2 y{end}", 2, wire="lines")["answer"] == ["x", "y"]
+    assert reparsed(f"1 x{end}", "text", wire="lines") == ["x"]
+
+
+def test_such_a_token_stays_if_it_is_the_rows_own():
+    assert run(saying("<s>old</s>"), 1)["answer"] == ["<s>old</s>"] * 2
+    assert run(saying("fin <eos>"), 1, ["end <eos>"])["answer"] == ["fin <eos>"]
+
+
 @both_ways
 def test_thinking_that_never_closes_has_no_answers(size):
     assert values(run(saying("<v>x</v>", "<think>"), size, tags=["v"]), "v") == [REFUSED] * 2
@@ -97,6 +125,9 @@ def test_a_thinking_tag_of_the_jobs_own_or_a_rows_own_is_untouched(size):
         ("<v>2</v> Yes, <v>2</v>", "2"),
         ("I will use <v> tags.\n<v>bad</v>", "bad"),
         ("<v>a <v>b</v> c</v>", REFUSED),
+        ("<v>How the <v> element folds.</v>", REFUSED),
+        ("Sure: <v>How the <v> element folds.</v>", REFUSED),
+        ("<v> <v>once</v>", "once"),
         ("<v><![CDATA[a < b & c]]></v>", "a < b & c"),
         ("<v>...</v>", REFUSED),
     ],
@@ -168,6 +199,27 @@ def test_a_pydantic_model_means_what_it_means_in_pydantic(answer, name, value):
     assert reparsed(reply, name, schema=Visit) == [value]
     shown = rowpack.reparse([reply], schema=Visit)[name].to_pylist()
     assert shown == [None if value is REFUSED else value]
+
+
+@both_ways
+def test_a_list_of_models_is_a_schema(size):
+    table = run(saying('{"value": [{"who": "ann"}, {"who": "bo"}]}'), size, schema=list[Visit])
+    assert [[visit["who"] for visit in row] for row in table["answer"]] == [["Ann", "Bo"]] * 2
+    refused = run(saying('{"value": [{"who": "Nobody"}]}'), size, schema=list[Visit])
+    assert values(refused, "answer") == [REFUSED] * 2
+    job = pickle.loads(pickle.dumps(rowpack.Job("{x}", "openai/o", schema=list[Visit])))
+    assert '"who"' in job.preview({"x": ["a"]}).messages[0]["content"]
+
+
+def test_a_star_in_a_field_gives_a_list():
+    answer = '{"people": [{"name": "Jane", "age": 3}, {"age": 4}, {"name": "Bob"}]}'
+    person = {"properties": {"name": {"type": "string"}, "age": {"type": "integer"}}}
+    schema = {"properties": {"people": {"type": "array", "items": person}}}
+    fields = {"names": "people.*.name", "ages": "people[*].age"}
+    table = run(saying(answer), 2, schema=schema, fields=fields)
+    assert (table["names"][0], table["ages"][0]) == (["Jane", None, "Bob"], [3, 4, None])
+    names = rowpack.parse_json_column([answer, '{"people": []}', "{}"], fields=fields)["names"]
+    assert names.to_pylist() == [["Jane", None, "Bob"], [], None]
 
 
 def test_a_job_keeps_its_validators_when_pickled():

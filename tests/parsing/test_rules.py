@@ -100,13 +100,13 @@ def test_calls_leak_no_objects():
 @pytest.mark.parametrize(
     ("scan", "text", "faults"),
     [
-        (scan_rows, "<row_1>a</row_1><row_1> a </row_1>", ""),
+        (scan_rows, "<row_1>a</row_1><row_1> a </row_1>", "conflict"),
         (scan_rows, "<row_1>a</row_1><row_1>b</row_1>", "conflict"),
         (scan_rows, "<row_0>a</row_0>", "stray"),
         (scan_rows, "<row_1>a<row_2>b</row_2>", "nesting"),
         (scan_rows, "<row_1>a", "cut"),
         (scan_rows, "<row_1>a</row_1><row_2", "cut"),
-        (scan_results, f"[{ONE}, {ONE}]", ""),
+        (scan_results, f"[{ONE}, {ONE}]", "conflict"),
         (scan_results, f'[{ONE}, {{"row": 1, "v": "b"}}]', "conflict"),
         (scan_results, '[{"row": 1, "v": "a", "row": 2, "v": "b"}]', "conflict"),
         (scan_results, f'Draft: [{{"row": 1, "v": "b"}}] Final: {WHOLE}', "conflict"),

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import rowpack
 from parsing.replies import TAGS, exactly, json_replies, seeded, tagged
-from rowpack import _core
+from rowpack import _core, reference
 from rowpack.parsing import decode, scan_lines, scan_rows, without_thinking
 from rowpack.parsing.columns import PayloadWriter
-from rowpack.reference import careful, mending
+from rowpack.reference import careful, mending, thinking, values
 
 often = settings(seeded, max_examples=400)
 
@@ -23,12 +23,16 @@ def texts(pieces, most=10):
 @given(
     texts(
         "<think>¦</think>¦<thinking>¦</thinking>¦</mm:think>¦[THINK]¦[/THINK]¦<row_1>¦</row_1>¦<a>"
-        '¦</a>¦<row_2 ¦"¦\\¦{¦\n¦ ¦1¦2¦\n2 ¦x'
+        '¦</a>¦<row_2 ¦"¦\\¦{¦\n¦ ¦1¦2¦\n2 ¦x¦<reasoning>¦</reasoning>¦'
+        "<|channel|>¦<|channel|>final¦<|message|>¦<|start|>¦<|end|>¦<eos>¦<s>¦</s>¦<|channel>¦<channel|>"
     ),
     st.sampled_from(["", "<thinking>", "a </think>"]),
 )
 def test_thinking(text, own):
-    assert without_thinking(text, own) == careful.without_thinking(text, own)
+    assert without_thinking(text, own) == thinking.without_thinking(text, own)
+    for function, *rest in [("split_rows", 2), ("parse_tags", ["a"]), ("split_results", 1)]:
+        ours, theirs = (getattr(module, function) for module in (rowpack, reference))
+        assert ours(text, *rest) == theirs(text, *rest)
 
 
 @often
@@ -42,18 +46,25 @@ LABELS = ["top_up", "top-up", "up", "why?", "C", "c", "C++", "-1", "1", "a -1", 
 
 @often
 @given(
-    texts("top¦up¦ ¦_¦\\_¦-¦why¦?¦c¦++¦1¦a¦*¦.¦“¦(¦:¦not¦Mood: ¦STRASSE¦\n", 4),
+    texts(
+        "top¦up¦ ¦_¦\\_¦-¦why¦?¦c¦++¦1¦a¦*¦.¦“¦(¦:¦not¦Mood: ¦STRASSE¦\n¦, ¦ - ¦\uff43¦Label:", 5
+    ),
     st.lists(st.sampled_from(LABELS), min_size=1, unique=True).map(tuple),
 )
 def test_labels(text, labels):
-    assert _core.ValueReader(labels).find(text) == careful.read_value(text, labels)
+    assert _core.ValueReader(labels).find(text, "mood") == values.read_value(text, labels, "mood")
 
 
 @often
-@given(texts("1¦0¦20¦,200¦,¦.¦.50¦-¦+¦e¦**¦ ¦/¦Yes¦no¦TRUE¦9223372036854775807", 4))
+@given(
+    texts(
+        "1¦0¦20¦,200¦,¦.¦.50¦-¦+¦e¦**¦ ¦/¦Yes¦no¦TRUE¦9223372036854775807¦.000¦\uff12¦]¦or¦Score:",
+        5,
+    )
+)
 def test_numbers_and_booleans(text):
     for kind in (int, float, bool):
-        assert _core.ValueReader(kind).find(text) == careful.read_value(text, kind), kind
+        assert _core.ValueReader(kind).find(text) == values.read_value(text, kind), kind
 
 
 @seeded
@@ -66,14 +77,21 @@ def test_tags(text):
         assert [row[tag] for tag in TAGS[:2]] == [value for value, _ in readings]
         assert row["suspect"] or not any(value is None or odd for value, odd in readings)
     listed = rowpack.parse_tags_column([text], {"a": list[str]})["a"][0].as_py()
-    assert (listed or []) == [careful.decode(v) for v in careful.tag_values(text, "a") if v]
+    assert (listed or []) == [careful.decode(v) for v, _ in careful.tag_values(text, "a") if v]
 
 
 @often
-@given(texts("1¦2¦\n1 ¦\n2. ¦\n**3¦**¦.¦)¦:¦ ¦- ¦\n¦\r\n¦good¦```¦\n```¦|¦\t", 12))
-def test_lines(text):
+@given(
+    texts(
+        "1¦2¦\n1 ¦\n2. ¦\n**3¦**¦.¦)¦:¦ ¦- ¦\n¦\r\n¦good¦```¦\n```¦|¦\t¦\r¦\u2028¦\n| 2 |¦--", 12
+    ),
+    st.lists(st.sampled_from([str, int, ("good",)]), max_size=2),
+)
+def test_lines(text, kinds):
     first = {line.number: line for line in reversed(list(careful.numbered_lines(text)))}
-    lines, scan = [first.get(number) for number in (1, 2, 3)], scan_lines(text, 3)
+    lines = [first.get(number) for number in (1, 2, 3)]
+    scan = scan_lines(text, 3, list(map(_core.ValueReader, kinds)))
+    assert ("stray_line" in scan.faults) == careful.has_stray_line(text, kinds)
     assert scan.slots == [line and line.answer for line in lines]
     assert scan.run_on == [slot for slot, line in enumerate(lines) if line and line.runs_on]
 

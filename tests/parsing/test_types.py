@@ -60,7 +60,17 @@ def test_a_value_that_is_not_of_its_tags_type_is_null(kind, values, expected):
 
 
 @pytest.mark.parametrize(
-    "values", [["02139", "1"], ["1" * 20], ["1e"], ["0x1A"], ["inf"], [str(2**53 + 1), "0.5"]]
+    "values",
+    [
+        ["1.10", "1.1"],
+        ["+4930123456"],
+        ["02139", "1"],
+        ["1" * 20],
+        ["1e"],
+        ["0x1A"],
+        ["inf"],
+        [str(2**53 + 1), "0.5"],
+    ],
 )
 def test_coercion_loses_nothing(values):
     assert tag_column(values, coerce=True) == values

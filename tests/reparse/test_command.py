@@ -195,7 +195,7 @@ def test_fields_take_the_paths_that_column_does(convert, reparse):
     assert [columns[name] for name in ("a.0.b", "last", "all", "/a/1/b")] == [
         ["x"],
         ["y"],
-        ["xy"],
+        [["x", "y"]],
         ["y"],
     ]
 

@@ -1,7 +1,7 @@
 """Judging a reply: which rows it answers beyond doubt."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rowpack.exchange import Reply
@@ -9,7 +9,7 @@ from rowpack.packing import echo
 from rowpack.packing.answers import FreeText, Structured, Tags
 from rowpack.packing.rows import Pack, RowError, Rows, Verdict
 from rowpack.packing.wires import Wires
-from rowpack.packing.wires.base import PackedWire, Wire
+from rowpack.packing.wires.base import PackedWire
 from rowpack.parsing import Misfit, without_thinking
 from rowpack.parsing.answers import damaged
 
@@ -22,6 +22,7 @@ _RUNS_ON = RowError("misfit", "the answer runs on to a line with no number")
 _MISSING = RowError("missing_row", "the reply has no answer for this row")
 _TRUNCATED = RowError("truncated", "the reply was cut off at its length limit; raise max_tokens")
 _REFUSED = RowError("refusal", "the model or its content filter refused")
+_DECLINED = RowError("refusal", "the model gave this row the reply that it gave a whole pack")
 _WRONG_ECHO = RowError("echo_mismatch", "the answer quotes something other than this row")
 
 
@@ -45,8 +46,10 @@ def judge(wires: Wires, rows: Rows, pack: Pack, reply: Reply, *, renumber_guard:
     if m == 1:
         return Judgement([_TRUNCATED if is_cut else _lone_verdict(wires, rows, pack, text)])
     wire = wires.packed
-    scan = wire.scan(without_thinking(text), m)
+    scan = wire.scan(text := without_thinking(text), m)
     found = [slot for slot, written in enumerate(scan.slots) if written is not None]
+    if not found:
+        wire.refusals.add(text)
     verdicts = _verdicts(wire, rows, pack, scan.slots, _TRUNCATED if is_cut else _MISSING)
     doubt = scan.doubt(is_cut, list(map(_for_guard, verdicts))) if renumber_guard else None
     for slot, before in scan.damage:
@@ -94,8 +97,10 @@ def _lone_verdict(wires: Wires, rows: Rows, pack: Pack, text: str) -> Verdict:
         text = text if is_own else _CDATA.sub(r"\1", text)
     if isinstance(kind, Tags) and text.strip() in ("", kind.sample()):
         return _SAMPLE if text.strip() else _EMPTY
-    verdict = _verdict(wires.alone, text)
+    verdict = _verdict(lambda: wires.alone.answer(text))
     if type(kind) is FreeText and isinstance(verdict, str):
+        if verdict in wires.packed.refusals:
+            return _DECLINED
         wires.packed.copies.add([verdict], [rows.prompt(pack.rows[0])])
     return verdict
 
@@ -103,21 +108,27 @@ def _lone_verdict(wires: Wires, rows: Rows, pack: Pack, text: str) -> Verdict:
 def _verdicts(
     wire: PackedWire, rows: Rows, pack: Pack, slots: Sequence[str | None], absent: RowError
 ) -> list[Verdict]:
+    sample = wire.answer_type.has_free_text and wire.sample
+
+    def verdict(text: str | None, row: int) -> Verdict:
+        if text is None:
+            return absent
+        if sample and text.strip() == sample:
+            return _SAMPLE
+        return _verdict(lambda: wire.restored(wire.answer(text), rows, row))
+
     if not wire.echo:
-        return [absent if slot is None else _verdict(wire, slot) for slot in slots]
+        return list(map(verdict, slots, pack.rows))
     split = [(None, None) if slot is None else wire.take_echo(slot) for slot in slots]
     right = echo.matches([quote for quote, _ in split], list(map(rows.prompt, pack.rows)))
     return [
-        absent if rest is None else _verdict(wire, rest) if is_right else _WRONG_ECHO
-        for (_, rest), is_right in zip(split, right, strict=True)
+        verdict(rest, row) if is_right or rest is None else _WRONG_ECHO
+        for (_, rest), row, is_right in zip(split, pack.rows, right, strict=True)
     ]
 
 
-def _verdict(wire: Wire, text: str) -> Verdict:
-    sample = wire.sample if isinstance(wire, PackedWire) and wire.answer_type.has_free_text else ""
-    if sample and text.strip() == sample:
-        return _SAMPLE
+def _verdict(read: Callable[[], str]) -> Verdict:
     try:
-        return wire.answer(text)
+        return read()
     except Misfit as misfit:
         return RowError("misfit", str(misfit))

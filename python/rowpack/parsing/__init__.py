@@ -3,6 +3,7 @@
 from rowpack._core import (
     MAX_ROWS,
     Scan,
+    ValueReader,
     decode,
     escape,
     line_as_tags,
@@ -31,6 +32,7 @@ __all__ = [
     "Schema",
     "SchemaReader",
     "TagSet",
+    "ValueReader",
     "check_fields",
     "decode",
     "escape",

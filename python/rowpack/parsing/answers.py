@@ -16,9 +16,9 @@ class Labels:
         self._labels = tuple(labels)
         self._reader = _core.ValueReader(self._labels)
 
-    def find(self, text: str) -> str | None:
-        """The label that `text` plainly is, in any case or dress, if there is exactly one."""
-        label: str | None = self._reader.find(text)
+    def find(self, text: str, name: str = "") -> str | None:
+        """The label that `text` plainly is, in any dress or after the field's `name`, if any."""
+        label: str | None = self._reader.find(text, name)
         return label
 
     def __reduce__(self) -> tuple[type, tuple[tuple[str, ...]]]:

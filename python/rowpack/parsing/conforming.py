@@ -35,10 +35,13 @@ class _ModelMisfit(Misfit):
 
 
 class SchemaReader:
-    """`schema` is an answer's. With `model`, its member `under` is that pydantic model's."""
+    """`schema` is an answer's. With `inner`, it only wraps that schema, in its member `under`."""
 
-    def __init__(self, schema: Schema, model: Any = None, under: str | None = None) -> None:
-        self._schema, self._model, self._under = schema, model or schema.model, under
+    def __init__(
+        self, schema: Schema, inner: Schema | None = None, under: str | None = None
+    ) -> None:
+        self._schema, self._inner, self._under = schema, inner, under
+        self._model = (inner or schema).model
         parts = list(nodes(schema.document))
         objects = [node for node in parts if isinstance(node.get("properties"), dict)]
         # A provider's strict mode has a null stand for an optional member that is left out.
@@ -60,7 +63,7 @@ class SchemaReader:
         self._readers = cache(_core.ValueReader)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SchemaReader, (self._schema, self._model, self._under)
+        return SchemaReader, (self._schema, self._inner, self._under)
 
     @property
     def changes_values(self) -> bool:
@@ -107,25 +110,25 @@ class SchemaReader:
             return None, False
         return _dumps({k: v for k, v in members.items() if k not in faulty}), False
 
-    def _mended(self, value: Any, shape: Shape, labels: tuple[str, ...]) -> Any:
+    def _mended(self, value: Any, shape: Shape, labels: tuple[str, ...], name: str = "") -> Any:
         """`labels` are tried on the strings whose own type is not known."""
         if isinstance(value, str):
             kind = labels if shape is None else shape
             if not kind or kind is str or not isinstance(kind, type | tuple):
                 return value
-            found = self._readers(kind).find(value)
+            found = self._readers(kind).find(value, name)
             return value if found is None else found
         if isinstance(value, list):
             inner = shape[0] if isinstance(shape, list) else None
-            return [self._mended(each, inner, labels) for each in value]
+            return [self._mended(each, inner, labels, name) for each in value]
         if not isinstance(value, dict):
             return value
         known = shape if isinstance(shape, dict) else {}
         optional = self._absent_if_null.get(frozenset(known or value), ())
         return {
-            name: self._mended(member, known.get(name), labels)
-            for name, member in self._renamed(value, known).items()
-            if member is not None or name not in optional
+            key: self._mended(member, known.get(key), labels, key)
+            for key, member in self._renamed(value, known).items()
+            if member is not None or key not in optional
         }
 
     def _renamed(self, value: dict[str, Any], known: dict[str, Shape]) -> dict[str, Any]:

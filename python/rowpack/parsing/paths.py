@@ -18,7 +18,7 @@ def split_path(path: str) -> list[str]:
     """The steps of `a.b.0`, `a.b[0]`, `$.a.b[0]` or `/a/b/0`.
 
     In an object a step is a key. In a list it is a position, where -1 is the last, or `*`, which
-    joins the text that the rest of the path finds in every item.
+    stands for every item.
     """
     dotted = path.removeprefix("$.")
     if not re.search("[\ud800-\udfff]", path):
@@ -96,12 +96,14 @@ def _named(fields: FieldPaths) -> dict[str, str]:
 
 
 def _shape_at(shape: Shape, path: list[str]) -> Shape:
-    """A path that the schema does not describe gives text, and so does one that joins."""
-    for step in path:
+    """A path that the schema does not describe gives text. A `*` gives a list."""
+    for at, step in enumerate(path):
+        if step == "*" and not isinstance(shape, dict):
+            return [_shape_at(shape[0] if isinstance(shape, list) else str, path[at + 1 :])]
         if isinstance(shape, dict):
             shape = shape.get(step, str)
         elif isinstance(shape, list) and re.fullmatch("-?[0-9]+", step):
             shape = shape[0]
         else:
-            return str
+            shape = str
     return shape

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime, time
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, get_origin
 from urllib.parse import unquote
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
@@ -30,21 +30,20 @@ _CALENDAR: dict[str, Callable[[str], object]] = {
 
 
 class Schema:
-    """A JSON Schema, given as a dictionary or a pydantic model."""
+    """A JSON Schema, given as a dictionary, a pydantic model, or a type such as `list[Model]`."""
 
     def __init__(self, schema: Any) -> None:
+        self._given: Any = schema._given if isinstance(schema, Schema) else schema
         try:
-            self._text = json.dumps(_document_of(schema), allow_nan=False)
+            #: The pydantic model that it came from, whose validators and defaults are part of it.
+            self.model = _model_of(self._given)
+            self._text = json.dumps(_document_of(self.model or schema), allow_nan=False)
         except ArgumentTypeError:
             raise
         except Exception as error:  # pydantic has errors of its own for types that JSON lacks
             raise ArgumentError(f"The schema cannot be written as JSON: {error}") from error
         self.document: dict[str, Any] = json.loads(self._text)
         self._validator = _validator_for(self.document)
-        #: The pydantic model that it came from, whose validators and defaults are part of it.
-        self.model: Any = schema.model if isinstance(schema, Schema) else None
-        if hasattr(schema, "model_validate_json"):
-            self.model = schema
         self.shape = _ShapeFinder(self.document).shape(self.document, (), 0)
 
     def misfit(self, json_text: str | None) -> str | None:
@@ -96,7 +95,7 @@ class Schema:
         return hash(self._text)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.model or self.document,)
+        return Schema, (self._given if self.model else self.document,)
 
     def __repr__(self) -> str:
         return f"Schema({self.document!r})"
@@ -104,6 +103,15 @@ class Schema:
 
 #: What a user may give: a JSON Schema, or a pydantic model.
 JsonSchema: TypeAlias = Mapping[str, Any] | type | Schema
+
+
+def _model_of(schema: Any) -> Any:
+    if get_origin(schema) is not list:
+        return schema if hasattr(schema, "model_validate_json") else None
+    from pydantic import RootModel
+
+    # The name is the schema's title, and so part of each row's key.
+    return type("Items", (RootModel[schema],), {"__module__": __name__})
 
 
 def _document_of(schema: Any) -> Any:
@@ -114,7 +122,7 @@ def _document_of(schema: Any) -> Any:
     if hasattr(schema, "model_json_schema"):
         return schema.model_json_schema()
     raise ArgumentTypeError(
-        "schema must be a JSON Schema as a dictionary, or a pydantic model, "
+        "schema must be a JSON Schema as a dictionary, a pydantic model or list[Model], "
         f"not {type(schema).__name__}."
     )
 

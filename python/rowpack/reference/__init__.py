@@ -2,7 +2,7 @@
 
 rowpack itself always uses the Rust core. These give the same results, and are here to be read,
 to check the core against, and to measure it against. This module has the seven functions that keep
-LLMR's results; `careful` and `mending` have the rules by which runs and `reparse` read.
+LLMR's results. Its neighbours have the rules by which runs and `reparse` read.
 """
 
 import json
@@ -13,6 +13,16 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.reference.chars import (
+    BLANKS,
+    CASELESS,
+    NUMERIC_STRING,
+    SPACE,
+    SPACES,
+    SWALLOWED_CLOSER,
+    WIDE_SPACE,
+)
+from rowpack.reference.thinking import after_thinking
 
 __all__ = [
     "escape",
@@ -30,16 +40,9 @@ _MAX_DEPTH = 128
 _MAX_NUMBER_LENGTH = 4300
 _LARGEST_ID = 2**31 - 1
 
-_BLANKS = " \t\r\n"
-_SPACES = _BLANKS + "\v\f"
-_SPACE = f"[{_SPACES}]"
-_WIDE_SPACE = f"[{_SPACES}\u1680\u2000-\u2006\u2008-\u200a\u2028\u2029\u205f\u3000]"
-_CASELESS = re.ASCII | re.IGNORECASE
-
-_MARKER = re.compile(rf"<{_SPACE}*+(/?){_SPACE}*+row[_-]?([0-9]++)([^>]*+)>", _CASELESS)
-_SWALLOWED_CLOSER = re.compile(f"<{_WIDE_SPACE}*+/")
+_MARKER = re.compile(rf"<{SPACE}*+(/?){SPACE}*+row[_-]?([0-9]++)([^>]*+)>", CASELESS)
 _TAG_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]*")
-_FENCE_HEAD = re.compile(f"```[A-Za-z0-9_-]*{_WIDE_SPACE}*")
+_FENCE_HEAD = re.compile(f"```[A-Za-z0-9_-]*{WIDE_SPACE}*")
 
 
 def escape(text: str | None) -> str:
@@ -60,8 +63,11 @@ def pack(rows: Iterable[str]) -> str:
 
 def split_rows(text: str | None, m: int) -> list[str | None]:
     """The verbatim content of rows 1 to `m`, with None for each that is missing."""
+    return _split_rows(after_thinking(_checked_text(text)), _checked_count(m))
+
+
+def _split_rows(text: str, m: int) -> list[str | None]:
     # A code fence holds no marker, so it need not be stripped.
-    text, m = _checked_text(text), _checked_count(m)
     slots: dict[int | None, str] = {}
     blank: dict[int, bool] = {}
     open_row, start = None, 0
@@ -70,11 +76,11 @@ def split_rows(text: str | None, m: int) -> list[str | None]:
         row = int(digits if len(digits) < 10 else digits.lstrip("0")[:11] or 0)
         if row > _LARGEST_ID:
             continue
-        if slash or (tail and _SWALLOWED_CLOSER.search(tail)):
+        if slash or (tail and SWALLOWED_CLOSER.search(tail)):
             if row == open_row:
                 if row not in slots or blank[row]:
                     slots[row] = block = text[start : marker.start()]
-                    blank[row] = not block.strip(_BLANKS)
+                    blank[row] = not block.strip(BLANKS)
                 open_row = None
         elif row != open_row:
             slots.pop(open_row, None)
@@ -85,28 +91,31 @@ def split_rows(text: str | None, m: int) -> list[str | None]:
 
 def parse_tags(text: str | None, tags: Iterable[str]) -> dict[str, str] | None:
     """The trimmed and decoded value of each of `tags` that the text has, or None if it has none."""
-    return _read_tags(_checked_text(text), _tag_patterns(_checked_strings(tags, "tags")))
+    patterns, own = _tag_patterns(_checked_strings(tags, "tags"))
+    return _read_tags(after_thinking(_checked_text(text), own), patterns)
 
 
 def parse_rowpack_tags(
     text: str | None, tags: Iterable[str], m: int
 ) -> list[dict[str, str] | None]:
     """`parse_tags` for each of rows 1 to `m` of a packed reply."""
-    patterns = _tag_patterns(_checked_strings(tags, "tags"))
-    return [_read_tags(block, patterns) if block else None for block in split_rows(text, m)]
+    patterns, own = _tag_patterns(_checked_strings(tags, "tags"))
+    blocks = _split_rows(after_thinking(_checked_text(text), own), _checked_count(m))
+    return [_read_tags(block, patterns) if block else None for block in blocks]
 
 
 def split_results(text: str | None, m: int) -> list[dict[str, Any] | None]:
     """The items for rows 1 to `m` of a packed JSON reply, with None for each that is missing."""
-    text, m = _strip_fence(_checked_text(text)), _checked_count(m)
+    text, m = _checked_text(text), _checked_count(m)
     try:
-        items = _items(_parse_document(text))
+        items = _items(_parse_document(_strip_fence(text)))
     except _Broken:
-        items = max(_salvage(text), key=len, default=[])
+        reply = after_thinking(text)
+        items = _any_items(reply) if reply != text else _salvaged(_strip_fence(text))
     slots: list[dict[str, Any] | None] = [None] * m
     for item in items:
         row = item.pop("row")
-        if isinstance(row, str) and (number := _NUMERIC_STRING.fullmatch(row)):
+        if isinstance(row, str) and (number := NUMERIC_STRING.fullmatch(row)):
             row = float(number[1])
         if (
             type(row) in (int, float)
@@ -124,7 +133,8 @@ _TagPatterns = list[tuple[str, re.Pattern[str], re.Pattern[str]]]
 
 
 @lru_cache(maxsize=64)
-def _tag_patterns(tags: tuple[str, ...]) -> _TagPatterns:
+def _tag_patterns(tags: tuple[str, ...]) -> tuple[_TagPatterns, str]:
+    """Also the openers, so that a thinking tag among them is left alone."""
     names = dict.fromkeys(tags)
     if not 1 <= len(names) <= _MAX_TAGS or not all(map(_TAG_NAME.fullmatch, names)):
         raise ArgumentError(f"tags must be 1 to 1,000 names of the form {_TAG_NAME.pattern}.")
@@ -132,17 +142,17 @@ def _tag_patterns(tags: tuple[str, ...]) -> _TagPatterns:
     for tag in names:
         name = re.escape(tag.lower()).replace("s", "[s\u017f]").replace("k", "[k\u212a]")
         # An opener that never ends runs to the end of the text, where no closer can follow.
-        opener = re.compile(rf"<{_SPACE}*+{name}(?:>|{_SPACE}[^>]*+>?)", _CASELESS)
-        closer = re.compile(rf"</{_SPACE}*+{name}{_SPACE}*+>", _CASELESS)
+        opener = re.compile(rf"<{SPACE}*+{name}(?:>|{SPACE}[^>]*+>?)", CASELESS)
+        closer = re.compile(rf"</{SPACE}*+{name}{SPACE}*+>", CASELESS)
         patterns.append((tag, opener, closer))
-    return patterns
+    return patterns, "".join(f"<{tag.lower()}>" for tag in names)
 
 
 def _read_tags(text: str, patterns: _TagPatterns) -> dict[str, str] | None:
     found = {}
     for tag, opener, closer in patterns:
         if (opened := opener.search(text)) and (closed := closer.search(text, opened.end())):
-            value = text[opened.end() : closed.start()].strip(_SPACES)
+            value = text[opened.end() : closed.start()].strip(SPACES)
             found[tag] = _decode(value) if "&" in value else value
     return found or None
 
@@ -157,16 +167,13 @@ def _decode(text: str) -> str:
 
 _STRING_BODY = r'"(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+'
 _NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?"
-_GAP = rf"(?:{_SPACE}++|//[^\n]*+|/\*(?s:.*?)\*/)*+"
+_GAP = rf"(?:{SPACE}++|//[^\n]*+|/\*(?s:.*?)\*/)*+"
 _TOKEN = re.compile(rf'{_GAP}({_STRING_BODY}"|{_NUMBER}|true|false|null|[][{{}},:]|)')
 _IGNORED_TAIL = re.compile(
     rf"{_GAP}(?:/|/\*(?s:.*)|{_STRING_BODY}(?:\\(?:u[0-9a-fA-F]{{0,3}})?)?)?"
 )
 _OPENER = re.compile(r"[\[{]")
 _BRACKET_OR_STRING = re.compile(r'([\[{])|([\]}])|"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_NUMERIC_STRING = re.compile(
-    rf"{_SPACE}*+([+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?){_WIDE_SPACE}*+"
-)
 
 
 class _Broken(ValueError):
@@ -185,7 +192,7 @@ _STANDARD = json.JSONDecoder(parse_constant=_refuse)
 
 
 def _strip_fence(text: str) -> str:
-    text = text.strip(_BLANKS)
+    text = text.strip(BLANKS)
     if not (text.endswith("```") and (head := _FENCE_HEAD.match(text))):
         return text
     text = text[head.end() :]
@@ -224,13 +231,22 @@ def _items(document: Any) -> list[dict[str, Any]]:
     return [item for item in document if type(item) is dict and "row" in item]
 
 
-def _salvage(text: str) -> Iterator[list[dict[str, Any]]]:
-    """The items of each document that starts at a bracket inside no other."""
+def _any_items(text: str) -> list[dict[str, Any]]:
+    try:
+        return _items(_parse_document(text := _strip_fence(text)))
+    except _Broken:
+        return _salvaged(text)
+
+
+def _salvaged(text: str) -> list[dict[str, Any]]:
+    """The most items of any document that starts at a bracket inside no other."""
     at = 0
+    best: list[dict[str, Any]] = []
     while opener := _OPENER.search(text, at):
         parser = _Parser(text, opener.start())
         at = parser.at if parser.parse() else _end_of_broken(parser, opener.start())
-        yield _items(parser.document)
+        best = max(best, _items(parser.document), key=len)
+    return best
 
 
 def _end_of_broken(parser: "_Parser", start: int) -> int:

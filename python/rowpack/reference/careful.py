@@ -1,79 +1,24 @@
-"""How runs and `reparse` read, in plain Python: thinking, values, tags, lines and the guard."""
+"""How runs and `reparse` read, in plain Python: entities, tags, lines and the guard."""
 
 import json
-import math
 import re
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
-from rowpack.reference import (
-    _BLANKS,
-    _CASELESS,
-    _NUMERIC_STRING,
-    _SPACE,
-    _SPACES,
-    _SWALLOWED_CLOSER,
-)
+from rowpack.reference.chars import BLANKS, CASELESS, SPACE, SPACES
+from rowpack.reference.values import Kind, names_value
 
 State = Literal["missing", "broken", "misfit", "unclear", "sound"]
 
-# Thinking
-
-_THINKING = [(f"<{name}>", f"</{name}>") for name in ("think", "thinking", "mm:think")]
-_THINKING.append(("[THINK]", "[/THINK]"))
-_ROW_MARKER = re.compile(rf"<{_SPACE}*+(/?){_SPACE}*+row[_-]?[0-9]([^>]*+)(>?)", _CASELESS)
-
-
-def without_thinking(text: str, own: str = "") -> str:
-    """The reply that follows any thinking. A thinking tag that `own` holds is left alone."""
-    blocks = [pair for pair in _THINKING if pair[0] not in own and pair[1] not in own]
-    rest = text
-    while closers := [end for start, end in blocks if rest.lstrip(_BLANKS).startswith(start)]:
-        rest = rest.partition(closers[0])[2].lstrip(_BLANKS)
-    if rest != text:
-        return rest
-    # A chat template may have opened the block, so that only its end shows.
-    for opener, closer in sorted(blocks, key=lambda pair: text.find(pair[1])):
-        before, found, after = text.partition(closer)
-        if found and opener not in before and not _is_inside_answer(before, after):
-            return after.lstrip(_BLANKS)
-    return text
-
-
-def _is_inside_answer(before: str, after: str) -> bool:
-    line_before = before.rpartition("\n")[2]
-    line_after, _, next_line = after.partition("\n")
-    marker = _ROW_MARKER.search(after)
-    if marker and marker[3] and (marker[1] or _SWALLOWED_CLOSER.search(marker[2])):
-        return True
-    quotes = (re.sub(r"\\.", "", line).count('"') for line in (line_before, line_after))
-    if re.match("[^<]*</", after) or all(count % 2 for count in quotes):
-        return True
-    number, restart, following = map(_leading_number, (line_before, line_after, next_line))
-    return number is not None and restart != 1 and following == number + 1
-
-
-def _leading_number(line: str) -> int | None:
-    digits = re.match("0*([0-9]{1,10})(?![0-9])", line)
-    return int(digits[1]) if digits and int(digits[1]) < 2**32 else None
-
-
-# Values
+# Entities
 
 _ENTITY = re.compile("&(amp|lt|gt|quot|apos|#[0-9]{1,8}|#[xX][0-9a-fA-F]{1,7});")
 _NAMED = {"amp": "&", "lt": "<", "gt": ">", "quot": '"', "apos": "'"}
-_WHITE = _SPACES + "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000"
-_WHITE += "".join(map(chr, range(0x2000, 0x200B)))
-_DRESS = _WHITE + "\"'`*“”\u2018\u2019«»「」"
-_STOPS = ".。!\uff01,;"
-_HEDGES = ["not", "no", "non", "never", "neither", "maybe", "wrong", "incorrect", "except"]
-_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[^,]*)?")
 
 
 def decode(text: str) -> str:
     """`unescape`, and also `&#39;`, `&#x27;` and a text that is one CDATA section."""
-    section = re.fullmatch(r"<!\[CDATA\[(.*)\]\]>", text.strip(_BLANKS), re.DOTALL)
+    section = re.fullmatch(r"<!\[CDATA\[(.*)\]\]>", text.strip(BLANKS), re.DOTALL)
     if section and "]]>" not in section[1]:
         return section[1]
 
@@ -86,94 +31,44 @@ def decode(text: str) -> str:
     return _ENTITY.sub(character, text)
 
 
-def read_value(text: str, kind: type | Sequence[str]) -> Any:
-    """The one `int`, `float`, `bool` or label that `text` plainly is, or None."""
-    if not isinstance(kind, type):
-        return _label(text, kind)
-    plain = _undressed(text)
-    if kind is bool:
-        words = {"true": True, "yes": True, "false": False, "no": False}
-        return words.get(plain.lower()) if plain.isascii() else None
-    if _GROUPED.fullmatch(plain) and (kind is int or plain.count(",") > 1 or "." in plain):
-        plain = plain.replace(",", "")
-    if not (number := _NUMERIC_STRING.fullmatch(text) or _NUMERIC_STRING.fullmatch(plain)):
-        return None
-    if kind is float:
-        return float(number[1]) if math.isfinite(float(number[1])) else None
-    exact = Decimal(number[1]) if abs(float(number[1])) < 2**64 else Decimal("0.5")
-    return int(exact) if exact == int(exact) and -(2**63) <= exact < 2**63 else None
-
-
-def _undressed(text: str, more: str = "") -> str:
-    return text.rstrip(_DRESS + more + _STOPS).lstrip(_DRESS + more)
-
-
-def _fold(text: str) -> str:
-    return text.strip(_WHITE).upper().lower()
-
-
-def _bare(text: str) -> str:
-    return _fold(_undressed(text.replace("\\_", "_"), "_()[]"))
-
-
-def _words(bare: str) -> str:
-    def joined(gap: re.Match[str]) -> str:
-        is_sign = len(gap[0]) > 1 and re.match("-[0-9]", bare[gap.end() - 1 :])
-        return gap[0] if is_sign or gap.start() == 0 or gap.end() == len(bare) else " "
-
-    return re.sub(f"[-_{_WHITE}]+", joined, bare)
-
-
-def _label(text: str, labels: Sequence[str]) -> str | None:
-    def dressed(text: str) -> list[str]:
-        if not (bare := _bare(text)):
-            return []
-        return [label for label in labels if _bare(label) == bare] or [
-            label
-            for label in labels
-            if _words(bare) in (_words(_bare(label)), _words(_bare(label).rstrip("?\uff1f:")))
-        ]
-
-    found = [text] if text in labels else [each for each in labels if _fold(each) == _fold(text)]
-    found = found or dressed(text)
-    if not found and (titled := re.fullmatch("([^:\uff1a]*)[:\uff1a](.*)", text, re.DOTALL)):
-        title = _words(_bare(titled[1]))
-        words = title.split(" ")
-        is_plain = (word.isalpha() and word not in _HEDGES and not dressed(word) for word in words)
-        if len(words) <= 3 and all(is_plain) and not dressed(title):
-            found = dressed(titled[2])
-    return found[0] if len(found) == 1 else None
-
-
 # Tags
 
 
-def tag_values(text: str, tag: str) -> Iterator[str | None]:
-    """What stands before each closer of a tag, or None for a closer that nothing opened."""
+def tag_values(text: str, tag: str) -> Iterator[tuple[str | None, bool]]:
+    """What stands before each closer of a tag, or None for a closer that nothing opened; and
+    whether an earlier opener may be the real one."""
     name = re.escape(tag.lower()).replace("s", "[s\u017f]").replace("k", "[k\u212a]")
-    either = rf"(</{_SPACE}*+{name}{_SPACE}*+>)|<{_SPACE}*+{name}(?:{_SPACE}[^<>]*+)?>"
-    start = None
-    for found in re.finditer(either, text, _CASELESS):
+    either = rf"(</{SPACE}*+{name}{SPACE}*+>)|<{SPACE}*+{name}(?:{SPACE}[^<>]*+)?>"
+    opener, is_nested = None, False
+    for found in re.finditer(either, text, CASELESS):
+        between = text[opener.end() : found.start()] if opener else ""
         if found[1]:
-            yield None if start is None else text[start : found.start()].strip(_SPACES)
-        start = None if found[1] else found.end()
+            yield between.strip(SPACES) if opener else None, is_nested
+            is_nested = False
+        elif opener and between.strip(BLANKS):
+            is_in_sentence = text[: opener.start()].rstrip(" \t")[-1:] not in ("", "\n", ">")
+            is_nested |= not (is_in_sentence and between.rstrip(" \t").endswith("\n"))
+        opener = None if found[1] else found
 
 
 def read_tag(text: str, tag: str) -> tuple[str | None, bool]:
     """A tag's first value, and whether another reading disputes it."""
     values = tag_values(text, tag)
-    first = next((value for value in values if value is not None), None)
-    return None if first is None else decode(first), any(value != first for value in values)
+    first, is_nested = next((each for each in values if each[0] is not None), (None, False))
+    is_disputed = is_nested or any(each != (first, False) for each in values)
+    return None if first is None else decode(first), is_disputed
 
 
 # Numbered lines
 
 _LINE_BREAK = re.compile("\r\n|[\n-\r\x1c-\x1e\x85\u2028\u2029]")
 _LINE_START = re.compile(
-    r"^[ \t]*+(?:- )?+(\*\*)?+([0-9]++)(\*\*)?+([.):])?+((?(1)(?:\*\*)?+|(?(3)(?:\*\*)?+)))"
-    r"(?(4)(?![0-9])|(?![^ \t\r\n]))",
+    r"^[ \t]*+(?:(\|)[ \t]*+|- )?+(\*\*)?+([0-9]++)(\*\*)?+([.):])?+"
+    r"((?(2)(?:\*\*)?+|(?(4)(?:\*\*)?+)))(?(1)[ \t]*+\||(?(5)(?![0-9])|(?![^ \t\r\n])))",
     re.MULTILINE,
 )
+_LAYOUT = re.compile(r"```.*|[-=*_|: ]{2,}")
+_HEADING = re.compile(r".*:[ \t]*(\*\*)?")
 
 
 class Line(NamedTuple):
@@ -191,6 +86,7 @@ def pack_lines(rows: Sequence[str]) -> str:
 
 def numbered_lines(text: str) -> Iterator[Line]:
     """Each line that starts with a number."""
+    text = _LINE_BREAK.sub("\n", text)
     starts = list(_LINE_START.finditer(text))
     for start, following in zip(starts, [*starts[1:], None], strict=False):
         room = text[start.end() : following.start() if following else None]
@@ -198,10 +94,40 @@ def numbered_lines(text: str) -> Iterator[Line]:
             ends = r"\n[ \t\r]*\n" + r"|\n```" * ("```" in text[: start.start()])
             room = re.split(ends, room, maxsplit=1)[0]
         line, _, more = room.partition("\n")
-        answer = line.strip(_BLANKS)
-        if start[1] and not (start[3] or start[5]):
-            answer = answer.removesuffix("**").strip(_BLANKS)
-        yield Line(int(start[2][:4000]), answer, bool(more.strip(_BLANKS)))
+        answer = line.strip(BLANKS)
+        if start[1] or (start[2] and not (start[4] or start[6])):
+            answer = answer.removesuffix(start[1] or "**").strip(BLANKS)
+        yield Line(int(start[3][:4000]), answer, bool(more.strip(BLANKS)))
+
+
+def has_stray_line(text: str, kinds: Sequence[Kind]) -> bool:
+    """Whether a line may be an answer that lacks its number, or has a number that is no row's."""
+
+    def has_value(line: str) -> bool:
+        return any(names_value(line, kind) for kind in kinds)
+
+    def may_answer(line: str) -> bool:
+        is_free = set(kinds) == {str} and (len(kinds) == 1 or "|" in line)
+        return is_free or has_value(line) or says_nothing(line)
+
+    if not (numbered := list(numbered_lines(text))):
+        return False
+    lines = [line for line in _LINE_BREAK.split(text) if line.strip(BLANKS)]
+    places = [at for at, line in enumerate(lines) if _LINE_START.match(line)]
+    lines = [line.strip(BLANKS) for line in lines]
+    for at, (line, below) in enumerate(zip(lines, [*lines[1:], ""], strict=True)):
+        is_head = _HEADING.fullmatch(line) or (_LAYOUT.fullmatch(below) and "|" in below)
+        is_answer = places[0] < at < places[-1] or (not is_head and may_answer(line))
+        if is_answer and at not in places and not _LAYOUT.fullmatch(line):
+            return True
+    numbers, opening = [line.number for line in numbered], numbered[0].answer
+    if numbers[:2] != sorted(numbers[:2]) and (
+        _HEADING.fullmatch(opening) or not has_value(opening)
+    ):
+        return True  # as in `10 items follow:`
+    bare = [str(line.number) for line in numbered if not line.answer]
+    is_all_bare = len(bare) == len(numbered) and any(map(may_answer, bare))
+    return is_all_bare or (bool(bare) and numbers != sorted(numbers))
 
 
 # The guard
@@ -215,7 +141,7 @@ def says_nothing(answer: str) -> bool:
     def is_empty(value: Any) -> bool:
         if isinstance(value, dict | list):
             return all(map(is_empty, value.values() if isinstance(value, dict) else value))
-        return str(value).strip(_BLANKS).lower() in _FILLERS
+        return str(value).strip(BLANKS).lower() in _FILLERS
 
     try:
         is_json = answer.startswith(("{", "["))
@@ -233,7 +159,7 @@ def rows_in_doubt(
     pairs = zip(states, blanks, strict=True)
     fitting = "".join("_" if is_blank else "x" for state, is_blank in pairs if state == "sound")
     is_unfinished = not found[-1] and (not is_cut or "ended" in faults)
-    if "stray" in faults or "conflict" in faults or is_unfinished:
+    if {"stray", "conflict", "stray_line"} & {*faults} or is_unfinished:
         return len(states) * any(found)
     if states[-1] == "misfit" or (states[-1] == "sound" and re.fullmatch("x+_+", fitting)):
         return len(states) * any(state in ("unclear", "sound") for state in states)

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rowpack.reference import _BLANKS, _GAP, _MAX_DEPTH, _NUMERIC_STRING, _OPENER, _strip_fence
+from rowpack.reference import _GAP, _MAX_DEPTH, _OPENER, _strip_fence
+from rowpack.reference.chars import BLANKS, NUMERIC_STRING
 
 _SKIPPED = re.compile(_GAP)
 _WORD = re.compile(r"\w*", re.ASCII)
@@ -129,7 +130,7 @@ def numbered_items(text: str, row_key: str) -> Iterator[tuple[float, Any]]:
                 continue
             # A string that lacks its closing quote ends at the next item's first key.
             before = text[max(at, fault.at - 64) : fault.at]
-            following = re.search(rf"""\{{[{_BLANKS}]*["']\Z""", before)
+            following = re.search(rf"""\{{[{BLANKS}]*["']\Z""", before)
             is_cut = fault.at == len(text)
             at = fault.at - len(following[0]) if following and not is_cut else max(fault.at, at)
         else:
@@ -155,5 +156,5 @@ def _items(container: Any, row_key: str) -> list[tuple[float, Any]]:
 def _number(item: Any, row_key: str) -> float | None:
     members = item if isinstance(item, Members) else []
     row = next((value for key, value in members if key == row_key), None)
-    number = _NUMERIC_STRING.fullmatch(str(row)) if type(row) in (str, int, float) else None
+    number = NUMERIC_STRING.fullmatch(str(row)) if type(row) in (str, int, float) else None
     return float(number[1]) if number else None

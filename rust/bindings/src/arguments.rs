@@ -135,6 +135,8 @@ pub struct TagList {
     pub tags: Tags,
     pub keys: Vec<Py<PyString>>,
     pub names: Vec<String>,
+    /// The openers, so that a thinking tag among them is left alone.
+    pub own: String,
 }
 
 impl TagList {
@@ -147,6 +149,10 @@ impl TagList {
         Ok(TagList {
             tags: Tags::new(&names),
             keys,
+            own: names
+                .iter()
+                .map(|name| format!("<{}>", name.to_ascii_lowercase()))
+                .collect(),
             names,
         })
     }

@@ -10,6 +10,7 @@ use crate::arguments::{Text, row_count};
 use crate::objects::slot_list;
 use crate::strings::{Object, string, substring};
 use crate::texts::rewrite;
+use crate::typed::ValueReader;
 use crate::workspace::Workspace;
 
 /// How much of a text a message shows before a fault.
@@ -51,19 +52,17 @@ impl Scan {
     /// The names of its faults.
     #[getter]
     fn faults(&self) -> Vec<&'static str> {
-        let Faults {
-            stray,
-            conflict,
-            nesting,
-            cut,
-            damaged,
-            ended,
-            ..
-        } = self.faults;
-        let names = ["stray", "conflict", "nesting", "cut", "damaged", "ended"];
-        let pairs = names
-            .into_iter()
-            .zip([stray, conflict, nesting, cut, damaged, ended]);
+        let faults = self.faults;
+        let pairs = [
+            ("stray", faults.stray),
+            ("conflict", faults.conflict),
+            ("stray_line", faults.stray_line),
+            ("nesting", faults.nesting),
+            ("cut", faults.cut),
+            ("damaged", faults.damaged),
+            ("ended", faults.ended),
+        ]
+        .into_iter();
         pairs.filter(|(_, is)| *is).map(|(name, _)| name).collect()
     }
 
@@ -96,11 +95,18 @@ pub fn scan_rows(text: &Bound<PyAny>, m: &Bound<PyAny>) -> PyResult<Scan> {
     })
 }
 
-/// What follows each row's number on its line, trimmed, and the reply's faults.
+/// What follows each row's number on its line, trimmed, and the reply's faults. `fields` read the
+/// parts of an answer, and so tell which other lines could be one.
 #[pyfunction]
-pub fn scan_lines(text: &Bound<PyAny>, m: &Bound<PyAny>) -> PyResult<Scan> {
+#[pyo3(signature = (text, m, fields = Vec::new()))]
+pub fn scan_lines(
+    text: &Bound<PyAny>,
+    m: &Bound<PyAny>,
+    fields: Vec<Py<ValueReader>>,
+) -> PyResult<Scan> {
     let (py, text, m) = (text.py(), Text::reply(text)?, row_count(m)?);
-    let (faults, entries) = Numbering::Lines.scan(&text.bytes, m);
+    let kinds: Vec<_> = fields.iter().map(|field| &field.get().0).collect();
+    let (faults, entries) = Numbering::Lines.scan(&text.bytes, m, &kinds);
     let slots = slot_list(py, entries.iter().copied(), |entry| {
         substring(py, &text, &text.bytes, entry.answer)
     });

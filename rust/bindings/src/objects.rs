@@ -51,6 +51,7 @@ impl ObjectBuilder {
         &mut self,
         py: Python<'py>,
         text: &Text,
+        source: &[u8],
         keys: &[Py<K>],
         fields: &[Field],
     ) -> Object<'py> {
@@ -60,8 +61,8 @@ impl ObjectBuilder {
         let dict = PyDict::new(py);
         for (key, &field) in keys.iter().zip(fields) {
             let value = if let Field::Plain(span) = field {
-                self.recent.get(py, text, &text.bytes, span)?
-            } else if let Some(decoded) = field.value(&text.bytes, false, &mut self.scratch) {
+                self.recent.get(py, text, source, span)?
+            } else if let Some(decoded) = field.value(source, false, &mut self.scratch) {
                 string(py, decoded)?
             } else {
                 continue;

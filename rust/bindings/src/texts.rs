@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyList;
-use rowpack_core::{Payload, entities};
+use rowpack_core::{Payload, RowScanner, after_thinking, entities};
 
 use crate::arguments::{Text, items, row_count};
 use crate::objects::slot_list;
@@ -46,14 +46,36 @@ pub fn pack<'py>(rows: &Any<'py>) -> PyResult<Any<'py>> {
     string(rows.py(), payload.as_bytes())
 }
 
+/// Scans what follows any thinking in `text`, and returns that.
+#[inline(always)]
+fn scan_reply<'a>(
+    rows: &mut RowScanner,
+    text: &'a [u8],
+    own: &str,
+    scan: impl Fn(&mut RowScanner, &[u8]),
+) -> &'a [u8] {
+    // Scanning first spares a regular reply the search.
+    scan(rows, text);
+    if rows.was_regular() && text.starts_with(b"<") {
+        return text;
+    }
+    let reply = after_thinking(text, own.as_bytes());
+    if reply.len() < text.len() {
+        scan(rows, reply);
+    }
+    reply
+}
+
 /// The verbatim content of rows 1 to `m` of a packed reply, with None for each that is missing.
 #[pyfunction]
 pub fn split_rows<'py>(text: &Any<'py>, m: &Any<'py>) -> PyResult<Bound<'py, PyList>> {
     let (py, text, m) = (text.py(), Text::reply(text)?, row_count(m)?);
     Workspace::with(text.bytes.len().max(m), |Workspace { rows, .. }| {
-        rows.scan(&text.bytes, m, None);
+        let reply = scan_reply(rows, &text.bytes, "", |rows, text| {
+            rows.scan(text, m, None);
+        });
         slot_list(py, rows.blocks(), |block| {
-            substring(py, &text, &text.bytes, block)
+            substring(py, &text, reply, block)
         })
     })
 }
@@ -67,6 +89,14 @@ pub fn split_results<'py>(text: &Any<'py>, m: &Any<'py>) -> PyResult<Bound<'py, 
     let (py, text, m) = (text.py(), Text::reply(text)?, row_count(m)?);
     Workspace::with(text.bytes.len().max(m), |workspace| {
         let (_, items) = workspace.results.scan(&text.bytes, m);
+        let reply = match items.is_whole {
+            true => &text.bytes,
+            false => after_thinking(&text.bytes, b""),
+        };
+        if reply.len() == text.bytes.len() {
+            return workspace.objects.items(py, &text, items);
+        }
+        let (_, items) = workspace.results.scan(reply, m);
         workspace.objects.items(py, &text, items)
     })
 }
@@ -77,8 +107,13 @@ pub fn parse_tags<'py>(text: &Any<'py>, tags: &Any<'py>) -> PyResult<Any<'py>> {
     let (py, text) = (text.py(), Text::reply(text)?);
     Workspace::with(text.bytes.len(), |workspace| {
         let list = workspace.tag_lists.get(tags)?;
-        let fields = workspace.rows.scan_single(&text.bytes, &list.tags);
-        workspace.objects.fields(py, &text, &list.keys, fields)
+        let reply = scan_reply(&mut workspace.rows, &text.bytes, &list.own, |rows, text| {
+            rows.scan_single(text, &list.tags);
+        });
+        let fields = workspace.rows.single_fields();
+        workspace
+            .objects
+            .fields(py, &text, reply, &list.keys, fields)
     })
 }
 
@@ -92,9 +127,13 @@ pub fn parse_rowpack_tags<'py>(
     let (py, text, m) = (text.py(), Text::reply(text)?, row_count(m)?);
     Workspace::with(text.bytes.len().max(m), |workspace| {
         let list = workspace.tag_lists.get(tags)?;
-        workspace.rows.scan(&text.bytes, m, Some(&list.tags));
+        let reply = scan_reply(&mut workspace.rows, &text.bytes, &list.own, |rows, text| {
+            rows.scan(text, m, Some(&list.tags));
+        });
         slot_list(py, workspace.rows.fields(), |fields| {
-            workspace.objects.fields(py, &text, &list.keys, fields)
+            workspace
+                .objects
+                .fields(py, &text, reply, &list.keys, fields)
         })
     })
 }

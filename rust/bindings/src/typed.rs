@@ -4,8 +4,8 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use rowpack_core::labels::Choices;
-use rowpack_core::scalars::{self, Kind};
-use rowpack_core::{Field, RowScanner, Span, Tags};
+use rowpack_core::scalars::Kind;
+use rowpack_core::{Field, RowScanner, Scalar, Span, Tags};
 
 use crate::arguments::{TagList, Text};
 use crate::errors::ArgumentError;
@@ -35,7 +35,7 @@ fn kind(given: &Bound<PyAny>) -> PyResult<Kind> {
 
 /// Reads texts as values of one type: `int`, `float`, `bool` or a tuple of labels.
 #[pyclass(frozen, module = "rowpack._core")]
-pub struct ValueReader(Kind);
+pub struct ValueReader(pub Kind);
 
 #[pymethods]
 impl ValueReader {
@@ -44,15 +44,16 @@ impl ValueReader {
         kind(given).map(ValueReader)
     }
 
-    /// The one value that the text plainly is, or None.
-    fn find<'py>(&self, text: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    /// The one value that the text plainly gives to the field `name`, or None.
+    #[pyo3(signature = (text, name = ""))]
+    fn find<'py>(&self, text: &Bound<'py, PyAny>, name: &str) -> PyResult<Bound<'py, PyAny>> {
         let (py, bytes) = (text.py(), Text::reply(text)?.bytes);
-        match &self.0 {
-            Kind::Text => Ok(text.clone()),
-            Kind::Integer => scalars::read_integer(&bytes, true).into_bound_py_any(py),
-            Kind::Float => scalars::read_float(&bytes, true).into_bound_py_any(py),
-            Kind::Boolean => scalars::read_boolean(&bytes, true).into_bound_py_any(py),
-            Kind::Choice(choices) => choices.find(&bytes, true).into_bound_py_any(py),
+        match self.0.read(&bytes, name) {
+            Some((Scalar::Integer(number), true)) => number.into_bound_py_any(py),
+            Some((Scalar::Float(number), true)) => number.into_bound_py_any(py),
+            Some((Scalar::Boolean(flag), true)) => flag.into_bound_py_any(py),
+            Some((Scalar::Label(label), true)) => label.into_bound_py_any(py),
+            _ => Ok(py.None().into_bound(py)),
         }
     }
 }
@@ -109,7 +110,9 @@ impl TypedTags {
             for field in elements.chain((!is_list).then_some(fields[index])) {
                 let is_unclear = matches!(field, Field::Unclear(_));
                 match field.value(&text, true, &mut scratch) {
-                    Some(value) if !is_unclear && self.kinds[index].fits(value) => {}
+                    Some(value)
+                        if !is_unclear
+                            && self.kinds[index].fits(value, &self.list.names[index]) => {}
                     Some(value) => {
                         return Ok(Some((name, Some(string(py, value)?.unbind()), is_unclear)));
                     }

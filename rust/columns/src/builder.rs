@@ -8,9 +8,8 @@ use arrow_array::{ArrayRef, ListArray, StructArray};
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use arrow_schema::Field;
 use rowpack_core::json::{Style, Surrogates, Type, Value};
-use rowpack_core::labels::Choices;
 use rowpack_core::scalars::{self, Kind};
-use rowpack_core::{Span, entities};
+use rowpack_core::{Found, Scalar, Span, entities};
 
 use crate::keys::Keys;
 use crate::numbers::Numbers;
@@ -43,7 +42,7 @@ impl Shape {
 pub enum Builder {
     Text(Strings),
     Json(Strings),
-    Choice(Strings, Box<Choices>),
+    Choice(Strings, Kind),
     Integer(Numbers<Int64Type>),
     Float(Numbers<Float64Type>),
     Boolean(BooleanBuilder),
@@ -66,6 +65,8 @@ pub struct Decoding {
     pub unescape: bool,
     /// Read `Positive.` as a label, `Yes` as true and so on.
     pub lenient: bool,
+    /// The name of the member being read, which may stand before its value.
+    pub name: String,
     pub scratch: Vec<u8>,
     /// Counts the values that were not of their type.
     pub misfits: usize,
@@ -91,8 +92,8 @@ impl Builder {
         let nulls = NullBufferBuilder::new(0);
         match shape {
             Shape::Scalar(Kind::Text) => Builder::Text(Strings::default()),
-            Shape::Scalar(Kind::Choice(choices)) => {
-                Builder::Choice(Strings::default(), choices.clone())
+            Shape::Scalar(kind @ Kind::Choice(_)) => {
+                Builder::Choice(Strings::default(), kind.clone())
             }
             Shape::Scalar(Kind::Integer) => Builder::Integer(Numbers::new()),
             Shape::Scalar(Kind::Float) => Builder::Float(Numbers::new()),
@@ -119,31 +120,40 @@ impl Builder {
         }
     }
 
-    /// Adds a value that is written as text, or a null. Returns whether a value went in.
+    /// Adds a value that is written as text, or a null. With the field's `name`, it may have words
+    /// around it. Returns whether a value went in that has no other reading.
     #[inline]
-    pub fn push_text(&mut self, text: Option<&[u8]>, lenient: bool) -> bool {
-        fn put<T: Copy>(value: Option<T>, push: impl FnOnce(Option<T>)) -> bool {
-            push(value);
-            value.is_some()
+    pub fn push_text(&mut self, text: Option<&[u8]>, name: Option<&str>) -> bool {
+        #[inline(always)]
+        fn read<'a>(kind: &'a Kind, text: Option<&[u8]>, name: Option<&str>) -> Found<'a> {
+            match name {
+                Some(name) => kind.read(text?, name),
+                None => Some((kind.exact(text?)?, true)),
+            }
+        }
+        macro_rules! put {
+            ($kind:expr, $variant:path, $push:expr) => {{
+                let found = read($kind, text, name);
+                $push(match found {
+                    Some(($variant(value), _)) => Some(value),
+                    _ => None,
+                });
+                matches!(found, Some((_, true)))
+            }};
         }
         match self {
-            Builder::Text(strings) | Builder::Json(strings) => put(text, |text| strings.push(text)),
-            Builder::Choice(strings, choices) => {
-                let choice = text.and_then(|text| choices.find(text, lenient));
-                put(choice.map(str::as_bytes), |choice| strings.push(choice))
+            Builder::Text(strings) | Builder::Json(strings) => {
+                strings.push(text);
+                text.is_some()
             }
-            Builder::Integer(numbers) => put(
-                text.and_then(|text| scalars::read_integer(text, lenient)),
-                |n| numbers.push(n),
-            ),
-            Builder::Float(numbers) => put(
-                text.and_then(|text| scalars::read_float(text, lenient)),
-                |n| numbers.push(n),
-            ),
-            Builder::Boolean(flags) => put(
-                text.and_then(|text| scalars::read_boolean(text, lenient)),
-                |flag| flags.append_option(flag),
-            ),
+            Builder::Choice(strings, kind) => put!(kind, Scalar::Label, |label: Option<&str>| {
+                strings.push(label.map(str::as_bytes))
+            }),
+            Builder::Integer(all) => put!(&Kind::Integer, Scalar::Integer, |n| all.push(n)),
+            Builder::Float(all) => put!(&Kind::Float, Scalar::Float, |n| all.push(n)),
+            Builder::Boolean(all) => {
+                put!(&Kind::Boolean, Scalar::Boolean, |b| all.append_option(b))
+            }
             Builder::List { lengths, nulls, .. } => {
                 lengths.push(0);
                 nulls.append_null();
@@ -161,7 +171,7 @@ impl Builder {
 
     #[inline]
     pub fn push_null(&mut self) {
-        self.push_text(None, false);
+        self.push_text(None, None);
     }
 
     /// For a list: adds one, whose elements `fill` adds and counts.
@@ -212,6 +222,11 @@ impl Builder {
                 decoding.misfits += usize::from(!number.is_finite());
                 numbers.push(number.is_finite().then_some(number));
             }
+            (Builder::Integer(numbers), Type::Integer | Type::Float) => {
+                let number = scalars::integer(value.raw());
+                decoding.misfits += usize::from(number.is_none());
+                numbers.push(number);
+            }
             (Builder::Json(strings), _) => push_as_json(strings, value, decoding),
             (
                 Builder::List {
@@ -233,19 +248,25 @@ impl Builder {
                 },
                 Type::Object,
             ) => {
-                for (index, (_, member)) in keys.find(value, decoding.lenient).iter().zip(members) {
+                for (index, (name, member)) in
+                    keys.find(value, decoding.lenient).iter().zip(members)
+                {
+                    std::mem::swap(name, &mut decoding.name);
                     member.push_json(index.map(|index| value.at(index)), decoding);
+                    std::mem::swap(name, &mut decoding.name);
                 }
                 nulls.append_non_null();
             }
             (builder @ Builder::Choice(..), _) if decoding.unescape => {
                 let mut text = Vec::new();
                 decoding.decode(value, &mut text);
-                decoding.misfits += usize::from(!builder.push_text(Some(&text), decoding.lenient));
+                let name = decoding.lenient.then_some(&*decoding.name);
+                decoding.misfits += usize::from(!builder.push_text(Some(&text), name));
             }
             (builder, _) => {
                 let text = value.content(Surrogates::Replace, &mut decoding.scratch);
-                decoding.misfits += usize::from(!builder.push_text(Some(text), decoding.lenient));
+                let name = decoding.lenient.then_some(&*decoding.name);
+                decoding.misfits += usize::from(!builder.push_text(Some(text), name));
             }
         }
     }

@@ -34,7 +34,7 @@ pub fn tags(chunks: &[ArrayRef], threads: usize) -> Vec<ArrayRef> {
         possible &= match scalars::boolean(value) {
             Some(_) => BOOLEAN,
             None if blank => INTEGER | FLOAT,
-            None => number_types(value),
+            None => text_types(value),
         };
         if possible == 0 {
             break;
@@ -46,7 +46,7 @@ pub fn tags(chunks: &[ArrayRef], threads: usize) -> Vec<ArrayRef> {
             &Shape::Scalar(kind),
             threads,
             |builder, _, value| {
-                builder.push_text(value, false);
+                builder.push_text(value, None);
             },
         ),
         _ => chunks.to_vec(),
@@ -76,7 +76,7 @@ pub fn json(chunks: &[ArrayRef], threads: usize) -> Vec<ArrayRef> {
                     Some(trim(
                         value.content(Surrogates::Replace, &mut decoding.scratch),
                     )),
-                    false,
+                    None,
                 );
             }
             (builder, value) => builder.push_json(value, decoding),
@@ -109,6 +109,14 @@ fn rebuild(
             builder.finish(&mut pages)
         }
     })
+}
+
+/// The types of number that a text can be held in. Unlike a JSON number, it may be a name.
+fn text_types(text: &[u8]) -> u8 {
+    match Decimal::read(text) {
+        Some(number) if number.may_be_a_name() => 0,
+        _ => number_types(text),
+    }
 }
 
 fn number_types(text: &[u8]) -> u8 {
@@ -154,7 +162,7 @@ impl Seen {
             Type::String | Type::EscapedString => {
                 match trim(value.content(Surrogates::Replace, &mut scratch)) {
                     b"true" | b"false" | b"TRUE" | b"FALSE" => BOOLEAN | TEXT,
-                    text => number_types(text) | TEXT,
+                    text => text_types(text) | TEXT,
                 }
             }
             _ if depth == MAX_DEPTH || *keys > MAX_KEYS => 0,

@@ -79,7 +79,7 @@ impl Scanners {
         }
         let blocks = Blocks {
             tags: &[],
-            is_open_ended: false,
+            kinds: &[],
         };
         let numbering = reading.numbering.as_ref();
         let rewritten = numbering.and_then(|_| self.transcriber.rewrite(reading, text, m, blocks));
@@ -173,7 +173,7 @@ impl Finding {
             ),
             (damaged, "the JSON is damaged"),
             (nesting, "a row opens inside another"),
-            (conflict, "a row is answered twice, differently"),
+            (conflict, "a row is answered twice"),
             (stray, &outside),
             (
                 self.renumbered,

@@ -66,7 +66,7 @@ pub fn parse(input: &Input, format: &Format, options: Options) -> Result<Parsed,
     let lenient = !options.reading.exact;
     let text = Blocks {
         tags: &[],
-        is_open_ended: true,
+        kinds: &[&Kind::Text],
     };
     let (mut parsed, untyped) = match format {
         Format::Plain => (
@@ -89,7 +89,7 @@ pub fn parse(input: &Input, format: &Format, options: Options) -> Result<Parsed,
             let untyped = kinds.map(|(kind, is_list)| matches!(kind, Kind::Text) && !is_list);
             let blocks = Blocks {
                 tags: wanted.names,
-                is_open_ended: matches!(wanted.kinds.last(), Some(Kind::Text)),
+                kinds: &wanted.kinds.iter().collect::<Vec<_>>(),
             };
             let parsed = read(input, options, untyped.len(), Some(blocks), || {
                 TagReader::new(wanted, lenient)
@@ -205,7 +205,11 @@ fn read<R: Reader>(
                         m,
                         &mut findings,
                     );
-                    if faults.stray || faults.conflict || !findings.are_all_sound() {
+                    if faults.stray
+                        || faults.conflict
+                        || faults.stray_line
+                        || !findings.are_all_sound()
+                    {
                         let doubt = findings.doubt(faults, cut || faults.cut);
                         let unnumbered = m * usize::from(faults.unnumbered);
                         doubted = doubt.map_or(unnumbered, |doubt| doubt.rows(m));

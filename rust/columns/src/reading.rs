@@ -7,6 +7,7 @@ use rowpack_core::chars::{is_space, skip, skip_caseless, trim};
 use rowpack_core::entities::escape;
 use rowpack_core::json::{ItemRule, ResultScanner, Style, Surrogates, Type, Value};
 use rowpack_core::numbered::{Numbering, Sequel, line_as_tags};
+use rowpack_core::scalars::Kind;
 use rowpack_core::{Faults, RowScanner, RowState, row_numbers, without_thinking};
 
 /// With no `m`, a number that is this far beyond the count of numbers is a stray, such as a year.
@@ -87,8 +88,15 @@ pub(crate) struct Transcriber {
 pub(crate) struct Blocks<'a> {
     /// The names of its tags; none for text.
     pub tags: &'a [String],
-    /// It ends in free text, which prose after the last row might be part of.
-    pub is_open_ended: bool,
+    /// The types of its fields; none if they are not known.
+    pub kinds: &'a [&'a Kind],
+}
+
+impl Blocks<'_> {
+    /// Whether it ends in free text, which prose after the last row might be part of.
+    fn is_open_ended(self) -> bool {
+        matches!(self.kinds.last(), Some(Kind::Text))
+    }
 }
 
 impl Transcriber {
@@ -111,13 +119,13 @@ impl Transcriber {
     }
 
     fn numbered(&mut self, numbering: &Numbering, text: &[u8], m: usize, blocks: Blocks) -> Faults {
-        let (faults, slots) = numbering.scan(text, m);
+        let (faults, slots) = numbering.scan(text, m, blocks.kinds);
         for (id, slot) in (1..).zip(slots) {
             self.states.push(match slot.map(|entry| entry.sequel) {
                 None => RowState::Missing,
                 Some(Sequel::NoCloser) => RowState::Broken,
                 Some(Sequel::MoreLines) => RowState::Unclear,
-                Some(Sequel::ClosingProse) if blocks.is_open_ended => RowState::Unclear,
+                Some(Sequel::ClosingProse) if blocks.is_open_ended() => RowState::Unclear,
                 Some(_) => RowState::Sound,
             });
             let Some(entry) = slot.filter(|entry| entry.sequel != Sequel::NoCloser) else {
@@ -128,7 +136,7 @@ impl Transcriber {
                 [] if numbering.closer().is_some() => copy_markup(whole, out),
                 [] => escape(whole, out),
                 tags if has_a_tag(whole, tags) => copy_markup(whole, out),
-                tags if blocks.is_open_ended => drop(line_as_tags(whole, tags, out)),
+                tags if blocks.is_open_ended() => drop(line_as_tags(whole, tags, out)),
                 tags => drop(line_as_tags(entry.answer.of(text), tags, out)),
             });
         }

@@ -5,8 +5,10 @@
 pub struct Faults {
     /// It has a row id outside 1 to `m`.
     pub stray: bool,
-    /// It answers some row twice, in different ways.
+    /// It uses some row's number twice.
     pub conflict: bool,
+    /// It has a line that may be an answer with no row number.
+    pub stray_line: bool,
     /// A row opens inside another.
     pub nesting: bool,
     /// It ends inside a row, a marker or the JSON document.
@@ -49,6 +51,8 @@ pub enum Doubt {
     Stray,
     /// As when it gives one number to two rows.
     Conflict,
+    /// As when it leaves a number out, or takes an answer for one.
+    StrayLine,
     /// As when it skips a row and numbers on.
     NoLastRow,
     /// As when it then makes up the count.
@@ -76,6 +80,8 @@ impl Faults {
             Doubt::Stray
         } else if self.conflict {
             Doubt::Conflict
+        } else if self.stray_line {
+            Doubt::StrayLine
         } else if !last.is_found() && (!is_cut || self.ended) {
             Doubt::NoLastRow
         } else if last == RowState::Misfit {
@@ -120,7 +126,8 @@ impl Doubt {
     pub fn describe(self) -> &'static str {
         match self {
             Doubt::Stray => "has a row number that was not asked",
-            Doubt::Conflict => "gives one row number two answers",
+            Doubt::Conflict => "uses a row number twice",
+            Doubt::StrayLine => "has a line that may be an answer with no row number",
             Doubt::NoLastRow => "lacks its last row",
             Doubt::Padded => "has no real answer in its last row",
             Doubt::Gap(_) => "skips a row number",

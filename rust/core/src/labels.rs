@@ -2,26 +2,37 @@
 
 use std::collections::HashMap;
 
+use unicode_normalization::UnicodeNormalization;
+
 /// What models put around a value without meaning another one.
 const QUOTES: &str = "\"'`*“”‘’«»「」";
 const BRACKETS: &str = "_()[]";
 /// These count only at the end: `.5` is not `5`.
-const STOPS: &str = ".。!！,;";
-/// A word of these before a colon may reverse what follows it.
-const HEDGES: [&str; 9] = [
-    "not",
-    "no",
-    "non",
-    "never",
-    "neither",
-    "maybe",
-    "wrong",
-    "incorrect",
-    "except",
-];
+const STOPS: &str = ".。!,;";
+/// The zeros of Arabic, Persian, Devanagari, Bengali and Thai.
+const ZEROS: [u32; 5] = [0x660, 0x6F0, 0x966, 0x9E6, 0xE50];
+
+/// `text` with its accents composed, and with ASCII for full-width forms and other scripts' digits.
+pub(crate) fn normal(text: &str) -> String {
+    let narrow = |c: char| match u32::from(c) {
+        point @ 0xFF01..=0xFF5E => char::from((point - 0xFEE0) as u8),
+        0x2212 => '-',
+        point => match ZEROS
+            .iter()
+            .find(|&&zero| (zero..zero + 10).contains(&point))
+        {
+            Some(zero) => char::from(b'0' + (point - zero) as u8),
+            None => c,
+        },
+    };
+    match text.is_ascii() {
+        true => text.into(),
+        false => text.chars().map(narrow).nfc().collect(),
+    }
+}
 
 /// `text` without the quotes, stars and final stop around it.
-pub fn undressed(text: &str) -> &str {
+pub(crate) fn undressed(text: &str) -> &str {
     without(text, "")
 }
 
@@ -36,12 +47,12 @@ fn fold(text: &str) -> String {
     text.trim().to_uppercase().to_lowercase()
 }
 
-fn bare(text: &str) -> String {
-    fold(without(&text.replace("\\_", "_"), BRACKETS))
+pub(crate) fn bare(text: &str) -> String {
+    fold(without(&normal(text).replace("\\_", "_"), BRACKETS))
 }
 
 /// `bare`, with one space for each run of `_`, `-` and spaces inside it. A sign stays a sign.
-fn words(bare: &str) -> String {
+pub(crate) fn words(bare: &str) -> String {
     let (mut out, mut gap) = (String::new(), String::new());
     for c in bare.chars() {
         if c == '_' || c == '-' || c.is_whitespace() {
@@ -57,10 +68,29 @@ fn words(bare: &str) -> String {
     out + &gap
 }
 
+/// The ASCII words and other single characters of `text`, with a space on each side of each.
+/// So one such string holds another where the words match, in scripts with no spaces too.
+pub(crate) fn tokens(text: &str) -> String {
+    let mut out = String::from(" ");
+    for c in fold(text).chars().chain([' ']) {
+        if !c.is_ascii_alphanumeric() && !out.ends_with(' ') {
+            out.push(' ');
+        }
+        if c.is_ascii_alphanumeric() {
+            out.push(c);
+        } else if !c.is_whitespace() && !"_-\\".contains(c) {
+            out.extend([c, ' ']);
+        }
+    }
+    out
+}
+
 /// The answers that a choice, a tag or an enum allows.
 #[derive(Clone, Debug)]
 pub struct Choices {
     spellings: Vec<String>,
+    /// The [`tokens`] of each.
+    tokens: Vec<String>,
     /// The labels by ever looser spellings. `None` stands where several share one.
     by_spelling: [HashMap<String, Option<usize>>; 3],
 }
@@ -69,9 +99,11 @@ impl Choices {
     /// Prepares `spellings`, of which no two may be the same.
     pub fn new(spellings: Vec<String>) -> Self {
         let mut by_spelling: [HashMap<_, _>; 3] = Default::default();
+        let mut all_tokens = Vec::new();
         for (index, spelling) in spellings.iter().enumerate() {
             let bare = bare(spelling);
-            let unasked = words(bare.trim_end_matches(['?', '？', ':']));
+            let unasked = words(bare.trim_end_matches(['?', ':']));
+            all_tokens.push(tokens(&unasked));
             let keys = [
                 (0, fold(spelling)),
                 (2, words(&bare)),
@@ -85,6 +117,7 @@ impl Choices {
         }
         Choices {
             spellings,
+            tokens: all_tokens,
             by_spelling,
         }
     }
@@ -95,47 +128,39 @@ impl Choices {
         self.spellings.iter().rfind(is_shared).map(String::as_str)
     }
 
-    /// The label that `text` is, in any case. If `lenient`, also the one label that it plainly names.
+    /// The label that `text` is, in any case.
     #[inline]
-    pub fn find(&self, text: &[u8], lenient: bool) -> Option<&str> {
+    pub fn find(&self, text: &[u8]) -> Option<&str> {
         // A few comparisons are quicker than folding and hashing.
         let mut first_few = self.spellings.iter().take(16);
         match first_few.find(|label| label.as_bytes() == text) {
             Some(label) => Some(label),
-            None => self.look_up(str::from_utf8(text).ok()?, lenient),
+            None => self.look_up(str::from_utf8(text).ok()?),
         }
     }
 
-    fn look_up(&self, text: &str, lenient: bool) -> Option<&str> {
-        let index = match self.by_spelling[0].get(&fold(text)) {
-            Some(None) => self.spellings.iter().position(|label| label == text),
+    fn look_up(&self, text: &str) -> Option<&str> {
+        let index = match self.by_spelling[0].get(&fold(text))? {
+            None => self.spellings.iter().position(|label| label == text)?,
             Some(index) => *index,
-            None if lenient => self.dressed(text).unwrap_or_else(|| self.titled(text)),
-            None => None,
         };
-        Some(&self.spellings[index?])
+        Some(&self.spellings[index])
     }
 
-    fn dressed(&self, text: &str) -> Option<Option<usize>> {
+    /// The one label that `text` is, but for its dress.
+    pub(crate) fn dressed(&self, text: &str) -> Option<&str> {
         let bare = Some(bare(text)).filter(|bare| !bare.is_empty())?;
         let [_, by_bare, by_words] = &self.by_spelling;
-        by_bare
-            .get(&bare)
-            .or_else(|| by_words.get(&words(&bare)))
-            .copied()
+        let index = by_bare.get(&bare).or_else(|| by_words.get(&words(&bare)))?;
+        Some(&self.spellings[(*index)?])
     }
 
-    /// The label in `Sentiment: positive`, whose title is a few words that name no label.
-    fn titled(&self, text: &str) -> Option<usize> {
-        let (title, rest) = text.split_once([':', '：'])?;
-        let title = words(&bare(title));
-        let is_plain = |word: &str| {
-            !word.is_empty()
-                && word.chars().all(char::is_alphabetic)
-                && !HEDGES.contains(&word)
-                && self.dressed(word).is_none()
-        };
-        let is_title = title.split(' ').count() <= 3 && title.split(' ').all(is_plain);
-        (is_title && self.dressed(&title).is_none()).then(|| self.dressed(rest))??
+    /// The labels whose words stand anywhere in `text`.
+    pub(crate) fn named_in(&self, text: &str) -> impl Iterator<Item = &str> {
+        let text = tokens(text);
+        let labels = self.spellings.iter().zip(&self.tokens);
+        labels
+            .filter(move |(_, own)| own.len() > 1 && text.contains(*own))
+            .map(|(label, _)| label.as_str())
     }
 }

@@ -18,17 +18,21 @@ mod payload;
 mod rows;
 pub mod scalars;
 mod span;
+mod strays;
 mod tags;
 mod thinking;
+mod values;
 
 pub use blank::{LONGEST_FILLER, is_sample, says_nothing};
 pub use faults::{Doubt, Faults, RowState};
 pub use literal::Literal;
+pub use marks::{BLOCK, block_at, bytes_between};
 pub use payload::{PackedRows, Payload};
 pub use rows::{RowScanner, row_numbers};
 pub use span::Span;
 pub use tags::{Field, Tags, is_name as is_tag_name};
-pub use thinking::without_thinking;
+pub use thinking::{after_thinking, without_thinking};
+pub use values::{Found, Scalar};
 
 /// The most rows that one reply may be expected to hold.
 pub const MAX_ROWS: usize = 1_000_000;

@@ -12,6 +12,7 @@ pub enum Class {
     StringStops,
 }
 
+/// The bytes that one word of marks stands for.
 pub const BLOCK: usize = 64;
 
 /// The bits that one unaligned read is sure to hold.

@@ -1,15 +1,19 @@
 //! Replies that number their answers with no row tags: a line each, or after a marker.
 
+use std::borrow::Cow;
+
 use memchr::memmem;
 
 use crate::chars::{is_blank, skip, trim};
 use crate::entities::escape;
+use crate::scalars::Kind;
+use crate::strays::{Line, has_stray};
 use crate::{Faults, Span};
 
 /// How a reply numbers its answers.
 #[derive(Clone, Debug)]
 pub enum Numbering {
-    /// `1 good`, `1. good`, `1) good`, `1: good` or `**1.** good`, a line each.
+    /// `1 good`, `1. good`, `1) good`, `1: good`, `**1.** good` or `| 1 | good |`, a line each.
     Lines,
     /// The user's own words, such as `For question {n},`.
     Marker(Marker),
@@ -42,6 +46,8 @@ pub enum Sequel {
 pub struct Entry {
     /// Its number.
     pub id: usize,
+    /// Where its marker, or its line, starts.
+    pub start: usize,
     /// The answer, trimmed.
     pub answer: Span,
     /// The same, with any lines that it runs on to.
@@ -55,8 +61,8 @@ struct Start {
     id: usize,
     marker: usize,
     answer: usize,
-    /// The line opened with `**`, which has yet to close.
-    is_bold: bool,
+    /// What closes a line that opened with `**` or `|`.
+    ending: &'static [u8],
 }
 
 impl Marker {
@@ -101,7 +107,7 @@ impl Marker {
                     id: number(&text[digits..at]),
                     marker,
                     answer,
-                    is_bold: false,
+                    ending: b"",
                 });
                 (at, free) = (answer, answer);
             }
@@ -119,17 +125,27 @@ fn number(digits: &[u8]) -> usize {
 fn line_start(text: &[u8], marker: usize) -> Option<Start> {
     let is_gap = |byte| byte == b' ' || byte == b'\t';
     let past = |at: usize, word: &[u8]| at + word.len() * usize::from(text[at..].starts_with(word));
-    let indent = past(skip(text, marker, is_gap), b"- ");
+    let margin = skip(text, marker, is_gap);
+    let is_table_row = text.get(margin) == Some(&b'|');
+    let indent = match is_table_row {
+        true => skip(text, margin + 1, is_gap),
+        false => past(margin, b"- "),
+    };
     let digits = past(indent, b"**");
     let end = skip(text, digits, |byte| byte.is_ascii_digit());
     let stop = past(end, b"**");
     let is_punctuated = matches!(text.get(stop), Some(b'.' | b')' | b':'));
     let mut answer = past(stop + usize::from(is_punctuated), b"**");
     let is_bold = digits > indent && answer - end < 2;
+    let mut ending: &[u8] = if is_bold { b"**" } else { b"" };
     if digits == indent && stop == end {
         answer = end + usize::from(is_punctuated); // the stars of `1.**good**` are the answer's
     }
     let is_number = match text.get(answer) {
+        _ if is_table_row => {
+            (answer, ending) = (skip(text, answer, is_gap) + 1, b"|");
+            text.get(answer - 1) == Some(&b'|')
+        }
         Some(byte) if is_punctuated => !byte.is_ascii_digit(),
         next => next.is_none_or(|&byte| is_blank(byte)),
     };
@@ -137,8 +153,42 @@ fn line_start(text: &[u8], marker: usize) -> Option<Start> {
         id: number(&text[digits..end]),
         marker,
         answer,
-        is_bold,
+        ending,
     })
+}
+
+/// `text` with a line feed for every other kind of line break, and each byte still in its place.
+fn with_line_feeds(text: &[u8]) -> Cow<'_, [u8]> {
+    let mut plain = Cow::Borrowed(text);
+    let may_break = |at: &usize| matches!(text[*at], 0x0B..=0x0D | 0x1C..=0x1E | 0xC2 | 0xE2);
+    for at in (0..text.len()).filter(may_break) {
+        let feed: &[u8] = match text[at..] {
+            [b'\r', b'\n', ..] => continue,
+            [..0x20, ..] => b"\n",
+            [0xC2, 0x85, ..] => b" \n",
+            [0xE2, 0x80, 0xA8 | 0xA9, ..] => b"  \n",
+            _ => continue,
+        };
+        plain.to_mut()[at..at + feed.len()].copy_from_slice(feed);
+    }
+    plain
+}
+
+fn line_starts(text: &[u8]) -> impl Iterator<Item = usize> {
+    std::iter::once(0).chain(memchr::memchr_iter(b'\n', text).map(|at| at + 1))
+}
+
+/// The lines of `text` that are not blank.
+fn lines<'a>(text: &'a [u8], entries: &[Entry]) -> Vec<Line<'a>> {
+    let mut entries = entries.iter().peekable();
+    let line = |at| {
+        let entry = entries.next_if(|entry| entry.start == at);
+        let unnumbered = || Span::new(at, line_end(text, Span::new(at, text.len())));
+        let text = trim(entry.map_or_else(unnumbered, |entry| entry.answer).of(text));
+        let number = entry.map(|entry| entry.id);
+        (number.is_some() || !text.is_empty()).then_some(Line { number, text })
+    };
+    line_starts(text).filter_map(line).collect()
 }
 
 /// The end of the first line of `span`.
@@ -159,10 +209,20 @@ fn paragraph_end(text: &[u8], span: Span) -> usize {
 impl Numbering {
     /// Each numbered answer, in the order written.
     pub fn entries(&self, text: &[u8]) -> Vec<Entry> {
+        self.entries_in(&self.prepared(text))
+    }
+
+    fn prepared<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
+        match self {
+            Numbering::Lines => with_line_feeds(text),
+            Numbering::Marker(_) => text.into(),
+        }
+    }
+
+    fn entries_in(&self, text: &[u8]) -> Vec<Entry> {
         let starts = match self {
             Numbering::Marker(marker) => marker.starts(text),
-            Numbering::Lines => std::iter::once(0)
-                .chain(memchr::memchr_iter(b'\n', text).map(|at| at + 1))
+            Numbering::Lines => line_starts(text)
                 .filter_map(|at| line_start(text, at))
                 .collect(),
         };
@@ -204,12 +264,13 @@ impl Numbering {
             if !trim(&text[end..room.end()]).is_empty() {
                 sequel = Sequel::MoreLines;
             }
-            if start.is_bold && answer.of(text).ends_with(b"**") {
-                answer = until(answer.end() - 2);
+            if answer.of(text).ends_with(start.ending) {
+                answer = until(answer.end() - start.ending.len());
             }
         }
         Entry {
             id: start.id,
+            start: start.marker,
             answer,
             whole: if sequel == Sequel::MoreLines {
                 whole
@@ -228,16 +289,17 @@ impl Numbering {
         }
     }
 
-    /// The first answer to each of rows 1 to `m`.
-    pub fn scan(&self, text: &[u8], m: usize) -> (Faults, Vec<Option<Entry>>) {
+    /// The first answer to each of rows 1 to `m`. `kinds` are the types of an answer's fields.
+    pub fn scan(&self, text: &[u8], m: usize, kinds: &[&Kind]) -> (Faults, Vec<Option<Entry>>) {
         let (mut faults, mut slots) = (Faults::default(), vec![None::<Entry>; m]);
-        let entries = self.entries(text);
+        let text = &*self.prepared(text);
+        let entries = self.entries_in(text);
+        faults.stray_line =
+            matches!(self, Numbering::Lines) && has_stray(&lines(text, &entries), kinds);
         for entry in &entries {
             match slots.get_mut(entry.id.wrapping_sub(1)) {
                 None => faults.stray = true,
-                Some(Some(first)) => {
-                    faults.conflict |= first.whole.of(text) != entry.whole.of(text)
-                }
+                Some(Some(_)) => faults.conflict = true,
                 Some(slot) => *slot = Some(*entry),
             }
         }

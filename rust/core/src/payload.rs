@@ -77,7 +77,7 @@ pub struct PackedRows {
     /// Each row's text, still escaped.
     pub rows: Vec<Span>,
     /// Some row is not on lines of its own, as [`Payload`] would write it.
-    inline: bool,
+    pub inline: bool,
     end: usize,
 }
 

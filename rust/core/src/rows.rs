@@ -3,7 +3,7 @@
 //! Code fences need no stripping here or in `tags`: a fence holds neither `<` nor `>`, so it
 //! always lies outside the markers.
 
-use crate::chars::{is_blank, trim};
+use crate::chars::trim;
 use crate::marker::{self, Exact, LARGEST_ID, Reading};
 use crate::marks::{Class, Marked, Marks};
 use crate::tags::{Field, Tags};
@@ -15,11 +15,11 @@ struct Slot {
     /// It was opened and never closed.
     broken: bool,
     block: Span,
-    /// Set when a repeat left `block` blank, though `answer` is not.
-    blank: bool,
-    /// The row's first answer that was not blank. It outlives `filled`, to show conflicts.
-    answer: Span,
-    /// Where the block's fields start in `RowScanner::fields`, once they are read.
+    /// Its number has had a block. This outlives `filled`, to show repeats.
+    is_used: bool,
+    /// `block` is known to have an answer in it, which no repeat replaces.
+    is_kept: bool,
+    /// Where the block's    /// Where the block's fields start in `RowScanner::fields`, once they are read.
     fields: Option<u32>,
 }
 
@@ -90,7 +90,13 @@ impl RowScanner {
         self.slots.clear();
         self.fields.clear();
         let marked = self.marks.mark(text, Class::Markup);
-        tags.read(marked, Span::new(0, text.len()), &mut self.fields);
+        self.is_regular = tags.read(marked, Span::new(0, text.len()), &mut self.fields);
+        &self.fields
+    }
+
+    /// The fields of the single answer last scanned.
+    #[inline]
+    pub fn single_fields(&self) -> &[Field] {
         &self.fields
     }
 
@@ -258,7 +264,7 @@ fn regular_rows(
         let mut row = || {
             let opener = Exact::read(marked.text, marked.angle(at)?)?;
             let slot = slots.get_mut(opener.id.wrapping_sub(1));
-            let slot = slot.filter(|slot| slot.is_unanswered())?;
+            let slot = slot.filter(|slot| !slot.is_used)?;
             let rest = match tags {
                 Some(tags) => tags.read_regular(marked, opener.end, fields)?,
                 None => opener.end,
@@ -285,39 +291,20 @@ impl Slot {
             filled: true,
             broken: false,
             block,
-            blank: false,
-            answer: block,
+            is_used: true,
+            is_kept: false,
             fields,
         }
     }
 
-    #[inline]
-    fn is_unanswered(&self) -> bool {
-        !self.filled && self.answer.is_empty()
-    }
-
-    /// Offers a closed block. True if it differs from an earlier one, as a blank does.
+    /// Offers a closed block, which takes the place of a blank one. True if it is a repeat.
     fn offer(&mut self, text: &[u8], block: Span) -> bool {
-        if self.is_unanswered() {
+        let is_repeat = self.is_used;
+        // Remembered, so that many repeats do not walk the same blanks again.
+        self.is_kept = self.filled && (self.is_kept || !trim(self.block.of(text)).is_empty());
+        if !self.is_kept {
             *self = Slot::first(block, None);
-            return false;
         }
-        // The trimmed span is kept, so that many repeats do not walk the same blanks again.
-        self.answer = self.answer.trim(text, is_blank);
-        let answer = block.trim(text, is_blank);
-        if !self.filled || self.answer.is_empty() || self.blank {
-            *self = Slot {
-                filled: true,
-                block,
-                fields: None,
-                blank: answer.is_empty(),
-                ..*self
-            };
-        }
-        let differs = answer.of(text) != self.answer.of(text);
-        if self.answer.is_empty() {
-            self.answer = answer;
-        }
-        differs
+        is_repeat
     }
 }

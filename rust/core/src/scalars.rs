@@ -1,7 +1,7 @@
 //! Reading numbers and booleans out of text, without loss.
 
 use crate::chars::{is_space, skip, strip_wide_spaces};
-use crate::labels::{Choices, undressed};
+use crate::labels::Choices;
 
 /// A decimal such as `-1.5e3`, `+2`, `1.` or `.5`.
 pub struct Decimal<'a> {
@@ -81,6 +81,12 @@ impl<'a> Decimal<'a> {
         matches!(self.whole, [b'0', _, ..])
     }
 
+    /// Whether text that is spelled so may be no quantity, as with `1.10` and `+4930123456`.
+    /// `2.0` and `+3` are how people write points on a scale.
+    pub fn may_be_a_name(&self) -> bool {
+        matches!(self.fraction, [_, .., b'0']) || (self.literal[0] == b'+' && self.whole.len() > 1)
+    }
+
     /// Whether the nearest double gives back every digit that was written.
     pub fn fits_double(&self) -> bool {
         let significant = || self.digits().skip_while(|&digit| digit == b'0');
@@ -146,9 +152,8 @@ pub fn boolean(text: &[u8]) -> Option<bool> {
     (is(b"true") || is(b"false")).then_some(text.len() == 4)
 }
 
-/// A number without its dress, and without the commas between its thousands.
-fn ungrouped(text: &[u8]) -> Option<(String, usize)> {
-    let number = undressed(str::from_utf8(text).ok()?);
+/// A number without the commas between its thousands, and how many it had.
+fn ungrouped(number: &str) -> Option<(String, usize)> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let mut groups = whole.trim_start_matches(['+', '-']).split(',');
     let first = groups.next()?;
@@ -161,29 +166,27 @@ fn ungrouped(text: &[u8]) -> Option<(String, usize)> {
     (commas == 0 || is_grouped).then(|| (number.replace(',', ""), commas))
 }
 
-/// [`integer`], and if `lenient` also `1,200` or `**4**`.
-#[inline]
-pub fn read_integer(text: &[u8], lenient: bool) -> Option<i64> {
-    integer(text).or_else(|| integer(lenient.then(|| ungrouped(text))??.0.as_bytes()))
+/// [`integer`], and also `1,200`.
+pub(crate) fn grouped_integer(text: &str) -> Option<i64> {
+    integer(ungrouped(text)?.0.as_bytes())
 }
 
-/// [`float`], and if `lenient` also `1,200.50`. Not `1,200`, which is 1.2 in much of the world.
-#[inline]
-pub fn read_float(text: &[u8], lenient: bool) -> Option<f64> {
-    float(text).or_else(|| {
-        let (number, commas) = lenient.then(|| ungrouped(text))??;
-        (commas != 1 || number.contains('.')).then(|| float(number.as_bytes()))?
-    })
+/// [`float`], and also `1,200.50`. Not `1,200`, which is 1.2 in much of the world.
+pub(crate) fn grouped_float(text: &str) -> Option<f64> {
+    let (number, commas) = ungrouped(text)?;
+    (commas != 1 || number.contains('.')).then(|| float(number.as_bytes()))?
 }
 
-/// [`boolean`], and if `lenient` also `Yes` or `no.`.
-#[inline]
-pub fn read_boolean(text: &[u8], lenient: bool) -> Option<bool> {
-    boolean(text).or_else(|| {
-        let word = undressed(str::from_utf8(text).ok().filter(|_| lenient)?);
-        let is = |other| word.eq_ignore_ascii_case(other);
-        boolean(word.as_bytes()).or((is("yes") || is("no")).then_some(word.len() == 3))
-    })
+/// Whether a whole number is written as `25.000` is, which is 25,000 in much of the world.
+pub(crate) fn may_be_thousands(text: &str) -> bool {
+    let thousands = text.trim_start_matches(['+', '-']).strip_suffix(".000");
+    thousands.is_some_and(|digits| (1..=3).contains(&digits.len()) && !digits.starts_with('0'))
+}
+
+/// [`boolean`], and also `yes` and `no`.
+pub(crate) fn yes_or_no(word: &str) -> Option<bool> {
+    let is = |other| word.eq_ignore_ascii_case(other);
+    boolean(word.as_bytes()).or((is("yes") || is("no")).then_some(word.len() == 3))
 }
 
 /// The type of a value.
@@ -199,18 +202,4 @@ pub enum Kind {
     Boolean,
     /// One of a list.
     Choice(Box<Choices>),
-}
-
-impl Kind {
-    /// Whether `value` reads as this type. An empty value is a null, which fits every type.
-    pub fn fits(&self, value: &[u8]) -> bool {
-        value.is_empty()
-            || match self {
-                Kind::Text => true,
-                Kind::Integer => read_integer(value, true).is_some(),
-                Kind::Float => read_float(value, true).is_some(),
-                Kind::Boolean => read_boolean(value, true).is_some(),
-                Kind::Choice(choices) => choices.find(value, true).is_some(),
-            }
-    }
 }

@@ -96,7 +96,7 @@ impl Tags {
     }
 
     /// The same tags, read with care: a value starts at the last opener before its closer, and
-    /// one that a later value or a spare closer disputes is [`Field::Unclear`].
+    /// one that a spare opener, a spare closer or a later value disputes is [`Field::Unclear`].
     pub fn careful(self) -> Self {
         let careful = true;
         Tags { careful, ..self }
@@ -106,9 +106,11 @@ impl Tags {
     pub fn each(&self, index: usize, text: &[u8], block: Span) -> impl Iterator<Item = Field> {
         let text = &text[..block.end()];
         let angle = move |at: usize| memchr::memchr(b'<', &text[at..]).map(|hop| at + hop);
-        self.tags[index]
-            .values(text, block.start(), angle)
-            .map(|value| value.map_or(Field::Unclear(Span::default()), Field::Encoded))
+        let values = self.tags[index].values(text, block.start(), angle);
+        values.map(|value| match value {
+            Field::Missing => Field::Unclear(Span::default()),
+            value => value,
+        })
     }
 
     /// The number of tags.
@@ -118,12 +120,13 @@ impl Tags {
     }
 
     /// Appends, for each tag, what lies between its leftmost opener in `block` and the first
-    /// closer after that.
-    pub(crate) fn read(&self, marked: Marked, block: Span, fields: &mut Vec<Field>) {
+    /// closer after that. True if the block has no `<` but those of its tags, in order.
+    pub(crate) fn read(&self, marked: Marked, block: Span, fields: &mut Vec<Field>) -> bool {
         let first = fields.len();
         let marked = marked.until(block.end());
         let end = self.read_regular(marked, block.start(), fields);
-        if end.is_none_or(|end| self.careful && marked.angle(end).is_some()) {
+        let is_regular = end.is_some_and(|end| marked.angle(end).is_none());
+        if end.is_none() || (self.careful && !is_regular) {
             fields.truncate(first);
             let find = |tag: &Tag| match self.careful {
                 true => tag.find_carefully(marked, block.start()),
@@ -135,6 +138,7 @@ impl Tags {
                     .map(|tag| find(tag).unwrap_or(Field::Missing)),
             );
         }
+        is_regular
     }
 
     /// The usual case: from `at`, the tags come in order, spelled as asked, with no other `<`
@@ -172,16 +176,17 @@ impl Tag {
         Some((Field::Encoded(trimmed(text, start, stop)), end))
     }
 
-    /// The value before each closer from `at`, or `None` for a closer that nothing opened.
+    /// The value before each closer from `at`, or `Missing` for a closer that nothing opened.
     #[inline]
     fn values(
         &self,
         text: &[u8],
         mut at: usize,
         angle: impl Fn(usize) -> Option<usize>,
-    ) -> impl Iterator<Item = Option<Span>> {
+    ) -> impl Iterator<Item = Field> {
         std::iter::from_fn(move || {
-            let mut start = None;
+            // Where the last opener starts and ends, and whether an earlier one may be the real one.
+            let (mut opener, mut is_nested) = (None::<Span>, false);
             loop {
                 let stop = angle(at)?;
                 at = stop + 1;
@@ -197,9 +202,16 @@ impl Tag {
                 if text.get(end) == Some(&b'>') {
                     at = end + 1;
                     if closes {
-                        return Some(start.map(|start| trimmed(text, start, stop)));
+                        return Some(
+                            match opener.map(|opener| trimmed(text, opener.end(), stop)) {
+                                None => Field::Missing,
+                                Some(value) if is_nested => Field::Unclear(value),
+                                Some(value) => Field::Encoded(value),
+                            },
+                        );
                     }
-                    start = Some(at);
+                    is_nested |= opener.is_some_and(|earlier| may_enclose(text, earlier, stop));
+                    opener = Some(Span::new(stop, at));
                 }
             }
         })
@@ -208,10 +220,13 @@ impl Tag {
     fn find_carefully(&self, marked: Marked, at: usize) -> Option<Field> {
         let text = marked.text;
         let mut values = self.values(text, at, |at| marked.angle(at));
-        let first = values.by_ref().flatten().next()?;
-        let differs =
-            |other: Option<Span>| other.is_none_or(|other| other.of(text) != first.of(text));
-        Some(if values.any(differs) {
+        let field = values.find(|value| *value != Field::Missing)?;
+        let Field::Encoded(first) = field else {
+            return Some(field);
+        };
+        let agrees =
+            |other| matches!(other, Field::Encoded(span) if span.of(text) == first.of(text));
+        Some(if !values.all(agrees) {
             Field::Unclear(first)
         } else if marked.next(first.start()) < first.end() {
             Field::Encoded(first)
@@ -252,6 +267,20 @@ impl Tag {
             }
         }
     }
+}
+
+/// Whether the value of an `earlier` opener may hold the one at `later`. Not if it is a stutter,
+/// or is only mentioned in a sentence while the later one starts a line.
+#[cold]
+fn may_enclose(text: &[u8], earlier: Span, later: usize) -> bool {
+    let byte_before = |at: usize| {
+        text[..at]
+            .iter()
+            .rfind(|byte| !matches!(byte, b' ' | b'\t'))
+    };
+    let is_mention = !matches!(byte_before(earlier.start()), None | Some(b'\n' | b'>'))
+        && byte_before(later) == Some(&b'\n');
+    !is_mention && !trim(&text[earlier.end()..later]).is_empty()
 }
 
 /// The value between a tag's `>` and its closer's `<`, neither of which is a space.

@@ -4,59 +4,128 @@ use std::sync::LazyLock;
 
 use memchr::memmem::{self, Finder};
 
-use crate::chars::{is_blank, skip};
+use crate::chars::{is_blank, skip, trim};
 use crate::marker::{self, Reading};
 
-const BLOCKS: [(&[u8], &[u8]); 4] = [
-    (b"<think>", b"</think>"),
-    (b"<thinking>", b"</thinking>"),
-    (b"<mm:think>", b"</mm:think>"),
-    (b"[THINK]", b"[/THINK]"),
+/// What opens and closes a block of thinking.
+const BLOCKS: [(&str, &str); 12] = [
+    ("<think>", "</think>"),
+    ("<thinking>", "</thinking>"),
+    ("<mm:think>", "</mm:think>"),
+    ("<seed:think>", "</seed:think>"),
+    ("[THINK]", "[/THINK]"),
+    ("<|channel>", "<channel|>"),
+    ("<|channel|>", FINAL),
+    ("<|start|>", FINAL),
+    ("<reasoning>", "</reasoning>"),
+    ("<thought>", "</thought>"),
+    ("<|START_THINKING|>", "<|END_THINKING|>"),
+    ("◁think▷", "◁/think▷"),
+];
+/// A chat template may open one of the first so many itself, so that only its end shows.
+const PREOPENED: usize = 7;
+/// Every closer of those holds one of these.
+static SIGNS: LazyLock<[Finder; 3]> =
+    LazyLock::new(|| ["think", "THINK", "channel|"].map(Finder::new));
+
+/// gpt-oss's last channel, whose header goes on up to `MESSAGE`.
+const FINAL: &str = "<|channel|>final";
+const MESSAGE: &[u8] = b"<|message|>";
+
+/// Tokens that end a turn, which some servers leave in the text, and what a job's own would follow.
+const ENDINGS: [(&str, &str); 11] = [
+    ("<start_of_turn>", "<end_of_turn>"),
+    ("<|turn>", "<turn|>"),
+    ("<bos>", "<eos>"),
+    ("<s>", "</s>"),
+    ("<|im_start|>", "<|im_end|>"),
+    ("<|start_header_id|>", "<|eot_id|>"),
+    ("<|start|>", "<|end|>"),
+    ("<|start|>", "<|return|>"),
+    ("<|startoftext|>", "<|endoftext|>"),
+    ("<|begin_of_text|>", "<|end_of_text|>"),
+    ("<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"),
 ];
 
-/// Every closer holds one of these, and so does every opener.
-static SIGNS: LazyLock<[Finder; 2]> = LazyLock::new(|| ["think", "THINK"].map(Finder::new));
+fn find(text: &[u8], piece: &str) -> Option<usize> {
+    memmem::find(text, piece.as_bytes())
+}
+
+fn has_neither(text: &[u8], (opener, closer): (&str, &str)) -> bool {
+    find(text, opener).is_none() && find(text, closer).is_none()
+}
+
+fn past_blanks(text: &[u8]) -> &[u8] {
+    &text[skip(text, 0, is_blank)..]
+}
+
+/// [`after_thinking`], and less any tokens that end the turn.
+///
+/// ```
+/// assert_eq!(rowpack_core::without_thinking(b"Good? No.</think> bad<eos>", b""), b"bad");
+/// ```
+#[inline]
+pub fn without_thinking<'a>(text: &'a [u8], own: &[u8]) -> &'a [u8] {
+    let mut rest = after_thinking(text, own);
+    // A reply may end with two, such as the turn's and the text's.
+    for _ in 0..2 {
+        let end = rest.trim_ascii_end();
+        let is_last = |pair: &&(&str, &str)| end.ends_with(pair.1.as_bytes());
+        match ENDINGS.iter().find(is_last) {
+            Some(&pair) if has_neither(own, pair) && find(end, pair.0).is_none() => {
+                rest = &end[..end.len() - pair.1.len()];
+            }
+            _ => break,
+        }
+    }
+    rest
+}
 
 /// The reply that follows any thinking. Thinking that never closes is all of the text.
 ///
 /// A thinking tag that `own` holds belongs to the job, and is left alone.
-///
-/// ```
-/// assert_eq!(rowpack_core::without_thinking(b"Good? No.</think> bad", b""), b"bad");
-/// ```
 #[inline]
-pub fn without_thinking<'a>(text: &'a [u8], own: &[u8]) -> &'a [u8] {
-    if SIGNS.iter().all(|sign| sign.find(text).is_none()) {
-        return text;
-    }
-    strip(text, own)
-}
-
-fn strip<'a>(text: &'a [u8], own: &[u8]) -> &'a [u8] {
-    let holds = |text, tag| memmem::find(text, tag).is_some();
-    let blocks =
-        BLOCKS.map(|block| (!holds(own, block.0) && !holds(own, block.1)).then_some(block));
+pub fn after_thinking<'a>(text: &'a [u8], own: &[u8]) -> &'a [u8] {
     let mut rest = text;
     loop {
-        let start = &rest[skip(rest, 0, is_blank)..];
-        let mut known = blocks.iter().flatten();
-        let Some((_, closer)) = known.find(|(opener, _)| start.starts_with(opener)) else {
+        let start = past_blanks(rest);
+        let opens = |&&block: &&(&str, &str)| {
+            start.starts_with(block.0.as_bytes()) && has_neither(own, block)
+        };
+        let Some((_, closer)) = BLOCKS.iter().find(opens) else {
             break;
         };
-        let end = memmem::find(start, closer).map_or(start.len(), |at| at + closer.len());
-        rest = &start[skip(start, end, is_blank)..];
+        rest = find(start, closer).map_or(&start[start.len()..], |at| past(start, at, closer));
     }
-    if rest.len() < text.len() {
+    if rest.len() < text.len() || SIGNS.iter().all(|sign| sign.find(text).is_none()) {
         return rest;
     }
-    // A chat template may have opened the block, so that only its end shows.
-    let ends = blocks.iter().flatten().filter_map(|(opener, closer)| {
-        let at = memmem::find(text, closer)?;
+    after_preopened(text, own)
+}
+
+/// What follows the `closer` at `at`.
+fn past<'a>(text: &'a [u8], at: usize, closer: &str) -> &'a [u8] {
+    let rest = &text[at + closer.len()..];
+    let header = match closer {
+        FINAL => memmem::find(rest, MESSAGE).map_or(rest.len(), |at| at + MESSAGE.len()),
+        _ => 0,
+    };
+    past_blanks(&rest[header..])
+}
+
+#[inline(never)]
+fn after_preopened<'a>(text: &'a [u8], own: &[u8]) -> &'a [u8] {
+    let ends = BLOCKS[..PREOPENED].iter().filter_map(|&(opener, closer)| {
+        // So a reply of nothing but its own tags has no thinking, and need not be searched.
+        let may_end = closer.starts_with('<') || !trim(text).starts_with(b"<");
+        let at = find(text, closer).filter(|_| may_end && has_neither(own, (opener, closer)))?;
         let (before, after) = (&text[..at], &text[at + closer.len()..]);
-        (!holds(before, opener) && !is_inside_answer(before, after)).then_some(at + closer.len())
+        let is_thinking =
+            (closer == FINAL || find(before, opener).is_none()) && !is_inside_answer(before, after);
+        is_thinking.then_some((at, closer))
     });
     ends.min()
-        .map_or(text, |end| &text[skip(text, end, is_blank)..])
+        .map_or(text, |(at, closer)| past(text, at, closer))
 }
 
 /// Whether what stands between these is part of a tag's value, a string or a numbered line.

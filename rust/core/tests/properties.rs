@@ -90,8 +90,8 @@ fn careful_readers_hold_for_any_text() {
             .map(|row| format!("{row} a\n"))
             .collect()
     };
-    let noise =
-        "**|1|.|)|\n|\r|```|Q2:|<a id=3>|</a>|</think>|<think>|&#39;|<![CDATA[|]]>|,200|é| ";
+    let noise = "**|1|.|)|\n|\r|```|Q2:|<a id=3>|</a>|</think>|<think>|&#39;|<![CDATA[|]]>|,200|é| |\
+        \u{2028}|\u{85}|<eos>|[/THINK]|a: |.000|, x?| - |１|e\u{301}";
     for_damaged(lines, noise, checks::careful);
     for_damaged(tagged, MARKUP, checks::careful);
     for_damaged(items, &format!("{JSON}|'|True|a|\n"), checks::careful);

@@ -4,7 +4,8 @@ An answer is kept as text: a label, the tags, or compact JSON. It is the same wh
 brought it, so a stored answer serves every wire.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from rowpack.errors import ArgumentError
@@ -29,11 +30,15 @@ __all__ = [
 
 
 def answer_type_of(
-    choices: Any = None, tags: Any = None, schema: Any = None, multiple: bool = False
+    choices: Any = None,
+    tags: Any = None,
+    schema: Any = None,
+    multiple: bool = False,
+    into: str = "",
 ) -> AnswerType:
     """The type for the one argument that is set; free text when none is."""
-    offered = {
-        "choices": (MultipleChoices if multiple else Choices, choices),
+    offered: dict[str, tuple[Callable[[Any], AnswerType], Any]] = {
+        "choices": (partial(MultipleChoices if multiple else Choices, name=into), choices),
         "tags": (Tags, tags),
         "schema": (Structured, schema),
     }

@@ -16,8 +16,8 @@ from rowpack.parsing import Misfit
 class _Labelled(FreeText):
     has_free_text = False
 
-    def __init__(self, choices: Any) -> None:
-        self._labels = Codebook(choices)
+    def __init__(self, choices: Any, name: str) -> None:
+        self._labels, self._name = Codebook(choices), name
         self.labels = self._labels.texts
         if len({label.casefold() for label in self.labels}) < len(self.labels):
             raise ArgumentError("Two choices differ only in case or spaces. Rename or drop one.")
@@ -29,8 +29,8 @@ class _Labelled(FreeText):
     def all_labels(self) -> list[str]:
         return self.labels
 
-    def listed(self, last: str = ", ") -> str:
-        return self._labels.listed(last)
+    def listed(self) -> str:
+        return self._labels.listed()
 
     def codebook(self) -> str:
         return f"The labels:\n{self._labels.explained()}" if self._labels.meanings else ""
@@ -42,8 +42,8 @@ class _Labelled(FreeText):
 class Choices(_Labelled):
     """One label."""
 
-    def __init__(self, choices: Any) -> None:
-        super().__init__(choices)
+    def __init__(self, choices: Any, name: str = "") -> None:
+        super().__init__(choices, name)
         self.expected_tokens = self._labels.mean_tokens
         self._most_tokens = 2 * max(map(estimate_tokens, self.labels)) + 8
 
@@ -57,7 +57,7 @@ class Choices(_Labelled):
         return self._most_tokens
 
     def check(self, text: str) -> str:
-        if (label := self._labels.one(text)) is None:
+        if (label := self._labels.one(text, self._name)) is None:
             raise self._misfit(text, "one")
         return label
 
@@ -69,8 +69,8 @@ class Choices(_Labelled):
 class MultipleChoices(_Labelled):
     """Any number of labels, kept as a JSON list."""
 
-    def __init__(self, choices: Any) -> None:
-        super().__init__(choices)
+    def __init__(self, choices: Any, name: str = "") -> None:
+        super().__init__(choices, name)
         self.expected_tokens = 2 * self._labels.mean_tokens + 1
         self._most_tokens = sum(estimate_tokens(label) + 2 for label in self.labels) + 8
 
@@ -91,7 +91,7 @@ class MultipleChoices(_Labelled):
         return self._labels.written(example_items(example))
 
     def check(self, text: str) -> str:
-        if (labels := self._labels.several(text)) is None:
+        if (labels := self._labels.several(text, self._name)) is None:
             raise self._misfit(text, "a list")
         return compact(labels)
 

@@ -14,8 +14,9 @@ from rowpack.exchange import compact, estimate_tokens
 from rowpack.parsing import Labels
 
 BLANK = " \t\r\n"
-_NONE = Labels(["none"])
 _WORD = re.compile(r"[^\W_]+")
+#: What may stand between labels, in any script.
+_SEPARATORS = ",;|\uff0c\uff1b\uff5c、،؛"
 
 
 class Codebook:
@@ -33,6 +34,7 @@ class Codebook:
         if not self.texts or not all(self.texts):
             raise ArgumentError(f"{what} needs at least one choice, and none may be blank.")
         self._labels = Labels(self.texts)
+        self._or_none = Labels(dict.fromkeys([*self.texts, "none"]))
         # The first release stored an enum's member by its name, as in `Mood.CALM`.
         self._stored = self.texts + [str(member) for member in members.values()]
         described = (
@@ -46,9 +48,9 @@ class Codebook:
     def mean_tokens(self) -> int:
         return round(sum(map(_tokens, self.texts)) / len(self.texts))
 
-    def listed(self, last: str = ", ") -> str:
+    def listed(self) -> str:
         texts = self.texts if self._separator == "," else [f'"{text}"' for text in self.texts]
-        return last.join(filter(None, [", ".join(texts[:-1]), texts[-1]]))
+        return ", ".join(texts)
 
     def explained(self) -> str:
         """A line for each label, with its meaning."""
@@ -57,21 +59,21 @@ class Codebook:
             for text in self.texts
         )
 
-    def one(self, text: str) -> str | None:
-        """The label that an answer means."""
-        return self._labels.find(text)
+    def one(self, text: str, name: str = "") -> str | None:
+        """The label that an answer means. The field's `name` may go before it."""
+        return self._labels.find(text, name)
 
-    def several(self, text: str) -> list[str] | None:
+    def several(self, text: str, name: str = "") -> list[str] | None:
         """The labels that an answer lists, or None if it has anything else."""
         if text.strip(BLANK) in self.texts:
             return [text.strip(BLANK)]
-        if _NONE.find(text) and not self.one("none"):
+        if self._or_none.find(text, name) == "none" and not self.one("none"):
             return []
         items = _json_list(text)
         if items is None:
-            marks = [mark for mark in ",;|" if mark not in "".join(self.texts)]
-            items = re.split(f"[\n{''.join(marks)}]", text.strip(BLANK).removesuffix(","))
-        found = [self.one(item) for item in items]
+            marks = "".join(mark for mark in _SEPARATORS if mark not in "".join(self.texts))
+            items = re.split(f"[\n{marks}]", text.strip(BLANK).rstrip(_SEPARATORS))
+        found = [self.one(item, name) for item in items]
         return None if None in found else list(dict.fromkeys(filter(None, found)))
 
     def how_to_list(self) -> str:

@@ -26,7 +26,7 @@ class Structured(AnswerType):
         self._is_wrapped = not schemas.is_object(self._given)
         self._document = schemas.inside(_VALUE, self._given) if self._is_wrapped else self._given
         self._schema = Schema(self._document) if self._is_wrapped else given
-        self._reader = SchemaReader(self._schema, given.model, _VALUE if self._is_wrapped else None)
+        self._reader = SchemaReader(self._schema, given, _VALUE if self._is_wrapped else None)
         #: The schema that the model is shown.
         self.asked = self._document
         self.has_fields = not self._is_wrapped and bool(schemas.properties(self._given))

@@ -9,6 +9,7 @@ from rowpack.exchange import Message, Request, estimate_tokens
 from rowpack.packing import echo
 from rowpack.packing.answers import AnswerType
 from rowpack.packing.copies import CopyCount
+from rowpack.packing.refusals import Refusals
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
 from rowpack.parsing import Scan
@@ -82,7 +83,7 @@ class PackedWire(Wire):
     ) -> None:
         super().__init__(answer_type)
         self.echo, self._rows_in_system = echo, rows_in_system
-        self.copies = CopyCount()
+        self.copies, self.refusals = CopyCount(), Refusals()
         self._shared = cache(self.shared_text)
 
     @abstractmethod
@@ -100,6 +101,10 @@ class PackedWire(Wire):
     @abstractmethod
     def reply(self, examples: Sequence[tuple[str, Any]]) -> str:
         """The reply that gives these prompts these answers."""
+
+    def restored(self, answer: str, rows: Rows, row: int) -> str:
+        """An answer with any of the payload's spellings that it copied undone. Raises `Misfit`."""
+        return answer
 
     def payload(self, rows: Rows, pack: Sequence[int], between: Sequence[str] = ()) -> str:
         """`between` is the template's own text between a row's fields."""

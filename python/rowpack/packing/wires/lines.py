@@ -6,12 +6,12 @@ from typing import Any
 
 from rowpack.exchange import estimate_tokens
 from rowpack.packing import echo
-from rowpack.packing.answers import AnswerType, Structured, Tags
+from rowpack.packing.answers import AnswerType, MultipleChoices, Structured, Tags
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
 from rowpack.packing.wires import grammar
 from rowpack.packing.wires.base import PackedWire
-from rowpack.parsing import Misfit, Scan, line_as_tags, scan_lines
+from rowpack.parsing import Misfit, Scan, ValueReader, line_as_tags, scan_lines
 
 #: What it takes to say that the rows share some text.
 _SAYING_TOKENS = 8
@@ -28,6 +28,7 @@ class Lines(PackedWire):
         super().__init__(answer_type, echo, rows_in_system)
         if isinstance(answer_type, Tags) and len(answer_type.tags) > 1:
             self.sample = "|".join(answer_type.tags)
+        self._fields = [ValueReader(kind) for kind in [str] * echo + _field_types(answer_type)]
 
     @staticmethod
     def why_unable(kind: AnswerType) -> str | None:
@@ -91,7 +92,7 @@ class Lines(PackedWire):
         return grammar.reply((f'"{n} " answer' for n in range(1, m + 1)), answer)
 
     def scan(self, text: str, m: int) -> Scan:
-        return scan_lines(text, m)
+        return scan_lines(text, m, self._fields)
 
     def take_echo(self, slot: str) -> tuple[str | None, str]:
         quote, bar, rest = slot.partition("|")
@@ -113,6 +114,15 @@ class Lines(PackedWire):
             raise Misfit("the answer has a line break, which a line cannot carry")
         return kind.check(text)
 
+    def restored(self, answer: str, rows: Rows, row: int) -> str:
+        if "\\n" not in answer or not self.answer_type.has_free_text:
+            return answer
+        prompt = rows.prompt(row)
+        has_break = prompt.splitlines() != [prompt]
+        if has_break == ("\\n" in prompt):
+            raise Misfit("the answer's \\n may or may not be a line break")
+        return self.answer_type.check(answer.replace("\\n", "\n")) if has_break else answer
+
     def row_tokens(self, prompter: Prompter, m: int, tokens: int) -> int:
         return tokens + m  # a line's break tends to join the stop before it
 
@@ -122,6 +132,13 @@ class Lines(PackedWire):
             return super().reply_tokens(m)
         bars = len(kind.tags) - 1
         return super().reply_tokens(m) - m * (kind.expected_tokens - kind.value_tokens - bars)
+
+
+def _field_types(kind: AnswerType) -> list[Any]:
+    if isinstance(kind, Tags):
+        return [each[0] if isinstance(each, list) else each for each in kind.kinds.values()]
+    labels = kind.all_labels() + ["none"] * isinstance(kind, MultipleChoices)
+    return [tuple(dict.fromkeys(labels)) or str]
 
 
 def _shared_start(prompts: Sequence[str], between: Sequence[str]) -> str:

@@ -42,7 +42,7 @@ impl JsonColumn<'_> {
 
     fn push_followed(&mut self, start: Value) {
         let mut found = false;
-        start.follow(self.steps, &mut |value| {
+        start.select(self.steps, &mut |value| {
             self.builder.push_json(Some(value), &mut self.decoding);
             found = true;
         });
@@ -111,6 +111,12 @@ impl<'a> JsonReader<'a> {
                 decoding: Decoding {
                     unescape: wanted.unescape,
                     lenient: !reading.exact,
+                    name: path
+                        .iter()
+                        .rev()
+                        .find_map(Step::as_key)
+                        .unwrap_or_default()
+                        .into(),
                     ..Decoding::default()
                 },
             }

@@ -32,6 +32,7 @@ pub struct TagReader<'a> {
 }
 
 struct TagColumn {
+    name: String,
     builder: Builder,
     /// How many of its values were not of its type.
     misfits: usize,
@@ -42,9 +43,10 @@ struct TagColumn {
 
 impl<'a> TagReader<'a> {
     pub fn new(wanted: &'a TagColumns, lenient: bool) -> Self {
-        let column = |(kind, &is_list): (&Kind, _)| {
+        let column = |(name, (kind, &is_list)): (&String, (&Kind, _))| {
             let shape = Shape::Scalar(kind.clone());
             TagColumn {
+                name: name.clone(),
                 builder: Builder::new(&if is_list {
                     Shape::List(Box::new(shape))
                 } else {
@@ -59,7 +61,12 @@ impl<'a> TagReader<'a> {
         TagReader {
             wanted,
             scanner: RowScanner::default(),
-            columns: wanted.kinds.iter().zip(wanted.lists).map(column).collect(),
+            columns: wanted
+                .names
+                .iter()
+                .zip(wanted.kinds.iter().zip(wanted.lists))
+                .map(column)
+                .collect(),
         }
     }
 }
@@ -88,7 +95,7 @@ impl TagColumn {
         let Builder::Text(strings) = &mut self.builder else {
             return fields.enumerate().for_each(|(row, field)| {
                 let value = field.value(text, lenient, &mut self.scratch);
-                let is_misfit = !self.builder.push_text(value, lenient)
+                let is_misfit = !self.builder.push_text(value, lenient.then_some(&self.name))
                     && value.is_some_and(|value| !value.is_empty());
                 self.misfits += usize::from(is_misfit);
                 note(row, if is_misfit { Field::Missing } else { field });
@@ -102,7 +109,9 @@ impl TagColumn {
         strings.extend(text, fields, plain, |strings, field| {
             note(strings.count() - first, field);
             match field {
-                Field::Encoded(span) | Field::Unclear(span) if !span.is_empty() => {
+                Field::Encoded(span) | Field::Unclear(span)
+                    if !(empty_as_null && span.is_empty()) =>
+                {
                     entities::decode_span(text, span, lenient, &mut strings.bytes);
                     strings.end_value();
                 }
@@ -129,12 +138,14 @@ impl TagColumn {
         self.builder.push_list(|elements| {
             let mut count = 0;
             for field in tags.each(index, text, block) {
+                if let Field::Unclear(_) = field {
+                    lower(state, RowState::Unclear);
+                }
                 match field.value(text, self.lenient, &mut self.scratch) {
-                    _ if matches!(field, Field::Unclear(_)) => lower(state, RowState::Unclear),
                     Some([]) => {}
                     value => {
                         count += 1;
-                        if !elements.push_text(value, self.lenient) {
+                        if !elements.push_text(value, self.lenient.then_some(&self.name)) {
                             self.misfits += 1;
                             lower(state, RowState::Misfit);
                         }

@@ -23,7 +23,7 @@ pub use items::{Items, Run};
 pub use path::Step;
 pub use results::ResultScanner;
 pub use shapes::ItemRule;
-pub use strings::{Surrogates, encode};
+pub use strings::{Escapes, Surrogates, encode};
 pub use tape::{Tape, TokenIndex, Value};
 pub use token::Type;
 

@@ -232,7 +232,7 @@ fn fill(
         match slots.get_mut((id as usize).wrapping_sub(1)) {
             None => faults.stray = true,
             Some(slot) if slot.token_index().is_none() => *slot = item.slot,
-            Some(slot) => faults.conflict = faults.conflict || differs(*slot, item),
+            Some(_) => faults.conflict = true,
         }
     }
     // Drafts and samples beside the chosen document fill no slot, but they can cast doubt.

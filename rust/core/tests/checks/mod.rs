@@ -7,9 +7,10 @@ use std::sync::LazyLock;
 use rowpack_core::json::{Extracted, ItemRule, ResultScanner, Style, Tape, Value};
 use rowpack_core::labels::Choices;
 use rowpack_core::numbered::{Marker, Numbering};
-use rowpack_core::scalars::{self, Decimal};
+use rowpack_core::scalars::{self, Decimal, Kind};
 use rowpack_core::{
-    Field, Payload, RowScanner, Span, Tags, chars, entities, says_nothing, without_thinking,
+    Field, Payload, RowScanner, Scalar, Span, Tags, after_thinking, chars, entities, says_nothing,
+    without_thinking,
 };
 
 const ROWS: usize = 12;
@@ -78,7 +79,8 @@ pub fn tags(text: &[u8]) {
 /// The careful readers stay inside their text, agree with the exact ones on what needs no
 /// mending, and write only valid JSON. No row can forge a line.
 pub fn careful(text: &[u8]) {
-    assert!(text.ends_with(without_thinking(text, b"")));
+    let reply = after_thinking(text, b"");
+    assert!(text.ends_with(reply) && reply.starts_with(without_thinking(text, b"")));
     says_nothing(text);
     let mut decoded = Vec::new();
     entities::decode(text, &mut decoded);
@@ -88,11 +90,13 @@ pub fn careful(text: &[u8]) {
     let tags = TAG_LISTS[1].clone().careful();
     let faults = scanner.scan(text, ROWS, None);
     assert_eq!(scanner.scan(text, ROWS, Some(&tags)), faults);
+    // The single-text functions do not search such a reply for thinking.
+    assert!(!(scanner.was_regular() && text.starts_with(b"<")) || reply == text);
     let first = scanner.scan_single(text, &tags)[0];
     let whole = Span::new(0, text.len());
     let mut each = tags
         .each(0, text, whole)
-        .filter(|field| matches!(field, Field::Encoded(_)));
+        .filter(|field| *field != Field::Unclear(Span::default()));
     assert_eq!(
         values(text, &[first]),
         values(text, &[each.next().unwrap_or(Field::Missing)])
@@ -110,6 +114,9 @@ pub fn careful(text: &[u8]) {
             assert!(str::from_utf8(entry.whole.of(text)).is_ok() || str::from_utf8(text).is_err());
             end = entry.whole.end();
         }
+        let (faults, slots) = numbering.scan(text, ROWS, &[&Kind::Integer]);
+        let unplaced = numbering.entries(text).len() - slots.iter().flatten().count();
+        assert_eq!(unplaced > 0, faults.stray || faults.conflict);
     }
     let mut payload = Payload::default();
     [text, text].iter().for_each(|row| payload.push_line(row));
@@ -117,12 +124,13 @@ pub fn careful(text: &[u8]) {
     assert_eq!(lines.iter().map(|line| line.id).collect::<Vec<_>>(), [1, 2]);
 
     let labels = ["a_b", "a-b", "x?", "-1"];
-    let choices = Choices::new(labels.map(String::from).into());
-    let strict = choices.find(text, false);
-    assert!(strict.is_none() || strict == choices.find(text, true));
-    let whole_number = scalars::read_integer(text, true);
-    assert!(scalars::integer(text).is_none_or(|exact| whole_number == Some(exact)));
-    assert!(scalars::read_float(text, true).is_none_or(f64::is_finite));
+    let choice = Kind::Choice(Box::new(Choices::new(labels.map(String::from).into())));
+    for kind in [choice, Kind::Integer, Kind::Float, Kind::Boolean] {
+        let (exact, read) = (kind.exact(text), kind.read(text, "a").map(|found| found.0));
+        assert!(exact.is_none() || exact == read);
+        assert!(!matches!(read, Some(Scalar::Float(number)) if !number.is_finite()));
+        kind.is_named_in(text);
+    }
     mended(text);
 }
 
