@@ -11,12 +11,14 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from rowpack.exchange import compact
+from rowpack.exchange import Request, compact
 from rowpack.packing.answers import Structured
-from rowpack.packing.wires import Wires, choose_wires
+from rowpack.packing.rows import Rows
+from rowpack.packing.template import Prompter
+from rowpack.packing.wires import Wires, choose_wires, grammar
 from rowpack.packing.wires.bare import Bare
 from rowpack.parsing import Misfit
-from rowpack.questions.own_model import Form, read_output
+from rowpack.questions.own_model import Form, describe, read_output
 from rowpack.questions.replies import decode, read_result
 from rowpack.questions.types import (
     Answer,
@@ -105,7 +107,7 @@ class ChatAnswers(QuestionAnswers):
     def __init__(self, form: Form, most: int, small: bool) -> None:
         super().__init__(form.questions, most)
         self.form, self.asked = form, form.reply_schema()
-        self._small = small
+        self.small = small
         self._room = _SMALL_CHAT_TOKENS if small else _CHAT_TOKENS
         self.expected_tokens = form.answer_tokens() // 2
 
@@ -117,7 +119,7 @@ class ChatAnswers(QuestionAnswers):
         return 2 * self.form.answer_tokens()
 
     def _with(self, questions: CheckedQuestions) -> QuestionAnswers:
-        return ChatAnswers(replace(self.form, questions=questions), self._most, self._small)
+        return ChatAnswers(replace(self.form, questions=questions), self._most, self.small)
 
     def _size(self, questions: CheckedQuestions) -> int:
         form = Form(questions, self.form.statements)
@@ -129,6 +131,52 @@ class ChatAnswers(QuestionAnswers):
 
 def service_wires(answers: ServiceAnswers) -> Wires:
     return choose_wires(answers)._replace(alone=_ToService(answers))
+
+
+def chat_wires(answers: ChatAnswers, usual: Wires) -> Wires:
+    is_one_pick = len(answers.questions) == 1 and answers.form.statements.mode == "discrete"
+    return usual._replace(alone=_InWords(answers)) if answers.small and is_one_pick else usual
+
+
+class _InWords(Bare):
+    """One question, put after the state and answered in words.
+
+    A small model overlooks a question that stands only in a schema, and says no to every row.
+    """
+
+    instruction = ""
+
+    def __init__(self, answers: ChatAnswers) -> None:
+        super().__init__(answers)
+        ((self._name, self._question),) = answers.questions.items()
+        self._words = _words(self._question)
+
+    def schema(self, m: int) -> None:
+        return None
+
+    def grammar(self, m: int) -> str:
+        return grammar.reply(["answer"], grammar.one_of(self._words))
+
+    def request(self, prompter: Prompter, rows: Rows, pack: Sequence[int]) -> Request:
+        request = super().request(prompter, rows, pack)
+        *earlier, state = request.messages
+        text = (
+            f"{state.text}\n\n{describe(self._question)} "
+            f"Reply with exactly one of these, and nothing else: {', '.join(self._words)}."
+        )
+        return replace(request, messages=(*earlier, replace(state, text=text)))
+
+    def answer(self, text: str) -> str:
+        said = (value for word, value in self._words.items() if word.strip() == text.strip())
+        return self.answer_type.check(compact({"answers": {self._name: next(said, None)}}))
+
+
+def _words(question: Mapping[str, Any]) -> dict[str, Any]:
+    """What a model may say, and the answer that each stands for."""
+    if question["type"] == "noul":
+        return {"yes": True, "no": False}
+    keys = outcomes_of(question)
+    return {key: key if question["type"] == "choice" else int(key) for key in keys}
 
 
 class _ToService(Bare):
