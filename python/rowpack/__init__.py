@@ -7,6 +7,15 @@ The names in `__all__` are public, and so are the modules `duckdb`, `polars`, `q
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rowpack._core import (
+    escape,
+    pack,
+    parse_rowpack_tags,
+    parse_tags,
+    split_results,
+    split_rows,
+    unescape,
+)
 from rowpack.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -18,15 +27,6 @@ from rowpack.errors import (
     RowpackError,
     RunStopped,
     StoreError,
-)
-from rowpack.parsing import (
-    escape,
-    pack,
-    parse_rowpack_tags,
-    parse_tags,
-    split_results,
-    split_rows,
-    unescape,
 )
 
 if TYPE_CHECKING:

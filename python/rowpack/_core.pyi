@@ -1,5 +1,5 @@
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias, final
+from typing import Any, final
 
 MAX_ROWS: int
 
@@ -52,33 +52,43 @@ class TypedTags:
 class Table:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
 
-# A table, the number of suspect replies, and each answer column's number of misfits.
-_Parsed: TypeAlias = tuple[Table, int, list[int]]
-
 @final
 class Reading:
     def __new__(
-        cls, lines: bool, marker: str | None, row_key: str, suspect: bool, exact: bool
+        cls,
+        lines: bool,
+        marker: str | None,
+        row_key: str,
+        suspect: bool,
+        exact: bool,
+        after: str | None,
+        keeps_first: bool,
     ) -> Reading: ...
 
 @final
-class Replies:
-    def __new__(
-        cls, table: object, m: int | None, threads: int | None, reading: Reading
-    ) -> Replies: ...
-    def plain(self, coerce: bool) -> _Parsed: ...
-    def tags(self, tags: TypedTags, empty_as_null: bool, coerce: bool) -> _Parsed: ...
+class Parser:
+    @staticmethod
+    def plain(reading: Reading, coerce: bool) -> Parser: ...
+    @staticmethod
+    def tags(reading: Reading, coerce: bool, tags: TypedTags, empty_as_null: bool) -> Parser: ...
+    @staticmethod
     def json(
-        self,
+        reading: Reading,
+        coerce: bool,
         fields: Sequence[tuple[Sequence[str], object]],
+        required: Sequence[str],
         unescape: bool,
         scalars: bool,
         value_key: str,
-        coerce: bool,
-    ) -> _Parsed: ...
-    def diagnose(self, json: bool | None) -> Table: ...
-    def highest_numbers(self, is_json: bool) -> Table: ...
-    def prompts(self) -> _Parsed: ...
+    ) -> Parser: ...
+
+@final
+class Replies:
+    def __new__(cls, table: object, m: int | None, threads: int | None) -> Replies: ...
+    def parse(self, parser: Parser, usual_m: int | None) -> tuple[Table, int, int, list[int]]: ...
+    def diagnose(self, reading: Reading, json: bool | None) -> Table: ...
+    def highest_numbers(self, reading: Reading, is_json: bool) -> Table: ...
+    def prompts(self) -> Table: ...
     def count_rows(self) -> Table: ...
 
 @final

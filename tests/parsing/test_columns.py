@@ -34,7 +34,7 @@ def positioned(replies, split, fields):
 
 def reparse(replies, **options):
     texts, counts = [text for text, _ in replies], [m for _, m in replies]
-    return rowpack.reparse(texts, m=counts, exact=True, **options)
+    return rowpack.reparse(texts, m=counts, exact=True, **options).drop_columns("problem")
 
 
 def check_markup(replies, tags):

@@ -66,7 +66,7 @@ def test_m_as_a_column(m):
 def test_types_do_not_depend_on_the_replies(replies):
     table = rowpack.reparse(replies, m=np.int32(1), tags={"a": int})
     assert len(table) == len(replies)
-    assert table.schema.types == [pa.int64(), pa.int32(), pa.bool_(), pa.int64()]
+    assert table.schema.types == [pa.int64(), pa.int32(), pa.bool_(), pa.int64(), pa.string()]
 
 
 def test_half_a_surrogate_pair_is_replaced():

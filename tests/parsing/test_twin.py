@@ -76,7 +76,7 @@ def test_tags(text):
         readings = [careful.read_tag(block or "", tag) for tag in TAGS[:2]]
         assert [row[tag] for tag in TAGS[:2]] == [value for value, _ in readings]
         assert row["suspect"] or not any(value is None or odd for value, odd in readings)
-    listed = rowpack.parse_tags_column([text], {"a": list[str]})["a"][0].as_py()
+    listed = rowpack.parse_tags_column([text], {"a": list[str]}, keep_first=True)["a"][0].as_py()
     assert (listed or []) == [careful.decode(v) for v, _ in careful.tag_values(text, "a") if v]
 
 
@@ -149,7 +149,9 @@ def test_items_in_any_layout(text, change):
         members = item if isinstance(item, mending.Members) else [("a", item)]
         if [key for key, _ in members].count("id") < 2:
             first.setdefault(number, dict(members).get("a"))
-    table = rowpack.reparse([text], m=4, row_key="id", schema={"properties": {"a": {}}})
+    table = rowpack.reparse(
+        [text], m=4, row_key="id", suspect=True, schema={"properties": {"a": {}}}
+    )
     if first:  # With no numbers, a list may be read by position.
         assert table["found"].to_pylist() == [row in first for row in range(1, 5)]
         for row, value in enumerate(table["a"].to_pylist(), 1):

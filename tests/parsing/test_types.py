@@ -83,11 +83,11 @@ def test_coercion_chooses_one_type_for_all_chunks():
 
 def test_nested_types_come_from_the_schema():
     items = [{"row": 1, **ANSWER}, {"row": 2, "count": "many", "sure": 3, "places": {}}]
-    table = rowpack.reparse([json.dumps({"results": items})], m=3, schema=Answer)
+    table = rowpack.reparse([json.dumps({"results": items})], m=3, schema=Answer, suspect=True)
     table.validate(full=True)
     place = pa.struct({"city": pa.string(), "height": pa.float64()})
     types = [pa.string(), pa.int64(), pa.bool_(), pa.list_(place), pa.string()]
-    assert table.schema.types[3:] == types
+    assert table.schema.types[4:-1] == types
     assert table["found"].to_pylist() == [True, True, False]
     nulls = dict.fromkeys(ANSWER)
     assert table.select(list(ANSWER)).to_pylist() == [{**ANSWER, "either": '"x"'}, nulls, nulls]
@@ -99,7 +99,7 @@ def test_items_that_are_alike_may_differ_in_type():
 
     def column(kind):
         schema = {"properties": {"v": {"type": kind}}}
-        return rowpack.reparse([reply], m=6, schema=schema)["v"].to_pylist()
+        return rowpack.reparse([reply], m=6, schema=schema, suspect=True)["v"].to_pylist()
 
     assert column("string") == ["1", "2", None, "2.5", "true", "a\n"]
     assert column("number") == [1, 2, None, 2.5, None, None]

@@ -131,7 +131,7 @@ def test_recorded_replies_read_as_a_run_reads_them(shared, save, reparse):
     for index, file in enumerate(files):
         reply = dialects.get(file.name.split("-")[0], openai).read(json.loads(file.read_bytes()))
         expected = [
-            without_thinking(reply.text).strip() or None,
+            (reply.finish == "stop" and without_thinking(reply.text).strip()) or None,
             reply.finish,
             reply.tokens.input,
             reply.tokens.output,

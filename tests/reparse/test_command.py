@@ -38,7 +38,7 @@ def test_every_format_gives_what_the_function_gives(ending, convert, reparse, sm
     columns, done = reparse(f"in.{ending} --column TEXT --m-column m --tags label,n:int --keep id")
     assert columns.pop("id") == ["007", "007", "008", "008", "008", "009"]
     expected = rowpack.reparse(REPLIES, m=TABLE["m"], tags={"label": str, "n": int})
-    assert columns == expected.to_pydict()
+    assert columns == expected.drop_columns("problem").to_pydict()
     assert done.status == 3 and "Found 3 of 6 rows in 3 replies" in done.stderr
 
 

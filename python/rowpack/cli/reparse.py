@@ -117,7 +117,7 @@ class ReplyFlags:
     ] = None
 
     def arguments(self) -> dict[str, Any]:
-        from rowpack.parsing.inputs import Reading
+        from rowpack.parsing.wanted import Reading
 
         given = dict(vars(self))
         names = ("wire", "marker", "row_key", "suspect", "exact")

@@ -3,7 +3,6 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from decimal import Decimal
 from functools import cache
 from typing import Any
 
@@ -95,20 +94,24 @@ class SchemaReader:
             raise Misfit(problem)
         return text
 
-    def salvage(self, text: str, ignoring: str | None = None) -> tuple[str | None, bool]:
-        """An answer without the members that a model or a calendar rejects, and whether it fits."""
+    def misfit(self, text: str | None) -> str | None:
+        """Why a JSON text does not fit, or None if it does."""
+        return self._schema.misfit(text) if text is None else self.salvage(text)[1]
+
+    def salvage(self, text: str, ignoring: str | None = None) -> tuple[str | None, str | None]:
+        """An answer without the members that a model or a calendar rejects, and any misfit."""
         try:
-            return self.read(text, ignoring), True
+            return self.read(text, ignoring), None
         except _ModelMisfit as misfit:
-            faulty = set(misfit.members)
-        except Misfit:
-            faulty = set(self._schema.bad_dates(json.loads(text)))
+            faulty, why = set(misfit.members), str(misfit)
+        except Misfit as misfit:
+            faulty, why = set(self._schema.bad_dates(json.loads(text))), str(misfit)
         if not faulty:
-            return text, False
+            return text, why
         members = json.loads(text, parse_float=_Number)
         if None in faulty or not isinstance(members, dict):
-            return None, False
-        return _dumps({k: v for k, v in members.items() if k not in faulty}), False
+            return None, why
+        return _dumps({k: v for k, v in members.items() if k not in faulty}), why
 
     def _mended(self, value: Any, shape: Shape, labels: tuple[str, ...], name: str = "") -> Any:
         """`labels` are tried on the strings whose own type is not known."""
@@ -180,6 +183,8 @@ def _has_other_keys(value: Any, shape: Shape) -> bool:
 
 def _plain(value: Any) -> Any:
     """A validated value under the names that the schema shows, with no serializer in between."""
+    from decimal import Decimal
+
     from pydantic import BaseModel, RootModel
     from pydantic_core import to_jsonable_python
 

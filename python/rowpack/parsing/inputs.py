@@ -1,68 +1,19 @@
-"""Any column of texts, with how it is to be read, made ready for the core."""
+"""Any column of texts, made ready for the core."""
 
-import operator
 import re
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from rowpack import _core
 from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.parsing.wanted import Reading, checked_threads
 
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_MAX_THREADS = 1024
-_LONGEST_MARKER = 200
 _REPLIES_SEARCHED = 200
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How replies are to be read: the arguments of `reparse` that have these names."""
-
-    wire: str | None = None
-    marker: str | None = None
-    row_key: str = "row"
-    suspect: bool = False
-    exact: bool = False
-
-    def __post_init__(self) -> None:
-        if self.wire not in (None, "auto", "tags", "lines"):
-            raise ArgumentError(f'wire is "lines" or "tags", not {self.wire!r}.')
-        for name, text in (
-            ("marker", "?" if self.marker is None else self.marker),
-            ("row_key", self.row_key),
-        ):
-            if not isinstance(text, str):
-                raise ArgumentTypeError(f"{name} must be a string, not {type(text).__name__}.")
-            if not 0 < len(text) <= _LONGEST_MARKER or _SURROGATE.search(text):
-                raise ArgumentError(f"{name} must be 1 to {_LONGEST_MARKER} valid characters.")
-        if len(self.formats) > 1 or (self.formats and self.wire == "tags"):
-            raise ArgumentError("Rows are numbered one way: give one of wire, marker and row_key.")
-        if self.formats and self.exact:
-            raise ArgumentError(f"exact reads only LLMR's formats, so leave out {self.formats[0]}.")
-        self.compiled()
-
-    @property
-    def formats(self) -> list[str]:
-        """The arguments given that name another format than row tags or `row` in JSON."""
-        given = {
-            "wire": self.wire == "lines",
-            "marker": self.marker,
-            "row_key": self.row_key != "row",
-        }
-        return [name for name, is_given in given.items() if is_given]
-
-    def compiled(self) -> _core.Reading:
-        return _core.Reading(
-            self.wire == "lines", self.marker, self.row_key, bool(self.suspect), bool(self.exact)
-        )
-
-
-AS_A_RUN = Reading()
 
 
 def as_table(result: _core.Table) -> pa.Table:
@@ -70,7 +21,7 @@ def as_table(result: _core.Table) -> pa.Table:
 
 
 def packed_replies(
-    replies: Any, m: Any, threads: int | None, reading: Reading, **flags: pa.Array | None
+    replies: Any, m: Any, threads: int | None, **flags: pa.Array | None
 ) -> _core.Replies:
     """Packed replies, each with its `m`.
 
@@ -83,21 +34,25 @@ def packed_replies(
     if _is_column(m):
         columns["m"] = _count_column(m, len(columns["text"]))
     fixed = None if "m" in columns else _core.row_count(m)
-    return _core.Replies(pa.table(columns), fixed, checked_threads(threads), reading.compiled())
+    return _core.Replies(pa.table(columns), fixed, checked_threads(threads))
 
 
-def single_answers(
-    texts: Any, threads: int | None, reading: Reading = AS_A_RUN, cut: pa.Array | None = None
-) -> _core.Replies:
+def single_answers(texts: Any, threads: int | None, cut: pa.Array | None = None) -> _core.Replies:
     """Answers to one row each."""
     columns = {"text": text_column(texts, "texts")} | ({} if cut is None else {"cut": cut})
-    return _core.Replies(pa.table(columns), None, checked_threads(threads), reading.compiled())
+    return _core.Replies(pa.table(columns), None, checked_threads(threads))
 
 
 def highest_numbers(texts: Any, threads: int | None, reading: Reading, is_json: bool) -> pa.Array:
     """Each reply's highest row number, or 1 if it has none."""
-    found = as_table(single_answers(texts, threads, reading).highest_numbers(is_json))
+    found = as_table(single_answers(texts, threads).highest_numbers(reading.compiled(), is_json))
     return found.column(0).combine_chunks()
+
+
+def usual_count(counts: pa.Array) -> int | None:
+    """The commonest of some guessed counts. 1 is left out, since a reply with no row has it too."""
+    seen = (each.values() for each in counts.value_counts().to_pylist())
+    return max(((times, m) for m, times in seen if m > 1), default=(0, None))[1]
 
 
 def first_text(texts: pa.Array | pa.ChunkedArray) -> str:
@@ -182,13 +137,3 @@ def _as_arrow(values: Any) -> pa.ChunkedArray:
         mended = [_SURROGATE.sub("\ufffd", v) if isinstance(v, str) else v for v in values]
         array = pa.array(mended, from_pandas=True)
     return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
-
-
-def checked_threads(threads: int | None) -> int | None:
-    if threads is None:
-        return None
-    if isinstance(threads, bool) or not hasattr(threads, "__index__"):
-        raise ArgumentTypeError(f"threads must be an integer or None, not {threads!r}.")
-    if threads < 1:
-        raise ArgumentError(f"threads must be at least 1, or None for all cores, not {threads}.")
-    return min(operator.index(threads), _MAX_THREADS)

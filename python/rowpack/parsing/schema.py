@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime, time
 from typing import Any, NoReturn, TypeAlias, get_origin
-from urllib.parse import unquote
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
 
@@ -69,6 +68,10 @@ class Schema:
             return self.resolved(options[0])
         target = _target(self.document, node.get("$ref"))
         return target if isinstance(target, dict) else node
+
+    @property
+    def required(self) -> list[str]:
+        return list(self.resolved(self.document).get("required") or ())
 
     @property
     def has_dates(self) -> bool:
@@ -258,6 +261,8 @@ class _ShapeFinder:
 def _target(node: Any, reference: Any) -> Any:
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return None
+    from urllib.parse import unquote  # slow to load
+
     try:
         for step in pointer_steps(unquote(reference[1:])):
             node = node[int(step) if isinstance(node, list) else step]

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.hints import PathLike, TagTypes
-from rowpack.parsing.inputs import Reading
 from rowpack.parsing.paths import FieldPaths
 from rowpack.parsing.schema import JsonSchema
+from rowpack.parsing.wanted import Reading
 from rowpack.reparsing.files import FileReparser
 from rowpack.reparsing.settings import ReparseSettings
 from rowpack.reparsing.summary import ReparseSummary

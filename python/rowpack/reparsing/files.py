@@ -16,8 +16,9 @@ import pyarrow.compute as pc
 
 from rowpack import _core, limits, tables
 from rowpack.errors import ArgumentError, InputError
-from rowpack.parsing.columns import AnswerColumns, ParsedColumns, validate_column
-from rowpack.parsing.inputs import checked_threads, first_text, packed_replies, single_answers
+from rowpack.parsing.columns import ParsedColumns, read_answers, validate_column
+from rowpack.parsing.inputs import first_text, packed_replies, single_answers
+from rowpack.parsing.wanted import AnswerColumns, checked_threads
 from rowpack.reparsing import inputs
 from rowpack.reparsing.column_types import KeptType, as_coerced, as_type, coerced_schema
 from rowpack.reparsing.inputs import FileChunk, FileScanner, ThreadPool
@@ -293,8 +294,8 @@ class FileReparser:
             if self._validates:
                 after["error"] = pc.coalesce(after["error"], answers.pop())
         if self._has_input and not settings.diagnose:
-            prompts = self._replies(values, "prompt").prompts()[0]
-            texts = pa.RecordBatchReader.from_stream(prompts).read_all().columns[-1]
+            prompts = self._replies(values, "prompt").prompts()
+            texts = pa.RecordBatchReader.from_stream(prompts).read_all().columns[-2]
             answers.insert(3 if self._is_packed else 2, texts)
         if not self._is_packed:
             return piece, parsed, [*map(_own, before), *answers, *map(_own, after.values())]
@@ -303,21 +304,25 @@ class FileReparser:
         return piece, parsed, [*map(spread, before), *answers, *map(spread, after.values())]
 
     def _replies(self, values: dict[str, pa.Array], name: str) -> _core.Replies:
-        reading, cut = self._settings.reading, None
+        cut = None
         if self._recognises and "finish" in values:
             cut = pc.match_substring_regex(values["finish"], "length|refusal|error")
         if not self._is_packed:
-            return single_answers(values[name], 1, reading, cut)
+            return single_answers(values[name], 1, cut)
         m = values.get("m", self._settings.m or 1)
-        return packed_replies(values[name], m, 1, reading, bare=values.get("bare"), cut=cut)
+        return packed_replies(values[name], m, 1, bare=values.get("bare"), cut=cut)
 
     def _parse(self, values: dict[str, pa.Array], coerce: bool) -> ParsedColumns:
         """A table that starts with `reply`. If packed, that is a position in `values`."""
         replies, wanted = self._replies(values, "text"), self._wanted
         if self._settings.diagnose:
-            found = replies.diagnose(True if wanted.is_json else False if wanted.tags else None)
-            return ParsedColumns(pa.RecordBatchReader.from_stream(found).read_all(), 0, {})
-        parsed = wanted.read(replies, coerce)
+            found = replies.diagnose(
+                wanted.reading.compiled(),
+                True if wanted.is_json else False if wanted.tags else None,
+            )
+            return ParsedColumns(pa.RecordBatchReader.from_stream(found).read_all(), 0, 0, [])
+        parsed = read_answers(wanted, replies, coerce)
+        parsed = parsed._replace(table=parsed.table.select(wanted.leading + wanted.names))
         if self._is_packed:
             return parsed
         answers = parsed.table.columns
@@ -355,7 +360,7 @@ class FileReparser:
             return
         summary.rows += len(answers)
         summary.suspect += parsed.suspect
-        summary.misfits.update(parsed.misfits)
+        summary.misfits.update(dict(zip(self._wanted.names, parsed.misfits, strict=True)))
         if self._validates:
             summary.faulty += len(piece) - failed - _sum(answers["valid"])
         for name in self._wanted.names:

@@ -6,8 +6,8 @@ from typing import Any
 
 from rowpack import _core
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.parsing.inputs import Reading
 from rowpack.parsing.paths import FieldPaths
+from rowpack.parsing.wanted import Reading
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,15 +7,16 @@ use pyo3::prelude::*;
 use pyo3::types::{
     PyBool, PyByteArray, PyBytes, PyFloat, PyFrozenSet, PyList, PySet, PyString, PyTuple,
 };
-use rowpack_core::{MAX_ROWS, MAX_TAGS, MAX_TEXT_BYTES, Tags, is_tag_name};
+use pyo3::{ffi, intern};
+use rowpack_core::{MAX_ROWS, MAX_TAGS, MAX_TEXT_BYTES, Narrowed, Tags, is_tag_name};
 
 use crate::errors::{ArgumentError, wrong_type};
 
 /// A Python string as bytes.
 pub struct Text<'a, 'py> {
     pub bytes: Cow<'a, [u8]>,
-    /// The string itself, if it is ASCII: then byte positions are its character positions.
-    pub ascii: Option<&'a Bound<'py, PyString>>,
+    /// The string itself, if `bytes` has one byte for each of its characters.
+    pub aligned: Option<&'a Bound<'py, PyString>>,
 }
 
 impl<'a, 'py> Text<'a, 'py> {
@@ -37,7 +38,28 @@ impl<'a, 'py> Text<'a, 'py> {
         let is_ascii = string.is_exact_instance_of::<PyString>() && string.len()? == bytes.len();
         Ok(Text {
             bytes,
-            ascii: is_ascii.then_some(string),
+            aligned: is_ascii.then_some(string),
+        })
+    }
+
+    /// `text` and its length, if it is a string that is not all ASCII.
+    #[inline]
+    pub fn wide(text: &'a Bound<'py, PyAny>) -> Option<(&'a Bound<'py, PyString>, usize)> {
+        let string = text.cast_exact::<PyString>().ok()?;
+        let is_ascii = string.call_method0(intern!(text.py(), "isascii")).ok()?;
+        (!is_ascii.is_truthy().ok()?).then_some((string, string.len().ok()?))
+    }
+
+    /// Copies the `length` characters of `string`, which is far quicker than encoding them.
+    #[inline]
+    pub fn narrow(string: &Bound<PyString>, length: usize, out: &mut Narrowed) -> PyResult<()> {
+        out.fill(length, |points| {
+            let (start, room) = (points.as_mut_ptr(), points.len() as isize);
+            // SAFETY: `string` is live, and the call writes no more than `room` code points.
+            match unsafe { ffi::PyUnicode_AsUCS4(string.as_ptr(), start, room, 0) }.is_null() {
+                true => Err(PyErr::fetch(string.py())),
+                false => Ok(()),
+            }
         })
     }
 
@@ -47,7 +69,7 @@ impl<'a, 'py> Text<'a, 'py> {
         if !text.is_instance_of::<PyString>() && is_missing(text) {
             return Ok(Text {
                 bytes: Cow::Borrowed(b""),
-                ascii: None,
+                aligned: None,
             });
         }
         Text::new(text, "text must be a string or None")

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowpack_columns::{
-    DIAGNOSIS, Format, Input, JsonColumns, Options, POSITION, Shape, TagColumns,
+    DIAGNOSIS, Error, Format, Input, JsonColumns, Options, POSITION, Parsed, Shape, TagColumns,
 };
 use rowpack_core::Payload;
 use rowpack_core::json::Step;
@@ -14,8 +14,8 @@ use crate::errors::{not_accepted, refused};
 use crate::strings::string;
 use crate::typed::{TypedTags, plain_kind};
 
-/// A table, how many replies are suspect, and how many values of each column did not fit.
-type Parsed = (Table, usize, Vec<usize>);
+/// A table, and the counts of [`Parsed`]: `suspect`, `problems` and `misfits`.
+type Counted = (Table, usize, usize, Vec<usize>);
 
 /// Reads a shape as `rowpack.parsing.schema` writes it.
 fn shape(given: &Bound<PyAny>) -> PyResult<Shape> {
@@ -46,6 +46,8 @@ impl Reading {
         row_key: String,
         suspect: bool,
         exact: bool,
+        after: Option<String>,
+        keeps_first: bool,
     ) -> PyResult<Self> {
         let numbering = match marker.map(Marker::new) {
             Some(Some(marker)) => Some(Numbering::Marker(marker)),
@@ -62,9 +64,128 @@ impl Reading {
                 exact,
                 numbering,
                 row_key,
+                after,
+                keeps_first,
             },
             suspect,
         ))
+    }
+}
+
+enum Answers {
+    Plain,
+    Tags {
+        tags: Py<TypedTags>,
+        empty_as_null: bool,
+    },
+    Json(JsonColumns),
+}
+
+/// What to take from each answer, and how to read it.
+#[pyclass(frozen, module = "rowpack._core")]
+pub struct Parser {
+    answers: Answers,
+    reading: Py<Reading>,
+    coerce: bool,
+}
+
+impl Parser {
+    pub fn reading(&self) -> &rowpack_columns::Reading {
+        &self.reading.get().0
+    }
+
+    pub fn parse(
+        &self,
+        input: &Input,
+        packed: bool,
+        usual_m: Option<usize>,
+        threads: usize,
+    ) -> Result<Parsed, Error> {
+        let Reading(reading, suspect) = self.reading.get();
+        let format = match &self.answers {
+            Answers::Plain => Format::Plain,
+            Answers::Json(wanted) => Format::Json(wanted),
+            Answers::Tags {
+                tags,
+                empty_as_null,
+            } => {
+                let tags = tags.get();
+                Format::Tags(TagColumns {
+                    tags: if reading.exact {
+                        &tags.list.tags
+                    } else {
+                        &tags.careful
+                    },
+                    names: &tags.list.names,
+                    lists: &tags.lists,
+                    kinds: &tags.kinds,
+                    empty_as_null: *empty_as_null,
+                })
+            }
+        };
+        let options = Options {
+            reading,
+            suspect: *suspect,
+            packed,
+            usual_m,
+            coerce: self.coerce,
+            threads,
+        };
+        rowpack_columns::parse(input, &format, options)
+    }
+}
+
+#[pymethods]
+impl Parser {
+    #[staticmethod]
+    fn plain(reading: Py<Reading>, coerce: bool) -> Self {
+        let answers = Answers::Plain;
+        Parser {
+            answers,
+            reading,
+            coerce,
+        }
+    }
+
+    #[staticmethod]
+    fn tags(reading: Py<Reading>, coerce: bool, tags: Py<TypedTags>, empty_as_null: bool) -> Self {
+        let answers = Answers::Tags {
+            tags,
+            empty_as_null,
+        };
+        Parser {
+            answers,
+            reading,
+            coerce,
+        }
+    }
+
+    #[staticmethod]
+    fn json(
+        reading: Py<Reading>,
+        coerce: bool,
+        fields: Vec<(Vec<String>, Bound<PyAny>)>,
+        required: Vec<String>,
+        unescape: bool,
+        scalars: bool,
+        value_key: String,
+    ) -> PyResult<Self> {
+        let steps = |path: Vec<String>| path.into_iter().map(Step::new).collect();
+        let fields = fields
+            .into_iter()
+            .map(|(path, given)| Ok((steps(path), shape(&given)?)));
+        let answers = Answers::Json(JsonColumns {
+            fields: fields.collect::<PyResult<_>>()?,
+            required,
+            unescape,
+            scalars,
+            value_key,
+        });
+        Ok(Parser {
+            answers,
+            reading,
+            coerce,
+        })
     }
 }
 
@@ -75,36 +196,12 @@ pub struct Replies {
     input: Input,
     packed: bool,
     threads: usize,
-    reading: Py<Reading>,
-}
-
-impl Replies {
-    fn parse(&self, py: Python, format: Format, coerce: bool) -> PyResult<Parsed> {
-        let Reading(reading, suspect) = self.reading.get();
-        let options = Options {
-            reading,
-            suspect: *suspect && !matches!(format, Format::Prompts),
-            packed: self.packed,
-            coerce,
-            threads: self.threads,
-        };
-        let parsed = py
-            .detach(|| rowpack_columns::parse(&self.input, &format, options))
-            .map_err(not_accepted)?;
-        let table = Table::new(parsed.chunks, if self.packed { &POSITION } else { &[] })?;
-        Ok((table, parsed.suspect, parsed.misfits))
-    }
 }
 
 #[pymethods]
 impl Replies {
     #[new]
-    fn new(
-        table: &Bound<PyAny>,
-        m: Option<usize>,
-        threads: Option<usize>,
-        reading: Py<Reading>,
-    ) -> PyResult<Self> {
+    fn new(table: &Bound<PyAny>, m: Option<usize>, threads: Option<usize>) -> PyResult<Self> {
         let packed = m.is_some() || table.getattr("column_names")?.contains("m")?;
         let batches = import(table)?;
         let input = table
@@ -116,75 +213,42 @@ impl Replies {
             input,
             packed,
             threads: threads.unwrap_or_else(cores),
-            reading,
         })
     }
 
-    fn plain(&self, py: Python, coerce: bool) -> PyResult<Parsed> {
-        self.parse(py, Format::Plain, coerce)
+    fn parse(&self, py: Python, parser: &Parser, usual_m: Option<usize>) -> PyResult<Counted> {
+        let parsed = py
+            .detach(|| parser.parse(&self.input, self.packed, usual_m, self.threads))
+            .map_err(not_accepted)?;
+        let table = Table::new(parsed.chunks, if self.packed { &POSITION } else { &[] })?;
+        Ok((table, parsed.suspect, parsed.problems, parsed.misfits))
     }
 
-    fn tags(
-        &self,
-        py: Python,
-        tags: &TypedTags,
-        empty_as_null: bool,
-        coerce: bool,
-    ) -> PyResult<Parsed> {
-        let wanted = TagColumns {
-            tags: if self.reading.get().0.exact {
-                &tags.list.tags
-            } else {
-                &tags.careful
-            },
-            names: &tags.list.names,
-            lists: &tags.lists,
-            kinds: &tags.kinds,
-            empty_as_null,
-        };
-        self.parse(py, Format::Tags(wanted), coerce)
-    }
-
-    fn json(
-        &self,
-        py: Python,
-        fields: Vec<(Vec<String>, Bound<PyAny>)>,
-        unescape: bool,
-        scalars: bool,
-        value_key: String,
-        coerce: bool,
-    ) -> PyResult<Parsed> {
-        let steps = |path: Vec<String>| path.into_iter().map(Step::new).collect();
-        let fields = fields
-            .into_iter()
-            .map(|(path, given)| Ok((steps(path), shape(&given)?)));
-        let wanted = JsonColumns {
-            fields: fields.collect::<PyResult<_>>()?,
-            unescape,
-            scalars,
-            value_key,
-        };
-        self.parse(py, Format::Json(wanted), coerce)
-    }
-
-    fn diagnose(&self, py: Python, json: Option<bool>) -> PyResult<Table> {
-        let chunks = py.detach(|| {
-            rowpack_columns::diagnose(&self.input, &self.reading.get().0, json, self.threads)
-        });
+    fn diagnose(&self, py: Python, reading: &Reading, json: Option<bool>) -> PyResult<Table> {
+        let chunks =
+            py.detach(|| rowpack_columns::diagnose(&self.input, &reading.0, json, self.threads));
         Table::new(chunks.map_err(not_accepted)?, &DIAGNOSIS)
     }
 
-    fn highest_numbers(&self, py: Python, is_json: bool) -> PyResult<Table> {
-        let reading = &self.reading.get().0;
+    fn highest_numbers(&self, py: Python, reading: &Reading, is_json: bool) -> PyResult<Table> {
         let chunks = py.detach(|| {
-            rowpack_columns::highest_numbers(&self.input, reading, is_json, self.threads)
+            rowpack_columns::highest_numbers(&self.input, &reading.0, is_json, self.threads)
         });
         Table::new(chunks.map_err(not_accepted)?, &[])
     }
 
     /// For texts that are requests: each row's own text.
-    fn prompts(&self, py: Python) -> PyResult<Parsed> {
-        self.parse(py, Format::Prompts, false)
+    fn prompts(&self, py: Python) -> PyResult<Table> {
+        let options = Options {
+            reading: &rowpack_columns::Reading::default(),
+            suspect: false,
+            packed: self.packed,
+            usual_m: None,
+            coerce: false,
+            threads: self.threads,
+        };
+        let parsed = py.detach(|| rowpack_columns::parse(&self.input, &Format::Prompts, options));
+        Table::new(parsed.map_err(not_accepted)?.chunks, &[])
     }
 
     /// For texts that are requests: how many rows each carries.

@@ -24,7 +24,7 @@ mod _core {
         without_thinking,
     };
     #[pymodule_export]
-    use crate::columns::{Packer, Reading, Replies};
+    use crate::columns::{Packer, Parser, Reading, Replies};
     #[pymodule_export]
     use crate::files::{
         CsvReader, LineReader, ParquetWriter, csv_lines, first_characters, json_lines,

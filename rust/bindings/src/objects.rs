@@ -4,10 +4,10 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList};
 use rowpack_core::json::{Items, Surrogates, Type, Value};
-use rowpack_core::{Field, scalars};
+use rowpack_core::{Field, Span, entities, scalars};
 
 use crate::arguments::Text;
-use crate::strings::{Object, RecentStrings, string};
+use crate::strings::{Object, RecentStrings, string, substring};
 
 /// `dict[key] = value`, without the conversions of `set_item`.
 #[inline(always)]
@@ -60,16 +60,35 @@ impl ObjectBuilder {
         }
         let dict = PyDict::new(py);
         for (key, &field) in keys.iter().zip(fields) {
-            let value = if let Field::Plain(span) = field {
-                self.recent.get(py, text, source, span)?
-            } else if let Some(decoded) = field.value(source, false, &mut self.scratch) {
-                string(py, decoded)?
-            } else {
-                continue;
+            let value = match field {
+                Field::Missing => continue,
+                Field::Plain(span) => self.recent.get(py, text, source, span)?,
+                Field::Encoded(span) | Field::Unclear(span) => {
+                    self.unescaped(py, text, source, span)?
+                }
             };
             set(&dict, key.bind(py).as_any(), &value)?;
         }
         Ok(dict.into_any())
+    }
+
+    #[inline]
+    fn unescaped<'py>(
+        &mut self,
+        py: Python<'py>,
+        text: &Text,
+        source: &[u8],
+        span: Span,
+    ) -> Object<'py> {
+        self.scratch.clear();
+        if text.aligned.is_none() || span.of(source).is_ascii() {
+            entities::unescape_span(source, span, &mut self.scratch);
+        } else {
+            // Narrowed bytes do not hold the characters.
+            let value = substring(py, text, source, span)?;
+            entities::unescape(&Text::reply(&value)?.bytes, &mut self.scratch);
+        }
+        string(py, &self.scratch)
     }
 
     /// Each item as a dictionary without its `row`, and `None` for each that is missing.

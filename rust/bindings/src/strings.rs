@@ -22,14 +22,14 @@ pub fn string<'py>(py: Python<'py>, bytes: &[u8]) -> Object<'py> {
 /// The string at `span` of `source`, which must be a slice of `text`.
 #[inline(always)]
 pub fn substring<'py>(py: Python<'py>, text: &Text, source: &[u8], span: Span) -> Object<'py> {
-    let Some(ascii) = text.ascii else {
+    let Some(whole) = text.aligned else {
         return string(py, span.of(source));
     };
     let start = source.as_ptr().addr() - text.bytes.as_ptr().addr() + span.start();
     let (start, end) = (start as isize, (start + span.len()) as isize);
-    // SAFETY: `ascii` is a live string, the call checks the range, and it returns a new reference.
+    // SAFETY: `whole` is a live string, the call checks the range, and it returns a new reference.
     unsafe {
-        Bound::from_owned_ptr_or_err(py, ffi::PyUnicode_Substring(ascii.as_ptr(), start, end))
+        Bound::from_owned_ptr_or_err(py, ffi::PyUnicode_Substring(whole.as_ptr(), start, end))
     }
 }
 
@@ -45,6 +45,8 @@ const MASKS: [u128; 16] = {
     }
     masks
 };
+
+const NOT_ASCII: u128 = u128::MAX / 255 * 0x80;
 
 impl Default for RecentStrings {
     fn default() -> Self {
@@ -67,6 +69,9 @@ impl RecentStrings {
             return substring(py, text, source, span);
         };
         let bytes = u128::from_le_bytes(window.try_into().expect("the window has 16 bytes"));
+        if bytes & mask & NOT_ASCII != 0 && text.aligned.is_some() {
+            return substring(py, text, source, span); // narrowed bytes do not tell strings apart
+        }
         let key = bytes & mask | (span.len() as u128) << 120;
         let hash = (key as u64 ^ (key >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         match &mut self.0[(hash >> 56) as usize] {

@@ -7,7 +7,7 @@ use rowpack_core::{Payload, RowScanner, after_thinking, entities};
 use crate::arguments::{Text, items, row_count};
 use crate::objects::slot_list;
 use crate::strings::{string, substring};
-use crate::workspace::Workspace;
+use crate::workspace::{LARGEST_KEPT, Workspace};
 
 type Any<'py> = Bound<'py, PyAny>;
 
@@ -124,16 +124,46 @@ pub fn parse_rowpack_tags<'py>(
     tags: &Any<'py>,
     m: &Any<'py>,
 ) -> PyResult<Bound<'py, PyList>> {
-    let (py, text, m) = (text.py(), Text::reply(text)?, row_count(m)?);
-    Workspace::with(text.bytes.len().max(m), |workspace| {
+    let (py, m) = (text.py(), row_count(m)?);
+    let parse = |text: &Text, workspace: &mut Workspace, stands: &dyn Fn(bool) -> bool| {
         let list = workspace.tag_lists.get(tags)?;
         let reply = scan_reply(&mut workspace.rows, &text.bytes, &list.own, |rows, text| {
             rows.scan(text, m, Some(&list.tags));
         });
-        slot_list(py, workspace.rows.fields(), |fields| {
-            workspace
-                .objects
-                .fields(py, &text, reply, &list.keys, fields)
-        })
-    })
+        let is_plain = workspace.rows.was_regular()
+            && reply.len() == text.bytes.len()
+            && reply.starts_with(b"<row");
+        let slots = stands(is_plain).then(|| {
+            slot_list(py, workspace.rows.fields(), |fields| {
+                workspace
+                    .objects
+                    .fields(py, text, reply, &list.keys, fields)
+            })
+        });
+        slots.transpose()
+    };
+    // Python is slow to encode a wide string and to decode its pieces, but quick to slice it.
+    if let Some((string, length @ ..LARGEST_KEPT)) = Text::wide(text) {
+        let slots = Workspace::with(m, |workspace| {
+            let mut narrowed = std::mem::take(&mut workspace.narrowed);
+            Text::narrow(string, length, &mut narrowed)?;
+            let text = Text {
+                bytes: narrowed.bytes().into(),
+                aligned: Some(string),
+            };
+            let slots = parse(&text, workspace, &|is_plain| {
+                is_plain || narrowed.is_faithful()
+            });
+            workspace.narrowed = narrowed;
+            slots
+        });
+        if let Some(slots) = slots? {
+            return Ok(slots);
+        }
+    }
+    let text = Text::reply(text)?;
+    let slots = Workspace::with(text.bytes.len().max(m), |workspace| {
+        parse(&text, workspace, &|_| true)
+    });
+    Ok(slots?.expect("its own bytes always stand"))
 }

@@ -1,16 +1,16 @@
-//! Buffers and caches that one call leaves for the next.
+//! Buffers and caches that one call leaves for its thread's next.
 
-use std::sync::Mutex;
+use std::cell::Cell;
 
 use pyo3::prelude::*;
-use rowpack_core::RowScanner;
 use rowpack_core::json::ResultScanner;
+use rowpack_core::{Narrowed, RowScanner};
 
 use crate::arguments::TagList;
 use crate::objects::ObjectBuilder;
 
 /// After a call with more bytes or rows than this, the buffers are given back.
-const LARGEST_KEPT: usize = 1 << 16;
+pub const LARGEST_KEPT: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Workspace {
@@ -18,22 +18,24 @@ pub struct Workspace {
     pub results: ResultScanner,
     pub tag_lists: RecentTagLists,
     pub objects: ObjectBuilder,
+    pub narrowed: Narrowed,
 }
 
 impl Workspace {
-    /// Runs `work`, on `size` bytes or rows, in the shared workspace or else in a new one.
+    /// Runs `work`, on `size` bytes or rows, in this thread's workspace or else in a new one.
     #[inline]
     pub fn with<T>(size: usize, work: impl FnOnce(&mut Workspace) -> T) -> T {
-        static SHARED: Mutex<Option<Box<Workspace>>> = Mutex::new(None);
-        // Never wait: making an object can run a finalizer that calls us, or switch threads.
-        let mut shared = SHARED.try_lock().ok().filter(|_| size <= LARGEST_KEPT);
-        let mut own = None;
-        work(
-            shared
-                .as_deref_mut()
-                .unwrap_or(&mut own)
-                .get_or_insert_default(),
-        )
+        thread_local!(static KEPT: Cell<Option<Box<Workspace>>> = const { Cell::new(None) });
+        // It is taken out, since making an object can run a finalizer that calls us again.
+        let keeps = size <= LARGEST_KEPT;
+        let kept = KEPT.try_with(|kept| keeps.then(|| kept.take())?);
+        let mut workspace = kept.ok().flatten().unwrap_or_default();
+        let result = work(&mut workspace);
+        if keeps {
+            // This fails only as the thread ends.
+            let _ = KEPT.try_with(|kept| kept.set(Some(workspace)));
+        }
+        result
     }
 }
 

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow_array::builder::BooleanBuilder;
 use arrow_array::types::{Float64Type, Int64Type};
-use arrow_array::{ArrayRef, ListArray, StructArray};
-use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
+use arrow_array::{ArrayRef, BooleanArray, ListArray, StructArray, make_array};
+use arrow_buffer::{BooleanBufferBuilder, NullBuffer, NullBufferBuilder, OffsetBuffer};
+use arrow_data::transform::MutableArrayData;
 use arrow_schema::Field;
 use rowpack_core::json::{Style, Surrogates, Type, Value};
 use rowpack_core::scalars::{self, Kind};
-use rowpack_core::{Found, Scalar, Span, entities};
+use rowpack_core::{Scalar, Span, entities};
 
 use crate::keys::Keys;
+use crate::manner::Manner;
 use crate::numbers::Numbers;
 use crate::pages::Pages;
 use crate::strings::Strings;
@@ -45,7 +46,7 @@ pub enum Builder {
     Choice(Strings, Kind),
     Integer(Numbers<Int64Type>),
     Float(Numbers<Float64Type>),
-    Boolean(BooleanBuilder),
+    Boolean(BooleanBufferBuilder, NullBufferBuilder),
     List {
         lengths: Vec<usize>,
         nulls: NullBufferBuilder,
@@ -63,13 +64,8 @@ pub enum Builder {
 pub struct Decoding {
     /// Decode entities in strings.
     pub unescape: bool,
-    /// Read `Positive.` as a label, `Yes` as true and so on.
-    pub lenient: bool,
-    /// The name of the member being read, which may stand before its value.
-    pub name: String,
+    pub manner: Manner,
     pub scratch: Vec<u8>,
-    /// Counts the values that were not of their type.
-    pub misfits: usize,
 }
 
 impl Decoding {
@@ -77,13 +73,18 @@ impl Decoding {
         Style {
             without_row,
             unescape: self.unescape,
-            exact: !self.lenient,
+            exact: !self.manner.lenient,
         }
     }
 
     fn decode(&mut self, value: Value, out: &mut Vec<u8>) {
         let content = value.content(Surrogates::Replace, &mut self.scratch);
-        entities::decode_span(content, Span::new(0, content.len()), self.lenient, out);
+        entities::decode_span(
+            content,
+            Span::new(0, content.len()),
+            self.manner.lenient,
+            out,
+        );
     }
 }
 
@@ -97,7 +98,7 @@ impl Builder {
             }
             Shape::Scalar(Kind::Integer) => Builder::Integer(Numbers::new()),
             Shape::Scalar(Kind::Float) => Builder::Float(Numbers::new()),
-            Shape::Scalar(Kind::Boolean) => Builder::Boolean(BooleanBuilder::with_capacity(0)),
+            Shape::Scalar(Kind::Boolean) => Builder::Boolean(BooleanBufferBuilder::new(0), nulls),
             Shape::Json => Builder::Json(Strings::default()),
             Shape::List(element) => Builder::List {
                 lengths: Vec::new(),
@@ -120,58 +121,84 @@ impl Builder {
         }
     }
 
-    /// Adds a value that is written as text, or a null. With the field's `name`, it may have words
-    /// around it. Returns whether a value went in that has no other reading.
+    /// Adds a value that is written as text.
     #[inline]
-    pub fn push_text(&mut self, text: Option<&[u8]>, name: Option<&str>) -> bool {
-        #[inline(always)]
-        fn read<'a>(kind: &'a Kind, text: Option<&[u8]>, name: Option<&str>) -> Found<'a> {
-            match name {
-                Some(name) => kind.read(text?, name),
-                None => Some((kind.exact(text?)?, true)),
-            }
-        }
-        macro_rules! put {
-            ($kind:expr, $variant:path, $push:expr) => {{
-                let found = read($kind, text, name);
-                $push(match found {
-                    Some(($variant(value), _)) => Some(value),
+    pub fn push_text(&mut self, text: &[u8], manner: &mut Manner) {
+        macro_rules! read {
+            ($kind:expr, $variant:path) => {
+                match manner.read($kind, text) {
+                    Some($variant(value)) => Some(value),
                     _ => None,
-                });
-                matches!(found, Some((_, true)))
-            }};
+                }
+            };
         }
         match self {
-            Builder::Text(strings) | Builder::Json(strings) => {
-                strings.push(text);
-                text.is_some()
+            Builder::Text(strings) | Builder::Json(strings) => strings.push(Some(text)),
+            Builder::Choice(strings, kind) => {
+                strings.push(read!(kind, Scalar::Label).map(str::as_bytes))
             }
-            Builder::Choice(strings, kind) => put!(kind, Scalar::Label, |label: Option<&str>| {
-                strings.push(label.map(str::as_bytes))
-            }),
-            Builder::Integer(all) => put!(&Kind::Integer, Scalar::Integer, |n| all.push(n)),
-            Builder::Float(all) => put!(&Kind::Float, Scalar::Float, |n| all.push(n)),
-            Builder::Boolean(all) => {
-                put!(&Kind::Boolean, Scalar::Boolean, |b| all.append_option(b))
+            Builder::Integer(numbers) => numbers.push(read!(&Kind::Integer, Scalar::Integer)),
+            Builder::Float(numbers) => numbers.push(read!(&Kind::Float, Scalar::Float)),
+            Builder::Boolean(flags, nulls) => {
+                let flag = read!(&Kind::Boolean, Scalar::Boolean);
+                flags.append(flag == Some(true));
+                nulls.append(flag.is_some());
             }
-            Builder::List { lengths, nulls, .. } => {
-                lengths.push(0);
-                nulls.append_null();
-                false
+            Builder::List { .. } => {
+                manner.refuse(text, "a list");
+                self.push_null();
             }
-            Builder::Struct { nulls, members, .. } => {
-                members
-                    .iter_mut()
-                    .for_each(|(_, member)| member.push_null());
-                nulls.append_null();
-                false
+            Builder::Struct { .. } => {
+                manner.refuse(text, "an object");
+                self.push_null();
             }
         }
     }
 
-    #[inline]
     pub fn push_null(&mut self) {
-        self.push_text(None, None);
+        match self {
+            Builder::Text(strings) | Builder::Json(strings) | Builder::Choice(strings, _) => {
+                strings.push_null()
+            }
+            Builder::Integer(numbers) => numbers.push(None),
+            Builder::Float(numbers) => numbers.push(None),
+            Builder::Boolean(flags, nulls) => {
+                flags.append(false);
+                nulls.append_null();
+            }
+            Builder::List { lengths, nulls, .. } => {
+                lengths.push(0);
+                nulls.append_null();
+            }
+            Builder::Struct { nulls, members, .. } => {
+                for (_, member) in members {
+                    member.push_null();
+                }
+                nulls.append_null();
+            }
+        }
+    }
+
+    /// Makes nulls of those of its last lines that are `doubted`.
+    pub fn erase(&mut self, doubted: &[bool]) {
+        let nulls = match self {
+            Builder::Text(strings) | Builder::Json(strings) | Builder::Choice(strings, _) => {
+                return strings.erase(doubted);
+            }
+            Builder::Integer(numbers) => &mut numbers.nulls,
+            Builder::Float(numbers) => &mut numbers.nulls,
+            Builder::Boolean(_, nulls) | Builder::List { nulls, .. } => nulls,
+            Builder::Struct { nulls, members, .. } => {
+                for (_, member) in members {
+                    member.erase(doubted);
+                }
+                nulls
+            }
+        };
+        let lines = (nulls.len() - doubted.len()..).zip(doubted);
+        for (line, _) in lines.filter(|&(_, &is_doubted)| is_doubted) {
+            nulls.set_bit(line, false);
+        }
     }
 
     /// For a list: adds one, whose elements `fill` adds and counts.
@@ -219,12 +246,16 @@ impl Builder {
             (builder, Type::Null) => builder.push_null(),
             (Builder::Float(numbers), Type::Integer | Type::Float) => {
                 let number = scalars::nearest_double(value.raw());
-                decoding.misfits += usize::from(!number.is_finite());
+                if !number.is_finite() {
+                    decoding.manner.refuse(value.raw(), "a number");
+                }
                 numbers.push(number.is_finite().then_some(number));
             }
             (Builder::Integer(numbers), Type::Integer | Type::Float) => {
                 let number = scalars::integer(value.raw());
-                decoding.misfits += usize::from(number.is_none());
+                if number.is_none() {
+                    decoding.manner.refuse(value.raw(), "a whole number");
+                }
                 numbers.push(number);
             }
             (Builder::Json(strings), _) => push_as_json(strings, value, decoding),
@@ -248,25 +279,25 @@ impl Builder {
                 },
                 Type::Object,
             ) => {
-                for (index, (name, member)) in
-                    keys.find(value, decoding.lenient).iter().zip(members)
+                for (index, (name, member)) in keys
+                    .find(value, decoding.manner.lenient)
+                    .iter()
+                    .zip(members)
                 {
-                    std::mem::swap(name, &mut decoding.name);
+                    std::mem::swap(name, &mut decoding.manner.name);
                     member.push_json(index.map(|index| value.at(index)), decoding);
-                    std::mem::swap(name, &mut decoding.name);
+                    std::mem::swap(name, &mut decoding.manner.name);
                 }
                 nulls.append_non_null();
             }
             (builder @ Builder::Choice(..), _) if decoding.unescape => {
                 let mut text = Vec::new();
                 decoding.decode(value, &mut text);
-                let name = decoding.lenient.then_some(&*decoding.name);
-                decoding.misfits += usize::from(!builder.push_text(Some(&text), name));
+                builder.push_text(&text, &mut decoding.manner);
             }
             (builder, _) => {
                 let text = value.content(Surrogates::Replace, &mut decoding.scratch);
-                let name = decoding.lenient.then_some(&*decoding.name);
-                decoding.misfits += usize::from(!builder.push_text(Some(text), name));
+                builder.push_text(text, &mut decoding.manner);
             }
         }
     }
@@ -288,21 +319,22 @@ impl Builder {
             }
             Builder::Integer(numbers) => numbers.finish(pages),
             Builder::Float(numbers) => numbers.finish(pages),
-            Builder::Boolean(flags) => Arc::new(flags.finish()),
+            Builder::Boolean(flags, nulls) => {
+                Arc::new(BooleanArray::new(flags.finish(), nulls.finish()))
+            }
             Builder::List {
                 lengths,
                 nulls,
                 elements,
             } => {
-                let (offsets, elements) = (
-                    OffsetBuffer::from_lengths(lengths.drain(..)),
-                    elements.finish(pages),
-                );
+                let nulls = nulls.finish();
+                let elements = without_erased(elements.finish(pages), lengths, nulls.as_ref());
+                let offsets = OffsetBuffer::from_lengths(lengths.drain(..));
                 Arc::new(ListArray::new(
                     field("item", &elements),
                     offsets,
                     elements,
-                    nulls.finish(),
+                    nulls,
                 ))
             }
             Builder::Struct { nulls, members, .. } => {
@@ -315,6 +347,27 @@ impl Builder {
             }
         }
     }
+}
+
+/// Empties the lists that were erased, since Parquet cannot hold a null list that has elements.
+fn without_erased(
+    elements: ArrayRef,
+    lengths: &mut [usize],
+    nulls: Option<&NullBuffer>,
+) -> ArrayRef {
+    let is_erased = |(&length, is_valid): (&usize, bool)| length > 0 && !is_valid;
+    let Some(nulls) = nulls.filter(|nulls| lengths.iter().zip(*nulls).any(is_erased)) else {
+        return elements;
+    };
+    let (all, mut end) = (elements.to_data(), 0);
+    let mut kept = MutableArrayData::new(vec![&all], false, all.len());
+    for (length, is_valid) in lengths.iter_mut().zip(nulls) {
+        end += *length;
+        *length *= usize::from(is_valid);
+        kept.try_extend(0, end - *length, end)
+            .expect("a part fits where the whole did");
+    }
+    make_array(kept.freeze())
 }
 
 fn push_as_json(strings: &mut Strings, value: Value, decoding: &Decoding) {

@@ -45,8 +45,9 @@ pub fn tags(chunks: &[ArrayRef], threads: usize) -> Vec<ArrayRef> {
             chunks,
             &Shape::Scalar(kind),
             threads,
-            |builder, _, value| {
-                builder.push_text(value, None);
+            |builder, (_, decoding), value| match value {
+                Some(value) => builder.push_text(value, &mut decoding.manner),
+                None => builder.push_null(),
             },
         ),
         _ => chunks.to_vec(),
@@ -71,13 +72,9 @@ pub fn json(chunks: &[ArrayRef], threads: usize) -> Vec<ArrayRef> {
         &shape,
         threads,
         |builder, (tape, decoding), text| match (builder, text.and_then(|text| tape.parse(text))) {
-            (builder @ Builder::Boolean(_), Some(value)) => {
-                builder.push_text(
-                    Some(trim(
-                        value.content(Surrogates::Replace, &mut decoding.scratch),
-                    )),
-                    None,
-                );
+            (builder @ Builder::Boolean(..), Some(value)) => {
+                let text = value.content(Surrogates::Replace, &mut decoding.scratch);
+                builder.push_text(trim(text), &mut decoding.manner);
             }
             (builder, value) => builder.push_json(value, decoding),
         },

@@ -9,9 +9,9 @@ use rowpack_core::json::ResultScanner;
 use rowpack_core::{Faults, RowScanner, says_nothing};
 
 use crate::Error;
+use crate::findings::Findings;
 use crate::input::{Chunks, Input, Reply};
 use crate::pages::Pages;
-use crate::readers::Findings;
 use crate::reading::{Blocks, Reading, Transcriber};
 use crate::strings::Strings;
 
@@ -154,6 +154,7 @@ impl Finding {
         let Faults {
             stray,
             conflict,
+            stray_line,
             nesting,
             cut,
             damaged,
@@ -173,6 +174,7 @@ impl Finding {
             ),
             (damaged, "the JSON is damaged"),
             (nesting, "a row opens inside another"),
+            (stray_line, "a line may be an answer with no row number"),
             (conflict, "a row is answered twice"),
             (stray, &outside),
             (

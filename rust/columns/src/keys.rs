@@ -15,6 +15,8 @@ pub struct Keys {
     /// `None` where two names differ only in case.
     by_lower_case: HashMap<Vec<u8>, Option<usize>>,
     found: Vec<Option<TokenIndex>>,
+    /// The object last searched has one of the keys twice.
+    pub has_repeat: bool,
     scratch: Vec<u8>,
 }
 
@@ -37,6 +39,7 @@ impl Keys {
     #[inline(always)]
     pub fn find(&mut self, object: Value, any_case: bool) -> &[Option<TokenIndex>] {
         self.found.fill(None);
+        self.has_repeat = false;
         let mut next = 0;
         for (key, value) in object.members() {
             let span = key.span();
@@ -50,7 +53,7 @@ impl Keys {
                 self.look_up(key)
             };
             if let Some(number) = number {
-                self.found[number] = Some(value.token_index());
+                self.has_repeat |= self.found[number].replace(value.token_index()).is_some();
                 next = number + 1;
             }
         }

@@ -1,19 +1,22 @@
 //! Replies in, columns of answers out.
 
+use std::mem;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BooleanArray, Int32Array, Int64Array};
+use arrow_array::{Array, ArrayRef, BooleanArray, Int32Array, Int64Array};
 use arrow_buffer::BooleanBuffer;
 use rowpack_core::scalars::Kind;
 use rowpack_core::{Faults, PackedRows, RowState};
 
 use crate::builder::Shape;
+use crate::findings::Findings;
 use crate::input::{Chunks, Input, PART_BYTES, Reply};
 use crate::pages::Pages;
+use crate::problems::{Circumstances, Problems};
+use crate::readers::Reader;
 use crate::readers::json::{JsonColumns, JsonReader};
 use crate::readers::plain::{PlainReader, PromptReader};
 use crate::readers::tags::{TagColumns, TagReader};
-use crate::readers::{Findings, Reader};
 use crate::reading::{Blocks, Reading, Transcriber};
 use crate::{Error, coerce};
 
@@ -32,7 +35,7 @@ pub enum Format<'a> {
     /// Tags.
     Tags(TagColumns<'a>),
     /// JSON.
-    Json(JsonColumns),
+    Json(&'a JsonColumns),
 }
 
 /// How to run [`parse`].
@@ -40,10 +43,12 @@ pub enum Format<'a> {
 pub struct Options<'a> {
     /// How to read the texts.
     pub reading: &'a Reading,
-    /// End with a column that marks each row that a run would not have trusted.
+    /// After the column of problems, which follows the answers, mark each line that has one.
     pub suspect: bool,
     /// The texts are packed replies. The output then has `m` lines for each, led by [`POSITION`].
     pub packed: bool,
+    /// Where `m` was guessed, its commonest value. A reply with another has a problem.
+    pub usual_m: Option<usize>,
     /// Choose types from the values, for columns of text or of JSON text.
     pub coerce: bool,
     /// The most threads to use.
@@ -57,6 +62,8 @@ pub struct Parsed {
     pub chunks: Chunks,
     /// How many replies have answers that may be on the wrong rows, or have two readings.
     pub suspect: usize,
+    /// How many lines have a problem.
+    pub problems: usize,
     /// For each column of answers, how many values were not of its type.
     pub misfits: Vec<usize>,
 }
@@ -92,7 +99,7 @@ pub fn parse(input: &Input, format: &Format, options: Options) -> Result<Parsed,
                 kinds: &wanted.kinds.iter().collect::<Vec<_>>(),
             };
             let parsed = read(input, options, untyped.len(), Some(blocks), || {
-                TagReader::new(wanted, lenient)
+                TagReader::new(wanted, options.reading)
             })?;
             (parsed, untyped.collect())
         }
@@ -170,89 +177,80 @@ fn read<R: Reader>(
     let own_tags: String = names
         .map(|name| format!("<{}>", name.to_ascii_lowercase()))
         .collect();
+    let is_open = reading
+        .numbering
+        .as_ref()
+        .is_some_and(|each| each.closer().is_none());
+    let lacks_words = reading
+        .after
+        .as_ref()
+        .map(|words| format!("the reply has nothing after '{words}'"));
     let parts = input.each_part(options.threads, || {
         let (mut reader, mut positions) = (new_reader(), Positions::default());
         let (mut transcriber, mut findings) = (Transcriber::default(), Findings::default());
-        let own_tags = own_tags.as_bytes();
+        let (mut problems, own_tags) = (Problems::default(), own_tags.as_bytes());
+        let lacks_words = lacks_words.as_deref();
         move |replies: &mut dyn Iterator<Item = Reply>, pages: &mut Pages| {
-            let (mut suspect, mut size, mut marks) = (0, 0, Vec::new());
-            for Reply {
-                index,
-                text,
-                m,
-                bare,
-                cut,
-            } in replies
-            {
-                let text = text.unwrap_or_default();
+            let mut size = 0;
+            for reply in replies {
+                let (text, m) = (reply.text.unwrap_or_default(), reply.m);
                 if size > 0 && size < SAMPLE_BYTES && size + text.len() >= SAMPLE_BYTES {
                     reader.reserve_times(PART_BYTES / SAMPLE_BYTES);
                 }
                 size += text.len();
                 findings.clear();
-                let mut doubted = 0;
-                if !options.packed || (bare && m == 1 && !reader.has_rows(text)) {
-                    findings
-                        .states
-                        .push(reader.read_single(reading.reply(text, own_tags)));
+                let is_single = !options.packed || (reply.bare && m == 1 && !reader.has_rows(text));
+                let faults = if is_single {
+                    reader.read_single(reading.reply(text, own_tags), &mut findings);
+                    Faults::default()
                 } else {
-                    let faults = read_packed(
-                        &mut reader,
-                        &mut transcriber,
-                        reading,
-                        blocks,
-                        text,
-                        m,
-                        &mut findings,
-                    );
-                    if faults.stray
-                        || faults.conflict
-                        || faults.stray_line
-                        || !findings.are_all_sound()
-                    {
-                        let doubt = findings.doubt(faults, cut || faults.cut);
-                        let unnumbered = m * usize::from(faults.unnumbered);
-                        doubted = doubt.map_or(unnumbered, |doubt| doubt.rows(m));
-                    }
+                    let (reader, findings) = (&mut reader, &mut findings);
+                    read_packed(reader, &mut transcriber, reading, blocks, text, m, findings)
+                };
+                let circumstances = Circumstances {
+                    faults,
+                    cut: reply.cut,
+                    is_open: is_single || is_open,
+                    absence: match text {
+                        [] => Some("the reply has no text"),
+                        _ => lacks_words.filter(|_| reading.reply(text, own_tags).is_empty()),
+                    },
+                    usual_m: options.usual_m.filter(|&usual| usual != m),
+                };
+                if problems.add(&findings, circumstances) && !reading.keeps_first {
+                    reader.erase(&problems.doubted);
                 }
-                let states = &mut findings.states;
-                let is_unclear = |any, &state| any | (state == RowState::Unclear);
-                suspect += usize::from(states.iter().fold(doubted > 0, is_unclear));
                 if options.packed {
-                    positions.add(index, states);
-                }
-                if options.suspect {
-                    let last = states
-                        .iter()
-                        .rposition(|state| state.is_found())
-                        .filter(|_| cut);
-                    let is_suspect = |(row, &state)| {
-                        row < doubted || state != RowState::Sound || Some(row) == last
-                    };
-                    marks.extend(states.iter().enumerate().map(is_suspect));
+                    positions.add(reply.index, &findings.states);
                 }
             }
             let leading = options.packed.then(|| positions.finish(pages));
-            let marks = options
-                .suspect
-                .then(|| Arc::new(BooleanArray::from(marks)) as ArrayRef);
+            let (answers, suspect) = (reader.finish(pages), mem::take(&mut problems.suspect));
             (
                 leading.unwrap_or_default(),
-                reader.finish(pages),
-                marks,
+                answers,
+                problems.finish(pages),
                 suspect,
             )
         }
     })?;
     let mut parsed = Parsed::default();
-    for (mut chunk, answers, marks, suspect) in parts {
+    for (mut chunk, answers, problems, suspect) in parts {
         parsed.suspect += suspect;
+        parsed.problems += problems.len() - problems.null_count();
         parsed.misfits.resize(answers.len(), 0);
         for ((column, misfits), total) in answers.into_iter().zip(&mut parsed.misfits) {
             chunk.push(column);
             *total += misfits;
         }
-        chunk.extend(marks);
+        let marks = options.suspect.then(|| {
+            let all = || BooleanBuffer::new_set(problems.len());
+            let marks = problems
+                .nulls()
+                .map_or_else(all, |nulls| nulls.inner().clone());
+            Arc::new(BooleanArray::new(marks, None)) as ArrayRef
+        });
+        chunk.extend([problems].into_iter().chain(marks));
         parsed.chunks.push(chunk);
     }
     Ok(parsed)
@@ -270,6 +268,7 @@ fn read_packed(
     findings: &mut Findings,
 ) -> Faults {
     let is_as_asked = match blocks {
+        _ if reading.after.is_some() => false,
         Some(_) => text.starts_with(b"<row_") && reading.numbering.is_none(),
         None => text.starts_with(b"{"),
     };

@@ -22,6 +22,10 @@ pub struct Reading {
     pub numbering: Option<Numbering>,
     /// The member that holds a JSON item's number.
     pub row_key: String,
+    /// Only what follows the last use of these words is read.
+    pub after: Option<String>,
+    /// A value in doubt keeps its first reading, and is not null.
+    pub keeps_first: bool,
 }
 
 impl Default for Reading {
@@ -30,18 +34,25 @@ impl Default for Reading {
             exact: false,
             numbering: None,
             row_key: "row".into(),
+            after: None,
+            keeps_first: false,
         }
     }
 }
 
 impl Reading {
-    /// `text` less its thinking.
+    /// The part of `text` to read, which is none if it lacks the words of `after`.
     #[inline]
     pub(crate) fn reply<'a>(&self, text: &'a [u8], own_tags: &[u8]) -> &'a [u8] {
-        if self.exact {
-            text
-        } else {
-            without_thinking(text, own_tags)
+        let text = match self.exact {
+            true => text,
+            false => without_thinking(text, own_tags),
+        };
+        match &self.after {
+            None => text,
+            Some(words) => {
+                memmem::rfind(text, words.as_bytes()).map_or(&[], |at| &text[at + words.len()..])
+            }
         }
     }
 

@@ -105,6 +105,24 @@ impl Strings {
         }
     }
 
+    /// Makes empty nulls of those of its last values that are `doubted`.
+    pub(crate) fn erase(&mut self, doubted: &[bool]) {
+        let first = self.count() - doubted.len();
+        let mut start = self.offsets[first] as usize;
+        let mut end = start;
+        for (line, &is_doubted) in (first..).zip(doubted) {
+            let stop = self.offsets[line + 1] as usize;
+            if is_doubted {
+                self.nulls.push(line as u32);
+            } else {
+                self.bytes.copy_within(start..stop, end);
+                end += stop - start;
+            }
+            (self.offsets[line + 1], start) = (end as i32, stop);
+        }
+        self.bytes.truncate(end);
+    }
+
     /// The finished column.
     pub fn into_array(mut self) -> ArrayRef {
         self.finish(&mut Pages::new(0))

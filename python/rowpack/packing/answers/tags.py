@@ -164,7 +164,9 @@ class Tags(AnswerType):
         for tag in wanted.values():
             if tag not in self.kinds:
                 raise ArgumentError(f"fields names {tag!r}; the tags are {', '.join(self.kinds)}.")
-        table = parse_tags_column(answers, self.kinds, coerce=coerce)
+        # An answer that was accepted keeps the reading that it was accepted for.
+        is_checked = not self.reads_unchecked
+        table = parse_tags_column(answers, self.kinds, coerce=coerce, keep_first=is_checked)
         return pa.table({name: self.tags[tag].column(table[tag]) for name, tag in wanted.items()})
 
     def _described(self) -> list[tuple[str, _Tag]]:

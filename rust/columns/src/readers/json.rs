@@ -1,12 +1,16 @@
 //! Reading answers that are JSON.
 
+use std::collections::HashMap;
+
 use arrow_array::ArrayRef;
 use rowpack_core::json::{Extracted, ResultScanner, Run, Step, Tape, TokenIndex, Value};
 use rowpack_core::{Faults, RowState};
 
-use super::{Findings, Reader, has_thinking};
+use super::{Reader, has_thinking};
 use crate::builder::{Builder, Decoding, Shape};
+use crate::findings::Findings;
 use crate::keys::Keys;
+use crate::manner::Manner;
 use crate::pages::Pages;
 use crate::reading::Reading;
 
@@ -14,6 +18,8 @@ use crate::reading::Reading;
 pub struct JsonColumns {
     /// The path to each column's value, and its type.
     pub fields: Vec<(Vec<Step>, Shape)>,
+    /// The members that every answer must have.
+    pub required: Vec<String>,
     /// Decode entities in strings.
     pub unescape: bool,
     /// A single answer may be a bare string, number or boolean.
@@ -25,6 +31,8 @@ pub struct JsonColumns {
 struct JsonColumn<'a> {
     /// The number in `JsonReader::keys` of the path's first step, which `steps` then leaves out.
     key: Option<usize>,
+    /// That key, if every answer must have it.
+    required: Option<&'a str>,
     steps: &'a [Step],
     builder: Builder,
     decoding: Decoding,
@@ -51,10 +59,18 @@ impl JsonColumn<'_> {
         }
     }
 
+    fn push_absent(&mut self, findings: &mut Findings, row: usize) {
+        self.builder.push_null();
+        if let Some(key) = self.required {
+            findings.flag(row, RowState::Misfit, &["the member ", key, " is missing"]);
+        }
+    }
+
+    /// Adds a value for each item of a `run` that starts at `row`.
     #[inline]
-    fn push_run(&mut self, run: Run, start: Option<Value>, states: &mut [RowState]) {
+    fn push_run(&mut self, run: Run, start: Option<Value>, findings: &mut Findings, row: usize) {
         let Some(start) = start else {
-            return (0..run.count()).for_each(|_| self.builder.push_null());
+            return (row..row + run.count()).for_each(|row| self.push_absent(findings, row));
         };
         let values = run.same_member(start);
         match &mut self.builder {
@@ -68,23 +84,36 @@ impl JsonColumn<'_> {
                 builder.extend_json(start.source(), values, &mut self.decoding)
             }
             _ => {
-                for (value, state) in values.zip(states) {
-                    self.push_checked(value, state);
+                for (row, value) in (row..).zip(values) {
+                    self.push_checked(value, findings, row);
                 }
             }
         }
     }
 
     #[inline]
-    fn push_checked(&mut self, start: Value, state: &mut RowState) {
-        let before = self.decoding.misfits;
+    fn push_checked(&mut self, start: Value, findings: &mut Findings, row: usize) {
         if self.steps.is_empty() {
             self.builder.push_json(Some(start), &mut self.decoding);
         } else {
             self.push_followed(start);
         }
-        if self.decoding.misfits > before {
-            *state = RowState::Misfit;
+        self.decoding.manner.report(findings, row);
+    }
+}
+
+/// Spoils a row whose object gives one key two values.
+#[cold]
+fn check_repeats(object: Value, findings: &mut Findings, row: usize) {
+    let mut seen = HashMap::new();
+    for (key, value) in object.members() {
+        if *seen.entry(key.raw()).or_insert(value.raw()) != value.raw() {
+            let key = String::from_utf8_lossy(key.raw());
+            return findings.spoil(
+                row,
+                RowState::Unclear,
+                &["the member ", &key, " has two values"],
+            );
         }
     }
 }
@@ -103,21 +132,18 @@ impl<'a> JsonReader<'a> {
     pub fn new(wanted: &'a JsonColumns, reading: &'a Reading) -> Self {
         let mut keys = Keys::default();
         let column = |(path, shape): &'a (Vec<Step>, Shape)| {
-            let key = path.first().and_then(Step::as_key).map(|key| keys.add(key));
+            let first = path.first().and_then(Step::as_key);
+            let key = first.map(|key| keys.add(key));
+            let name = path.iter().rev().find_map(Step::as_key);
             JsonColumn {
                 key,
+                required: first.filter(|key| wanted.required.iter().any(|each| each == key)),
                 steps: &path[usize::from(key.is_some())..],
                 builder: Builder::new(shape),
                 decoding: Decoding {
                     unescape: wanted.unescape,
-                    lenient: !reading.exact,
-                    name: path
-                        .iter()
-                        .rev()
-                        .find_map(Step::as_key)
-                        .unwrap_or_default()
-                        .into(),
-                    ..Decoding::default()
+                    manner: Manner::new(reading, name.unwrap_or_default()),
+                    scratch: Vec::new(),
                 },
             }
         };
@@ -159,18 +185,20 @@ impl Reader for JsonReader<'_> {
             states.clear();
             return None;
         }
-        let mut rest = &mut states[..];
+        let mut row = 0;
         for run in items.runs() {
-            let (first, own);
-            (first, (own, rest)) = (run.first(), rest.split_at_mut(run.count()));
+            let first = run.first();
             let indices = first.map_or(&[][..], |first| self.keys.find(first, lenient));
             for column in &mut self.columns {
-                column.push_run(
-                    run,
-                    first.and_then(|first| column.start(first, indices)),
-                    own,
-                );
+                let start = first.and_then(|first| column.start(first, indices));
+                column.push_run(run, start, findings, row);
             }
+            if let Some(first) = first.filter(|_| self.keys.has_repeat) {
+                for (row, item) in (row..).zip(run.same_member(first)) {
+                    check_repeats(item, findings, row);
+                }
+            }
+            row += run.count();
         }
         let row_key = self.reading.row_key.as_bytes();
         findings.note_blanks(|row| {
@@ -181,25 +209,37 @@ impl Reader for JsonReader<'_> {
         Some(faults)
     }
 
-    fn read_single(&mut self, text: &[u8]) -> RowState {
+    fn read_single(&mut self, text: &[u8], findings: &mut Findings) {
         let (scalars, lenient) = (self.wanted.scalars, !self.reading.exact);
         let (outcome, root) = match lenient {
             true => self.tape.extract_carefully(text, scalars, &mut self.mended),
             false => (Extracted::Sound, self.tape.extract(text, scalars)),
         };
-        let mut state = match (outcome, root) {
+        findings.states.push(match (outcome, root) {
+            (Extracted::Damaged(_), None) => RowState::Broken,
             (_, None) => RowState::Missing,
-            (Extracted::Unclear, _) => RowState::Unclear,
             _ => RowState::Sound,
-        };
+        });
+        if outcome == Extracted::Unclear {
+            let reason = "the answer holds two JSON objects that disagree";
+            findings.spoil(0, RowState::Unclear, &[reason]);
+        }
         let indices = root.map_or(&[][..], |root| self.keys.find(root, lenient));
         for column in &mut self.columns {
             match root.and_then(|root| column.start(root, indices)) {
-                Some(start) => column.push_checked(start, &mut state),
-                None => column.builder.push_null(),
+                Some(start) => column.push_checked(start, findings, 0),
+                None => column.push_absent(findings, 0),
             }
         }
-        state
+        if let Some(root) = root.filter(|_| self.keys.has_repeat) {
+            check_repeats(root, findings, 0);
+        }
+    }
+
+    fn erase(&mut self, doubted: &[bool]) {
+        for column in &mut self.columns {
+            column.builder.erase(doubted);
+        }
     }
 
     fn has_rows(&mut self, text: &[u8]) -> bool {
@@ -215,7 +255,7 @@ impl Reader for JsonReader<'_> {
 
     fn finish(&mut self, pages: &mut Pages) -> Vec<(ArrayRef, usize)> {
         let finish = |column: &mut JsonColumn| {
-            let misfits = std::mem::take(&mut column.decoding.misfits);
+            let misfits = std::mem::take(&mut column.decoding.manner.misfits);
             (column.builder.finish(pages), misfits)
         };
         self.columns.iter_mut().map(finish).collect()

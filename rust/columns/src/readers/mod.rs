@@ -5,57 +5,15 @@ pub mod plain;
 pub mod tags;
 
 use arrow_array::ArrayRef;
-use rowpack_core::{Doubt, Faults, RowState, without_thinking};
+use rowpack_core::{Faults, after_thinking};
 
+use crate::findings::Findings;
 use crate::pages::Pages;
 
-/// What a reader found of one packed reply's rows.
-#[derive(Default)]
-pub struct Findings {
-    pub states: Vec<RowState>,
-    /// Whether each answer says nothing. Left empty unless the last one does.
-    blanks: Vec<bool>,
-}
-
-impl Findings {
-    #[inline]
-    pub fn clear(&mut self) {
-        self.states.clear();
-        self.blanks.clear();
-    }
-
-    #[inline]
-    pub fn note_blanks(&mut self, is_blank: impl Fn(usize) -> bool) {
-        if is_blank(self.states.len() - 1) {
-            self.blanks.extend((0..self.states.len()).map(is_blank));
-        }
-    }
-
-    /// Lowers each state to what the reply's own format allowed, before it was rewritten.
-    pub fn limit_to(&mut self, limits: &[RowState]) {
-        for (state, &limit) in self.states.iter_mut().zip(limits) {
-            if !limit.is_found() || limit < *state {
-                *state = limit;
-            }
-        }
-    }
-
-    #[inline]
-    pub fn are_all_sound(&self) -> bool {
-        let is_sound = |all, &state| all & (state == RowState::Sound);
-        self.states.iter().fold(self.blanks.is_empty(), is_sound)
-    }
-
-    #[inline]
-    pub fn doubt(&self, faults: Faults, is_cut: bool) -> Option<Doubt> {
-        faults.doubt(&self.states, is_cut, |row| {
-            self.blanks.get(row) == Some(&true)
-        })
-    }
-}
+const SAMPLE: &str = "the answer is the instruction's own sample";
 
 fn has_thinking(text: &[u8]) -> bool {
-    without_thinking(text, b"").len() < text.len()
+    after_thinking(text, b"").len() < text.len()
 }
 
 pub trait Reader {
@@ -69,8 +27,10 @@ pub trait Reader {
         findings: &mut Findings,
         may_think: bool,
     ) -> Option<Faults>;
-    /// Adds one line for a single answer.
-    fn read_single(&mut self, text: &[u8]) -> RowState;
+    /// The same for a single answer, which is one line.
+    fn read_single(&mut self, text: &[u8], findings: &mut Findings);
+    /// Makes nulls of those of its last lines that are `doubted`.
+    fn erase(&mut self, doubted: &[bool]);
     /// Whether a text has numbered rows.
     fn has_rows(&mut self, text: &[u8]) -> bool;
     /// Makes room for `times` as much text as it has read.

@@ -4,7 +4,8 @@ use arrow_array::ArrayRef;
 use rowpack_core::chars::{is_blank, trim};
 use rowpack_core::{Faults, PackedRows, RowScanner, RowState, entities, is_sample, says_nothing};
 
-use super::{Findings, Reader, has_thinking};
+use super::{Reader, SAMPLE, has_thinking};
+use crate::findings::Findings;
 use crate::pages::Pages;
 use crate::strings::Strings;
 
@@ -51,8 +52,10 @@ impl Reader for PlainReader {
                 self.column.push_null();
                 continue;
             };
-            if answer.is_empty() || (row == 0 && is_sample(answer.of(text))) {
-                findings.states[row] = RowState::Misfit;
+            if answer.is_empty() {
+                findings.spoil(row, RowState::Misfit, &["the answer is empty"]);
+            } else if row == 0 && is_sample(answer.of(text)) {
+                findings.spoil(row, RowState::Misfit, &[SAMPLE]);
             }
             entities::decode_span(text, answer, self.lenient, &mut self.column.bytes);
             self.column.end_value();
@@ -62,10 +65,14 @@ impl Reader for PlainReader {
         Some(faults)
     }
 
-    fn read_single(&mut self, text: &[u8]) -> RowState {
+    fn read_single(&mut self, text: &[u8], findings: &mut Findings) {
         let answer = Some(trim(text)).filter(|answer| !answer.is_empty());
         self.column.push(answer);
-        found_if(answer.is_some())
+        findings.states.push(found_if(answer.is_some()));
+    }
+
+    fn erase(&mut self, doubted: &[bool]) {
+        self.column.erase(doubted);
     }
 
     fn has_rows(&mut self, text: &[u8]) -> bool {
@@ -106,10 +113,12 @@ impl Reader for PromptReader {
         Some(Faults::default())
     }
 
-    fn read_single(&mut self, text: &[u8]) -> RowState {
+    fn read_single(&mut self, text: &[u8], findings: &mut Findings) {
         self.0.push(Some(text).filter(|text| !text.is_empty()));
-        found_if(!text.is_empty())
+        findings.states.push(found_if(!text.is_empty()));
     }
+
+    fn erase(&mut self, _: &[bool]) {}
 
     fn has_rows(&mut self, _: &[u8]) -> bool {
         false

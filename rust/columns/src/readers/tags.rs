@@ -7,9 +7,12 @@ use rowpack_core::{
     says_nothing,
 };
 
-use super::{Findings, Reader, has_thinking};
+use super::{Reader, SAMPLE, has_thinking};
 use crate::builder::{Builder, Shape};
+use crate::findings::Findings;
+use crate::manner::Manner;
 use crate::pages::Pages;
+use crate::reading::Reading;
 
 /// Which tags to read, and how.
 pub struct TagColumns<'a> {
@@ -32,28 +35,22 @@ pub struct TagReader<'a> {
 }
 
 struct TagColumn {
-    name: String,
     builder: Builder,
-    /// How many of its values were not of its type.
-    misfits: usize,
-    lenient: bool,
+    manner: Manner,
     empty_as_null: bool,
     scratch: Vec<u8>,
 }
 
 impl<'a> TagReader<'a> {
-    pub fn new(wanted: &'a TagColumns, lenient: bool) -> Self {
-        let column = |(name, (kind, &is_list)): (&String, (&Kind, _))| {
-            let shape = Shape::Scalar(kind.clone());
+    pub fn new(wanted: &'a TagColumns, reading: &Reading) -> Self {
+        let column = |(index, name): (usize, &String)| {
+            let shape = Shape::Scalar(wanted.kinds[index].clone());
             TagColumn {
-                name: name.clone(),
-                builder: Builder::new(&if is_list {
-                    Shape::List(Box::new(shape))
-                } else {
-                    shape
+                builder: Builder::new(&match wanted.lists[index] {
+                    true => Shape::List(Box::new(shape)),
+                    false => shape,
                 }),
-                misfits: 0,
-                lenient,
+                manner: Manner::new(reading, name),
                 empty_as_null: wanted.empty_as_null,
                 scratch: Vec::new(),
             }
@@ -61,44 +58,50 @@ impl<'a> TagReader<'a> {
         TagReader {
             wanted,
             scanner: RowScanner::default(),
-            columns: wanted
-                .names
-                .iter()
-                .zip(wanted.kinds.iter().zip(wanted.lists))
-                .map(column)
-                .collect(),
+            columns: wanted.names.iter().enumerate().map(column).collect(),
         }
     }
 }
 
-fn lower(state: &mut RowState, to: RowState) {
-    if to < *state {
-        *state = to;
+const UNCLEAR: &str = "> has more than one reading";
+
+/// The field to read in a row, having flagged one that is missing or unclear.
+#[inline(always)]
+fn checked(field: Field, manner: &Manner, findings: &mut Findings, row: usize) -> Field {
+    let name = &manner.name;
+    match field {
+        Field::Missing => {
+            findings.flag(row, RowState::Misfit, &["the tag <", name, "> is missing"])
+        }
+        Field::Unclear(_) => {
+            findings.flag(row, RowState::Unclear, &["the tag <", name, UNCLEAR]);
+            if !manner.keeps_first {
+                return Field::Missing;
+            }
+        }
+        _ => {}
     }
+    field
 }
 
 impl TagColumn {
-    /// Adds a value for each row, and lowers the state of a row whose value is not sound.
+    /// Adds a value for each row, and flags a row whose value is not sound.
     #[inline(always)]
     fn push(
         &mut self,
         text: &[u8],
         fields: impl ExactSizeIterator<Item = Field>,
-        states: &mut [RowState],
+        findings: &mut Findings,
     ) {
-        let (lenient, empty_as_null) = (self.lenient, self.empty_as_null);
-        let mut note = |row: usize, field| match field {
-            Field::Missing => lower(&mut states[row], RowState::Misfit),
-            Field::Unclear(_) => lower(&mut states[row], RowState::Unclear),
-            _ => {}
-        };
+        let (manner, empty_as_null) = (&mut self.manner, self.empty_as_null);
         let Builder::Text(strings) = &mut self.builder else {
             return fields.enumerate().for_each(|(row, field)| {
-                let value = field.value(text, lenient, &mut self.scratch);
-                let is_misfit = !self.builder.push_text(value, lenient.then_some(&self.name))
-                    && value.is_some_and(|value| !value.is_empty());
-                self.misfits += usize::from(is_misfit);
-                note(row, if is_misfit { Field::Missing } else { field });
+                let field = checked(field, manner, findings, row);
+                match field.value(text, manner.lenient, &mut self.scratch) {
+                    None | Some([]) => self.builder.push_null(),
+                    Some(value) => self.builder.push_text(value, manner),
+                }
+                manner.report(findings, row);
             });
         };
         let plain = |field| match field {
@@ -107,12 +110,11 @@ impl TagColumn {
         };
         let first = strings.count();
         strings.extend(text, fields, plain, |strings, field| {
-            note(strings.count() - first, field);
-            match field {
+            match checked(field, manner, findings, strings.count() - first) {
                 Field::Encoded(span) | Field::Unclear(span)
                     if !(empty_as_null && span.is_empty()) =>
                 {
-                    entities::decode_span(text, span, lenient, &mut strings.bytes);
+                    entities::decode_span(text, span, manner.lenient, &mut strings.bytes);
                     strings.end_value();
                 }
                 _ => strings.push_null(),
@@ -120,40 +122,38 @@ impl TagColumn {
         });
     }
 
-    /// Adds the list of the tag at `index` in one row's block, given that block's `fields`.
+    /// Adds the list of one row, from its `items` if it may have any.
     fn push_list(
         &mut self,
-        tags: &Tags,
-        index: usize,
         text: &[u8],
-        row: Option<(Span, &[Field])>,
-        state: &mut RowState,
+        items: Option<impl Iterator<Item = Field>>,
+        findings: &mut Findings,
+        row: usize,
     ) {
-        let Some((block, _)) =
-            row.filter(|(block, fields)| Field::allow_lists(fields, block.of(text)))
-        else {
-            lower(state, RowState::Misfit);
+        let manner = &mut self.manner;
+        let Some(items) = items else {
+            checked(Field::Missing, manner, findings, row);
             return self.builder.push_null();
         };
         self.builder.push_list(|elements| {
             let mut count = 0;
-            for field in tags.each(index, text, block) {
+            for field in items {
                 if let Field::Unclear(_) = field {
-                    lower(state, RowState::Unclear);
+                    findings.spoil(
+                        row,
+                        RowState::Unclear,
+                        &["the tag <", &manner.name, UNCLEAR],
+                    );
                 }
-                match field.value(text, self.lenient, &mut self.scratch) {
-                    Some([]) => {}
-                    value => {
-                        count += 1;
-                        if !elements.push_text(value, self.lenient.then_some(&self.name)) {
-                            self.misfits += 1;
-                            lower(state, RowState::Misfit);
-                        }
-                    }
+                if let Some(value @ [_, ..]) = field.value(text, manner.lenient, &mut self.scratch)
+                {
+                    elements.push_text(value, manner);
+                    count += 1;
                 }
             }
             count
         });
+        manner.report(findings, row);
     }
 }
 
@@ -170,20 +170,21 @@ impl Reader for TagReader<'_> {
         if may_think && !scanner.was_regular() && has_thinking(text) {
             return None;
         }
-        let states = &mut findings.states;
-        states.extend(scanner.states());
+        findings.states.extend(scanner.states());
         for (tag, column) in self.columns.iter_mut().enumerate() {
             if self.wanted.lists[tag] {
-                for ((block, fields), state) in
-                    scanner.blocks().zip(scanner.fields()).zip(&mut *states)
-                {
-                    column.push_list(tags, tag, text, block.zip(fields), state);
+                for (row, (block, fields)) in scanner.blocks().zip(scanner.fields()).enumerate() {
+                    let block = block.filter(|block| {
+                        Field::allow_lists(fields.unwrap_or_default(), block.of(text))
+                    });
+                    let items = block.map(|block| tags.each(tag, text, block));
+                    column.push_list(text, items, findings, row);
                 }
             } else {
                 let fields = scanner
                     .fields()
                     .map(|row| row.map_or(Field::Missing, |row| row[tag]));
-                column.push(text, fields, states);
+                column.push(text, fields, findings);
             }
         }
         let is_copied = |field: &Field| matches!(field, Field::Plain(span) if span.len() == 3 && is_sample(span.of(text)));
@@ -193,7 +194,7 @@ impl Reader for TagReader<'_> {
             .flatten()
             .is_some_and(|first| first.iter().all(is_copied))
         {
-            states[0] = RowState::Misfit;
+            findings.spoil(0, RowState::Misfit, &[SAMPLE]);
         }
         // One long value in the last row spares a second look at its text.
         let is_long =
@@ -209,22 +210,29 @@ impl Reader for TagReader<'_> {
         Some(faults)
     }
 
-    fn read_single(&mut self, text: &[u8]) -> RowState {
-        let (tags, mut state) = (self.wanted.tags, [RowState::Sound]);
+    fn read_single(&mut self, text: &[u8], findings: &mut Findings) {
+        let tags = self.wanted.tags;
         let fields = self.scanner.scan_single(text, tags);
+        findings
+            .states
+            .push(match fields.iter().any(|field| *field != Field::Missing) {
+                true => RowState::Sound,
+                false => RowState::Missing,
+            });
         for (tag, column) in self.columns.iter_mut().enumerate() {
             if self.wanted.lists[tag] {
-                let row = (!text.is_empty()).then_some((Span::new(0, text.len()), fields));
-                column.push_list(tags, tag, text, row, &mut state[0]);
+                let may_list = !text.is_empty() && Field::allow_lists(fields, text);
+                let items = may_list.then(|| tags.each(tag, text, Span::new(0, text.len())));
+                column.push_list(text, items, findings, 0);
             } else {
-                column.push(text, [fields[tag]].into_iter(), &mut state);
+                column.push(text, [fields[tag]].into_iter(), findings);
             }
         }
-        let is_found = fields.iter().any(|field| *field != Field::Missing);
-        if is_found {
-            state[0]
-        } else {
-            RowState::Missing
+    }
+
+    fn erase(&mut self, doubted: &[bool]) {
+        for column in &mut self.columns {
+            column.builder.erase(doubted);
         }
     }
 
@@ -244,7 +252,7 @@ impl Reader for TagReader<'_> {
             .map(|column| {
                 (
                     column.builder.finish(pages),
-                    std::mem::take(&mut column.misfits),
+                    std::mem::take(&mut column.manner.misfits),
                 )
             })
             .collect()

@@ -9,8 +9,8 @@ use rowpack_core::labels::Choices;
 use rowpack_core::numbered::{Marker, Numbering};
 use rowpack_core::scalars::{self, Decimal, Kind};
 use rowpack_core::{
-    Field, Payload, RowScanner, Scalar, Span, Tags, after_thinking, chars, entities, says_nothing,
-    without_thinking,
+    Field, Narrowed, Payload, RowScanner, Scalar, Span, Tags, after_thinking, chars, entities,
+    says_nothing, without_thinking,
 };
 
 const ROWS: usize = 12;
@@ -29,6 +29,7 @@ fn values(text: &[u8], fields: &[Field]) -> Vec<Option<Vec<u8>>> {
 
 /// The row scanner agrees with the naive rules, with tags and without.
 pub fn rows(text: &[u8]) {
+    narrowed(&String::from_utf8_lossy(text));
     let (slots, nesting) = naive::split_rows(text, ROWS);
     let mut scanner = RowScanner::default();
     let faults = scanner.scan(text, ROWS, None);
@@ -47,6 +48,40 @@ pub fn rows(text: &[u8]) {
             let expected = slot.map(|block| naive::parse_tags(block, tags.count()));
             assert_eq!(fields.map(|fields| values(text, fields)), expected);
         }
+    }
+}
+
+/// A narrowed text has its rows and tags at the same characters, if it says that it is faithful.
+fn narrowed(text: &str) {
+    let (points, mut narrowed): (Vec<_>, _) =
+        (text.chars().map(u32::from).collect(), Narrowed::default());
+    let copy = |out: &mut [u32]| {
+        out.copy_from_slice(&points);
+        Ok::<_, ()>(())
+    };
+    narrowed.fill(points.len(), copy).unwrap();
+    let read = |text: &[u8], place: &dyn Fn(usize) -> usize| {
+        let (reply, mut scanner) = (after_thinking(text, b""), RowScanner::default());
+        scanner.scan(reply, ROWS, Some(&TAG_LISTS[2]));
+        let place = |at| place(text.len() - reply.len() + at);
+        let places = |field: &Field| match *field {
+            Field::Missing => None,
+            Field::Plain(span) | Field::Encoded(span) | Field::Unclear(span) => {
+                Some((place(span.start()), place(span.end())))
+            }
+        };
+        let rows = scanner
+            .fields()
+            .map(|row| Some(row?.iter().map(places).collect::<Vec<_>>()));
+        (
+            rows.collect::<Vec<_>>(),
+            scanner.was_regular() && reply == text,
+        )
+    };
+    let (ours, is_regular) = read(narrowed.bytes(), &|at| at);
+    if narrowed.is_faithful() || (is_regular && text.starts_with("<row")) {
+        let bytes = text.as_bytes();
+        assert_eq!(ours, read(bytes, &|at| chars::count(&bytes[..at])).0);
     }
 }
 

@@ -231,6 +231,7 @@ pub fn columns(bytes: &[u8]) {
     let marker = Numbering::Marker(Marker::new("<a id={n}>").unwrap());
     let exact = rowpack_columns::Reading {
         exact: true,
+        keeps_first: true,
         ..careful.clone()
     };
     let parse = |format: &Format, reading: &rowpack_columns::Reading, packed, coerce| {
@@ -241,6 +242,7 @@ pub fn columns(bytes: &[u8]) {
                 reading,
                 suspect: coerce,
                 packed,
+                usual_m: Some(2),
                 coerce,
                 threads: 1,
             },
@@ -271,12 +273,13 @@ pub fn columns(bytes: &[u8]) {
             .chain([nested.clone()]);
         fields.extend(typed.map(|shape| (steps("a"), shape)));
         fields.push((Vec::new(), Shape::Json));
-        Format::Json(JsonColumns {
+        JsonColumns {
             fields,
+            required: vec!["a".into()],
             unescape,
             scalars: unescape,
             value_key: "a".into(),
-        })
+        }
     };
     let tagged = |lists| {
         Format::Tags(TagColumns {
@@ -293,8 +296,8 @@ pub fn columns(bytes: &[u8]) {
         &Format::Prompts,
         &tagged,
         &listed,
-        &json(true),
-        &json(false),
+        &Format::Json(&json(true)),
+        &Format::Json(&json(false)),
     ] {
         for (packed, coerce) in [(true, true), (true, false), (false, true), (false, false)] {
             parse(format, &careful, packed, coerce);
@@ -310,7 +313,7 @@ pub fn columns(bytes: &[u8]) {
     validated(&rowpack_columns::diagnose(&input, &careful, None, 1).unwrap()[0]);
     written_tables_read_back(&parse(&tagged, &careful, true, false));
 
-    let single = parse(&json(false), &exact, false, false);
+    let single = parse(&Format::Json(&json(false)), &exact, false, false);
     for (row, reply) in replies.iter().enumerate() {
         let Some(reply) = reply.filter(|reply| !is_beyond_serde(reply)) else {
             continue;
