@@ -4,7 +4,7 @@
     python benches/reparse_files.py --cores        # two cores against one, in wall time
     python benches/reparse_files.py --memory 5     # peak memory and time at 5 GB and at a tenth
 
-The run fails unless the outputs agree. It uses `wait4`, which Windows lacks; `--cores` needs Linux.
+The run fails unless the outputs agree. It needs Linux.
 """
 
 import argparse
@@ -23,6 +23,8 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
+from parsing import non_ascii
+
 M = 20
 MEMORY_LIMIT = 500e6
 LABELS = ["positive", "negative", "neutral"]
@@ -35,6 +37,9 @@ TAGS = ["--tags", "label,reason"]
 DUCKDB = """
 import sys, duckdb
 source, target = sys.argv[1:]
+layout = 'newline_delimited' if source.endswith('.jsonl') else 'array'
+if not source.endswith(('.json', '.jsonl')):
+    source, layout = source + '/*.json', 'unstructured'
 duckdb.execute('set enable_progress_bar = false')
 response = 'STRUCT(body STRUCT(choices STRUCT(message STRUCT(content VARCHAR))[]))'
 items = '{"results": [{"row": "INTEGER", "label": "VARCHAR", "reason": "VARCHAR"}]}'
@@ -42,7 +47,7 @@ duckdb.execute(f'''copy (
     select custom_id,
         unnest(from_json(response.body.choices[1].message.content, '{items}').results,
                recursive := true)
-    from read_json('{source}', format = 'newline_delimited',
+    from read_json('{source}', format = '{layout}',
                    columns = {{custom_id: 'VARCHAR', response: '{response}'}})
 ) to '{target}' (format parquet, compression snappy)''')
 """
@@ -75,22 +80,51 @@ class Case(NamedTuple):
     file: str
     flags: list[str]
     peer: str
-    peer_code: str
+    #: The least ratio that is accepted, and the one that is aimed at.
+    must: float
+    aim: float
+    #: The number of replies, as a share of --replies.
+    share: float = 1
 
 
-CASES = [
-    Case(
-        "JSONL, JSON replies",
-        "json.jsonl",
-        ["--column", PATH, "--schema", json.dumps(SCHEMA)],
-        "DuckDB",
-        DUCKDB,
-    ),
-    Case("JSONL, tagged replies", "tags.jsonl", ["--column", PATH, *TAGS], "Polars", POLARS),
-    Case("CSV", "tags.csv", ["--column", "text", *TAGS], "Polars", POLARS),
-    Case("Parquet", "none.parquet", ["--column", "text", *TAGS], "Polars", POLARS),
-    Case("Parquet, Snappy", "snappy.parquet", ["--column", "text", *TAGS], "Polars", POLARS),
+AS_JSON = ["--column", PATH, "--schema", json.dumps(SCHEMA)]
+AS_TEXT = ["--column", "text", *TAGS]
+PEERS = {"DuckDB": DUCKDB, "Polars": POLARS}
+LARGE = [
+    Case("JSONL, JSON replies", "json.jsonl", AS_JSON, "DuckDB", 2.5, 4),
+    Case("JSONL, tagged replies", "tags.jsonl", ["--column", PATH, *TAGS], "Polars", 9, 12),
+    Case("CSV", "tags.csv", AS_TEXT, "Polars", 7, 10),
+    Case("Parquet", "none.parquet", AS_TEXT, "Polars", 7, 10),
+    Case("Parquet, Snappy", "snappy.parquet", AS_TEXT, "Polars", 7, 10),
 ]
+SMALL = [
+    Case("A file of one reply", "json.jsonl", AS_JSON, "DuckDB", 0.85, 1.5, share=0),
+    Case("One JSON array", "json.json", AS_JSON, "DuckDB", 1.5, 3, share=0.19),
+    Case("Small JSON files", "json", AS_JSON, "DuckDB", 1.5, 3, share=0.005),
+]
+# The command, but for telling at its end how long its main thread and each worker had a core.
+THREADS = """
+import atexit, os, sys, threading, time
+from rowpack.__main__ import start
+spent = {}
+def watch():
+    while True:
+        for task in os.listdir('/proc/self/task'):
+            try:
+                with open(f'/proc/self/task/{task}/schedstat') as file:
+                    spent[int(task)] = int(file.read().split()[0])
+            except (OSError, IndexError):
+                pass
+        time.sleep(0.005)
+def report():
+    spent[os.getpid()] = time.thread_time_ns()
+    own = [ns for task, ns in list(spent.items()) if task != watcher.native_id]
+    print(max(own) / sum(own))
+watcher = threading.Thread(target=watch, daemon=True)
+watcher.start()
+atexit.register(report)
+start()
+"""
 
 
 class Cost(NamedTuple):
@@ -150,8 +184,15 @@ def write_input(path, count):
         table = pa.table({"custom_id": ids, "text": column})
         pq.write_table(table, path, row_group_size=50_000, compression=path.stem)
         return
+    if not path.suffix:
+        path.mkdir()
+        for id, text in rows:
+            (path / f"{id}.json").write_text(batch_line(id, text, rng))
+        return
     with path.open("w", newline="") as file:
-        if path.suffix == ".jsonl":
+        if path.suffix == ".json":
+            file.write("[\n" + ",".join(batch_line(id, text, rng) for id, text in rows) + "]\n")
+        elif path.suffix == ".jsonl":
             file.writelines(batch_line(id, text, rng) for id, text in rows)
         else:
             file.write("custom_id,text\n")
@@ -187,9 +228,13 @@ def measure(*arguments, cores=None):
     return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - started, peak)
 
 
+def arguments(case, source, target):
+    return ["reparse", source, "-o", target, *case.flags, "--m", str(M), "--keep", "custom_id"]
+
+
 def reparse(case, source, target, cores=None):
-    flags = [*case.flags, "--m", M, "--keep", "custom_id"]
-    return measure("-m", "rowpack", "reparse", source, "-o", target, *flags, cores=cores)
+    target.unlink(missing_ok=True)
+    return measure("-m", "rowpack", *arguments(case, source, target), cores=cores)
 
 
 def prepared(case, folder, count):
@@ -205,27 +250,41 @@ def show(*cells):
 
 
 def against_peers(folder, flags):
-    show("Input", "Size", "rowpack", "Peer", "Times as fast")
-    print("|---|--:|--:|--:|--:|")
+    show("Work", "Size", "rowpack", "Against", "Times as fast", "Must", "Aim")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     ours, theirs = folder / "ours.parquet", folder / "theirs.parquet"
-    for case in CASES:
-        source = prepared(case, folder, flags.replies)
+    for case in LARGE + SMALL:
+        count = max(round(flags.replies * case.share), 1)
+        source, code = prepared(case, folder, count), PEERS[case.peer]
         turns = [
-            (reparse(case, source, ours).cpu, measure("-c", case.peer_code, source, theirs).cpu)
-            for _ in range(flags.repeats)
+            (reparse(case, source, ours).cpu, measure("-c", code, source, theirs).cpu)
+            for _ in range(flags.repeats * (1 if case in LARGE else 3))
         ]
         found = aside(fingerprint, ours)
-        if found[0] != flags.replies * M or found != aside(fingerprint, theirs):
+        if found[0] != count * M or found != aside(fingerprint, theirs):
             sys.exit(f"The outputs differ for {case.name}.")
         own, peer = map(min, zip(*turns, strict=True))
-        size = f"{source.stat().st_size / 1e6:.0f} MB"
-        show(case.name, size, f"{own:.2f} s", f"{case.peer} {peer:.1f} s", f"{peer / own:.1f}x")
+        size = f"{count:,} files" if source.is_dir() else f"{source.stat().st_size / 1e6:.3g} MB"
+        times = f"{own:.2f} s", f"{case.peer} {peer:.2f} s", f"{peer / own:.1f}x"
+        show(case.name, size, *times, f"{case.must}x", f"{case.aim}x")
+    ours.unlink()
+    flags = [
+        *arguments(LARGE[0], prepared(LARGE[0], folder, flags.replies), ours),
+        "--threads",
+        "8",
+    ]
+    done = subprocess.run([sys.executable, "-c", THREADS, *flags], capture_output=True, check=True)
+    share = f"{float(done.stdout):.0%}"
+    show("The busiest thread's share of the CPU, with 8 threads", "", share, "", "", "20%", "13%")
+    own, peer = non_ascii.seconds()
+    name = "`parse_rowpack_tags` on text that is not ASCII"
+    show(name, "", "", "The reference", f"{peer / own:.1f}x", "15x", "25x")
 
 
 def on_two_cores(folder, flags):
     show("Input", "One core", "Two cores", "Times as fast")
     print("|---|--:|--:|--:|")
-    for case in CASES:
+    for case in LARGE:
         source = prepared(case, folder, flags.replies)
         turns = [
             [reparse(case, source, folder / "ours.parquet", cores).wall for cores in (1, 2)]
@@ -239,7 +298,7 @@ def at_scale(folder, flags):
     show("Input", "Replies", "CPU, a tenth", "CPU, all", "Peak memory")
     print("|---|--:|--:|--:|--:|")
     target, peaks = folder / "ours.parquet", []
-    for case in CASES:
+    for case in LARGE:
         # Parquet is counted by its text, unpacked.
         count = round(flags.memory * 1e9 / (2600 if case.file.endswith("jsonl") else 1800), -4)
         costs = []

@@ -3,7 +3,6 @@
 import glob
 import json
 import os
-import secrets
 import shutil
 import sys
 import tempfile
@@ -36,7 +35,7 @@ class AtomicFile:
             for leftover in self.target.parent.glob(f"{glob.escape(prefix)}*{_SUFFIX}"):
                 _remove_if_abandoned(leftover)
         #: The hidden name, for a library that opens the file itself.
-        self.path = self.target.with_name(f"{prefix}{secrets.token_hex(4)}{_SUFFIX}")
+        self.path = self.target.with_name(f"{prefix}{os.urandom(4).hex()}{_SUFFIX}")
         opener = partial(os.open, mode=0o600 if private else 0o666)
         self.stream: IO[bytes] = open(self.path, "xb", opener=opener)  # noqa: SIM115
         with suppress(OSError):  # not every file system has locks

@@ -18,7 +18,7 @@ from typing import Any, Self, cast
 
 from rowpack import limits
 from rowpack.files import AtomicFile, data_home, read_settings, write_settings
-from rowpack.storage import AnyPath, RemotePath, Upload
+from rowpack.storage import AnyPath, FileName, RemotePath, Upload
 
 #: A larger extract is known by its size and times alone, which spares a second pass over it.
 _HASHED_BYTES = 4 * limits.MIB
@@ -143,10 +143,14 @@ def is_review_sheet(names: Collection[str]) -> bool:
     return "review_id" in names and "review_reason" in names
 
 
-def is_summary(path: AnyPath) -> bool:
-    """Whether a file is what `--summary` writes."""
-    is_small = isinstance(path, Path) and path.is_file() and path.stat().st_size < limits.MIB
-    return is_small and {"state", "usage", "stopped"} <= read_settings(cast(Path, path)).keys()
+def is_summary(path: FileName | Path) -> bool:
+    """Whether a file is what `--summary` writes. This may be asked of thousands."""
+    if isinstance(path, RemotePath) or not os.path.isfile(path):
+        return False
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        if b'"state"' in file.read(256) and os.path.getsize(path) < limits.MIB:
+            return {"state", "usage", "stopped"} <= read_settings(Path(path)).keys()
+    return False
 
 
 def without_kept_mark(name: str) -> str:

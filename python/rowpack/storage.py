@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -212,7 +211,7 @@ class Upload:
     @staticmethod
     def check(target: RemotePath) -> None:
         """Raises `OSError` if nothing can be written there."""
-        trial = target.parent / f".rowpack-trial-{secrets.token_hex(4)}"
+        trial = target.parent / f".rowpack-trial-{os.urandom(4).hex()}"
         trial.write_bytes(b"")
         with suppress(OSError):  # writing does not need the right to delete
             trial.filesystem.delete_file(trial.path)

@@ -18,4 +18,4 @@ def reparse(command):  # noqa: F811
 
 @pytest.fixture
 def small_batches(set_limits):
-    set_limits(BATCH_BYTES=200, BLOCK_BYTES=200, BATCH_ROWS=2)
+    set_limits(BATCH_BYTES=200, BLOCK_BYTES=200, WORKER_BYTES=200, BATCH_ROWS=2)

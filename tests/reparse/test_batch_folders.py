@@ -86,8 +86,10 @@ def test_a_folder_of_every_shape(save, reparse):
     save(json.dumps(lines[-1], indent=1), "out/4.json")
     columns, done = reparse("out --m 2")
     assert columns["text"] == [text for name in REPLY_SHAPES for text in (name, "é")]
-    names = ("id", "finish", "error", "input_tokens", "output_tokens")
-    assert [set(columns[name]) for name in names] == [{"a"}, {"stop"}, {None}, {3}, {4}]
+    names = ("id", "finish", "error", "choice")
+    assert [set(columns[name]) for name in names] == [{"a"}, {"stop"}, {None}, {0}]
+    assert columns["input_tokens"] == [3, None] * len(lines)
+    assert columns["output_tokens"] == [4, None] * len(lines)
     assert done.status == 0
 
 
@@ -124,14 +126,14 @@ def test_recorded_replies_read_as_a_run_reads_them(shared, save, reparse):
     folder = shared / "data/provider-replies"
     files = sorted(folder.glob("*-chat-*.json"))
     columns, _ = reparse(
-        " ".join(save(file.read_bytes(), file.name) for file in files) + " --unpacked"
+        " ".join(save(file.read_bytes(), file.name) for file in files) + " --unpacked --suspect"
     )
     dialects = {"anthropic": anthropic, "gemini": gemini, "vertex": gemini}
     names = ("text", "finish", "input_tokens", "output_tokens")
     for index, file in enumerate(files):
         reply = dialects.get(file.name.split("-")[0], openai).read(json.loads(file.read_bytes()))
         expected = [
-            (reply.finish == "stop" and without_thinking(reply.text).strip()) or None,
+            without_thinking(reply.text).strip() or None,
             reply.finish,
             reply.tokens.input,
             reply.tokens.output,
@@ -158,7 +160,7 @@ def test_recorded_batch_lines(shared, save, reparse):
 
 def test_real_batch_output(shared, command):
     folder = shared / "data/batch-output"
-    assert command("reparse", folder, "--unpacked", "-o", "out.parquet").status == 0
+    assert command("reparse", folder / "*.jsonl", "--unpacked", "-o", "out.parquet").status == 0
     table = pq.read_table("out.parquet").to_pydict()
     first, second = (
         list(map(json.loads, (folder / name).read_bytes().splitlines()))
@@ -198,7 +200,7 @@ def test_requests_give_m_and_each_rows_text(save, reparse, small_batches):
         assert (columns["text"], done.status) == (list("DXYZPQ12"), 0)
     path = "response.body.choices.0.message.content"
     columns, _ = reparse(f"job --requests job --column {path}")
-    assert list(columns) == ["reply", "row", "found", "input", "text"]
+    assert list(columns) == ["reply", "row", "found", "input", "text", "problem"]
 
 
 def test_what_does_not_match_is_reported(save, reparse):

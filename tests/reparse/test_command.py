@@ -1,8 +1,6 @@
 import contextlib
 import json
 import random
-import subprocess
-import sys
 from pathlib import Path
 
 import pyarrow as pa
@@ -38,14 +36,14 @@ def test_every_format_gives_what_the_function_gives(ending, convert, reparse, sm
     columns, done = reparse(f"in.{ending} --column TEXT --m-column m --tags label,n:int --keep id")
     assert columns.pop("id") == ["007", "007", "008", "008", "008", "009"]
     expected = rowpack.reparse(REPLIES, m=TABLE["m"], tags={"label": str, "n": int})
-    assert columns == expected.drop_columns("problem").to_pydict()
+    assert columns == expected.to_pydict()
     assert done.status == 3 and "Found 3 of 6 rows in 3 replies" in done.stderr
 
 
 def test_stdin_to_stdout(command):
     piped = json.dumps({"text": one("a &lt; b")}).encode()
     done = command("reparse", "-", "--column", "text", "--m", 1, stdin=piped)
-    assert (done.status, done.stdout) == (0, b"reply,row,found,text\n0,1,true,a < b\n")
+    assert (done.status, done.stdout) == (0, b"reply,row,found,text,problem\n0,1,true,a < b,\n")
 
 
 def test_folders_and_patterns_in_natural_order(convert, save, reparse):
@@ -177,7 +175,7 @@ def test_a_reply_with_more_rows_than_m_is_suspect(convert, reparse):
         ("--m 1 --tags labl", 3, "these tags: label, n."),
         ("--unpacked --tags labl", 3, "these tags: label, n."),
         ("--m 1 --tags label:int", 3, "2 values did not fit"),
-        ("--m 1 --tags n:int", 0, "'n' has 1 null in the rows found, and 1 value did not fit"),
+        ("--m 1 --tags n:int", 3, "'n' has 1 null in the rows found, and 1 value did not fit"),
     ],
 )
 def test_the_summary_counts_nulls_and_misfits(flags, status, words, convert, reparse):
@@ -208,23 +206,6 @@ def test_every_output_format_and_its_formula_guard(ending, save, command, read):
     assert rows == [("=1+1", "=2+2"), ("=1+1", 'a,"b"\nc')]
     assert ending != "csv" or "'=2+2" in Path("out.csv").read_text()
     assert ("3 cells" in done.stderr) == ending.startswith(("csv", "xlsx"))
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "in.jsonl --m 1 --keep custom_id --file-column file -o out.parquet",
-        "in.jsonl --unpacked -o out.csv",
-        "in.csv --column text --m-column m --tags label -o out.jsonl",
-        "in.parquet --column text --m 2 --keep id -o out.parquet",
-    ],
-)
-def test_the_command_does_not_wait_for_pandas(flags, save, convert):
-    save(batch_line("a-1", one("a")), "in.jsonl")
-    convert(TABLE, "in.csv"), convert(TABLE, "in.parquet")
-    start = [sys.executable, "-X", "importtime", "-m", "rowpack", "reparse"]
-    imports = subprocess.run([*start, *flags.split()], capture_output=True, text=True).stderr
-    assert "Wrote" in imports and " pandas\n" not in imports
 
 
 @pytest.mark.parametrize("path", ["reply.parts.*.text", "$.reply.parts[-1].text"])
@@ -303,7 +284,7 @@ def test_another_scripts_replies(convert, reparse):
     assert "'1. Yes\\n2. no.'" in done.stderr and "--wire lines" in done.stderr
     columns, done = reparse("in.csv --column text --wire lines --tags v:bool --suspect")
     assert columns["v"] == [True, False, True, None, False]
-    assert columns["suspect"] == [False, False, True, True, False]
+    assert columns["suspect"] == [True, True, True, True, False]  # the first has another m
     assert "1 reply is suspect" in done.stderr and "a lost last row" in done.stderr
 
 
@@ -324,7 +305,8 @@ def test_single_answers_with_two_readings_are_suspect(convert, reparse):
 def test_no_replies(convert, reparse):
     convert({"text": pa.array([], pa.string())}, "in.parquet")
     columns, done = reparse("in.parquet --column text --m 2 --tags a")
-    assert (columns, done.status) == ({"reply": [], "row": [], "found": [], "a": []}, 0)
+    assert columns == {name: [] for name in ("reply", "row", "found", "a", "problem")}
+    assert done.status == 0
 
 
 @pytest.mark.parametrize(
@@ -334,8 +316,8 @@ def test_no_replies(convert, reparse):
         ("in.jsonl --m 1 --tags id", "--prefix"),
         ("in.jsonl --requests in.jsonl", "names no request"),
         ("in.jsonl --column txt --m 1", "The columns are 'custom_id', 'response'"),
-        ("in.jsonl --column response.text --m 1", f"first row is at {PATH}"),
-        ("in.jsonl --column response --m 1", f"first row is at {PATH}"),
+        ("in.jsonl --column response.text --m 1", f"likeliest is --column {PATH}"),
+        ("in.jsonl --column response --m 1", f"likeliest is --column {PATH}"),
         (f"in.jsonl --column {PATH} --m 1 --tags a:date", "A type is str"),
         (f"in.jsonl --column {PATH} --m 1 --tags a --schema s", "not both"),
         (f"in.jsonl --column {PATH} --m 1 --schema gone", "Cannot read --schema"),

@@ -271,3 +271,7 @@ def test_the_core_reads_rows_as_the_standard_library_does(block, save, set_limit
                 found += [(line, cells) for line, *cells in values]
                 found += [(line, None) for line, _ in faults]
         assert sorted(found) == list(rows_by_the_standard_library(text, 2))[1:], text
+
+
+def test_a_null_in_a_file_of_one_column_is_a_row(read, save):
+    assert read(save('text\na\n""\n\nb\n')) == [{"text": text} for text in ["a", "", "b"]]

@@ -11,7 +11,8 @@ def read_flags(command: Callable[..., None], words: list[str]) -> dict[str, Any]
 
     None leaves the line to Typer, which gives the help and explains every mistake.
     """
-    values, flags, arguments = {}, {}, list[str]()
+    values: dict[str, Any] = {}
+    flags, arguments = {}, list[str]()
     for parameter in parameters_of(command):
         kind, declared = get_args(parameter.annotation)
         if declared.panel is None:

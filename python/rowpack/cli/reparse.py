@@ -106,8 +106,12 @@ class ReplyFlags:
     row_key: Annotated[
         str | None, flag(Panel.REPLIES, "The JSON key of an item's number (default: row).", "KEY")
     ] = None
+    after: Annotated[
+        str | None, flag(Panel.REPLIES, "Read only what follows the last use of this.", "TEXT")
+    ] = None
     suspect: Annotated[
-        bool, flag(Panel.REPLIES, "Mark the rows that a run would not trust.", None, "--suspect")
+        bool,
+        flag(Panel.REPLIES, "Keep values that are in doubt, and mark them.", None, "--suspect"),
     ] = False
     exact: Annotated[
         bool, flag(Panel.REPLIES, "Read as LLMR does, and mend nothing.", None, "--exact")
@@ -120,7 +124,7 @@ class ReplyFlags:
         from rowpack.parsing.wanted import Reading
 
         given = dict(vars(self))
-        names = ("wire", "marker", "row_key", "suspect", "exact")
+        names = ("wire", "marker", "row_key", "suspect", "exact", "after")
         reading = {name: value for name in names if (value := given.pop(name)) is not None}
         keep = [name.strip() for text in self.keep or [] for name in text.split(",")]
         return given | {

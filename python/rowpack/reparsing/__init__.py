@@ -4,9 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from typing import Any, TypeAlias, overload
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.hints import PathLike, TagTypes
@@ -16,7 +14,10 @@ from rowpack.parsing.wanted import Reading
 from rowpack.reparsing.files import FileReparser
 from rowpack.reparsing.settings import ReparseSettings
 from rowpack.reparsing.summary import ReparseSummary
-from rowpack.tables import ReadOptions, WriteOptions
+from rowpack.tables.formats import ReadOptions, WriteOptions
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 __all__ = ["FileReparser", "ReparseSettings", "reparse_files"]
 
@@ -26,7 +27,7 @@ Paths: TypeAlias = PathLike | Iterable[PathLike]
 @overload
 def reparse_files(paths: Paths, output: PathLike, **options: Any) -> ReparseSummary: ...
 @overload
-def reparse_files(paths: Paths, output: None = None, **options: Any) -> pa.RecordBatchReader: ...
+def reparse_files(paths: Paths, output: None = None, **options: Any) -> "pa.RecordBatchReader": ...
 def reparse_files(  # type: ignore[misc]
     paths: Paths,
     output: PathLike | None = None,
@@ -46,6 +47,7 @@ def reparse_files(  # type: ignore[misc]
     wire: str | None = None,
     marker: str | None = None,
     row_key: str = "row",
+    after: str | None = None,
     suspect: bool = False,
     exact: bool = False,
     diagnose: bool = False,
@@ -53,7 +55,7 @@ def reparse_files(  # type: ignore[misc]
     threads: int | None = None,
     read: ReadOptions | None = None,
     write: WriteOptions | None = None,
-) -> pa.RecordBatchReader | ReparseSummary:
+) -> "pa.RecordBatchReader | ReparseSummary":
     """Turn files of stored replies into a table, in bounded memory, as `rowpack reparse` does.
 
     `paths` are files, folders or patterns. With `output`, the table is written there and a summary
@@ -82,7 +84,7 @@ def reparse_files(  # type: ignore[misc]
         coerce=coerce,
         prefix=prefix,
         unescape=unescape,
-        reading=Reading(wire, marker, row_key, suspect, exact),
+        reading=Reading(wire, marker, row_key, suspect, exact, after),
         diagnose=diagnose,
         file_column=file_column,
         threads=threads,

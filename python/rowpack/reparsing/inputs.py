@@ -1,371 +1,277 @@
-"""Reading a few values from each row of many files, going on past damaged lines.
+"""Each input file, made ready for the core, and the words for what goes wrong in it.
 
-`open_table` is for a table that is read several times and must be sound before money is spent.
-This is for gigabytes of stored replies: it keeps no copy, and converts only what is asked for.
+The core reads local JSON, CSV and Parquet by itself. Text that is remote, compressed or not UTF-8
+is fed to it as bytes, and any other table as Arrow.
 """
 
-import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from itertools import islice
-from typing import Any, Literal, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from rowpack import _core, limits, tables
+from rowpack import _core
 from rowpack.errors import ArgumentError, InputError
-from rowpack.parsing import split_path
-from rowpack.reparsing.summary import ReparseSummary
-from rowpack.storage import FileName
-from rowpack.tables import Located, ReadOptions
+from rowpack.parsing.paths import split_path
+from rowpack.reparsing.hints import suggest_column
+from rowpack.storage import FileName, label_of, real_name
+from rowpack.tables.formats import ReadOptions
+from rowpack.tables.json_records import JsonReader, NotARow, json_line, parse_line
+from rowpack.tables.locating import Located
+from rowpack.tables.names import find_column
+from rowpack.tables.text import TextFile
 
-_T = TypeVar("_T")
-#: What each line of JSON must be, if not just any object.
-Content = Literal["replies", "requests"] | None
-#: A column, and the steps inside it.
-_Path = list[str]
+#: A column's position, and the steps inside it. A row of JSON is one column.
+Place = tuple[int, list[str]]
 
 _ID_NAMES = ("custom_id", "key", "id")
 _KEYS_SEARCHED = 1000
-_NOT_A_REPLY = re.compile(r"(?i)(^|[._])(prompt|request|input|question|system|id|key)($|\.)")
 
 
-@dataclass
-class FileChunk:
-    """Some rows of one file."""
+class Source(NamedTuple):
+    """What the core is told of a file."""
 
-    file: Located
-    #: Whether the file's positions are lines or rows.
-    unit: str
-    #: `entry` is a row's position in the whole input, from 0, and a skipped line keeps its own.
-    #: `line` is its position in the file, from 1. The other columns are the values asked for.
-    columns: dict[str, pa.Array]
-    #: How many rows and skipped lines it has.
-    entries: int
-    #: How many positions it covers, if `line` counts from its own start and not the file's.
-    lines: int = 0
-    #: The position and the trouble of its first few skipped lines.
-    skipped: list[tuple[int, str]] = field(default_factory=list)
-    #: For values that are text taken from JSON: the names of the types that could hold them.
-    json_types: dict[str, list[str]] = field(default_factory=dict)
-    #: How much of the whole input has been read, from 0 to 1.
-    done: float = 0
-
-    def __len__(self) -> int:
-        return len(self.columns["entry"])
-
-    def part(self, start: int, rows: int) -> "FileChunk":
-        columns = {name: column.slice(start, rows) for name, column in self.columns.items()}
-        return replace(self, columns=columns)
-
-    def message(self, line: int, trouble: str) -> str:
-        return f"{self.unit} {line} of {self.file.label} {trouble}"
-
-    def count_skipped(self, summary: ReparseSummary) -> None:
-        messages = (self.message(*skipped) for skipped in self.skipped)
-        summary.add_skipped(self.entries - len(self), messages)
+    label: str
+    size: int
+    form: str
+    #: A path, a `ParquetFile`, or a function that gives each part with the share read so far.
+    origin: Any
+    layout: Any
+    text: Place | None
+    m: Place | None
+    id: Place | None
+    kept: list[Place]
 
 
-class ThreadPool:
-    """Threads that share out work. The core lets go of the GIL, so they run at once."""
-
-    def __init__(self, threads: int) -> None:
-        self._pool = ThreadPoolExecutor(threads)
-        self._ahead = threads + 1
-
-    def in_order(self, tasks: Iterable[Callable[[], _T]]) -> Iterator[_T]:
-        """The results. Unlike `Executor.map`, it takes only a few tasks ahead."""
-        waiting: deque[Future[_T]] = deque()
-        for task in tasks:
-            waiting.append(self._pool.submit(task))
-            if len(waiting) > self._ahead:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-
-    def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
-
-
-def locate_files(
-    names: Sequence[FileName], options: ReadOptions, cleanup: ExitStack, notes: dict[str, None]
-) -> list[Located]:
-    files = []
-    for name in names:
-        try:
-            files.append(file := tables.locate(name, options, cleanup))
-        except tables.EmptyFile as error:
-            if len(names) == 1:
-                raise
-            notes[str(error)] = None  # a job often leaves an empty part
-            continue
-        if file.text and file.is_json:
-            file.text.assume_unicode()
-    return files
-
-
-class FileScanner:
-    """Passes over `files`. `paths` maps a name for each value to its column or path."""
+class Paths:
+    """The columns or paths that are asked of every file. With no `text`, a row is a whole reply."""
 
     def __init__(
-        self,
-        files: Sequence[Located],
-        options: ReadOptions,
-        pool: ThreadPool,
-        content: Content,
-        paths: Mapping[str, str] | None = None,
-        with_id: bool = False,
+        self, text: str | None = None, m: str | None = None, kept: Sequence[str] = ()
     ) -> None:
-        self.files, self._options, self._pool = files, options, pool
-        self._content, self._paths, self._with_id = content, dict(paths or {}), with_id
-        self._header = [self._paths[name] for name in ("text", "m") if name in self._paths]
-        self.notes: dict[str, None] = {}
+        self.text, self.m, self.kept = text, m, kept
+        self.header = [path for path in (text, m) if path]
+        self.all = [*self.header, *kept]
+        self._found: dict[tuple[str | None, ...], list[str] | None] = {}
 
-    def chunks(
-        self, as_json: Sequence[str] = (), only: Located | None = None
-    ) -> Iterator[FileChunk]:
-        """The values named in `as_json` keep the quotes of their strings."""
-        file, entries, lines = None, 0, 0
-        for chunk in self._pool.in_order(self._tasks([only] if only else self.files, as_json)):
-            if chunk.file is not file:
-                file, lines = chunk.file, 0
-            for name, before in (("entry", entries), ("line", lines)):
-                chunk.columns[name] = pc.add(chunk.columns[name], tables.one_number(before))
-            chunk.skipped = [(lines + line, trouble) for line, trouble in chunk.skipped]
-            entries, lines = entries + chunk.entries, lines + chunk.lines
-            yield chunk
+    def find(self, path: str | None, names: Sequence[str]) -> list[str] | None:
+        """As `find_path`, but None for what is not there. Many files have the same columns."""
+        if path and (key := (path, *names)) not in self._found:
+            self._found[key] = None
+            with suppress(ArgumentError):
+                self._found[key] = find_path(path, names)
+        return self._found[key] if path else None
 
-    def first_row(self, file: Located) -> dict[str, Any]:
-        if file.is_json:
-            return next((record for record, _ in self._json_reader(file).records()), {})
-        with tables.open_located(file, self._options, self._header) as source:
-            return next((batch[:1].to_pylist()[0] for batch in source.batches()), {})
-
-    def check_paths_exist(self) -> None:
-        """Providers' lines differ, so a column need only be in one of their files."""
-        names: dict[str, None] = {}
-        for file in self.files if self._paths else []:
-            names |= dict.fromkeys(self._keys(file))
-        for path in self._paths.values():
-            _find(path, list(names))
-
-    def _tasks(
-        self, files: Sequence[Located], as_json: Sequence[str]
-    ) -> Iterator[Callable[[], FileChunk]]:
-        def finish(task: Callable[[], FileChunk], done: float) -> FileChunk:
-            chunk = task()
-            chunk.done = done
-            return chunk
-
-        sizes = [file.path.stat().st_size for file in files]
-        before, total = 0, sum(sizes)
-        for file, size in zip(files, sizes, strict=True):
-            read = self._json_tasks if file.is_json else self._table_tasks
-            for task, share in read(file, as_json):
-                yield partial(finish, task, (before + share * size) / total)
-            before += size
-
-    def _json_tasks(
-        self, file: Located, as_json: Sequence[str]
-    ) -> Iterator[tuple[Callable[[], FileChunk], float]]:
-        assert file.text
-        paths = self._find_all(file, self._keys(file)) if self._paths else {}
-        wanted = [(path, name in as_json) for name, path in paths.items()]
-        reader = _core.LineReader(wanted, self._content, limits.MAX_LINE)
-        objects = self._json_reader(file)
-        unit = "Line" if objects.has_a_row_per_line() else "Row"
-
-        def read(block: bytes) -> FileChunk:
-            lines = reader.read(block)
-            rows = _batch(lines.table)
-            names = rows.schema.names[: rows.num_columns - len(paths)] + list(paths)
-            columns = dict(zip(names, rows.columns, strict=True))
-            skipped = [(n, self._trouble(block[at:end], file)) for n, at, end in lines.skipped]
-            types = dict(zip(paths, lines.types, strict=True))
-            return FileChunk(file, unit, columns, lines.entries, lines.lines, skipped, types)
-
-        for block in file.text.blocks() if unit == "Line" else _as_lines(objects):
-            yield partial(read, block), file.text.share_read()
-
-    def _table_tasks(
-        self, file: Located, as_json: Sequence[str]
-    ) -> Iterator[tuple[Callable[[], FileChunk], float]]:
-        def take_values(chunk: FileChunk, cells: Mapping[str, pa.Array]) -> FileChunk:
-            for name, (column, *steps) in paths.items():
-                try:
-                    chunk.columns[name], types = _follow(cells[column], steps, name in as_json)
-                except (ArgumentError, pa.ArrowInvalid) as error:
-                    raise InputError(f"{file.label} is damaged: {error}") from None
-                if types is not None:
-                    chunk.json_types[name] = types
-            return chunk
-
-        with tables.open_located(file, self._options, self._header) as source:
-            paths = self._find_all(file, source.names)
-            names = list(dict.fromkeys(path[0] for path in paths.values()))
-            for chunk, cells, share in _table_chunks(file, source, names):
-                yield partial(take_values, chunk, dict(zip(names, cells, strict=True))), share
-            self.notes |= dict.fromkeys(source.notes)
-
-    def _json_reader(self, file: Located) -> tables.JsonReader:
-        def is_row(whole: dict[str, Any]) -> bool:
-            if self._content:
-                return has_shape(whole, self._content)
-            return _is_found(self._header[0], list(whole))
-
-        assert file.text
-        return tables.JsonReader(file.text, file.format, is_row, lambda line, trouble: None)
-
-    def _keys(self, file: Located) -> list[str]:
-        """Rows may lack a key, so this reads on until each that is wanted has been seen."""
-        keys: dict[str, None] = {}
-        records = self._json_reader(file).records()
-        for record, _ in islice(records, _KEYS_SEARCHED if self._content else None):
-            if not keys.keys() >= record.keys():
-                keys |= dict.fromkeys(record)
-                is_enough = all(_is_found(path, list(keys)) for path in self._paths.values())
-                if is_enough or len(keys) > _KEYS_SEARCHED:
-                    break
-        return list(keys)
-
-    def _find_all(self, file: Located, names: list[str]) -> dict[str, _Path]:
-        found = {}
-        for name, path in self._paths.items():
-            try:
-                found[name] = _find(path, names)
-            except ArgumentError as error:
-                if names and not self._content:
-                    raise InputError(f"{file.label}: {error}") from None
-                found[name] = split_path(path)
-        if self._with_id:
-            ids = [name for name in _ID_NAMES if not names or _is_found(name, names)]
-            if not ids:
-                raise InputError(
-                    f"{file.label} has no column custom_id, key or id, to match requests by."
-                )
-            found["id"] = _find(ids[0], names or ids)
-        return found
-
-    def _trouble(self, line: bytes, file: Located) -> str:
-        """Why the core left a line out."""
-        assert file.text
-        try:
-            record = tables.parse_line(line, file.text) or {}
-        except tables.NotARow as error:
-            return str(error)
-        if self._content is None:
-            return "holds a number too large to read."
-        if self._content == "requests":
-            return "is not a request. One has a custom_id or a key, and a body with messages."
-        if has_shape(record, "requests"):
-            return "is a request, not a reply. Name its file with --requests."
-        return f"is not a reply of any provider that rowpack knows. {suggest_column(record)}"
+    def id(self, names: Sequence[str]) -> str | None:
+        return next((name for name in _ID_NAMES if self.find(name, names)), None)
 
 
-def has_shape(record: dict[str, Any], content: Content) -> bool:
-    return not _core.LineReader([], content, limits.MAX_LINE).read(tables.json_line(record)).skipped
-
-
-def value_at(record: dict[str, Any], path: str) -> tuple[str | None, list[str]]:
-    """The text at a path of a row, and the types that could hold it."""
-    with suppress(ArgumentError):
-        reader = _core.LineReader([(_find(path, list(record)), False)], None, limits.MAX_LINE)
-        lines = reader.read(tables.json_line(record))
-        for text in _batch(lines.table).column(2).to_pylist():
-            return text, lines.types[0]
-    return None, []
-
-
-def suggest_column(record: dict[str, Any]) -> str:
-    likely = likeliest_path(record)
-    return "Say where the replies are, with --column NAME." + (
-        f" The likeliest is --column {likely}" if likely else ""
-    )
-
-
-def likeliest_path(record: dict[str, Any]) -> str:
-    """The path of the longest text in a row that does not look like its prompt or its id."""
-
-    def texts(value: Any, path: tuple[str, ...]) -> Iterator[tuple[bool, int, str]]:
-        if isinstance(value, dict | list):
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from texts(item, (*path, str(key)))
-        elif isinstance(value, str) and value:
-            dotted = ".".join(path)
-            yield not _NOT_A_REPLY.search(dotted), len(value), dotted
-
-    return max(texts(record, ()), default=(False, 0, ""))[2]
-
-
-def _find(path: str, names: Sequence[str]) -> _Path:
-    """A column whose own name has dots in it wins over a path."""
+def find_path(path: str, names: Sequence[str]) -> list[str]:
+    """A column, and the steps inside it. A column whose own name has dots wins over a path."""
     try:
-        return [tables.find_column(path, names)]
+        return [find_column(path, names)]
     except ArgumentError:
         if not any(mark in path for mark in "./["):
             raise
     first, *steps = split_path(path)
-    return [tables.find_column(first, names), *steps]
+    return [find_column(first, names), *steps]
 
 
-def _is_found(path: str, names: Sequence[str]) -> bool:
-    with suppress(ArgumentError):
-        return bool(_find(path, names))
-    return False
+class Input:
+    """One file. `names` are its columns, or the keys that its rows have been seen to have."""
+
+    #: What a position in it is called.
+    unit = "Row"
+
+    def __init__(self, name: FileName, label: str, size: int, paths: Paths) -> None:
+        self.name, self.label, self.size, self.paths = name, label, size, paths
+        self.names: Sequence[str] = []
+        self.notes: list[str] = []
+
+    @property
+    def identity(self) -> str:
+        return real_name(self.name)
+
+    def declared_type(self, path: str) -> Any:
+        """The type of the values at a path, by name if the core knows it. None if they are JSON."""
+        return None
+
+    def source(self, id: str | None, kinds: Sequence[Any]) -> Source:
+        """`kinds` has the type of each kept column."""
+        raise NotImplementedError
+
+    def trouble(self, line: int, cause: Any, of_requests: bool) -> str:
+        """Why the core left a line out."""
+        raise NotImplementedError
+
+    def _steps(self, path: str) -> list[str]:
+        if found := self.paths.find(path, self.names):
+            return found
+        return split_path(path)
+
+    def _source(
+        self, form: str, origin: Any, layout: Any, id: str | None, place: Callable[[str], Place]
+    ) -> Source:
+        label, paths = self.label.encode(errors="replace").decode(), self.paths
+        text, m, own_id = (place(path) if path else None for path in (paths.text, paths.m, id))
+        kept = list(map(place, paths.kept))
+        return Source(label, self.size, form, origin, layout, text, m, own_id, kept)
 
 
-def _batch(table: _core.Table) -> pa.RecordBatch:
-    return pa.RecordBatchReader.from_stream(table).read_next_batch()
+class JsonInput(Input):
+    def __init__(
+        self, name: FileName, size: int, paths: Paths, located: Callable[[], Located]
+    ) -> None:
+        super().__init__(name, label_of(name), size, paths)
+        self._locate = located
+        self.first: _core.FirstRow
+        self._origin: Any = name
+
+    def take(self, first: _core.FirstRow, is_line: bool) -> None:
+        self.first, self.names = first, first.keys
+        self.unit = "Line" if is_line else "Row"
+
+    def is_row(self, row: _core.FirstRow) -> bool:
+        """Whether an object is a row, and not something that holds the table."""
+        if self.paths.text:
+            return bool(self.paths.find(self.paths.text, row.keys))
+        return row.is_reply or row.is_request
+
+    def look_closer(self) -> None:
+        """For a file that does not plainly start with a row that has all that is asked of it."""
+        reader, text, keys = self._reader(), self._text, dict[str, None]()
+        self.label, first = text.label, None
+        # Rows may lack a key, so this reads on until each that is wanted has been seen.
+        for record, _ in islice(reader.records(), None if self.paths.text else _KEYS_SEARCHED):
+            first = first or _core.FirstRow(json_line(record))
+            keys |= dict.fromkeys(record)
+            is_enough = all(self.paths.find(path, list(keys)) for path in self.paths.all)
+            if is_enough or len(keys) > _KEYS_SEARCHED:
+                break
+        self.take(first or _core.FirstRow(b"{}"), reader.has_a_row_per_line())
+        self.names = list(keys)
+        if reader.note:  # one object holds the table
+            self._origin = self._unwrapped
+        else:
+            self._origin = origin_of(text, text.blocks if self.unit == "Line" else text.utf8)
+
+    def first_row(self) -> dict[str, Any]:
+        return next((record for record, _ in self._reader().records()), {})
+
+    def source(self, id: str | None, kinds: Sequence[Any]) -> Source:
+        form = "lines" if self.unit == "Line" or self._origin == self._unwrapped else "document"
+        return self._source(form, self._origin, None, id, lambda path: (0, self._steps(path)))
+
+    def trouble(self, line: int, cause: Any, of_requests: bool) -> str:
+        try:
+            record = parse_line(cause, self._text) or {}
+        except NotARow as error:
+            return str(error)
+        if self.paths.text:
+            return "holds a number too large to read."
+        if of_requests:
+            return "is not a request. One has a custom_id or a key, and a body with messages."
+        if _core.FirstRow(cause).is_request:
+            return "is a request, not a reply. Name its file with --requests."
+        return f"is not a reply of any provider that rowpack knows. {suggest_column(record)}"
+
+    def explain_damage(self) -> None:
+        """Raises an error that says where a document stops making sense."""
+        for _ in self._reader().records():
+            pass
+        raise InputError(f"{self.label} is not an array of objects, or objects one after another.")
+
+    @cached_property
+    def _located(self) -> Located:
+        return self._locate()
+
+    @property
+    def _text(self) -> TextFile:
+        assert self._located.text
+        self._located.text.assume_unicode()
+        return self._located.text
+
+    def _reader(self) -> JsonReader:
+        def is_row(whole: dict[str, Any]) -> bool:
+            return self.is_row(_core.FirstRow(json_line(whole)))
+
+        return JsonReader(self._text, self._located.format, is_row, lambda line, trouble: None)
+
+    def _unwrapped(self) -> Iterator[tuple[bytes, float]]:
+        yield b"".join(json_line(record) for record, _ in self._reader().records()), 1.0
 
 
-def _as_lines(objects: tables.JsonReader) -> Iterator[bytes]:
-    """JSON that is laid out some other way, as blocks of lines."""
-    block = bytearray()
-    for record, _ in objects.records():
-        block += tables.json_line(record)
-        if len(block) >= limits.BLOCK_BYTES:
-            yield bytes(block)
-            block.clear()
-    yield bytes(block)
+class CsvInput(Input):
+    unit = "Line"
 
+    def __init__(self, name: FileName, file: Located, paths: Paths, options: ReadOptions) -> None:
+        from rowpack.tables.csv_head import CsvHead
 
-def _table_chunks(
-    file: Located, source: tables.Source, names: list[str]
-) -> Iterator[tuple[FileChunk, list[pa.Array], float]]:
-    """Chunks with no values yet, their cells, and how much of the file has been read."""
-    if isinstance(source, tables.DelimitedSource):
+        super().__init__(name, file.label, file.path.stat().st_size, paths)
         assert file.text
-        for rows, faults in source.rows_and_faults([source.names.index(name) for name in names]):
-            positions = {"entry": rows["entry"], "line": rows["line"]}
-            chunk = FileChunk(file, "Line", positions, len(rows) + len(faults), skipped=faults)
-            yield chunk, rows.columns[2:], file.text.share_read()
-        return
-    done = read = 0
-    source.batch_bytes = limits.BLOCK_BYTES
-    one, size = tables.one_number(1), file.path.stat().st_size
-    for batch in source.batches(names):
-        lines = pc.cumulative_sum(pa.repeat(one, len(batch)))
-        positions = {"entry": pc.subtract(lines, one), "line": lines}
-        done, read = done + len(batch), read + tables.size_of(batch)
-        share = done / source.rows if source.rows else min(1, read / size)
-        yield FileChunk(file, "Row", positions, len(batch), len(batch)), batch.columns, share
+        self.head, self._text = CsvHead(file, options, paths.header), file.text
+        self.names = self.head.names
+        self.notes = list(filter(None, [*self.head.notes, file.text.encoding_note()]))
+
+    def declared_type(self, path: str) -> Any:
+        return "string" if len(self._steps(path)) == 1 else None
+
+    def source(self, id: str | None, kinds: Sequence[Any]) -> Source:
+        def place(path: str) -> Place:
+            column, *steps = self._steps(path)
+            return self.names.index(column), steps
+
+        text, layout = self._text, self.head.layout
+        # The core would take a byte-order mark for part of the first cell.
+        has_mark = text.encoding == "utf-8-sig" and text.head.startswith(b"\xef\xbb\xbf")
+        origin = _fed(text, text.utf8) if has_mark else origin_of(text, text.utf8)
+        return self._source("csv", origin, layout, id, place)
+
+    def trouble(self, line: int, cause: Any, of_requests: bool) -> str:
+        return self.head.trouble(line, *cause)
 
 
-def _follow(cells: pa.Array, steps: list[str], as_json: bool) -> tuple[pa.Array, list[str] | None]:
-    """The values at `steps` in each cell, and their possible types if they are text from JSON."""
-    if not steps:
-        return cells, None
-    cells = tables.plain(cells)
-    while steps and pa.types.is_struct(cells.type) and cells.type.get_field_index(steps[0]) >= 0:
-        cells, steps = tables.plain(pc.struct_field(cells, [steps[0]])), steps[1:]
-    if not steps and (pa.types.is_temporal(cells.type) or tables.is_string(cells.type)):
-        return cells, None
-    documents = cells if tables.is_string(cells.type) else tables.json_text(cells)
-    reader = _core.LineReader([(steps, as_json)], None, limits.MAX_LINE)
-    lines = reader.read_cells(pa.table({"cells": documents}))
-    return _batch(lines.table).column(2), lines.types[0]
+class ParquetInput(Input):
+    """A local file whose wanted columns are flat, and compressed in a way that the core reads."""
+
+    def __init__(self, name: FileName, file: Located, paths: Paths) -> None:
+        super().__init__(name, file.label, file.path.stat().st_size, paths)
+        self._file = _core.ParquetFile.open(str(file.path)) if isinstance(file.path, Path) else None
+        columns = self._file.columns() if self._file else []
+        self.names = [column for column, _ in columns]
+        self._leaves = {column: leaf for column, leaf in columns if leaf}
+
+    @property
+    def is_readable(self) -> bool:
+        asked = (*self.paths.all, self.paths.id(self.names))
+        found = filter(None, (self.paths.find(path, self.names) for path in asked))
+        return bool(self._file) and all(column in self._leaves for column, *_ in found)
+
+    def declared_type(self, path: str) -> Any:
+        column, *steps = self._steps(path)
+        return None if steps else self._leaves[column][1]
+
+    def source(self, id: str | None, kinds: Sequence[Any]) -> Source:
+        leaves: list[int] = []
+
+        def place(path: str) -> Place:
+            column, *steps = self._steps(path)
+            if (leaf := self._leaves[column][0]) not in leaves:
+                leaves.append(leaf)
+            return leaves.index(leaf), steps
+
+        return self._source("parquet", self._file, leaves, id, place)
+
+
+def origin_of(text: TextFile, parts: Callable[[], Iterator[bytes]]) -> Any:
+    """A file's path, if the core can read it as it lies."""
+    if isinstance(text.path, Path) and text.encoding in ("utf-8", "utf-8-sig"):
+        with text.path.open("rb") as file:
+            if file.read(len(text.head)) == text.head:  # not compressed
+                return text.path
+    return _fed(text, parts)
+
+
+def _fed(text: TextFile, parts: Callable[[], Iterator[bytes]]) -> Any:
+    return lambda: ((part, text.share_read()) for part in parts())

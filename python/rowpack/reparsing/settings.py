@@ -7,7 +7,7 @@ from typing import Any
 from rowpack import _core
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.parsing.paths import FieldPaths
-from rowpack.parsing.wanted import Reading
+from rowpack.parsing.wanted import AnswerColumns, Reading
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +51,17 @@ class ReparseSettings:
             raise ArgumentError("--diagnose is for packed replies. Pass --m or --m-column.")
         if self.fields is not None and self.tags is not None:
             raise ArgumentError("--fields is for JSON replies, so it cannot go with --tags.")
+
+    def answer_columns(self) -> AnswerColumns:
+        return AnswerColumns(
+            self.tags,
+            self.schema,
+            self.fields,
+            packed=not (self.unpacked or self.diagnose),
+            prefix=self.prefix,
+            unescape=self.unescape and not self.unpacked,
+            reading=self.reading,
+        )
 
     @property
     def ways_to_count(self) -> int:

@@ -2,16 +2,27 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from rowpack.parsing.advice import nothing_found
-from rowpack.store.scratch import Ids
+from rowpack.tables.names import listed
 from rowpack.usage import counted
 
 _LINES_NAMED = 20
 _TAGS_NAMED = 20
 _OPENING_TAG = re.compile(r"<\s*(?!row[_-]?\d)([^\W\d][\w.-]{0,59})[\s>]", re.IGNORECASE)
+
+
+class Ids(NamedTuple):
+    """A number of request ids, and the first few."""
+
+    total: int = 0
+    first: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        more = self.total - len(self.first)
+        return listed(self.first) + (f" and {more:,} more" if more else "")
 
 
 @dataclass(repr=False)
@@ -37,6 +48,9 @@ class ReparseSummary:
     cut: int = 0
     #: Replies whose answers may be on the wrong rows or have two readings. A run would ask again.
     suspect: int = 0
+    #: Rows that have a `problem`, and the first that a found row has.
+    problems: int = 0
+    first_problem: str | None = None
     #: Replies with a problem when diagnosing, and answers that fail the schema when unpacked.
     faulty: int = 0
     #: By column: the values that it has, the found rows that have none, and the values that
@@ -56,14 +70,22 @@ class ReparseSummary:
     ambiguous: Ids = field(default_factory=Ids)
     notes: list[str] = field(default_factory=list)
 
+    def take(self, counts: dict[str, Any], names: Sequence[str], tags: Sequence[str]) -> None:
+        """Takes in what the core counted. `names` are the answers'."""
+        vars(self).update(counts["totals"], first_problem=counts["first_problem"])
+        self.guessed_m, self.unrequested = counts["guessed"] > 0, Ids(*counts["unrequested"])
+        for name, numbers in zip(names, counts["columns"], strict=False):
+            self.values[name], self.nulls[name], self.misfits[name] = numbers
+        texts = [text for text in counts["sample"] if text.strip()]
+        self.first_reply = texts[0] if texts and self.packed else ""
+        seen = Counter(tag for text in texts if tags for tag in _OPENING_TAG.findall(text))
+        if {*map(str.lower, tags)} - {*map(str.lower, seen)} and not self.diagnosing:
+            self.tags_seen = [tag for tag, _ in seen.most_common(_TAGS_NAMED)]
+
     def add_skipped(self, count: int, messages: Iterable[str]) -> None:
         self.skipped += count
         if len(self.skipped_lines) < _LINES_NAMED:
             self.skipped_lines = [*self.skipped_lines, *messages][:_LINES_NAMED]
-
-    def look_for_tags(self, texts: Iterable[str | None]) -> None:
-        seen = Counter(tag for text in texts for tag in _OPENING_TAG.findall(text or ""))
-        self.tags_seen = [tag for tag, _ in seen.most_common(_TAGS_NAMED)]
 
     @property
     def empty_columns(self) -> list[str]:
@@ -74,25 +96,34 @@ class ReparseSummary:
         """Whether every row was found and can be trusted, and every column has values."""
         lost = self.skipped or self.files_left_out or self.found < self.rows or self.empty_columns
         unmatched = any(ids.total for ids, _ in self._unmatched())
-        return not (lost or unmatched or self.suspect or self.faulty)
+        return not (lost or unmatched or self.suspect or self.faulty or self.problems)
 
     def lines(self) -> list[str]:
-        lines = [*self.notes, *self.files_left_out, *self.skipped_lines]
+        lines = [*dict.fromkeys(self.notes + self.files_left_out), *self.skipped_lines]
         if self.skipped:
             more = self.skipped - len(self.skipped_lines)
             unlisted = f" ({more:,} of them not listed)" if more else ""
             lines.append(f"Skipped {counted(self.skipped, 'damaged line')}{unlisted}.")
         lines += [self._headline(), *self._column_lines()]
         if self.first_reply and not self.found:
+            from rowpack.parsing.advice import nothing_found
+
             lines.append(nothing_found(self.first_reply))
         elif self.suspect:
             lines.append(
                 "In a suspect reply, answers may be on the wrong rows, or one has two readings. "
-                "--suspect marks those rows." + " Check m; --diagnose says more." * self.packed
+                "Those are null, unless you pass --suspect."
+                + " Check m; --diagnose says more."
+                * self.packed
             )
         elif self.packed and self.found < self.rows and not self.diagnosing:
             lines.append(
                 "A reply that lacks a row may have shifted the rest: --diagnose says which."
+            )
+        if self.first_problem:
+            lines.append(
+                f"The column `problem` says what is wrong with {counted(self.problems, 'row')}, "
+                f"such as: {self.first_problem}."
             )
         if self.guessed_m and self.found:
             lines.append(

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
         is_json,
         is_string,
         json_text,
-        one_number,
         one_text,
         plain,
     )
@@ -49,7 +48,6 @@ __all__ = [
     "list_files",
     "listed",
     "locate",
-    "one_number",
     "one_text",
     "open_located",
     "open_table",

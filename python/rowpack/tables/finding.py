@@ -174,7 +174,7 @@ def _is_our_own(file: FileName) -> bool:
     if (format := formats.by_name(name)[0]) not in (None, "json"):
         return False
     # A store is known by its name: to open and close one would drop SQLite's locks on it.
-    return (".rowpack" in name and not format) or is_summary(as_path(file))
+    return (".rowpack" in name and not format) or is_summary(file)
 
 
 def _natural(name: FileName) -> list[str | int]:

@@ -1,6 +1,5 @@
 """Column names: finding the header that holds them, and the one that a user means."""
 
-import difflib
 import re
 import unicodedata
 from collections import Counter
@@ -35,6 +34,8 @@ def find_column(name: str, names: Sequence[str]) -> str:
     if not names:
         raise ArgumentError(f"There is no column {name!r}: the table has no columns.")
     by_fold = {fold(other): other for other in names}
+    import difflib
+
     close = difflib.get_close_matches(folded, by_fold, n=1, cutoff=0.75)
     hint = f" Did you mean {by_fold[close[0]]!r}?" if close else ""
     raise ArgumentError(f"There is no column {name!r}. The columns are {listed(names)}.{hint}")

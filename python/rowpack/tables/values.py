@@ -24,13 +24,8 @@ def as_text(column: pa.Array) -> pa.Array:
     return pc.replace_substring(text, "\r\n", "\n") if found_in(text, "\r") else text
 
 
-def one_number(number: int) -> pa.Scalar:
-    """Like `pa.scalar`, which imports pandas if it can, and that takes a third of a second."""
-    return pa.Array.from_buffers(pa.int64(), 1, [None, pa.py_buffer(struct.pack("q", number))])[0]
-
-
 def one_text(text: str) -> pa.Array:
-    """Like `pa.array([text])`, for the same reason."""
+    """Like `pa.array([text])`, which imports pandas if it can, and that is slow."""
     data = SURROGATE.sub("\ufffd", text).encode()
     offsets = struct.pack("2i", 0, len(data))
     return pa.Array.from_buffers(pa.string(), 1, [None, *map(pa.py_buffer, (offsets, data))])

@@ -53,6 +53,14 @@ impl Table {
     }
 }
 
+impl From<RecordBatch> for Table {
+    fn from(batch: RecordBatch) -> Self {
+        Table {
+            batches: vec![batch],
+        }
+    }
+}
+
 #[pymethods]
 impl Table {
     #[pyo3(signature = (requested_schema=None))]

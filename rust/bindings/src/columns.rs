@@ -236,26 +236,6 @@ impl Replies {
         });
         Table::new(chunks.map_err(not_accepted)?, &[])
     }
-
-    /// For texts that are requests: each row's own text.
-    fn prompts(&self, py: Python) -> PyResult<Table> {
-        let options = Options {
-            reading: &rowpack_columns::Reading::default(),
-            suspect: false,
-            packed: self.packed,
-            usual_m: None,
-            coerce: false,
-            threads: self.threads,
-        };
-        let parsed = py.detach(|| rowpack_columns::parse(&self.input, &Format::Prompts, options));
-        Table::new(parsed.map_err(not_accepted)?.chunks, &[])
-    }
-
-    /// For texts that are requests: how many rows each carries.
-    fn count_rows(&self, py: Python) -> PyResult<Table> {
-        let chunks = py.detach(|| rowpack_columns::count_packed_rows(&self.input, self.threads));
-        Table::new(chunks.map_err(not_accepted)?, &[])
-    }
 }
 
 /// The first column of a table, from which any rows can be packed.

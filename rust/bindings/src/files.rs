@@ -1,88 +1,24 @@
 //! Reading and writing the bytes of JSONL, CSV and Parquet. All of it works without the GIL.
 
-use std::sync::Mutex;
+mod answers;
+mod planning;
+mod reparse;
 
+use std::sync::{Arc, Mutex};
+
+use arrow_array::{ArrayRef, BooleanArray};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use rowpack_core::json::Step;
+use rowpack_columns::Texts;
 use rowpack_files::csv::{self, Fault, Ragged};
-use rowpack_files::lines::{self, Content, Wanted};
+use rowpack_files::formulas::runs_as_formula;
 use rowpack_files::parquet;
 use rowpack_files::write::{self, JsonMember};
 
 use crate::arrow::{Table, import};
 use crate::errors::{not_accepted, refused};
-
-/// Takes the same values out of any number of blocks of JSON lines.
-#[pyclass(frozen, module = "rowpack._core")]
-pub struct LineReader(lines::LineReader);
-
-/// What a block of lines held. See `rowpack_files::lines::Lines`.
-#[pyclass(frozen, get_all, module = "rowpack._core")]
-pub struct Lines {
-    table: Py<Table>,
-    lines: usize,
-    entries: usize,
-    /// The first few lines that were left out: the number, first byte and end of each.
-    skipped: Vec<(usize, usize, usize)>,
-    types: Vec<Vec<&'static str>>,
-}
-
-impl Lines {
-    fn new(py: Python, read: lines::Lines) -> PyResult<Self> {
-        let skipped = read
-            .skipped
-            .iter()
-            .map(|(line, bytes)| (*line, bytes.start, bytes.end));
-        Ok(Lines {
-            skipped: skipped.collect(),
-            lines: read.lines,
-            entries: read.entries,
-            types: read.types.iter().map(|types| types.names()).collect(),
-            table: Py::new(py, Table::new(vec![read.columns], &read.names)?)?,
-        })
-    }
-}
-
-#[pymethods]
-impl LineReader {
-    #[new]
-    fn new(
-        paths: Vec<(Vec<String>, bool)>,
-        content: Option<&str>,
-        longest: usize,
-    ) -> PyResult<Self> {
-        let wanted = |(path, as_json): (Vec<String>, bool)| Wanted {
-            path: path.into_iter().map(Step::new).collect(),
-            as_json,
-        };
-        let content = match content {
-            None => Content::Any,
-            Some("replies") => Content::Replies,
-            Some("requests") => Content::Requests,
-            Some(other) => return Err(refused(format!("Lines cannot hold {other}."))),
-        };
-        let wanted = paths.into_iter().map(wanted).collect();
-        Ok(LineReader(lines::LineReader {
-            wanted,
-            content,
-            longest,
-        }))
-    }
-
-    fn read(&self, py: Python, block: &[u8]) -> PyResult<Lines> {
-        Lines::new(py, py.detach(|| self.0.read(block)))
-    }
-
-    fn read_cells(&self, table: &Bound<PyAny>) -> PyResult<Lines> {
-        let (py, batches) = (table.py(), import(table)?);
-        Lines::new(
-            py,
-            py.detach(|| self.0.read_cells(&batches))
-                .map_err(not_accepted)?,
-        )
-    }
-}
+pub use planning::{FirstRow, ParquetFile};
+pub use reparse::{Pass, Reparser};
 
 /// Reads one CSV file from start to end. See `rowpack_files::csv::Layout`.
 #[pyclass(module = "rowpack._core")]
@@ -103,17 +39,9 @@ struct Layout {
     longest_line: usize,
 }
 
-/// A row's line, what is wrong with it, and a number that says more.
-type Damage = (usize, &'static str, usize);
-
-#[pymethods]
-impl CsvReader {
-    #[new]
-    fn new(layout: Layout, columns: Vec<usize>) -> PyResult<Self> {
-        if columns.iter().any(|&column| column >= layout.width) {
-            return Err(refused("The file has no such column."));
-        }
-        let layout = csv::Layout {
+impl From<Layout> for csv::Layout {
+    fn from(layout: Layout) -> Self {
+        csv::Layout {
             delimiter: layout.delimiter,
             quotes: layout.quotes,
             padded: layout.padded,
@@ -128,8 +56,32 @@ impl CsvReader {
             width: layout.width,
             longest_cell: layout.longest_cell,
             longest_line: layout.longest_line,
-        };
-        Ok(CsvReader(csv::CsvReader::new(layout, columns)))
+        }
+    }
+}
+
+/// A row's line, what is wrong with it, and a number that says more.
+type Damage = (usize, &'static str, usize);
+
+fn damage(line: usize, fault: Fault) -> Damage {
+    match fault {
+        Fault::UnclosedQuote { .. } => (line, "unclosed", 0),
+        Fault::TextAfterQuote { line: end } => (line, "after quote", end),
+        Fault::LongCell { .. } => (line, "long cell", 0),
+        Fault::LongLine => (line, "long line", 0),
+        Fault::NotUtf8 => (line, "encoding", 0),
+        Fault::Width(cells) => (line, "width", cells),
+    }
+}
+
+#[pymethods]
+impl CsvReader {
+    #[new]
+    fn new(layout: Layout, columns: Vec<usize>) -> PyResult<Self> {
+        if columns.iter().any(|&column| column >= layout.width) {
+            return Err(refused("The file has no such column."));
+        }
+        Ok(CsvReader(csv::CsvReader::new(layout.into(), columns)))
     }
 
     fn feed(&mut self, py: Python, bytes: &[u8]) {
@@ -140,14 +92,7 @@ impl CsvReader {
         let Some(rows) = py.detach(|| self.0.take(most)) else {
             return Ok(None);
         };
-        let damage = rows.faults.iter().map(|&(line, fault)| match fault {
-            Fault::UnclosedQuote => (line, "unclosed", 0),
-            Fault::TextAfterQuote { line: end } => (line, "after quote", end),
-            Fault::LongCell => (line, "long cell", 0),
-            Fault::LongLine => (line, "long line", 0),
-            Fault::NotUtf8 => (line, "encoding", 0),
-            Fault::Width(cells) => (line, "width", cells),
-        });
+        let damage = rows.faults.iter().map(|&(line, fault)| damage(line, fault));
         let table = Table::new(vec![rows.columns], &["entry", "line"])?;
         Ok(Some((table, damage.collect())))
     }
@@ -185,12 +130,26 @@ pub fn json_lines<'py>(
     Ok(PyBytes::new(py, &lines.map_err(not_accepted)?))
 }
 
-/// The distinct characters that the texts of a first column start with, after any of `skipped`.
+/// Which texts of a first column a spreadsheet would run, or None if none.
 #[pyfunction]
-pub fn first_characters(table: &Bound<PyAny>, skipped: &str) -> PyResult<String> {
+pub fn formulas(table: &Bound<PyAny>) -> PyResult<Option<Table>> {
     let (py, batches) = (table.py(), import(table)?);
-    py.detach(|| write::first_characters(&batches, skipped))
-        .map_err(not_accepted)
+    let columns = batches.iter().map(|batch| Texts::new(batch.column(0)));
+    let columns: Vec<_> = columns.collect::<Result<_, _>>().map_err(not_accepted)?;
+    let marks = py.detach(|| {
+        let cells = columns
+            .iter()
+            .flat_map(|texts| (0..texts.count()).map(|row| texts.get(row)));
+        BooleanArray::from(
+            cells
+                .map(|cell| cell.is_some_and(runs_as_formula))
+                .collect::<Vec<_>>(),
+        )
+    });
+    let has_any = marks.true_count() > 0;
+    has_any
+        .then(|| Table::new(vec![vec![Arc::new(marks) as ArrayRef]], &[]))
+        .transpose()
 }
 
 /// Turns tables of flat columns into the bytes of one Parquet file.
@@ -206,11 +165,8 @@ impl ParquetWriter {
             .pop()
             .ok_or_else(|| refused("The table has no row."))?
             .schema();
-        let fields = schema.fields().iter();
-        let columns: Vec<_> = fields
-            .map(|field| (field.name().clone(), field.data_type().clone()))
-            .collect();
-        let writer = parquet::ParquetWriter::new(&columns, arrow_schema).map_err(refused)?;
+        let file = parquet::FileWriter::new(&schema, Some(arrow_schema)).map_err(refused)?;
+        let writer = parquet::ParquetWriter::new(file);
         Ok(ParquetWriter(Mutex::new(writer)))
     }
 
@@ -222,17 +178,14 @@ impl ParquetWriter {
         );
         let parts: Result<Vec<_>, _> =
             py.detach(|| batches.iter().map(|batch| writer.write(batch)).collect());
-        Ok(match &parts.map_err(refused)?[..] {
-            [only] => PyBytes::new(py, only),
-            parts => PyBytes::new(py, &parts.concat()),
-        })
+        Ok(PyBytes::new(py, &parts.map_err(refused)?.concat().concat()))
     }
 
     fn finish<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         let writer = self.0.get_mut().map_err(refused)?;
         Ok(PyBytes::new(
             py,
-            &py.detach(|| writer.finish()).map_err(refused)?,
+            &py.detach(|| writer.finish()).map_err(refused)?.concat(),
         ))
     }
 }

@@ -27,7 +27,8 @@ mod _core {
     use crate::columns::{Packer, Parser, Reading, Replies};
     #[pymodule_export]
     use crate::files::{
-        CsvReader, LineReader, ParquetWriter, csv_lines, first_characters, json_lines,
+        CsvReader, FirstRow, ParquetFile, ParquetWriter, Pass, Reparser, csv_lines, formulas,
+        json_lines,
     };
     #[pymodule_export]
     use crate::texts::{

@@ -27,7 +27,7 @@ pub use diagnose::{DIAGNOSIS, diagnose};
 pub use error::Error;
 pub use input::{Chunks, Input};
 pub use packer::Packer;
-pub use parse::{Format, Options, POSITION, Parsed, count_packed_rows, highest_numbers, parse};
+pub use parse::{Format, Options, POSITION, Parsed, highest_numbers, parse};
 pub use readers::json::JsonColumns;
 pub use readers::tags::TagColumns;
 pub use reading::Reading;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, BooleanArray, Int32Array, Int64Array};
 use arrow_buffer::BooleanBuffer;
 use rowpack_core::scalars::Kind;
-use rowpack_core::{Faults, PackedRows, RowState};
+use rowpack_core::{Faults, RowState};
 
 use crate::builder::Shape;
 use crate::findings::Findings;
@@ -15,7 +15,7 @@ use crate::pages::Pages;
 use crate::problems::{Circumstances, Problems};
 use crate::readers::Reader;
 use crate::readers::json::{JsonColumns, JsonReader};
-use crate::readers::plain::{PlainReader, PromptReader};
+use crate::readers::plain::PlainReader;
 use crate::readers::tags::{TagColumns, TagReader};
 use crate::reading::{Blocks, Reading, Transcriber};
 use crate::{Error, coerce};
@@ -30,8 +30,6 @@ const SAMPLE_BYTES: usize = 1 << 17;
 pub enum Format<'a> {
     /// Free text.
     Plain,
-    /// No answers, but the rows that requests carry.
-    Prompts,
     /// Tags.
     Tags(TagColumns<'a>),
     /// JSON.
@@ -80,17 +78,6 @@ pub fn parse(input: &Input, format: &Format, options: Options) -> Result<Parsed,
             read(input, options, 1, Some(text), || PlainReader::new(lenient))?,
             vec![true],
         ),
-        Format::Prompts => {
-            let reading = &Reading {
-                exact: true,
-                ..Reading::default()
-            };
-            let options = Options { reading, ..options };
-            (
-                read(input, options, 1, None, PromptReader::default)?,
-                vec![false],
-            )
-        }
         Format::Tags(wanted) => {
             let kinds = wanted.kinds.iter().zip(wanted.lists);
             let untyped = kinds.map(|(kind, is_list)| matches!(kind, Kind::Text) && !is_list);
@@ -132,18 +119,6 @@ pub fn parse(input: &Input, format: &Format, options: Options) -> Result<Parsed,
         }
     }
     Ok(parsed)
-}
-
-/// How many rows each text carries, if it is a request with row tags.
-pub fn count_packed_rows(input: &Input, threads: usize) -> Result<Chunks, Error> {
-    input.each_part(threads, || {
-        |texts: &mut dyn Iterator<Item = Reply>, _: &mut Pages| {
-            let counts = texts.map(|Reply { text, .. }| {
-                Some(PackedRows::find(text?).rows.len() as i64).filter(|&count| count > 0)
-            });
-            vec![Arc::new(Int64Array::from(counts.collect::<Vec<_>>())) as ArrayRef]
-        }
-    })
 }
 
 /// Each reply's highest row number, which serves where `m` is not known.

@@ -78,12 +78,15 @@ pub struct PackedRows {
     pub rows: Vec<Span>,
     /// Some row is not on lines of its own, as [`Payload`] would write it.
     pub inline: bool,
+    /// Each row only stands for an answer.
+    is_sample: bool,
     end: usize,
 }
 
 impl PackedRows {
     /// Finds a series of rows numbered from 1. An instruction may show a sample series too, so one
-    /// that is laid out as [`Payload`] does it wins, then the longest, then the last.
+    /// that is laid out as [`Payload`] does it wins, then one with no sample's words, then the
+    /// longest, then the last.
     pub fn find(text: &[u8]) -> Self {
         let (mut best, mut series, mut open) = (Self::default(), Self::default(), None);
         let mut at = 0;
@@ -110,7 +113,12 @@ impl PackedRows {
                 series.end = at;
             }
         }
-        best.or_better(series)
+        let best = best.or_better(series);
+        if best.is_sample {
+            Self::default()
+        } else {
+            best
+        }
     }
 
     /// Whether `text` ends with these rows, laid out as [`Payload`] does it.
@@ -125,14 +133,44 @@ impl PackedRows {
             self.inline = true;
             block.trim(text, is_blank)
         });
+        let last = self.rows[self.rows.len() - 1].of(text);
+        self.is_sample =
+            self.inline && is_placeholder(last) && (self.is_sample || self.rows.len() == 1);
     }
 
     fn or_better(self, later: Self) -> Self {
-        let rank = |series: &Self| (!series.rows.is_empty(), !series.inline, series.rows.len());
+        let rank = |series: &Self| {
+            (
+                !series.rows.is_empty(),
+                !series.inline,
+                !series.is_sample,
+                series.rows.len(),
+            )
+        };
         if rank(&later) >= rank(&self) {
             later
         } else {
             self
         }
     }
+}
+
+/// Whether a text stands for an answer in an instruction: `label`, `...`, `<mood>...</mood>`.
+fn is_placeholder(mut text: &[u8]) -> bool {
+    const WORDS: [&str; 7] = ["...", "…", "label", "answer", "value", "category", "result"];
+    if text.starts_with(b"<")
+        && let Some(end) = memchr::memchr(b'>', text)
+    {
+        text = text[end + 1..]
+            .split(|&byte| byte == b'<')
+            .next()
+            .unwrap_or(b"<");
+    }
+    let text = text.to_ascii_lowercase();
+    let word = text.strip_prefix(b"your").unwrap_or(&text);
+    let word = word
+        .iter()
+        .copied()
+        .filter(|byte| !b" _[]{}".contains(byte));
+    WORDS.iter().any(|each| word.clone().eq(each.bytes()))
 }

@@ -3,6 +3,7 @@
 //! Arrow's reader and the `csv` crate take an unclosed quote for one long cell, which swallows the
 //! rows below it without a word.
 
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array};
@@ -11,7 +12,10 @@ use rowpack_columns::Strings;
 use rowpack_core::chars::{self, skip};
 use simdutf8::basic::from_utf8;
 
-use crate::lines::{SAMPLED, is_blank};
+use crate::lines::is_blank;
+
+/// How many rows tell the size of a block's columns.
+const SAMPLED: usize = 8;
 
 /// What to do with a row that has too few or too many cells.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +29,7 @@ pub enum Ragged {
 }
 
 /// How a file is written.
+#[derive(Clone)]
 pub struct Layout {
     /// What separates cells.
     pub delimiter: char,
@@ -52,20 +57,96 @@ pub struct Layout {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     /// The file ends inside its quotes.
-    UnclosedQuote,
+    UnclosedQuote {
+        /// The last line.
+        line: usize,
+    },
     /// Text follows a closing quote.
     TextAfterQuote {
         /// The line of that quote.
         line: usize,
     },
     /// A cell is over the limit.
-    LongCell,
+    LongCell {
+        /// The line on which it passes the limit.
+        line: usize,
+    },
     /// A line is over the limit. Nothing after it is read.
     LongLine,
     /// It is not valid UTF-8.
     NotUtf8,
     /// It has this many cells, which the header does not.
     Width(usize),
+}
+
+impl Fault {
+    /// How many lines are lost with a row that starts on `first`. A quote that is left open
+    /// swallows lines that may each have been a row.
+    pub fn lines_lost(self, first: usize) -> usize {
+        match self {
+            Fault::UnclosedQuote { line }
+            | Fault::TextAfterQuote { line }
+            | Fault::LongCell { line } => line + 1 - first,
+            _ => 1,
+        }
+    }
+}
+
+/// Rows whose cells have been found, for any thread to take them out.
+pub struct SplitRows {
+    text: Vec<u8>,
+    cells: Vec<Cell>,
+    /// Each row's line, and which of `cells` it has or why it cannot be read.
+    rows: Vec<(usize, Result<std::ops::Range<usize>, Fault>)>,
+    delimiter: Vec<u8>,
+    width: usize,
+}
+
+/// The cells of one row.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    text: &'a [u8],
+    cells: &'a [Cell],
+    delimiter: &'a [u8],
+    width: usize,
+}
+
+impl SplitRows {
+    /// The size of their text.
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
+    /// Each row, after its line.
+    pub fn rows(&self) -> impl Iterator<Item = (usize, Result<Row<'_>, Fault>)> {
+        let row = |cells| Row {
+            text: &self.text,
+            cells: &self.cells[cells],
+            delimiter: &self.delimiter,
+            width: self.width,
+        };
+        self.rows
+            .iter()
+            .cloned()
+            .map(move |(line, cells)| (line, cells.map(row)))
+    }
+}
+
+impl Row<'_> {
+    /// Appends a cell, which is UTF-8. The last takes in any that are too many.
+    pub fn append(self, column: usize, out: &mut Vec<u8>) {
+        let count = if column + 1 == self.width {
+            usize::MAX
+        } else {
+            1
+        };
+        for (index, cell) in self.cells.iter().skip(column).take(count).enumerate() {
+            if index > 0 {
+                out.extend_from_slice(self.delimiter);
+            }
+            cell.append(self.text, out);
+        }
+    }
 }
 
 /// Some rows of a file.
@@ -132,11 +213,18 @@ impl CsvReader {
 
     /// Adds the file's next bytes. None at all mean that it has ended.
     pub fn feed(&mut self, bytes: &[u8]) {
+        self.read_from(bytes, bytes.len())
+            .expect("a slice can be read");
+    }
+
+    /// As `feed`, with up to `most` bytes of `source`. Returns how many there were.
+    pub fn read_from(&mut self, source: impl Read, most: usize) -> io::Result<usize> {
         self.buffer.drain(..self.at);
         (self.end, self.at) = (self.end - self.at, 0);
         let known = self.buffer.len().saturating_sub(1).max(self.end);
-        self.buffer.extend_from_slice(bytes);
-        self.is_at_end = bytes.is_empty();
+        self.buffer.reserve(most);
+        let count = source.take(most as u64).read_to_end(&mut self.buffer)?;
+        self.is_at_end = count == 0;
         // A CR at the very end may be half of a CRLF.
         let settled = self.buffer.strip_suffix(b"\r").unwrap_or(&self.buffer);
         if self.is_at_end {
@@ -144,6 +232,34 @@ impl CsvReader {
         } else if let Some(last) = memrchr2(b'\n', b'\r', &settled[known..]) {
             self.end = known + last + 1;
         }
+        Ok(count)
+    }
+
+    /// All the whole rows that it holds, or nothing if more bytes are needed.
+    pub fn split_off(&mut self) -> Option<SplitRows> {
+        let (mut cells, mut rows) = (Vec::new(), Vec::new());
+        while let Some((line, row)) = self.next_row() {
+            match row.and_then(|()| self.fit(line)) {
+                Ok(false) => {}
+                Ok(true) => {
+                    rows.push((line, Ok(cells.len()..cells.len() + self.cells.len())));
+                    cells.extend_from_slice(&self.cells);
+                }
+                // The buffer is gone, and the rows above with it.
+                Err(Fault::LongLine) => rows = vec![(line, Err(Fault::LongLine))],
+                Err(fault) => rows.push((line, Err(fault))),
+            }
+        }
+        rows.first()?;
+        let rest = self.buffer[self.at..].to_vec();
+        (self.end, self.at) = (self.end - self.at, 0);
+        Some(SplitRows {
+            text: std::mem::replace(&mut self.buffer, rest),
+            cells,
+            rows,
+            delimiter: self.delimiter.clone(),
+            width: self.layout.width,
+        })
     }
 
     /// How many rows were kept or skipped though they did not fit, and the line of the first.
@@ -165,8 +281,14 @@ impl CsvReader {
                 Ok(true) => {
                     entries.push((entries.len() + faults.len()) as i64);
                     lines.push(line as i64);
+                    let row = Row {
+                        text: &self.buffer,
+                        cells: &self.cells,
+                        delimiter: &self.delimiter,
+                        width: self.layout.width,
+                    };
                     for (&column, value) in self.columns.iter().zip(&mut values) {
-                        self.append_cell(column, &mut value.bytes);
+                        row.append(column, &mut value.bytes);
                         value.end_value();
                         if entries.len() == SAMPLED {
                             let times = (self.end - self.at) / (self.at - start);
@@ -216,7 +338,12 @@ impl CsvReader {
             }
             let bytes = &self.buffer[start..next];
             (self.at, self.line, self.wait_for) = (next, line + count_lines(bytes), 0);
-            if let Err(Fault::TextAfterQuote { line }) = &mut row {
+            if let Err(
+                Fault::TextAfterQuote { line }
+                | Fault::UnclosedQuote { line }
+                | Fault::LongCell { line },
+            ) = &mut row
+            {
                 *line = self.line - 1;
             }
             if !is_above && !std::mem::take(&mut self.layout.has_header) {
@@ -259,11 +386,11 @@ impl CsvReader {
                 unquoted(text, at, &self.delimiter)
             };
             if let Some(overflow) = cell.overflow(text, layout.longest_cell) {
-                return Split::Faulty(Fault::LongCell, overflow);
+                return Split::Faulty(Fault::LongCell { line: 0 }, overflow);
             }
             if is_quoted && cell.end == text.len() {
                 return match self.is_at_end {
-                    true => Split::Faulty(Fault::UnclosedQuote, cell.end),
+                    true => Split::Faulty(Fault::UnclosedQuote { line: 0 }, cell.end),
                     false => Split::Unfinished,
                 };
             }
@@ -287,7 +414,11 @@ impl CsvReader {
             bytes => from_utf8(bytes).is_ok_and(is_blank),
         };
         let is_fence = self.layout.fenced && self.cells.iter().flat_map(text).eq(b"```");
-        if is_fence || self.cells.iter().all(is_empty) {
+        // pandas writes a null as `""`, where an empty line would be no row.
+        let is_null = width == 1
+            && self.cells.len() == 1
+            && self.buffer.get(self.cells[0].end) == Some(&b'"');
+        if is_fence || !is_null && self.cells.iter().all(is_empty) {
             return Ok(false);
         }
         if self.cells.len() > width && self.cells[width..].iter().all(is_empty) {
@@ -301,20 +432,6 @@ impl CsvReader {
         let (count, first) = self.ragged_rows;
         self.ragged_rows = (count + 1, if count == 0 { line } else { first });
         Ok(self.layout.ragged == Ragged::Keep)
-    }
-
-    fn append_cell(&self, column: usize, out: &mut Vec<u8>) {
-        let count = if column + 1 == self.layout.width {
-            usize::MAX
-        } else {
-            1
-        };
-        for (index, cell) in self.cells.iter().skip(column).take(count).enumerate() {
-            if index > 0 {
-                out.extend_from_slice(&self.delimiter);
-            }
-            cell.append(&self.buffer, out);
-        }
     }
 }
 

@@ -1,14 +1,20 @@
-//! JSONL and CSV to Arrow columns, providers' batch lines, and columns to CSV, JSON and Parquet.
+//! Files of replies to tables: JSON, CSV and Parquet in and out, and the lines that providers write.
 //!
-//! Nothing here opens a file. The caller unpacks and transcodes, and hands over blocks of bytes,
-//! which are checked to be UTF-8 as they are read.
+//! [`reparse`] is the whole way from files to a file. The other modules are its parts, some of which
+//! also read and write a user's own tables.
 
+mod arrays;
 pub mod csv;
+pub mod documents;
 mod encoding;
+pub mod formulas;
 pub mod lines;
+mod logs;
 mod members;
 pub mod parquet;
+pub mod reparse;
 mod replies;
 mod requests;
+pub mod values;
 pub mod write;
 pub use encoding::guess_encoding;

@@ -22,6 +22,27 @@ impl<'a> Member<'a> {
         Member(names.iter().find_map(|name| self.get(name).0))
     }
 
+    /// The first of `paths` that leads to something. Slashes part the steps, and `0` is the first
+    /// element of a list.
+    pub fn at(self, paths: &[&str]) -> Self {
+        let step = |member: Self, name| match name {
+            "" => member,
+            "0" => member.first(),
+            name => member.get(name),
+        };
+        Member(
+            paths
+                .iter()
+                .find_map(|path| path.split('/').fold(self, step).0),
+        )
+    }
+
+    /// Whether it has this member, even as a null.
+    pub fn has(self, name: &str) -> bool {
+        self.0
+            .is_some_and(|object| object.get(name.as_bytes()).is_some())
+    }
+
     pub fn or(self, other: Self) -> Self {
         Member(self.0.or(other.0))
     }
@@ -94,7 +115,7 @@ impl<'a> Member<'a> {
 
     /// The id that a batch line's request was given.
     pub fn request_id(self) -> Self {
-        let id = self.any(&["custom_id", "key"]);
+        let id = self.any(&["custom_id", "key", "recordId"]);
         if id.exists() {
             id
         } else {

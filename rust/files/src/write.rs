@@ -1,13 +1,15 @@
-//! Writing columns of text, whole numbers and booleans as lines of CSV or JSON.
+//! Writing columns as lines of CSV or JSON. The lines take text, whole numbers and booleans.
 
-use std::collections::BTreeSet;
+use std::io::Write;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Int32Type, Int64Type};
+use arrow_array::types::{Float64Type, Int32Type, Int64Type};
 use arrow_array::{Array, ArrayRef, BooleanArray, Int32Array, Int64Array, RecordBatch};
 use arrow_schema::DataType;
-use rowpack_columns::{Error, Texts};
+use rowpack_columns::{Error, Strings, Texts};
 use rowpack_core::json::encode;
+
+use crate::formulas::runs_as_formula;
 
 enum Column<'a> {
     Text(Texts),
@@ -194,26 +196,93 @@ fn string(text: &[u8], check: bool, out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-/// The distinct characters that the texts of a first column start with, after any of `skipped`.
-pub fn first_characters(batches: &[RecordBatch], skipped: &str) -> Result<String, Error> {
-    let (mut ascii, mut others) = ([false; 128], BTreeSet::new());
-    let is_skipped: [bool; 128] = std::array::from_fn(|byte| skipped.contains(byte as u8 as char));
-    for batch in batches {
-        let texts = Texts::new(batch.column(0))?;
-        for text in (0..texts.count()).filter_map(|row| texts.get(row)) {
-            match text.first().map(|&byte| usize::from(byte)) {
-                Some(byte @ ..128) if !is_skipped[byte] => ascii[byte] = true,
-                _ => {
-                    let text = String::from_utf8_lossy(text);
-                    others.extend(text.chars().find(|&each| !skipped.contains(each)));
-                }
+/// A double with no more digits than it needs, and no `.0`.
+pub fn float_text(number: f64) -> String {
+    let mut text = format!("{number:?}");
+    text.truncate(text.strip_suffix(".0").unwrap_or(&text).len());
+    text
+}
+
+/// Doubles, lists and structs as text: JSON, if `as_json` or if they are nested. Nothing for a
+/// column that the lines take as it is.
+pub fn as_text(array: &ArrayRef, as_json: bool) -> Option<ArrayRef> {
+    let floats = array.as_primitive_opt::<Float64Type>();
+    if floats.is_none() && !matches!(array.data_type(), DataType::List(_) | DataType::Struct(_)) {
+        return None;
+    }
+    let mut texts = Strings::default();
+    for row in 0..array.len() {
+        match floats.map(|floats| floats.value(row)) {
+            number if array.is_null(row) || number.is_some_and(f64::is_nan) => texts.push_null(),
+            Some(number) if !as_json => texts.push(Some(float_text(number).as_bytes())),
+            _ => {
+                append_json(array, row, &mut texts.bytes);
+                texts.end_value();
             }
         }
     }
-    others.extend(
-        (0..128u8)
-            .filter(|&byte| ascii[usize::from(byte)])
-            .map(char::from),
-    );
-    Ok(others.into_iter().collect())
+    Some(texts.into_array())
+}
+
+fn append_json(array: &ArrayRef, row: usize, out: &mut Vec<u8>) {
+    let separator = |is_first: bool| if is_first { &b""[..] } else { b", " };
+    match array.data_type() {
+        _ if array.is_null(row) => out.extend(b"null"),
+        DataType::Utf8 => string(array.as_string::<i32>().value(row).as_bytes(), true, out),
+        DataType::Float64 => match array.as_primitive::<Float64Type>().value(row) {
+            number if number.is_finite() => {
+                write!(out, "{number:?}").expect("a Vec takes any write")
+            }
+            _ => out.extend(b"null"),
+        },
+        DataType::List(_) => {
+            let lists = array.as_list::<i32>();
+            let ends = &lists.value_offsets()[row..];
+            out.push(b'[');
+            for at in ends[0]..ends[1] {
+                out.extend(separator(at == ends[0]));
+                append_json(lists.values(), at as usize, out);
+            }
+            out.push(b']');
+        }
+        DataType::Struct(fields) => {
+            out.push(b'{');
+            for (index, (field, member)) in
+                fields.iter().zip(array.as_struct().columns()).enumerate()
+            {
+                out.extend(separator(index == 0));
+                string(field.name().as_bytes(), true, out);
+                out.extend(b": ");
+                append_json(member, row, out);
+            }
+            out.push(b'}');
+        }
+        _ => {
+            let (column, mut digits) = (Column::new(array).ok(), itoa::Buffer::new());
+            let text = column
+                .as_ref()
+                .and_then(|column| column.get(row, &mut digits));
+            out.extend(text.unwrap_or(b"null"));
+        }
+    }
+}
+
+/// A column with a `'` before each cell that a spreadsheet would run, and how many those are.
+pub fn guarded(array: &ArrayRef) -> (ArrayRef, usize) {
+    let Ok(texts) = Texts::new(array) else {
+        return (array.clone(), 0);
+    };
+    let cells = || (0..texts.count()).map(|row| texts.get(row));
+    if !cells().flatten().any(runs_as_formula) {
+        return (array.clone(), 0);
+    }
+    let (mut safe, mut count) = (Strings::default(), 0);
+    for cell in cells() {
+        if cell.is_some_and(runs_as_formula) {
+            safe.bytes.push(b'\'');
+            count += 1;
+        }
+        safe.push(cell);
+    }
+    (safe.into_array(), count)
 }

@@ -63,3 +63,42 @@ fn columns_are_valid_and_agree_with_serde() {
         checks::columns,
     );
 }
+
+#[test]
+fn documents_agree_with_serde() {
+    let array = r#"[|{"a":"|}\"{|"}|,|{"b":[{"a":"\\"}]}|]"#;
+    for_damaged(
+        &[array, LINES[0], LINES[1]],
+        &format!("\n| |{JSON}"),
+        checks::documents,
+    );
+}
+
+#[test]
+fn blocks_and_threads_change_no_row() {
+    let replies = [
+        r#"{"custom_id":"a","a":|1|,"response":{"body":{"choices":[|{"message":{"content":"|<row_1>é</row_1>|<row_2>=1+A1</row_2>|"}}|,{"text":"x"}|]}}}"#,
+        r#"{"modelInput":{"messages":"|1 a\n|2 b\\n|"},"a":|"x"|,"modelOutput":{"stopReason":"max_tokens","output":{"message":{"content":[|{"toolUse":{"input":{"row":1}}}|]}}}}"#,
+        "|\"|<row_1>|a\n|</row_1>|\"|,|b",
+    ];
+    let noise = format!("\n|\r\n|{JSON}");
+    for_damaged(
+        &[&replies[..], &LINES[2..4]].concat(),
+        &noise,
+        checks::reparse,
+    );
+}
+
+#[test]
+fn a_damaged_parquet_file_is_an_error() {
+    for seed in 0..400 {
+        let mut rng = Rng::with_seed(seed);
+        checks::parquet(&Vec::from_iter((0..rng.usize(..12)).map(|_| rng.u8(..))));
+    }
+}
+
+#[test]
+fn what_is_proved_to_fit_does() {
+    let answer = r#"{|"a"|:|"é"|,"b":|[|1|,|null|]|}"#;
+    for_damaged(&[answer], &format!(" ||{JSON}|7|\"x\""), checks::fits);
+}

@@ -1,8 +1,8 @@
-//! Reading free text: answers, and the rows that requests carry.
+//! Reading answers that are free text.
 
 use arrow_array::ArrayRef;
 use rowpack_core::chars::{is_blank, trim};
-use rowpack_core::{Faults, PackedRows, RowScanner, RowState, entities, is_sample, says_nothing};
+use rowpack_core::{Faults, RowScanner, RowState, entities, is_sample, says_nothing};
 
 use super::{Reader, SAMPLE, has_thinking};
 use crate::findings::Findings;
@@ -85,50 +85,5 @@ impl Reader for PlainReader {
 
     fn finish(&mut self, pages: &mut Pages) -> Vec<(ArrayRef, usize)> {
         vec![(self.column.finish(pages), 0)]
-    }
-}
-
-/// Each row's own text in a request, just as it was before it was packed.
-#[derive(Default)]
-pub struct PromptReader(Strings);
-
-impl Reader for PromptReader {
-    fn read_packed(
-        &mut self,
-        text: &[u8],
-        m: usize,
-        findings: &mut Findings,
-        _: bool,
-    ) -> Option<Faults> {
-        let rows = PackedRows::find(text).rows;
-        for row in (0..m).map(|slot| rows.get(slot)) {
-            findings.states.push(found_if(row.is_some()));
-            let Some(&row) = row else {
-                self.0.push_null();
-                continue;
-            };
-            entities::unescape_span(text, row, &mut self.0.bytes);
-            self.0.end_value();
-        }
-        Some(Faults::default())
-    }
-
-    fn read_single(&mut self, text: &[u8], findings: &mut Findings) {
-        self.0.push(Some(text).filter(|text| !text.is_empty()));
-        findings.states.push(found_if(!text.is_empty()));
-    }
-
-    fn erase(&mut self, _: &[bool]) {}
-
-    fn has_rows(&mut self, _: &[u8]) -> bool {
-        false
-    }
-
-    fn reserve_times(&mut self, times: usize) {
-        self.0.reserve_times(times);
-    }
-
-    fn finish(&mut self, pages: &mut Pages) -> Vec<(ArrayRef, usize)> {
-        vec![(self.0.finish(pages), 0)]
     }
 }

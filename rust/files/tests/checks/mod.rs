@@ -9,15 +9,19 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use rowpack_columns::{Format, Input, JsonColumns, Options, Shape, TagColumns};
 use rowpack_core::Tags;
-use rowpack_core::json::Step;
+use rowpack_core::json::{Step, Tape, Type};
 use rowpack_core::labels::Choices;
 use rowpack_core::numbered::{Marker, Numbering};
 use rowpack_core::scalars::Kind;
 use rowpack_files::csv::{CsvReader, Fault, Layout, Ragged};
-use rowpack_files::lines::{Content, LineReader, Wanted};
-use rowpack_files::parquet::ParquetWriter;
+use rowpack_files::documents::{Document, NotRows};
+use rowpack_files::parquet::{FileWriter, ParquetWriter};
+use rowpack_files::values::{Types, push_value};
 use rowpack_files::write::{self, JsonMember};
 use serde_json::Value;
+
+mod whole;
+pub use whole::{fits, parquet, reparse};
 
 const PATHS: [&str; 5] = ["a", "a.0", "a.-1.b", "a.*.b", "b.a"];
 
@@ -25,28 +29,33 @@ fn steps(path: &str) -> Vec<Step> {
     path.split('.').map(|name| Step::new(name.into())).collect()
 }
 
-/// The rules of a path, over serde_json's values.
-fn follow(value: &Value, path: &[&str]) -> Option<Value> {
+/// The rules of a path, over serde_json's values. `*` gives a list if it `lists`, or else joins.
+fn follow(value: &Value, path: &[&str], lists: bool) -> Option<Value> {
     let [step, rest @ ..] = path else {
         return Some(value.clone()).filter(|value| !value.is_null());
     };
     match value {
-        Value::Object(members) => follow(members.get(*step)?, rest),
+        Value::Object(members) => follow(members.get(*step)?, rest, lists),
+        Value::Array(items) if *step == "*" && lists => {
+            let found = items.iter().map(|item| follow(item, rest, lists));
+            Some(found.map(Option::unwrap_or_default).collect())
+        }
         Value::Array(items) if *step == "*" => {
             let parts = items
                 .iter()
-                .filter_map(|item| Some(follow(item, rest)?.as_str()?.to_owned()));
+                .filter_map(|item| Some(follow(item, rest, lists)?.as_str()?.to_owned()));
             Some(parts.collect::<String>())
                 .filter(|text| !text.is_empty())
                 .map(Value::String)
         }
-        Value::Array(items) if *step == "-1" => follow(items.last()?, rest),
-        Value::Array(items) => follow(items.get(step.parse::<usize>().ok()?)?, rest),
+        Value::Array(items) if *step == "-1" => follow(items.last()?, rest, lists),
+        Value::Array(items) => follow(items.get(step.parse::<usize>().ok()?)?, rest, lists),
         Value::String(text) => follow(
             &serde_json::from_str(text)
                 .ok()
                 .filter(|inner: &Value| !inner.is_string())?,
             path,
+            lists,
         ),
         _ => None,
     }
@@ -86,58 +95,93 @@ fn numbers(column: &ArrayRef) -> &[i64] {
     column.as_primitive::<Int64Type>().values()
 }
 
-/// The line reader takes the lines that serde_json takes, and finds the same values in them.
+/// Lines are cut the same from any stretches of a file. Ours are read where serde_json reads them,
+/// with the same values.
 pub fn lines(block: &[u8]) {
-    let reader = |content| {
-        let both = |path| {
-            [false, true].map(|as_json| Wanted {
-                path: steps(path),
-                as_json,
-            })
-        };
-        LineReader {
-            wanted: PATHS.into_iter().flat_map(both).collect(),
-            content,
-            longest: 4000,
-        }
-    };
-    for content in [Content::Replies, Content::Requests] {
-        validated(&reader(content).read(block).columns);
-    }
-    let read = reader(Content::Any).read(block);
-    validated(&read.columns);
     let is_crlf = |at: usize| block[at..].starts_with(b"\r\n");
     let unix: Vec<u8> = (0..block.len())
         .filter(|&at| !is_crlf(at))
         .map(|at| block[at])
         .collect();
-    for (number, line) in (1..).zip(unix.split(|byte| b"\r\n".contains(byte))) {
-        let row = numbers(&read.columns[1])
-            .iter()
-            .position(|&line| line == number);
-        let Ok(line) = str::from_utf8(line) else {
-            assert_eq!(row, None);
-            continue;
-        };
-        if line.len() > 3990 || is_beyond_serde(line) {
-            continue;
-        }
-        let theirs = serde_json::from_str(line.strip_prefix('\u{FEFF}').unwrap_or(line));
-        let theirs = theirs.ok().filter(Value::is_object);
-        assert_eq!(row.is_some(), theirs.is_some(), "{line}");
-        let Some((row, theirs)) = row.zip(theirs) else {
-            continue;
-        };
-        for (path, [as_text, as_json]) in PATHS.iter().zip(read.columns[2..].as_chunks().0) {
-            let expected = follow(&theirs, &path.split('.').collect::<Vec<_>>());
-            let parsed = |text| serde_json::from_str::<Value>(text).unwrap();
-            assert_eq!(text_at(as_json, row).map(parsed), expected, "{line}");
-            match &expected {
-                Some(Value::String(text)) => assert_eq!(text_at(as_text, row), Some(&text[..])),
-                _ => assert_eq!(text_at(as_text, row), text_at(as_json, row)),
-            }
+    let mut plainly = unix.split_inclusive(|byte| b"\r\n".contains(byte));
+    let step = block
+        .first()
+        .map_or(1, |&byte| usize::from(byte % 64) + 1)
+        .max(block.len() / 50);
+    let (mut buffer, mut tape) = (Vec::new(), Tape::default());
+    for start in (0..block.len()).step_by(step) {
+        let stretch = start as u64..block.len().min(start + step) as u64;
+        let file = std::io::Cursor::new(block);
+        let range =
+            rowpack_files::lines::read_lines(file, stretch, usize::MAX, &mut buffer).unwrap();
+        for line in rowpack_files::lines::lines(&buffer[range], usize::MAX) {
+            let whole = str::from_utf8(plainly.next().unwrap()).ok();
+            let whole = whole.map(|text| text.strip_prefix('\u{FEFF}').unwrap_or(text));
+            assert_eq!(
+                line.text,
+                whole.map(|text| text.trim_end_matches(['\r', '\n']))
+            );
+            line.text.inspect(|text| values_agree(text, &mut tape));
         }
     }
+    assert_eq!(plainly.next(), None);
+}
+
+fn values_agree(line: &str, tape: &mut Tape) {
+    let ours = tape
+        .parse_stored(line.as_bytes())
+        .filter(|root| root.kind() == Type::Object);
+    let read = |path, as_json| {
+        let mut column = rowpack_columns::Strings::default();
+        push_value(
+            ours,
+            &steps(path),
+            as_json,
+            &mut column,
+            &mut Types::ALL.clone(),
+        );
+        validated(&[column.into_array()]).column(0).clone()
+    };
+    let columns = PATHS.map(|path| [read(path, false), read(path, true)]);
+    if line.len() > 3990 || is_beyond_serde(line) {
+        return;
+    }
+    let theirs = serde_json::from_str(line).ok().filter(Value::is_object);
+    assert_eq!(ours.is_some(), theirs.is_some(), "{line}");
+    let Some(theirs) = theirs else { return };
+    for (path, [as_text, as_json]) in PATHS.iter().zip(&columns) {
+        let expected = follow(&theirs, &path.split('.').collect::<Vec<_>>(), false);
+        let parsed = |text| serde_json::from_str::<Value>(text).unwrap();
+        assert_eq!(text_at(as_json, 0).map(parsed), expected, "{line}");
+        match &expected {
+            Some(Value::String(text)) => assert_eq!(text_at(as_text, 0), Some(&text[..])),
+            _ => assert_eq!(text_at(as_text, 0), text_at(as_json, 0)),
+        }
+    }
+}
+
+/// A document has the same objects however much is read at once: those that serde_json finds.
+pub fn documents(bytes: &[u8]) {
+    let read = |step: usize| {
+        let (mut document, mut source, mut found) = (Document::default(), bytes, Vec::new());
+        while !document.is_at_end {
+            let (text, objects) = document.next(&mut source, step, usize::MAX).unwrap()?;
+            found.extend(objects.into_iter().map(|range| text[range].to_vec()));
+        }
+        Ok::<_, NotRows>(found)
+    };
+    let ours = read(bytes.len() + 1);
+    assert_eq!(ours, read(1 + bytes.len() % 70));
+    let all = serde_json::Deserializer::from_slice(bytes).into_iter::<Value>();
+    let Ok(mut theirs) = all.collect::<Result<Vec<_>, _>>() else {
+        return;
+    };
+    if let [Value::Array(items)] = &theirs[..] {
+        theirs = items.clone();
+    }
+    let parsed = |text: Vec<u8>| serde_json::from_slice::<Value>(&text).unwrap();
+    let ours = ours.ok().map(|all| all.into_iter().map(parsed).collect());
+    assert_eq!(ours, theirs.iter().all(Value::is_object).then_some(theirs));
 }
 
 /// Each row's line, and its cells or its fault.
@@ -293,7 +337,6 @@ pub fn columns(bytes: &[u8]) {
     let (tagged, listed) = (tagged(&[false; 5]), tagged(&[true; 5]));
     for format in [
         &Format::Plain,
-        &Format::Prompts,
         &tagged,
         &listed,
         &Format::Json(&json(true)),
@@ -326,7 +369,7 @@ pub fn columns(bytes: &[u8]) {
                 text_at(column, row).map(|text| serde_json::from_str::<Value>(text).unwrap());
             assert_eq!(
                 ours,
-                follow(&theirs, &path.split('.').collect::<Vec<_>>()),
+                follow(&theirs, &path.split('.').collect::<Vec<_>>(), true),
                 "{reply}"
             );
         }
@@ -364,12 +407,12 @@ fn written_tables_read_back(batch: &RecordBatch) {
         "\n",
     )
     .unwrap();
-    let mut writer = ParquetWriter::new(&declared, String::new()).unwrap();
+    let mut writer = ParquetWriter::new(FileWriter::new(&batch.schema(), None).unwrap());
     let mut file: Vec<u8> = batches
         .iter()
-        .flat_map(|batch| writer.write(batch).unwrap())
+        .flat_map(|batch| writer.write(batch).unwrap().concat())
         .collect();
-    file.extend(writer.finish().unwrap());
+    file.extend(writer.finish().unwrap().concat());
     let reader = SerializedFileReader::new(bytes::Bytes::from(file)).unwrap();
     let value = |(name, field): (String, Field)| match field {
         Field::Str(text) => (name, Value::String(text)),
