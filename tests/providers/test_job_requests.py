@@ -138,7 +138,8 @@ def test_thinking_text_is_no_answer(opener, size):
 
 
 @pytest.fixture
-def pictures(tmp_path):
+def pictures(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     paths = [tmp_path / f"{n}.png" for n in range(3)]
     for number, path in enumerate(paths):
         path.write_bytes(PNG + bytes([number]))

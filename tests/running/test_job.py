@@ -199,7 +199,10 @@ def test_the_summary_estimates_what_single_rows_would_take(serve):
     assert "packing" not in str(single)
 
 
-def test_an_edited_attachment_is_asked_again_and_a_missing_one_stops_all(serve, tmp_path):
+def test_an_edited_attachment_is_asked_again_and_a_missing_one_stops_all(
+    serve, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     server = serve(lambda seen: "a cat")
     parts = [{"type": "text", "text": "What is it?"}, {"type": "image", "path": "{file}"}]
     job = rowpack.Job(messages=[{"role": "user", "content": parts}], model=server.model)

@@ -208,6 +208,7 @@ def attaching(model):
 
 @pytest.mark.parametrize("batch", [False, True])
 def test_an_edited_file_is_stored_under_what_was_sent(batch, store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     files = [tmp_path / "a.txt", tmp_path / "b.txt"]
     for file in files:
         file.write_text(f"old-{file.stem}")

@@ -81,8 +81,8 @@ class Pattern:
         )
 
 
-#: Turns a path or a URL into an attachment. It is handed in because packing does no I/O.
-Loader = Callable[[str], Attachment]
+#: Turns a path or a URL, and its template, into an attachment. Packing itself does no I/O.
+Loader = Callable[[str, Pattern], Attachment]
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -234,10 +234,10 @@ class ConversationPrompter(Prompter):
         for turn in self._template.turns:
             if turn.role == "system":
                 continue
-            locations = [location for file in turn.files if (location := file.fill(values).strip())]
+            located = [(file.fill(values).strip(), file) for file in turn.files]
             same_so_far = same_so_far and not _fields(turn.files)
             shared = len(turn.text.literals[0]) if same_so_far else 0
-            files = tuple(map(self._load, locations))
+            files = tuple(self._load(location, file) for location, file in located if location)
             messages.append(Message(turn.role, turn.text.fill(values), files, shared))
             same_so_far = same_so_far and not turn.text.fields
         return messages

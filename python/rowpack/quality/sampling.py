@@ -19,7 +19,7 @@ from rowpack.packing.rows import Rows
 from rowpack.quality.comparing import Values, same
 from rowpack.running.loading import read_chunks
 from rowpack.running.plan import Plan
-from rowpack.store.spellings import SKIPPED
+from rowpack.store.spellings import UNASKED
 from rowpack.tables import Source, find_column
 
 
@@ -101,7 +101,7 @@ class Sampler:
             for row, key in enumerate(chunk.keys):
                 number, owner = draw(), owners[row] if owners else ""
                 lowest = wanted.get(owner) or wanted.get(None)
-                is_usable = key != SKIPPED and (labels is None or labels[row])
+                is_usable = key not in UNASKED and (labels is None or labels[row])
                 if lowest and is_usable and lowest.wants(number, key):
                     own = labels[row] if labels else {}
                     yield SampledRow(

@@ -13,13 +13,19 @@ import pyarrow.compute as pc
 from rowpack.errors import printable
 from rowpack.packing.rows import RowError, Rows, Verdict
 from rowpack.store.records import AnswerStore, StoredVerdict
-from rowpack.store.spellings import CUT, LEFT_OUT, UNASKED, part_suffix, variants
+from rowpack.store.spellings import CUT, LEFT_OUT, OUTSIDE, UNASKED, part_suffix, variants
 from rowpack.usage import counted
 
 UNFINISHED = RowError("unfinished", "the run stopped before this row had an answer")
 #: Who gave an answer that is a correction.
 PERSON = "person"
 PENDING = RowError("pending", "the batch has not answered this row yet")
+_OUTSIDE = RowError(
+    "attachment",
+    "the file is hidden, or outside the current folder or the one that the template names, "
+    "as in photos/{file}",
+)
+_UNASKED = dict.fromkeys(UNASKED) | {OUTSIDE: _OUTSIDE}
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Answers:
     ) -> "Answers":
         """`absent` stands for the rows that have no verdict."""
         verdicts = [
-            each.verdict if each else None if key in UNASKED else absent
+            each.verdict if each else _UNASKED.get(key, absent)
             for key, each in zip(keys, stored, strict=True)
         ]
         shown = [each if type(each) is str else None for each in verdicts]
@@ -138,13 +144,13 @@ class RowCounts:
         self.disputed += sum(0 < (share or 0) < 1 for share in answers.extra.get("agreement", ()))
         self.left_out += answers.keys.count(LEFT_OUT)
         for verdict, stored in zip(answers.verdicts, answers.stored, strict=True):
-            if stored is None:
+            if stored is None and verdict is not _OUTSIDE:
                 self.skipped += verdict is None
                 self.waiting += verdict is not None
             elif isinstance(verdict, RowError):
                 self.failures[verdict.reason] += 1
                 self.examples.setdefault(verdict.reason, verdict.detail)
-            else:
+            elif stored:
                 self.answered += 1
                 self.reused += stored.call.run != run
 

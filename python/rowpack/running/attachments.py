@@ -4,11 +4,13 @@ import base64
 import binascii
 import hashlib
 import mimetypes
+import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from rowpack.errors import InputError
 from rowpack.exchange import Attachment
+from rowpack.packing.template import Pattern
 
 MOST_BYTES = 50 << 20
 _SIGNATURES = {
@@ -19,14 +21,20 @@ _SIGNATURES = {
 }
 
 
-def load_attachment(location: str) -> Attachment:
+class OutsideFolder(InputError):
+    """A cell names a file that its template gives no right to."""
+
+
+def load_attachment(location: str, template: Pattern) -> Attachment:
     """A path's or data URL's bytes. A web address is left for the provider to fetch."""
     if location.lower().startswith(("http://", "https://")):
         kind = mimetypes.guess_type(urlsplit(location).path)[0]
         return Attachment(kind or "image/jpeg", url=location)
     if location.startswith("data:"):
         return _from_data_url(location)
-    path = Path(location).expanduser()
+    path = Path(os.path.expanduser(location))
+    if template.fields and ("\0" in location or not _is_inside(path, template)):
+        raise OutsideFolder(f"The attachment {location[:200]!r} is outside its folder, or hidden.")
     try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
@@ -38,13 +46,25 @@ def load_attachment(location: str) -> Attachment:
     return Attachment(_media_type(data, path), data, name=path.name)
 
 
-def attachment_digest(location: str) -> bytes:
-    """What tells an edited file from the one that was answered before."""
-    return digest_of(load_attachment(location)) if location else b""
+def attachment_digest(location: str, template: Pattern) -> bytes | None:
+    """What tells an edited file from the one that was answered before. None if it is outside."""
+    try:
+        return digest_of(load_attachment(location, template)) if location else b""
+    except OutsideFolder:
+        return None
 
 
 def digest_of(attachment: Attachment) -> bytes:
     return hashlib.sha256(attachment.data or b"").digest()
+
+
+def _is_inside(path: Path, template: Pattern) -> bool:
+    """Whether it lies under the folder before the first field, and is no file like `.env`."""
+    named = os.path.expanduser(os.path.dirname(template.literals[0].lstrip()))
+    real, folder = (Path(os.path.realpath(each)) for each in (path, named))
+    return real.is_relative_to(folder) and not any(
+        part.startswith(".") for part in real.relative_to(folder).parts
+    )
 
 
 def _from_data_url(url: str) -> Attachment:

@@ -27,6 +27,7 @@ from rowpack.running.columns import Layout
 from rowpack.running.selection import Condition, trial_rows
 from rowpack.store.spellings import (
     LEFT_OUT,
+    OUTSIDE,
     cut_key,
     example_settings,
     fingerprint,
@@ -110,12 +111,14 @@ class Plan:
         # One owner's answers never serve another: they were written beside that owner's rows.
         if owners := self.owners(table):
             parts.insert(0, [owner.encode() for owner in owners])
+        outside: list[int] = []
         for file in self.template.files:
             filled = (
                 file.fill_column(texts).to_pylist() if file.fields else [str(file)] * len(table)
             )
-            digests = {location: attachment_digest(location.strip()) for location in set(filled)}
-            parts.append([digests[location] for location in filled])
+            digests = {each: attachment_digest(each.strip(), file) for each in set(filled)}
+            parts.append([digests[location] or b"" for location in filled])
+            outside += [row for row, location in enumerate(filled) if digests[location] is None]
         if files := len(self.template.files):
             prompts, *attached = parts[-files - 1 :]
             self.digests.update(zip(prompts, zip(*attached, strict=True), strict=True))
@@ -124,6 +127,8 @@ class Plan:
         keys = row_keys(self.fingerprint, zip(*parts, strict=True))
         for row in cut:
             keys[row] = cut_key(keys[row])
+        for row in outside:
+            keys[row] = OUTSIDE
         if self.where:
             for row in pc.indices_nonzero(pc.invert(self.where.holds(table))).to_pylist():
                 keys[row] = LEFT_OUT

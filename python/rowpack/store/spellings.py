@@ -24,7 +24,9 @@ KEY_BYTES = 16
 SKIPPED = bytes(KEY_BYTES)
 #: The key of a row that a run's `where` leaves out.
 LEFT_OUT = b"\xff" * KEY_BYTES
-UNASKED = frozenset((SKIPPED, LEFT_OUT))
+#: The key of a row that fails unasked, because its attachment is outside its folder.
+OUTSIDE = b"\xfd" * KEY_BYTES
+UNASKED = frozenset((SKIPPED, LEFT_OUT, OUTSIDE))
 #: How the key of a row starts if the row was cut to fit the model.
 CUT = b"\xfecut\x00\xfe"
 #: The key suffix of the audit's step.
@@ -174,7 +176,7 @@ def cut_key(key: bytes) -> bytes:
 
 def _same_kind(key: bytes, suffix: str) -> bytes:
     """A variant that is left out, or was cut, if the row itself is or was."""
-    if key == LEFT_OUT:
+    if key in (LEFT_OUT, OUTSIDE):
         return key
     return cut_key(variant(key, suffix)) if key.startswith(CUT) else variant(key, suffix)
 
