@@ -294,6 +294,7 @@ def test_a_file_sends_a_variable_only_where_that_is_allowed(command, job_file, s
         assert Job.load(name).run("in.csv").answered == 2
         assert command("auth", "allow", spelling, "MINE", "--revoke").status == 0
         assert is_stopped()
+    assert command("run", "in.csv", "--job", name, "--key-env", "MINE").status == 0
     assert {seen.key for seen in server.requests} == {"a-secret-of-mine"}
     assert b"llm.example.com MINE" in command("auth", "status").stdout
 

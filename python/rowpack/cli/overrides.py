@@ -42,9 +42,9 @@ class Overrides:
     def __init__(self, context: typer.Context, path: Path | None, keys: Sequence[str] = ()) -> None:
         from rowpack.running.job_file import JobFile
 
-        self.file = JobFile() if path is None else JobFile.read(path, keys)
         sources = {name: context.get_parameter_source(name) for name in context.params}
         self._typed = {name for name, by in sources.items() if by and by.name == "COMMANDLINE"}
+        self.file = JobFile() if path is None else JobFile.read(path, keys, self._typed)
 
     def job(self, prompt: PromptFlags, packing: PackingFlags, model: ModelFlags) -> "Job":
         from rowpack.job import Job

@@ -22,7 +22,7 @@ def require_allowed(address: object, variable: object) -> None:
     if not any(f"{each} {name}" in allowed() for each in (host, host.rpartition(":")[0])):
         raise ConfigurationError(
             f"The file would send the secret in {name} to {host}. If you trust that host with it, "
-            f"run `rowpack auth allow {host} {name}` once.",
+            f"run `rowpack auth allow {host} {name}` once, or pass --key-env {name}.",
             "key_env",
         )
 
