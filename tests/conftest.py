@@ -29,11 +29,11 @@ def shared():
     return SHARED
 
 
-@pytest.fixture
-def released(tmp_path):
-    """A `folder` of stores that the release wrote, and what each one `held`."""
+@pytest.fixture(params=["b76a756", "16c5712"])
+def released(request, tmp_path):
+    """A `folder` of stores that a release wrote, and what each one `held`."""
     folder = tmp_path / "released"
-    shutil.unpack_archive(Path(__file__).parent / "release" / "b76a756.zip", folder)
+    shutil.unpack_archive(Path(__file__).parent / "release" / f"{request.param}.zip", folder)
     return SimpleNamespace(folder=folder, held=json.loads((folder / "held.json").read_text()))
 
 

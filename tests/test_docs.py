@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 
 import rowpack
 from rowpack.cli.commands import app
+from rowpack.options import Options, TuneOptions
 from rowpack.providers.local import source
 from rowpack.providers.registry import PROVIDERS
 from standins.batch import BatchServer
@@ -83,9 +84,11 @@ def test_the_reference_names_every_export_and_argument():
     fields = [
         each.name for kind in (rowpack.Job, rowpack.Model) for each in dataclasses.fields(kind)
     ]
-    methods = (rowpack.Job.run, rowpack.Job.tune, rowpack.reparse)
-    arguments = {name for method in methods for name in inspect.signature(method).parameters}
+    arguments = [
+        *Options.names(),
+        *TuneOptions.names(),
+        *inspect.signature(rowpack.reparse).parameters,
+    ]
     assert {*rowpack.__all__, *rowpack.questions.__all__, *fields, *arguments} - words == {
-        "self",
-        "_run_defaults",
+        "run_defaults"
     }

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from rowpack.running.arguments import Options, RunArguments
+from rowpack.options import Options, RunArguments
 
 PROGRAM = """
 from pathlib import Path

@@ -35,6 +35,9 @@ if TYPE_CHECKING:
     from rowpack import questions as questions
     from rowpack import reference as reference
     from rowpack import spark as spark
+    from rowpack.concurrency import afan_out, fan_out
+    from rowpack.history.report import report
+    from rowpack.history.store import Store
     from rowpack.job import Job
     from rowpack.parsing.columns import (
         diagnose,
@@ -47,13 +50,11 @@ if TYPE_CHECKING:
     from rowpack.providers.prices import Price
     from rowpack.quality.alpha import agreement
     from rowpack.quality.audit import Audit
-    from rowpack.quality.report import Report, Tuning, report
+    from rowpack.quality.report import Report, Tuning
     from rowpack.quality.scores import Scores, score
     from rowpack.questions.table import aask, ask
     from rowpack.reparsing import reparse_files
-    from rowpack.running.assemble import Run
-    from rowpack.running.concurrency import afan_out, fan_out
-    from rowpack.running.history import Store
+    from rowpack.run.result import Run
     from rowpack.shortcuts import amap, amutate, map, mutate, preview
     from rowpack.tables import ReadOptions, WriteOptions
     from rowpack.usage import Usage
@@ -127,10 +128,11 @@ _LAZY = {
     "quality.scores": ["Scores", "score"],
     "quality.audit": ["Audit"],
     "reparsing": ["reparse_files"],
-    "quality.report": ["Report", "Tuning", "report"],
-    "running.assemble": ["Run"],
-    "running.concurrency": ["afan_out", "fan_out"],
-    "running.history": ["Store"],
+    "quality.report": ["Report", "Tuning"],
+    "history.report": ["report"],
+    "run.result": ["Run"],
+    "concurrency": ["afan_out", "fan_out"],
+    "history.store": ["Store"],
     "shortcuts": ["amap", "amutate", "map", "mutate", "preview"],
     "tables": ["ReadOptions", "WriteOptions"],
     "usage": ["Usage"],

@@ -5,20 +5,22 @@ from typing import Any
 import pyarrow as pa
 
 from rowpack.checks import check_switch
-from rowpack.running.arguments import Spec
-from rowpack.running.engines import JobFunction, ReparseFunction
-from rowpack.running.selection import Condition
+from rowpack.engines.functions import JobFunction, ReparseFunction
+from rowpack.options import JobOptions
+from rowpack.plan.selection import Condition
 
 __all__ = ["register", "register_reparse"]
 
 
-def register(connection: Any, name: str, job: Spec, *, where: bool = False, **options: Any) -> None:
+def register(
+    connection: Any, name: str, job: JobOptions, *, where: bool = False, **options: Any
+) -> None:
     """Add `name(field, ...)`, which gives a struct of the job's new columns.
 
     Its arguments are the prompt's fields in the order that they first come, then any `group_by`.
     where: take a boolean as the last argument. Rows where it is not true get nulls.
-    options: `store`, `concurrency`, `rpm`, `tpm`, `retries`, `max_cost` and `diagnostics`, as for
-        `Job.run`. They hold for all the queries that use the function together.
+    options: `store`, `concurrency`, `rpm`, `tpm`, `retries`, `max_cost`, `reuse` and `diagnostics`,
+        as for `Job.run`. They hold for all the queries that use the function together.
     """
     check_switch(where, "where")
     _create(

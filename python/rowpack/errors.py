@@ -9,6 +9,7 @@ RowpackError
 ├── StoreError                       the store is busy, damaged, too new or full
 ├── ProviderError                    a provider refused something outside a run
 └── RunStopped                       a run ended early; has .reason and .partial
+    ├── BudgetError                  a cap other than max_cost; has .cap
     └── Interrupted (KeyboardInterrupt)
 """
 
@@ -71,6 +72,16 @@ class RunStopped(RowpackError):
     def __init__(self, message: str, reason: str = "stopped") -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class BudgetError(RunStopped):
+    """A cap has been reached, and the request was not sent. `cap` names it."""
+
+    code = "budget"
+
+    def __init__(self, message: str, cap: str = "") -> None:
+        super().__init__(message, "budget")
+        self.cap = cap
 
 
 class Interrupted(RunStopped, KeyboardInterrupt):

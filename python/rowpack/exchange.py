@@ -208,6 +208,8 @@ class Traits:
     most_rows: int | None = None
     #: A small model on this machine's CPU: it is given less to do at a time.
     small: bool = False
+    #: The user's own function. We see neither its bill nor the model behind it.
+    is_function: bool = False
     #: A fixed number of requests in flight, for a backend that gains nothing from more.
     concurrency: int | None = None
 

@@ -6,20 +6,20 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from rowpack.running.arguments import Spec
-from rowpack.running.engines import JobFunction, ReparseFunction
-from rowpack.running.selection import Condition
+from rowpack.engines.functions import JobFunction, ReparseFunction
+from rowpack.options import JobOptions
+from rowpack.plan.selection import Condition
 
 __all__ = ["reparse", "run"]
 
 
-def run(job: Spec, *, where: pl.Expr | str | None = None, **options: Any) -> pl.Expr:
+def run(job: JobOptions, *, where: pl.Expr | str | None = None, **options: Any) -> pl.Expr:
     """A struct of the job's new columns, named as its `into`. Nothing is sent until it is run.
 
     where: a boolean expression or column, or `COLUMN=VALUE`. Other rows are not asked, and get
         nulls. Polars would ask them all under `when/then`.
-    options: `store`, `concurrency`, `rpm`, `tpm`, `retries`, `max_cost` and `diagnostics`, as for
-        `Job.run`. They hold for all the uses of this expression together.
+    options: `store`, `concurrency`, `rpm`, `tpm`, `retries`, `max_cost`, `reuse` and `diagnostics`,
+        as for `Job.run`. They hold for all the uses of this expression together.
     """
     condition, tested = None, []
     if isinstance(where, str):
@@ -35,7 +35,8 @@ def run(job: Spec, *, where: pl.Expr | str | None = None, **options: Any) -> pl.
 def reparse(
     column: pl.Expr | str, *, m: pl.Expr | str | int | None = None, **options: Any
 ) -> pl.Expr:
-    """For each reply, a list with a struct for each of its rows: `row`, `found` and the answer.
+    """For each reply, a list with a struct for each of its rows: `row`, `found`, the answer
+    and `problem`.
 
     `m` is the number of rows in each reply, or a column of such numbers. The other options are
     those of `rowpack.reparse`, but for `coerce`.

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
 from typing import Any, Literal, Unpack, overload
 
 import pyarrow as pa
@@ -11,10 +10,11 @@ from rowpack.checks import refuse_unknown
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.hints import PathLike, TagTypes
 from rowpack.job import Job
+from rowpack.options import Entry, Options, RunArguments, WireName, picked
+from rowpack.plan.spec import Spec
 from rowpack.providers.resolve import ModelLike
-from rowpack.running.arguments import Options, RunArguments, WireName
-from rowpack.running.assemble import Run, table_or_run
-from rowpack.running.estimate import Preview
+from rowpack.run.preview import Preview
+from rowpack.run.result import Run, table_or_run
 from rowpack.usage import counted
 
 
@@ -115,16 +115,15 @@ def preview(
 ) -> Preview:
     """What `mutate` would send and spend with the same arguments. Sends nothing."""
     job, rest = _split(prompt, model, options)
-    return job._preview(table, Options.of(rest))
+    return job.preview(table, **rest)
 
 
 def _split(
     prompt: str | None, model: ModelLike, options: dict[str, Any]
 ) -> tuple[Job, dict[str, Any]]:
-    of_job = [each.name for each in fields(Job) if each.name[0] != "_"]
-    refuse_unknown(options, [*of_job, *Options.names()], "A job")
-    job = Job(prompt, model, **{name: options[name] for name in of_job if name in options})
-    return job, {name: value for name, value in options.items() if name not in of_job}
+    of_job, of_run = Job.names(), Options.names(Entry.RUN)
+    refuse_unknown(options, [*of_job, *of_run], "A job")
+    return Job(prompt, model, **picked(options, of_job)), picked(options, of_run)
 
 
 def _column(values: Any, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -141,17 +140,15 @@ def _column(values: Any, options: Mapping[str, Any]) -> dict[str, Any]:
 def _values_of(job: Job, run: Run) -> Any:
     if run.pending:
         return run
-    columns = dict(run.table)
-    flags = columns.pop(f"{job.into}_ok")
-    errors = columns.pop(f"{job.into}_err")
-    for name in ("truncated", "agreement", "by"):
-        columns.pop(f"{job.into}_{name}", None)
+    columns = [values for name, values in run.table.items() if name != "x" or job.into == "x"]
+    flags, errors = run.table[f"{job.into}_ok"], run.table[f"{job.into}_err"]
     if run.failed:
         first = next(error for error in errors if error)
         warnings.warn(f"{counted(run.failed, 'row')} failed. The first: {first}", stacklevel=3)
-    names = job._layout().value_schema(job._answer_type).names
-    new = list(columns.values())[-len(names) :]
-    if not job._answer_type.has_fields or job.fields is False:
+    spec = Spec(job)
+    names = spec.layout.value_schema(spec.answer_type).names
+    new = columns[: len(names)]
+    if not spec.answer_type.has_fields or job.fields is False:
         return new[0]
     rows = zip(flags, zip(*new, strict=True), strict=True)
     return [dict(zip(names, row, strict=True)) if ok else None for ok, row in rows]

@@ -116,6 +116,7 @@ def test_cancel_stops_a_run_that_is_waiting(provider):
     provider.server.hold = True
     provider.server.plan = first_batch(runs=1)
     process = start_and_see_it_wait(provider, 9)
+    rowpack("auth", "allow", provider.server.origin, "THE_KEY")
     cancelled = rowpack("cancel", "out.csv.rowpack")
     assert "cancelled with `rowpack cancel`" in process.communicate()[1]
     assert (cancelled.returncode, process.returncode) == (0, 1)

@@ -75,8 +75,8 @@ def test_a_disk_that_fills_while_collecting_loses_and_repeats_nothing(
     provider.server.plan = first_batch(polls=0)
     provider.run(texts(450), job, wait=False)
 
-    def cramped(database, write):
-        prepare(database, write)
+    def cramped(database, *arguments):
+        prepare(database, *arguments)
         used = database.db.execute("PRAGMA page_count").fetchone()[0]
         database.db.execute(f"PRAGMA max_page_count = {used + pages * 2}")
 

@@ -8,7 +8,7 @@ import pytest
 import rowpack
 from batches.runs import KEY, MODELS, answers, dropping, first_batch, only, shout, texts
 from rowpack import RunStopped, Store
-from rowpack.running.batch import transport
+from rowpack.run.batch import transport
 from standins.server import HANG_UP
 
 ENTRIES = {

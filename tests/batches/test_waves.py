@@ -48,7 +48,7 @@ def test_every_format_lands_on_its_row(provider, name):
     settings, answer, mode = FORMATS[name]
     provider.server.answer = answering(answer, mode)
     values = [f"{text} é\u2028<&> x" for text in texts(41)]
-    run = provider.run(values, provider.job(**settings))
+    run = provider.run(values, provider.job(wire="tags", **settings))
 
     for value, row in zip(values, run.table, strict=True):
         expected = answer(value) if mode != "plain" else {"answer": answer(value)}
@@ -203,7 +203,7 @@ def test_a_row_that_breaks_the_server_fails_alone(provider):
 def test_a_job_that_gets_no_answer_stops_after_one_wave(provider, model, shown, probes, wait):
     provider.server.answer = model
     limited = Model(MODELS[provider.name], max_tokens=500)
-    job = provider.job(model=limited, choices=["odd", "even"], rows_per_prompt=10)
+    job = provider.job(model=limited, choices=["odd", "even"], rows_per_prompt=10, wire="tags")
     with pytest.raises(RunStopped, match=shown):
         for _ in range(5):
             provider.run(texts(200), job, wait=wait)
@@ -213,7 +213,7 @@ def test_a_job_that_gets_no_answer_stops_after_one_wave(provider, model, shown, 
 @only("openai")
 def test_the_next_run_of_such_a_job_risks_only_probes(provider):
     provider.server.answer = answering(lambda row: "banana")
-    job = provider.job(choices=["odd", "even"], rows_per_prompt=10)
+    job = provider.job(choices=["odd", "even"], rows_per_prompt=10, wire="tags")
     for _ in range(2):
         with pytest.raises(RunStopped, match="banana"):
             provider.run(texts(200), job)

@@ -40,11 +40,11 @@ def test_votes_and_the_stronger_model_each_take_a_wave(provider):
         return answering(lambda row: "odd" if is_weak and row == "row 2" else parity(row))(seen)
 
     provider.server.answer = model
-    job = provider.job(choices=PARITY, votes=2, escalate="openai/gpt-4.1")
+    job = provider.job(choices=PARITY, wire="tags", votes=2, escalate="openai/gpt-4.1")
     assert provider.run(texts(8), job, wait=False).pending
     assert provider.run(texts(8), job, wait=False).pending
     with pytest.raises(rowpack.ArgumentError, match="no longer has"):
-        provider.run(texts(8), provider.job(choices=PARITY))
+        provider.run(texts(9), provider.job(choices=PARITY))
     run = provider.run(texts(8), job)
     assert answers(run) == PARITY * 4 and run.table[2]["answer_by"] == "openai/gpt-4.1"
     assert provider.waves == [[4, 4], [4, 4], [1]]

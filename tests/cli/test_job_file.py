@@ -272,7 +272,7 @@ def test_a_question_service_takes_255_labels(monkeypatch):
 
 def test_sizes_and_paths_that_cannot_be(server):
     for wrong in ({"store": "a\0"}, {"max_cost": 10**400}, {"rows_per_prompt": 10**400}):
-        with pytest.raises(rowpack.ArgumentError):
+        with pytest.raises(rowpack.RowpackError, match=next(iter(wrong))):
             rowpack.mutate([{"text": "a"}], "{text}", server.model, **wrong)
 
 

@@ -5,7 +5,7 @@ import pydantic
 import pytest
 
 import rowpack
-from standins.model import answering, rows_of
+from standins.model import answering, rows_of, versioned
 
 both_ways = pytest.mark.parametrize("size", [1, 3], ids=["bare", "packed"])
 
@@ -204,5 +204,5 @@ def test_null_is_offered_only_where_the_schema_allows_it():
 
 @both_ways
 def test_a_lone_surrogate_in_a_reply_is_replaced(size, tmp_path):
-    table = ask(list("abc"), saying("a\ud800"), size, store=tmp_path / "s")
+    table = ask(list("abc"), versioned(saying("a\ud800")), size, store=tmp_path / "s")
     assert table["answer"].to_pylist() == ["a\ufffd"] * 3

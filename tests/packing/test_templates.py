@@ -87,7 +87,7 @@ IMAGE = {"type": "image", "url": "https://example.com/{who}.png"}
     [
         ({"messages": [USER, {"role": "assistant", "content": "Hm"}, USER]}, "assistant turns"),
         ({"messages": [{"role": "user", "content": ["{text}", IMAGE]}]}, "image"),
-        ({"prompt": "{text}", "system": "Be {who}."}, "system text differs"),
+        ({"prompt": "Go on.", "system": "Be {who}."}, "only the system text"),
         ({"prompt": "{text}", "tags": ["ROW-1"]}, "row's own tag"),
         ({"messages": [USER], "schema": {"type": "object"}}, "message template"),
     ],

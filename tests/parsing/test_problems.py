@@ -65,6 +65,12 @@ def test_polars_and_duckdb_give_the_same():
     assert [row for (each,) in lists for row in each] == expected
 
 
+def test_an_engines_rows_do_not_depend_on_the_rest_of_their_batch():
+    frame = pl.DataFrame({"text": ["1 a\n2 b", "1 a\n2 b\n3 c"]})
+    lists = frame.select(rowpack.polars.reparse("text", wire="lines")).to_series().to_list()
+    assert [row["problem"] for each in lists for row in each] == [None] * 5
+
+
 class Item(pydantic.BaseModel):
     text: str
     flag: bool

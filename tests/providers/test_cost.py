@@ -11,11 +11,13 @@ from providers.calling import DIALECTS, KEY, LABEL, call, call_all, request
 from providers.simulation import Scripted, drive, refusal, simulate
 from rowpack import ConfigurationError, Model, Price, RowpackError, RunStopped
 from rowpack.exchange import Attachment, Failure, Message, Reply, Request, Tokens
+from rowpack.providers.accounts import Account
 from rowpack.providers.client import ModelClient
+from rowpack.providers.ledger import Ledger
 from rowpack.providers.prices import listed_price
 from rowpack.providers.registry import PROVIDERS
 from rowpack.providers.resolve import resolve
-from rowpack.providers.spending import CostCap, worst_case
+from rowpack.providers.worst_case import worst_case
 from standins.chat import ChatServer, Text, reply_body
 from standins.server import Response, point_at
 
@@ -109,19 +111,19 @@ def test_openrouters_own_charge_is_the_cost(monkeypatch):
 )
 def test_what_cannot_be_bounded_is_refused_before_sending(settings, field):
     with ChatServer(lambda seen: "yes") as server, pytest.raises(ConfigurationError) as caught:
-        call(Model("m", server.url, **settings), spend_limits=[CostCap(5)])
+        call(Model("m", server.url, **settings), ledger=Ledger({"max_cost": 5}))
     assert (caught.value.field, server.calls) == (field, [])
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_a_model_that_never_stops_writing_stays_under_the_cap(dialect):
-    cap = CostCap(1)
+    cap = Ledger({"max_cost": 1})
     with ChatServer(lambda seen: "x" * 100_000, latency=0.01) as server:
         model = Model("m", server.url, dialect, price=PRICE)
-        results = call_all(model, [request()] * 40, spend_limits=[cap], concurrency=40)
+        results = call_all(model, [request()] * 40, ledger=cap, concurrency=40)
     billed = PRICE.cost(Tokens(server.input_tokens, server.output_tokens))
     assert 0.9 < billed <= 1
-    assert cap.account.spent == pytest.approx(billed)
+    assert cap.spent.usd == pytest.approx(billed, abs=1e-6)
     assert isinstance(results[-1], RunStopped)
 
 
@@ -142,23 +144,22 @@ def test_the_cap_holds_against_the_dearest_legal_bill(seed):
             return Reply(failure=Failure("server", "timed out"))
         return Reply("no usage") if luck < 0.3 else Reply("yes", tokens=tokens)
 
-    cap, one = CostCap(chance.uniform(0.5, 6)), request("語" * chance.randrange(1, 9000))
+    most, account = chance.uniform(0.5, 6), Account()
+    cap, one = Ledger({"max_cost": most}, shared=account), request("語" * chance.randrange(1, 9000))
     for _ in range(2):
         results = simulate(
-            lambda: drive(
-                ModelClient(Scripted(script, PRICE), spend_limits=[cap]), 300, request=one
-            )
+            lambda: drive(ModelClient(Scripted(script, PRICE), ledger=cap), 300, request=one)
         )
         assert any(isinstance(result, RunStopped) for result in results)
-    assert 0 < sum(bills) <= cap.max_cost
-    assert cap.account.reserved == pytest.approx(0, abs=1e-9)
+    assert 0 < sum(bills) <= most
+    assert account.reserved == pytest.approx(0, abs=1e-9)
 
 
 def test_calls_wait_for_reservations_and_a_small_cap_is_usable():
-    cap = CostCap(0.01)
+    cap = Ledger({"max_cost": 0.01})
     with ChatServer(lambda seen: "yes") as server:
         model = Model("m", server.url, price=PRICE)
-        replies = call_all(model, [request(answer_tokens=20)] * 50, spend_limits=[cap])
+        replies = call_all(model, [request(answer_tokens=20)] * 50, ledger=cap)
     assert [reply.text for reply in replies] == ["yes"] * 50
 
 

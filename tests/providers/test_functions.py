@@ -1,10 +1,8 @@
-import functools
-import subprocess
-import sys
 import threading
 
 import pytest
 
+import rowpack
 from providers.calling import call, call_all, request
 from rowpack import ArgumentTypeError
 from rowpack.exchange import Tokens
@@ -63,29 +61,21 @@ def test_it_must_take_the_messages_and_return_text():
         resolve(lambda: "yes")
 
 
-def test_identity_follows_the_code_and_the_text_bound_into_it():
-    def saying(word):
-        return lambda messages: word
+def test_a_version_tells_a_functions_answers_apart_and_a_price_caps_it(tmp_path):
+    def run(word, version, **options):
+        model = rowpack.Model(lambda messages: word, version=version, price=rowpack.Price(1e6, 1e6))
+        return rowpack.Job("{x}", model).run({"x": ["a"]}, tmp_path / "s", **options)
 
-    def say(word, messages):
-        return word
+    assert [run(*each).table["answer"] for each in ("a1", "b1")] == [["a"], ["a"]]
+    with pytest.warns(UserWarning, match="job changed"):
+        assert (again := run("b", "2")).table["answer"] == ["b"] and again.usage.cost == 2
+    with pytest.warns(UserWarning), pytest.raises(rowpack.RunStopped, match="max_cost"):
+        run("c", "3", max_cost=1)
 
-    functions = [lambda m: "a", lambda m: "b", saying("a"), saying("b")]
-    functions += [functools.partial(say, "a"), functools.partial(say, "b")]
-    assert len({str(resolve(each).identity()) for each in functions}) == len(functions)
 
-
-def test_identity_does_not_follow_counters_or_the_process():
-    def counting(messages):
-        nonlocal calls
-        calls += 1
-        return "yes"
-
-    calls, before = 0, resolve(counting).identity()
-    call(counting)
-    assert resolve(counting).identity() == before
-    script = """
-from rowpack.providers.resolve import resolve
-print(resolve(lambda m: [x for x in m if x in {"a", "b", "c", "d"}]).identity())
-"""
-    assert len({subprocess.check_output([sys.executable, "-c", script]) for _ in range(2)}) == 1
+@pytest.mark.parametrize(
+    ("name", "setting"), [(print, "base_url"), ("openai/gpt-6-luna", "version")]
+)
+def test_a_setting_of_the_other_kind_is_refused(name, setting):
+    with pytest.raises(rowpack.ConfigurationError, match=f"{setting} does not apply"):
+        rowpack.Model(name, **{setting: "https://example.org"})

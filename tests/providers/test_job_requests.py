@@ -50,7 +50,7 @@ def test_every_format(dialect, name, layout):
         return text
 
     with ChatServer(answer) as server:
-        settings = {"rows_per_prompt": 4, "system": "Be exact."} | options | layout
+        settings = {"rows_per_prompt": 4, "wire": "tags", "system": "Be exact."} | options | layout
         run = Job(PROMPT, model=Model("m", server.url, dialect), **settings).run(table(10))
     assert answers(run) == expected(10)
     assert len(server.requests) == (10 if "rows_per_prompt" in layout else 3)

@@ -10,8 +10,8 @@ from providers.calling import DIALECTS, LABEL, call, call_all, request
 from providers.judges import judge
 from rowpack import Model, Price
 from rowpack.exchange import Attachment, Message, Request
+from rowpack.providers.ledger import Ledger
 from rowpack.providers.resolve import resolve
-from rowpack.providers.spending import CostCap
 from standins.chat import ChatServer, Error, Text
 
 PNG = Attachment("image/png", b"\x89PNG\xff\xfe", name="a.png")
@@ -180,5 +180,5 @@ def test_our_limit_is_lowered_to_the_models_own_but_the_users_is_not(dialect, co
         lambda seen: Error(400, complaint) if seen.max_tokens > 4096 else "ok"
     ) as server:
         ours = Model("m", server.url, dialect, price=Price(1, 1))
-        assert call(ours, spend_limits=[CostCap(1)]).text == "ok"
+        assert call(ours, ledger=Ledger({"max_cost": 1})).text == "ok"
         assert call(Model("m", server.url, dialect, max_tokens=9216)).failure

@@ -4,13 +4,13 @@ import rowpack
 from standins.batch import BatchServer
 from standins.chat import ChatServer
 from standins.labeller import CHOICES, PROMPT, Labeller, flip, tickets
-from standins.model import answering
+from standins.model import answering, versioned
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def job_of(model, size=10):
-    return rowpack.Job(PROMPT, model, choices=CHOICES, rows_per_prompt=size)
+    return rowpack.Job(PROMPT, versioned(model), choices=CHOICES, rows_per_prompt=size)
 
 
 def test_the_share_is_asked_again_alone_and_paid_for_once(tmp_path):

@@ -67,13 +67,12 @@ def test_it_shrinks_with_no_recovery_to_learn_from():
 
 
 def test_a_backends_own_bound_holds():
-    class Small(rowpack.Job):
-        @property
-        def _backend(self):
-            return type("Bounded", (FunctionBackend,), {"traits": Traits(most_rows=4)})(self.model)
+    class Bounded(FunctionBackend):
+        traits = Traits(most_rows=4)
 
     model = Labeller()
-    Small(PROMPT, model, choices=CHOICES, system="A codebook. " * 200).run(tickets(200))
+    bounded = Bounded(rowpack.Model(model))
+    rowpack.Job(PROMPT, bounded, choices=CHOICES, system="A codebook. " * 200).run(tickets(200))
     assert set(model.sizes) == {4}
 
 

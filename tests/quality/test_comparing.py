@@ -2,7 +2,12 @@ from decimal import Decimal
 
 import pytest
 
-from rowpack.quality.comparing import same
+from rowpack.packing.answers.equality import Equality
+
+
+def same(one, other, labels=()):
+    canonical = Equality(labels).canonical
+    return canonical(one) == canonical(other)
 
 
 @pytest.mark.parametrize(
@@ -21,6 +26,11 @@ from rowpack.quality.comparing import same
         (["a", 2], '["A", 2.0]'),
         ({"a": "X", "b": None}, {"a": "x"}),
         (None, None),
+        ("", None),
+        ("1.50", 1.5),
+        ("yes", "1"),
+        ("**spam**", "spam"),
+        (["a", "b"], "['b', 'a']"),
     ],
 )
 def test_same(one, other):
@@ -34,7 +44,8 @@ def test_same(one, other):
         ("C++", "C"),
         (".5", "5"),
         ("-5", "5"),
-        ("1.1", "1.10"),
+        ("007", "7"),
+        ("A*", "A"),
         ("*", "**"),
         (10**17, 10**17 + 1),
         (3, "three"),
@@ -42,8 +53,12 @@ def test_same(one, other):
         (0.5, None),
         (0, None),
         ([1, 2], [1]),
-        ("", None),
     ],
 )
 def test_different(one, other):
     assert not same(one, other) and not same(other, one)
+
+
+@pytest.mark.parametrize("labels", [("Co", "CO"), ("1.1", "1.10"), ("yes", "1")])
+def test_two_labels_are_never_equal(labels):
+    assert same(*labels) and not same(*labels, labels)

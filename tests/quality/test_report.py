@@ -11,7 +11,7 @@ import rowpack
 from standins import command
 from standins.chat import ChatServer
 from standins.labeller import CHOICES, PROMPT, Labeller, label_of, tickets
-from standins.model import answering
+from standins.model import answering, versioned
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*agreement is low")
 
@@ -37,7 +37,9 @@ class Page(HTMLParser):
 
 
 def job_of(model, **more):
-    return rowpack.Job(PROMPT, model, choices=CHOICES, rows_per_prompt=8, **more)
+    return rowpack.Job(
+        PROMPT, versioned(model), choices=CHOICES, rows_per_prompt=8, wire="tags", **more
+    )
 
 
 @pytest.fixture
@@ -99,7 +101,7 @@ def test_text_stays_text_and_nothing_is_fetched(store):
 
     model.__qualname__ = MARKUP
     schema = {"type": "object", "properties": {MARKUP: {"type": "string"}, "x": {"type": "array"}}}
-    job = rowpack.Job("{text}", model, schema=schema)
+    job = rowpack.Job("{text}", versioned(model), schema=schema)
     table = [{"text": f"{MARKUP}\x1b{number}"} for number in range(20)]
     tuning = job.tune(table, sample=8, store=store)
     job.run(table, store, audit=1)
@@ -112,7 +114,7 @@ def test_text_stays_text_and_nothing_is_fetched(store):
 
 
 def test_free_text_and_an_empty_table_make_a_page(store):
-    job = rowpack.Job("{text}", answering(str.upper))
+    job = rowpack.Job("{text}", versioned(answering(str.upper)))
     job.run(tickets(100), store)
     assert Page(rowpack.report(store).html()).after("(all different)") == "100"
     job.run(pa.table({"text": []}), store)

@@ -6,7 +6,7 @@ import pytest
 import rowpack
 from rowpack import InputError, Job
 from standins.command import rowpack as command
-from standins.model import answering
+from standins.model import answering, versioned
 
 LABELS = [f"=label_{n}" for n in range(77)]
 pytestmark = pytest.mark.filterwarnings("ignore:The job changed")
@@ -118,7 +118,10 @@ def test_a_review_in_a_workbook_wins_under_a_new_prompt(serve, tmp_path):
     ],
 )
 def test_corrections_of_each_type(answers, said, edit, value, tmp_path):
-    job, rows = Job("Which?\n{text}", lambda messages: said, **answers), [{"text": "one", "t": "x"}]
+    job, rows = (
+        Job("Which?\n{text}", versioned(lambda messages: said), **answers),
+        [{"text": "one", "t": "x"}],
+    )
     job.run(rows, tmp_path / "s")
     store = rowpack.Store(tmp_path / "s")
     assert store.correct([row | edit for row in store.review(5).to_pylist()]) == 1
@@ -131,7 +134,7 @@ def test_corrections_of_each_type(answers, said, edit, value, tmp_path):
     ("edit", "message"), [({"answer": "c"}, "not one of"), ({"review_id": "r1"}, "no row")]
 )
 def test_a_bad_review_saves_nothing(edit, message, tmp_path):
-    Job("Which?\n{text}", answering(lambda row: "a"), choices=["a", "b"]).run(
+    Job("Which?\n{text}", versioned(answering(lambda row: "a")), choices=["a", "b"]).run(
         tickets(3), tmp_path / "s"
     )
     store = rowpack.Store(tmp_path / "s")

@@ -10,13 +10,17 @@ import pytest
 import rowpack
 from standins.chat import ChatServer, Error
 from standins.labeller import CHOICES, PROMPT, Labeller, flip, label_of, tickets
-from standins.model import rows_of, write_answer, write_reply
+from standins.model import rows_of, versioned, write_answer, write_reply
 
 SMALL = {"sample": 64, "sizes": [2, 4, 8]}
 
 
 def job_of(model, **more):
-    return rowpack.Job(PROMPT, model, **{"choices": CHOICES, **more})
+    return rowpack.Job(
+        PROMPT,
+        versioned(model),
+        **{"choices": CHOICES, "wire": "tags" if callable(model) else "auto", **more},
+    )
 
 
 def served(server):
@@ -313,7 +317,7 @@ def test_an_outage_is_not_evidence_and_is_asked_again(tmp_path):
     ("arguments", "message"),
     [
         ({"tolerance": 2}, "0.02 for 2 points"),
-        ({"tolerance": float("nan")}, "finite"),
+        ({"tolerance": float("nan")}, "a share"),
         ({"sample": 1}, "at least 2"),
         ({"sample": 0.1}, "whole number"),
         ({"sizes": 8}, "list of pack sizes"),
@@ -338,7 +342,7 @@ def test_bad_arguments_are_refused_before_anything_is_sent(arguments, message, t
 
 
 def test_rows_that_cannot_be_packed_are_refused():
-    job = rowpack.Job(PROMPT, Labeller(), system="You handle {label}.")
+    job = rowpack.Job(PROMPT, Labeller(), tags=["row_1"])
     with pytest.raises(rowpack.ArgumentError, match="cannot be packed"):
         job.tune(tickets(20))
 

@@ -82,7 +82,7 @@ def test_a_faulty_reply_is_never_a_value(client, server, questions, path, value)
 
     server.change = damage
     assert failure_of(client, questions).code == "response"
-    assert client.spent == (1, 0, 0)
+    assert client.spent[:2] == (1, 0 if path.startswith("usage") else 100)
 
 
 @pytest.mark.parametrize("body", ["", "<p>upstream words</p>", "[]", "[" * 10**5], ids=len)

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from rowpack import ArgumentTypeError, Interrupted
-from rowpack.running.concurrency import afan_out, fan_out
+from rowpack.concurrency import afan_out, fan_out
 
 
 def on_a_loop(items, worker, *args, **options):

@@ -29,6 +29,17 @@ def test_a_table(tmp_path):
     assert rowpack.Store(tmp_path / "s").calls()["size"].to_pylist().count(2) == len(QUESTIONS)
 
 
+def test_a_lone_question_follows_its_row_and_is_answered_in_words(tmp_path):
+    table = rowpack.ask(
+        {"text": ["It is late."]}, "text", QUESTIONS, SMALLEST, store=tmp_path / "s"
+    )
+    calls = rowpack.Store(tmp_path / "s").calls()
+    assert "</document>\\n\\nIs a parcel overdue?" in calls["request"][0].as_py()
+    late, team, mood = (reply.strip() for reply in calls["reply"].to_pylist())
+    assert table["late"] == [{"yes": True, "no": False}[late]]
+    assert (table["team"], table["mood"]) == ([team], [int(mood)])
+
+
 def test_a_client():
     with Client(model=SMALLEST, normalize=True) as client:
         result = client.evaluate("My parcel is late.", QUESTIONS)

@@ -111,10 +111,10 @@ def test_malformed_output_is_refused(questions, mode, output):
 def test_malformed_output_is_corrected_and_every_call_is_billed(questions):
     with ChatServer(lambda seen: GOOD if seen.number == 2 else "Perhaps.") as server:
         model = Model("m", base_url=server.url, price=Price(1, 2))
-        with Client(model=model, malformed_retries=2, max_usd=1e-6) as client:
+        with Client(model=model, malformed_retries=2, max_requests=3) as client:
             result = client.evaluate("s", questions)
             dollars = (server.input_tokens + 2 * server.output_tokens) / 1e6
-            assert client.spent == (1, server.input_tokens, pytest.approx(dollars))
+            assert client.spent == (3, server.input_tokens, pytest.approx(dollars))
             assert result.usage.input_tokens < server.input_tokens / 2
             with pytest.raises(BudgetError):
                 client.evaluate("s", questions)

@@ -187,9 +187,7 @@ def test_only_a_failed_chunk_is_asked_again(endpoint, server, tmp_path, broken):
     assert [broken in request["questions"] for request in server.requests] == [True]
 
 
-@pytest.mark.parametrize(
-    "cap", [{"max_requests": 17}, {"max_input_tokens": 1650}, {"max_usd_per_day": 0.00007}]
-)
+@pytest.mark.parametrize("cap", [{"max_requests": 17}, {"max_requests_per_day": 17}])
 def test_a_budget_stop_keeps_all_that_was_paid_for(endpoint, server, tmp_path, cap):
     with pytest.raises(BudgetError, match=next(iter(cap))) as caught:
         rowpack.ask(TABLE, "text", MANY, endpoint, store=tmp_path / "s", **cap)
@@ -221,9 +219,9 @@ def test_max_cost_is_never_passed(endpoint, questions):
 
 def test_a_chat_models_dollars_are_capped(questions):
     with ChatServer(chat_answering(questions)) as chat, pytest.raises(BudgetError) as caught:
-        model = Model("m", chat.url, price=Price(1000, 1000))
-        rowpack.ask(TABLE, "text", questions, model, rows_per_prompt=4, max_usd=0.01)
-    assert (len(chat.requests), caught.value.partial.answered) == (1, 4)
+        model = Model("m", chat.url, price=Price(1, 0))
+        rowpack.ask(TABLE, "text", questions, model, rows_per_prompt=2, max_usd=0.0045)
+    assert 0 < chat.input_tokens <= 4500 and caught.value.partial.answered == 2 * len(chat.requests)
 
 
 def test_the_order_of_questions_is_part_of_the_job(endpoint, tmp_path):

@@ -134,7 +134,9 @@ LATER_FINISHED = {
     "both-systems": then(on_table(ONE_SHOP, AT_SHOP), running(AT_SHOP)),
     "braces": running(job(system="Keep {{this}}.", prompt="Shout {{now}}:\n{text}")),
     "header": running(job(model=HEADED)),
-    "longer": then(running(job()), running(job(model=rowpack.Model(MODELS["openai"], max_tokens=99)))),
+    "longer": then(
+        running(job()), running(job(model=rowpack.Model(MODELS["openai"], max_tokens=99)))
+    ),
     "some-rows": running(job(), where="shop=north"),
 }
 LATER_PENDING = {

@@ -29,7 +29,9 @@ def write_stores(folder, chat):
     held["tuned"] = {"tuning": tuning.to_dict(), "audit": asdict(run.audit)}
     run = cases.correct(folder / "corrected")
     held["corrected"] = {"table": run.table, "contents": cases.contents(folder / "corrected")}
-    held["function"] = {"table": cases.job(model=cases.shout).run(cases.TABLE, folder / "function").table}
+    held["function"] = {
+        "table": cases.job(model=cases.shout).run(cases.TABLE, folder / "function").table
+    }
     cases.job().run(cases.TABLE, output=folder / "out.csv")
     for name, run in (cases.PENDING | cases.LATER_PENDING).items():
         held[name] = write_pending(chat, run, folder / name)

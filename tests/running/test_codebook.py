@@ -10,7 +10,11 @@ from standins.model import answering
 
 PROMPT = "What is this about?\n{text}"
 MEANINGS = {"price": "what it costs", "delivery": "when it\ncame", "other": None}
-WAYS = [{"rows_per_prompt": 1}, {"rows_per_prompt": 4}, {"rows_per_prompt": 4, "wire": "lines"}]
+WAYS = [
+    {"rows_per_prompt": 1},
+    {"rows_per_prompt": 4, "wire": "tags"},
+    {"rows_per_prompt": 4, "wire": "lines"},
+]
 Mood = enum.Enum("Mood", {"CALM": "calm", "CROSS": "cross"})
 
 
@@ -28,7 +32,7 @@ def test_meanings_and_examples_are_sent_once(way, serve):
     assert system.count("- price: what it costs\n- delivery: when it came\n- other") == 1
     shown = {
         "lines": "1 Too dear </row_1>\\n2 x\n2 Late again\nThe reply to them:\n1 price\n2 delivery",
-        4: "<row_1>price</row_1>\n<row_2>delivery</row_2>",
+        "tags": "<row_1>price</row_1>\n<row_2>delivery</row_2>",
         1: "Late again\nThe reply:\ndelivery",
     }
     assert shown[way.get("wire", way["rows_per_prompt"])] in system

@@ -192,7 +192,7 @@ def test_the_summary_estimates_what_single_rows_would_take(serve):
         return rowpack.Job(prompt, serve().model, rows_per_prompt=size).run(table)
 
     packed, single = run(20), run(1)
-    estimate = packed._comparison.unpacked
+    estimate = packed.comparison.unpacked
     assert estimate.input_tokens == pytest.approx(single.usage.input_tokens, rel=0.2)
     assert estimate.output_tokens == pytest.approx(single.usage.output_tokens, rel=0.35)
     assert "saves about" in str(packed) and "adds about" in str(packed)

@@ -5,7 +5,7 @@ import pytest
 
 import rowpack
 from rowpack import Job, RowpackError
-from standins.model import answering
+from standins.model import answering, versioned
 
 COLUMNS = {"text": [f"row {n}" for n in range(40)], "spam": [n % 4 == 1 for n in range(40)]}
 KINDS = [dict, pa.table, pa.record_batch, pd.DataFrame, pl.DataFrame, pl.LazyFrame]
@@ -19,7 +19,7 @@ def asked():
 
 @pytest.fixture
 def job(asked):
-    return Job("Shout.\n{text}", answering(lambda row: asked.append(row) or row.upper()))
+    return Job("Shout.\n{text}", versioned(answering(lambda row: asked.append(row) or row.upper())))
 
 
 @pytest.mark.parametrize("kind", KINDS)

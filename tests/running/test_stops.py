@@ -9,7 +9,7 @@ import pytest
 
 import rowpack
 from standins.chat import Error, Text
-from standins.model import answering, rows_of
+from standins.model import answering, lines_of, rows_of
 from standins.server import Response
 
 SHOUT = answering(str.upper)
@@ -140,9 +140,9 @@ def test_a_stretch_of_bad_rows_fails_row_by_row(rows, bad, size, serve, tmp_path
 
 
 def test_a_model_that_can_only_answer_single_rows_is_not_given_up(serve):
-    server = serve(lambda seen: "What?" if rows_of(seen.user) else "yes")
+    server = serve(lambda seen: "What?" if rows_of(seen.user) or lines_of(seen.user) else "yes")
     assert label(server, 200, 4).answered == 200
-    assert sum(not rows_of(seen.user) for seen in server.requests) == 200
+    assert sum(not (rows_of(seen.user) or lines_of(seen.user)) for seen in server.requests) == 200
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,9 @@ def test_two_votes_undo_slips_that_leave_no_sign():
         return write_reply(enumerate(answers, 1), "plain")
 
     one, two = (
-        Job(PROMPT, slipping, choices=DIGITS, rows_per_prompt=20, votes=votes).run(numbers(4000))
+        Job(PROMPT, slipping, choices=DIGITS, rows_per_prompt=20, wire="tags", votes=votes).run(
+            numbers(4000)
+        )
         for votes in (1, 2)
     )
     assert wrong_rows(one) > 200 and wrong_rows(two) <= wrong_rows(one) / 20
@@ -50,7 +52,9 @@ def test_two_votes_undo_slips_that_leave_no_sign():
 def test_another_vote_pays_only_for_itself(serve, tmp_path):
     server, store = serve(answering(digit), price=Price(1, 5)), tmp_path / "s"
     for votes in (1, 2, 3):
-        job = Job(PROMPT, server.model, choices=DIGITS, rows_per_prompt=10, votes=votes)
+        job = Job(
+            PROMPT, server.model, choices=DIGITS, rows_per_prompt=10, wire="tags", votes=votes
+        )
         assert job.preview(numbers(40), store).packed.calls == 4
         run = job.run(numbers(40), store, diagnostics=True)
         assert (run.usage.calls, wrong_rows(run)) == (4, 0)
@@ -60,11 +64,25 @@ def test_another_vote_pays_only_for_itself(serve, tmp_path):
 
 
 def test_the_majority_is_by_field():
-    said = [{"a": "R&D", "n": 1}, {"a": "r&d", "n": 2}, {"a": "other", "n": 2}]
-    said = [{**each, "c": c} for each, c in zip(said, (True, False, True), strict=True)]
-    job = Job(PROMPT, in_turn(*said, mode="tags"), tags={"a": str, "n": int, "c": bool}, votes=3)
-    (row,) = job.run(numbers(1)).table
+    said = [
+        {"a": a, "n": n, "c": c}
+        for a, n, c in [("R&D", 1, True), ("R&D", 2, False), ("x", 2, True)]
+    ]
+    tags = {"a": ["R&D", "x"], "n": int, "c": bool}
+    (row,) = Job(PROMPT, in_turn(*said, mode="tags"), tags=tags, votes=3).run(numbers(1)).table
     assert (row["a"], row["n"], row["c"], row["answer_agreement"]) == ("R&D", 2, True, 2 / 3)
+
+
+def test_free_text_does_not_vote_and_comes_from_a_winning_reply():
+    said = [{"code": code, "quote": quote} for code, quote in ["bx", "ay", "az"]]
+    job = Job(PROMPT, in_turn(*said, mode="tags"), tags={"code": ["a", "b"], "quote": str}, votes=3)
+    run = job.run(numbers(1))
+    assert (run.table[0]["code"], run.table[0]["quote"], run.usage.calls) == ("a", "y", 3)
+
+
+def test_a_tie_break_picks_among_the_leaders():
+    job = Job(PROMPT, in_turn("d1", "d1", "d2", "d2", "d3"), choices=DIGITS, votes=4)
+    assert job.run(numbers(1)).table[0]["answer"] == "d1"
 
 
 @pytest.mark.parametrize(("alone", "answer"), [("d2", "d2"), ("d3", "d3"), ("what?", None)])

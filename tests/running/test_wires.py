@@ -35,20 +35,12 @@ def test_choices_go_in_lines_by_default(serve):
     assert "tags" not in map(wire_of, server.requests) and run.usage.calls < 20
 
 
-@pytest.mark.parametrize("how", ["fixed size", "function", "named"])
-def test_the_released_wire_stays_unless_auto_may_choose(how, serve):
-    server, asked = serve(answering(parity)), []
-
-    def function(messages):
-        asked.append(messages[-1]["content"])
-        return answering(parity)(messages)
-
-    settings = {"fixed size": {"rows_per_prompt": 20}, "named": {"wire": "tags"}}.get(how, {})
-    model = function if how == "function" else server.model
-    job = Job(PROMPT, model, choices=PARITY, system=CODEBOOK, **settings)
-    assert_right(job.run(numbers(20)))
-    assert [len(rows_of(text)) for text in asked or [server.requests[0].user]] == [20]
-    assert ('wire="lines"' in str(job.preview(numbers(20)))) == (how != "named")
+def test_a_named_wire_is_used(serve):
+    server = serve(answering(parity))
+    assert_right(
+        Job(PROMPT, server.model, choices=PARITY, system=CODEBOOK, wire="tags").run(numbers(20))
+    )
+    assert len(rows_of(server.requests[0].user)) == 20
 
 
 def test_a_model_that_ignores_lines_is_soon_asked_in_tags(serve):

@@ -53,14 +53,15 @@ def test_raising_max_tokens_and_renaming_a_column_cost_nothing(cluster, tmp_path
     assert set(times_asked(server).values()) == {1}
 
 
-def test_a_function_that_is_set_up_anew_gets_a_warning(cluster, tmp_path):
-    def run(size):
-        job = rowpack.Job("{text}", lambda messages: str(size), rows_per_prompt=1)
-        return rowpack.spark.run(reviews(cluster, 2, 1), job, tmp_path)
+def test_a_functions_answers_go_by_its_version(cluster, tmp_path):
+    def answers(word, version):
+        model = rowpack.Model(lambda messages: word, version=version)
+        job = rowpack.Job("{text}", model, rows_per_prompt=1)
+        return {
+            row.answer for row in rowpack.spark.run(reviews(cluster, 2, 1), job, tmp_path).collect()
+        }
 
-    run(1).collect()
-    with pytest.warns(UserWarning, match="size was 1, and is now 2"):
-        run(2)
+    assert [answers(*each) for each in ("a1", "b1", "b2")] == [{"a"}, {"a"}, {"b"}]
 
 
 def test_own_columns_pass_through_and_new_ones_are_typed(cluster):
@@ -86,7 +87,7 @@ def test_own_columns_pass_through_and_new_ones_are_typed(cluster):
     }
     model = answering(lambda row: {"length": len(row), "words": row.split()}, "json")
     job = rowpack.Job("Count:\n{text}", model, schema=schema, after="zip.code")
-    answered = rowpack.spark.run(frame, job)
+    answered = rowpack.spark.run(frame, job, False)
     assert answered.dtypes[1:5] == [
         ("length", "bigint"),
         ("words", "array<string>"),
@@ -151,7 +152,7 @@ def test_without_dedupe_a_store_tells_rows_apart_by_their_other_columns(cluster,
 
 def test_the_cap_and_the_usage_span_tasks_and_actions_with_no_store(cluster):
     with ChatServer(answering(str.upper)) as server:
-        answered = rowpack.spark.run(reviews(cluster, 90, 3), job_for(server), max_cost=5.0)
+        answered = rowpack.spark.run(reviews(cluster, 90, 3), job_for(server), False, max_cost=5.0)
         assert_answered(answered.collect(), 90)
         second = answered.collect()
     assert len(second) == 90
@@ -172,16 +173,16 @@ def test_a_job_files_cap_and_store_hold_unless_overridden(cluster, tmp_path):
         settings = f'model = {model}\nrows_per_prompt = 10\nmax_cost = 0\nstore = "answers"'
         (tmp_path / "job.toml").write_text(f'prompt = "Shout:\\n{{text}}"\n{settings}')
         job, frame = rowpack.Job.load(tmp_path / "job.toml"), reviews(cluster, 20, 1)
-        assert not any(row.answer_ok for row in rowpack.spark.run(frame, job).collect())
+        assert not any(row.answer_ok for row in rowpack.spark.run(frame, job, False).collect())
         assert not server.requests
-        assert_answered(rowpack.spark.run(frame, job, max_cost=1).collect(), 20)
+        assert_answered(rowpack.spark.run(frame, job, False, max_cost=1).collect(), 20)
     assert rowpack.spark.usage(tmp_path / "answers").calls == 2
 
 
 def test_rate_limits_hold_for_the_cluster_as_a_whole(cluster):
     with ChatServer(answering(str.upper), latency=0.02) as server:
         frame, job = reviews(cluster, 200, 20), job_for(server)
-        answered = rowpack.spark.run(frame, job, rpm=240, concurrency=3)
+        answered = rowpack.spark.run(frame, job, False, rpm=240, concurrency=3)
         started = time.monotonic()
         assert_answered(answered.collect(), 200)
     # Ten requests for each of two tasks, two to the second. A slow machine only adds to it.

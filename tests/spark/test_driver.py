@@ -6,8 +6,8 @@ import pytest
 
 import rowpack
 from rowpack import ArgumentError, ArgumentTypeError, ConfigurationError, Job, Model
-from rowpack.running.arguments import Options
-from rowpack.spark.driver import share_out
+from rowpack.engines.spark.driver import share_out
+from rowpack.options import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet:FutureWarning")
 
@@ -70,11 +70,11 @@ def test_other_tables_are_refused():
 def test_a_cap_on_a_real_cluster_needs_a_store(spark, frame, monkeypatch):
     monkeypatch.setattr(spark.sparkContext, "master", "yarn")
     with pytest.raises(ArgumentError, match="max_cost needs store"):
-        rowpack.spark.run(frame, JOB, max_cost=1)
+        rowpack.spark.run(frame, JOB, False, max_cost=1)
 
 
 def test_usage_needs_the_frame_that_run_gave(frame, tmp_path):
-    answered = rowpack.spark.run(frame, JOB)
+    answered = rowpack.spark.run(frame, JOB, False)
     assert rowpack.spark.usage(answered) == rowpack.Usage()
     with pytest.raises(ArgumentError, match="the very frame"):
         rowpack.spark.usage(answered.select("answer"))
@@ -84,11 +84,11 @@ def test_usage_needs_the_frame_that_run_gave(frame, tmp_path):
 
 def test_notes_are_warnings_on_the_driver(frame):
     with pytest.warns(UserWarning, match="Rows go one to a request"):
-        rowpack.spark.run(frame, Job("{text}", MODEL, system="You are {Label}."))
+        rowpack.spark.run(frame, Job("{text}", MODEL, tags=["row_1"]), False)
 
 
 def test_a_column_can_be_overwritten(frame):
-    answered = rowpack.spark.run(frame, Job("{text}", MODEL, into="text", overwrite=True))
+    answered = rowpack.spark.run(frame, Job("{text}", MODEL, into="text", overwrite=True), False)
     assert answered.columns == ["id", "Label", "loose", "text", "text_ok", "text_err"]
 
 
@@ -108,4 +108,4 @@ def test_limits_are_shared_among_the_tasks_that_can_run(
 
 def test_planning_runs_no_part_of_the_query(spark, frame):
     failing = frame.selectExpr("string(raise_error(text)) AS text").repartition(4, "text")
-    assert rowpack.spark.run(failing, JOB, rpm=60).columns[:2] == ["text", "answer"]
+    assert rowpack.spark.run(failing, JOB, False, rpm=60).columns[:2] == ["text", "answer"]

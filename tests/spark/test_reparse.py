@@ -50,9 +50,9 @@ def test_the_other_columns_are_kept_and_large_packs_are_split_up(spark):
         "concat('<row_5000>', id, '</row_5000>') AS reply", "array(id) AS ids"
     )
     parsed = rowpack.spark.reparse(frame, "reply", m=5000)
-    assert parsed.columns == ["ids", "row", "found", "text"]
+    assert parsed.columns == ["ids", "row", "found", "text", "problem"]
     found = list(map(tuple, parsed.where("found").collect()))
-    assert found == [([number], 5000, True, str(number)) for number in range(30)]
+    assert found == [([number], 5000, True, str(number), None) for number in range(30)]
 
 
 @pytest.mark.parametrize(
@@ -74,10 +74,18 @@ def test_what_cannot_work_is_refused(spark, column, options, error, words):
         rowpack.spark.reparse(frame, column, **options)
 
 
+def test_a_value_in_doubt_is_null_and_a_column_named_problem_is_kept(spark):
+    frame = spark.createDataFrame([("2+2", "1 x\nSo:\n1 4.5\n2 4")], "problem string, text string")
+    rows = rowpack.spark.reparse(frame, "text", wire="lines", after="So:", tags={"n": int})
+    first, second = rows.collect()
+    assert (first.problem, first.n, second.n, second.problem_1) == ("2+2", None, 4, None)
+    assert "4.5" in first.problem_1
+
+
 def test_another_scripts_replies_with_no_m(spark):
     frame = spark.createDataFrame([("1. Yes\n2. no",), ("1. yes\n3. no",)], "text string")
     rows = rowpack.spark.reparse(frame, "text", wire="lines", tags={"v": bool}, suspect=True)
-    assert rows.columns == ["row", "found", "suspect", "v"]
+    assert rows.columns == ["row", "found", "suspect", "v", "problem"]
     assert [(row.v, row.suspect) for row in rows.collect()] == [
         (True, False),
         (False, False),

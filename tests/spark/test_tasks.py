@@ -15,8 +15,8 @@ import pytest
 from pyspark import TaskContext
 
 import rowpack
-from rowpack.running.arguments import Options
-from rowpack.spark.task import SparkRun
+from rowpack.engines.spark.task import SparkRun
+from rowpack.options import Entry, Options
 from rowpack.storage import as_path
 from rowpack.store import chunk_files
 from rowpack.store.sharing import new_name, start_run
@@ -52,7 +52,8 @@ def plan_for(server, store):
     def plan_for(max_cost=None, diagnostics=False, **settings):
         model = rowpack.Model("m", base_url=server.url, price=PRICE, max_tokens=200)
         job = rowpack.Job("Shout:\n{text}", model, **{"rows_per_prompt": 10, **settings})
-        options = Options(store=store, max_cost=max_cost, diagnostics=diagnostics, retries=0)
+        given = {"store": store, "max_cost": max_cost, "diagnostics": diagnostics, "retries": 0}
+        options = Options.of(Entry.SPARK, given, {})
         plan = SparkRun(job, ["text"], options, new_name(), store)
         start_run(as_path(store), plan.run)
         return plan

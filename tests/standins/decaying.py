@@ -4,10 +4,10 @@ import random
 from dataclasses import dataclass
 
 from rowpack.packing.answers import answer_type_of
+from rowpack.plan.columns import Layout
 from rowpack.quality.comparing import Comparer
 from rowpack.quality.trials import Assessor, Reference, SlotAnswer, plan_packs
-from rowpack.quality.tune import SAMPLE, SIZES
-from rowpack.running.columns import Layout
+from rowpack.tuning.tune import SAMPLE, SIZES
 from rowpack.usage import Usage
 
 _COMPARER = Comparer(answer_type_of(choices=[0, 1]), Layout())

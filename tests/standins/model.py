@@ -4,23 +4,36 @@ import html
 import json
 import re
 
+import rowpack
+
 _ROW = re.compile(r"<row_(\d+)>\n(.*?)\n</row_\1>", re.DOTALL)
 
 
 def rows_of(text):
     """The rows in a request's text, decoded; none for a bare request."""
-    return [html.unescape(row) for _, row in _ROW.findall(text)]
+    start, end = (each.replace("\\n", "\n") for each in _shared(text.partition("<row_1>")[0]))
+    return [html.unescape(start + row + end) for _, row in _ROW.findall(text)]
+
+
+def _shared(text):
+    found = (
+        re.search(f"^Every item {side} with: (.*)$", text, re.M) for side in ("starts", "ends")
+    )
+    return [each[1] if each else "" for each in found]
+
+
+def versioned(function):
+    """A function as a model that a store takes."""
+    return rowpack.Model(function, version="1") if callable(function) else function
 
 
 def lines_of(text):
     """The same for a request in numbered lines, with the text that all rows share put back."""
-    start, end = (
-        re.search(f"^Every item {side} with: (.*)$", text, re.M) for side in ("starts", "ends")
-    )
+    start, end = _shared(text)
     lines = re.findall(r"^(\d+) (.*)$", text, re.M)
     if len(lines) < 2 or len(lines) + bool(start) + bool(end) != text.count("\n") + 1:
         return []
-    whole = ((start[1] if start else "") + row + (end[1] if end else "") for _, row in lines)
+    whole = (start + row + end for _, row in lines)
     return [row.replace("\\n", "\n") for row in whole]
 
 

@@ -12,7 +12,8 @@ from rowpack.exchange import Failure, Reply, Tokens
 from rowpack.packing.recovery import PackQueue
 from rowpack.packing.rows import Rows
 from rowpack.packing.sizing import sizer_for
-from rowpack.running.plan import make_plan
+from rowpack.plan.plan import make_plan
+from rowpack.plan.spec import Spec
 from rowpack.tables import open_table
 
 _WRAPPING = 9
@@ -92,7 +93,7 @@ def _job(case, rows_per_prompt, arguments):
 def pack_queue(job, prompts):
     """A job's step, and the queue of packs that a live run would keep for these prompts."""
     with open_table(pa.table({"text": ["x"], "x": ["x"]})) as source:
-        step = make_plan(job, source).steps[0]
+        step = make_plan(Spec(job), source).steps[0]
     rows = replace(Rows.of(prompts), groups=[range(len(prompts))])
     return step, PackQueue(step, rows, sizer_for(step), itertools.count(1))
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import rowpack
-from rowpack.store import database
-from standins.model import answering
+from rowpack.store import database, migrations
+from standins.model import answering, versioned
 
 ROWS = [f"r{row}" for row in range(200)]
 SHOUT = answering(str.upper)
@@ -20,7 +20,7 @@ SHOUT = answering(str.upper)
 
 @pytest.fixture
 def store(tmp_path):
-    rowpack.map(ROWS, "{x}", SHOUT, store=tmp_path / "job.rowpack")
+    rowpack.map(ROWS, "{x}", versioned(SHOUT), store=tmp_path / "job.rowpack")
     return tmp_path / "job.rowpack"
 
 
@@ -32,7 +32,7 @@ def change(store, script):
 def refused(store, words):
     before = store.read_bytes()
     with pytest.raises(rowpack.StoreError, match=words):
-        rowpack.map(ROWS, "{x}", SHOUT, store=store)
+        rowpack.map(ROWS, "{x}", versioned(SHOUT), store=store)
     return store.read_bytes() == before
 
 
@@ -42,8 +42,10 @@ def test_a_newer_store_is_left_alone(store):
 
 
 def test_an_older_store_is_migrated_whole(store, monkeypatch):
-    monkeypatch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, "CREATE TABLE later (x)"])
-    run = rowpack.Job("{x}", SHOUT).run({"x": ROWS}, store=store)
+    later = [*migrations.MIGRATIONS, ("CREATE TABLE later (x)", lambda db: None)]
+    for module in (database, migrations):
+        monkeypatch.setattr(module, "MIGRATIONS", later)
+    run = rowpack.Job("{x}", versioned(SHOUT)).run({"x": ROWS}, store=store)
     assert (run.answered, run.usage.calls) == (200, 0)
     with closing(sqlite3.connect(store)) as db:
         assert db.execute("PRAGMA user_version").fetchone()[0] == len(database.MIGRATIONS)
@@ -72,7 +74,7 @@ def test_a_damaged_store_is_left_alone(store, damage):
 def test_an_answer_that_was_altered_on_disk_is_not_used(store):
     store.write_bytes(store.read_bytes().replace(b'"R11","R12"', b'"R12","R11"'))
     with pytest.raises(rowpack.StoreError, match="checksum"):
-        rowpack.map(ROWS, "{x}", SHOUT, store=store)
+        rowpack.map(ROWS, "{x}", versioned(SHOUT), store=store)
 
 
 def test_a_second_run_is_refused_while_status_works(tmp_path):
@@ -81,11 +83,13 @@ def test_a_second_run_is_refused_while_status_works(tmp_path):
     def model(messages):
         if "r40" in messages[-1]["content"]:
             with pytest.raises(rowpack.StoreError, match="in use by another run"):
-                rowpack.map(ROWS, "{x}", SHOUT, store=store)
+                rowpack.map(ROWS, "{x}", versioned(SHOUT), store=store)
             seen.append(rowpack.Store(store).status())
         return SHOUT(messages)
 
-    answers = rowpack.map(ROWS, "{x}", model, store=store, rows_per_prompt=20, concurrency=1)
+    answers = rowpack.map(
+        ROWS, "{x}", versioned(model), store=store, rows_per_prompt=20, concurrency=1
+    )
     assert (seen[0].state, seen[0].answered) == ("running", 40)
     assert answers == [row.upper() for row in ROWS]
 
@@ -106,11 +110,11 @@ print(*read(sys.argv[2]))
 @pytest.mark.parametrize("files", [[""], ["", "-wal"], ["", "-wal", "-shm"]], ids=str)
 def test_a_store_is_read_where_nothing_can_be_written(files, tmp_path):
     source = tmp_path / "job.rowpack"
-    rowpack.map(ROWS[:1], "{x}", SHOUT, store=source)
+    rowpack.map(ROWS[:1], "{x}", versioned(SHOUT), store=source)
     with tempfile.TemporaryDirectory(suffix=" ?#%") as name, closing(sqlite3.connect(source)) as db:
         if "-wal" in files:  # an open reader leaves the replies in the log, as a kill does
             db.execute("SELECT * FROM runs").fetchall()
-        rowpack.map(ROWS, "{x}", SHOUT, store=source)
+        rowpack.map(ROWS, "{x}", versioned(SHOUT), store=source)
         folder = Path(name)
         for suffix in files:
             Path(shutil.copy(f"{source}{suffix}", folder)).chmod(0o444)

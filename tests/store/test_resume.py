@@ -6,7 +6,7 @@ import pytest
 
 import rowpack
 from standins.chat import Error
-from standins.model import answering, rows_of
+from standins.model import answering, rows_of, versioned
 from standins.server import Response
 
 SHOUT = answering(str.upper)
@@ -127,7 +127,9 @@ def test_reparsing_gives_fields_that_were_not_kept_on_the_right_rows(mode, first
         return "".join(f"<{k}>{v}</{k}>" for k, v in fields.items()) if mode == "plain" else fields
 
     rows = ROWS[::-1] + ROWS[:3]
-    rowpack.map(rows, "{x}", answering(answer, mode), store=store, rows_per_prompt=59, **first)
+    rowpack.map(
+        rows, "{x}", versioned(answering(answer, mode)), store=store, rows_per_prompt=59, **first
+    )
     table = rowpack.Store(store).reparse(**later)
     assert table.select(["x", "b", "c"]).to_pylist() == [
         {"x": row, "b": int(row[1:]), "c": "R&D"} for row in rows

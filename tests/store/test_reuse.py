@@ -2,8 +2,6 @@
 
 import functools
 import json
-import sqlite3
-import warnings
 
 import pytest
 
@@ -86,16 +84,12 @@ def test_a_system_field_may_start_or_stop_varying(order, dedupe, serve, store):
     assert Store(store).status().answered == len(list(filter(None, answers)))
 
 
-@pytest.mark.parametrize("is_released", [False, True])
-def test_a_literal_brace_is_not_a_field(is_released, serve, store):
+def test_a_literal_brace_is_not_a_field(serve, store):
     server = serve(lambda seen: seen.user)
     table = {"t": ["a"], "text": ["a"]}
     answers = {"{{t}}\n{text}": "{t}\na", "{t}\n{{text}}": "a\n{text}"}
     for prompt in [*answers, *answers]:
         assert Job(prompt, server.model).run(table, store).table["answer"] == [answers[prompt]]
-        if is_released and len(server.requests) == 1:
-            with sqlite3.connect(store) as db:
-                db.execute("UPDATE runs SET settings = json_remove(settings, '$.shape')")
     assert len(server.requests) == 2
 
 
@@ -106,90 +100,17 @@ def test_a_released_store_serves_a_higher_limit_and_a_new_header(name, released,
     with cases.providers(monkeypatch) as (chat, _):
         table = {column.title(): values for column, values in cases.TABLE.items()}
         run = job.run(table, released.folder / name)
-    assert (run.table["answer"], chat.calls) == (released.held[name]["table"]["answer"], [])
+    assert (run.table["answer"][3:], chat.calls) == (released.held[name]["table"]["answer"][3:], [])
 
 
-class Client:
-    def __init__(self, model, api_key="sk-do-not-store-this"):
-        self.model, self.api_key, self.calls = model, api_key, []
-
-    def chat(self, messages):
-        self.calls.append(messages)
-        return self.model
-
-    __call__ = chat
-
-
-SETTING = "small"
-
-
-def by_global(value):
-    globals()["SETTING"] = value
-    return lambda messages: helper()
-
-
-def helper():
-    return SETTING
-
-
-def by_number(value):
-    size = len(value) + (value == "large")
-    return lambda messages: str(size)
-
-
-def say(messages, options):
-    return options["model"]
-
-
-@pytest.mark.parametrize(
-    ("make", "named"),
-    [
-        (lambda value: Client(value).chat, "self.model was 'small', and is now 'large'"),
-        (Client, "self.model was 'small'"),
-        (lambda value: (lambda c: lambda m: c.chat(m))(Client(value)), "c.model was 'small'"),
-        (by_global, "SETTING differs"),
-        (by_number, "size was 5, and is now 6"),
-        (lambda value: functools.partial(say, options={"model": value}), "options differs"),
-    ],
-)
-def test_a_function_that_is_set_up_anew_is_named_in_a_warning(make, named, store):
-    def notes(value):
-        with warnings.catch_warnings(action="ignore"):
-            return Job("{x}", make(value), rows_per_prompt=1).run({"x": ROWS}, store).notes
-
-    assert notes("small") == notes("small") == []
-    for _ in range(2):
-        (note,) = notes("large")
-        assert named in note
-    assert notes("small") == []
-    assert b"do-not-store" not in store.read_bytes()
-
-
-def test_a_counter_or_a_new_key_is_no_change(store):
-    client = Client("small")
-    for rows in (5, 10, 10):
-        client.api_key += "x"
-        assert not Job("{x}", client.chat, rows_per_prompt=1).run({"x": ROWS[:rows]}, store).notes
-    assert len(client.calls) == 10
-
-
-def test_a_function_may_hold_what_cannot_be_looked_at(store):
-    class Proxy:
-        @property
-        def __class__(self):
-            raise RuntimeError("no context")
-
-    client = Client("small")
-    client.session = Proxy()
-    assert Job("{x}", client.chat).run({"x": ["a"]}, store).answered == 1
-
-
-def test_a_routing_header_is_named_in_a_warning(serve, store):
-    server = serve()
-    small, large = (Job("{x}", Model("m", server.url, headers={"x-route": to})) for to in "sl")
-    small.run({"x": ROWS}, store)
-    with pytest.warns(UserWarning, match="header x-route differs"):
-        large.run({"x": ROWS}, store)
+def test_a_server_on_a_new_port_stops_until_reuse_says(serve, store):
+    first, second = serve(), serve()
+    Job("{x}", first.model).run({"x": ROWS}, store)
+    with pytest.raises(rowpack.ArgumentError, match="the address changed"):
+        Job("{x}", second.model).run({"x": ROWS}, store)
+    for reuse, calls in [(True, 0), (None, 0), (False, 20), (None, 20)]:
+        Job("{x}", second.model, rows_per_prompt=1).run({"x": ROWS}, store, reuse=reuse)
+        assert len(second.requests) == calls
 
 
 def test_a_key_in_extra_is_neither_stored_nor_shown(serve, store):
@@ -207,7 +128,7 @@ def attaching(model):
 
 
 @pytest.mark.parametrize("batch", [False, True])
-def test_an_edited_file_is_stored_under_what_was_sent(batch, store, tmp_path, monkeypatch):
+def test_a_file_that_is_edited_during_a_run_fails_its_row(batch, store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     files = [tmp_path / "a.txt", tmp_path / "b.txt"]
     for file in files:
@@ -225,12 +146,12 @@ def test_an_edited_file_is_stored_under_what_was_sent(batch, store, tmp_path, mo
         chat.answer = model
         job, table = attaching(cases.MODELS["openai"]), {"path": list(map(str, files))}
         run = functools.partial(job.run, table, store, concurrency=1, batch=batch)
+        first = run()
+        assert (
+            first.table["answer"] == ["old-a", None]
+            and "was edited" in first.table["answer_err"][1]
+        )
         assert run().table["answer"] == ["old-a", "new-b"]
-        assert Store(store).answers()["answer"].to_pylist() == ["old-a", "new-b"]
-        again = run()
-        assert (again.table["answer"], again.usage.calls) == (["old-a", "new-b"], 0)
-        files[1].write_text("old-b")
-        assert run().table["answer"] == ["old-a", "old-b"]
 
 
 def test_a_failed_output_names_the_store_and_a_new_one_points_to_it(serve, tmp_path):

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, suppress
 
 import pytest
 
-import rowpack
+from rowpack.providers.accounts import Overdrawn
 from rowpack.storage import as_path
 from rowpack.store.sharing import FolderAccount, TaskAttempt, start_run
 
@@ -46,8 +46,9 @@ def test_a_task_waits_for_a_running_tasks_claim_and_not_for_a_killed_ones(attemp
     assert FolderAccount(killed).reserve(0.6, 1.0)
     killed.close()
     set_limits(SILENCE_SECONDS=1.5)
-    with pytest.raises(rowpack.RunStopped, match=r"\$0\.2 is spent, \$0\.6125 more may"):
+    with pytest.raises(Overdrawn):
         reserve(waiter, 0.3, 1.0)
+    assert (waiter.spent, waiter.unsure) == pytest.approx((0.2, 0.6125))
     reserve(waiter, 0.15, 1.0)
 
 
@@ -63,7 +64,7 @@ def test_racing_tasks_use_the_cap_up_and_never_pass_it(attempt, seed):
 
     def spend(number):
         account, draw = FolderAccount(attempt()), random.Random(10 * seed + number)
-        with suppress(rowpack.RunStopped):
+        with suppress(Overdrawn):
             while True:
                 reserve(account, worst := draw.uniform(0.1, 0.5), 10.0)
                 count(worst)

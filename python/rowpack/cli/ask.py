@@ -1,76 +1,27 @@
 """`rowpack ask`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rowpack.cli.file_flags import Input, ReadFlags, WriteFlags, table_of
 from rowpack.cli.flags import Panel, flag, read_json, split_list
-from rowpack.cli.job_flags import PackingFlags, with_line_breaks
+from rowpack.cli.job_flags import with_line_breaks
 from rowpack.cli.model_flags import ModelFlags
-from rowpack.cli.overrides import JobPath, Overrides
+from rowpack.cli.option_flags import arguments_of, flags_for
+from rowpack.cli.overrides import JobPath, Overrides, Verbose
 from rowpack.cli.reporting import Prepared, SummaryPath, run_and_report
-from rowpack.cli.run_flags import (
-    Input,
-    LimitFlags,
-    Output,
-    ReadFlags,
-    RunFlags,
-    WriteFlags,
-    table_of,
-)
 from rowpack.errors import ArgumentError
+from rowpack.options import AskOptions, Entry, JobOptions, Options, overridden
 
 if TYPE_CHECKING:
     from rowpack.questions import Endpoint
 
 _REQUEST_KEYS = {"questions", "state", "model"}
-
-
-@dataclass(frozen=True)
-class AskFlags:
-    probabilities: Annotated[
-        bool, flag(Panel.COLUMNS, "Add one for each label and level.", None, "--probabilities")
-    ] = False
-    mode: Annotated[
-        str | None,
-        flag(Panel.ASKING, "What a chat model states: probabilities or discrete.", "MODE"),
-    ] = None
-    normalize: Annotated[
-        bool,
-        flag(Panel.ASKING, "Scale a chat model's probabilities to sum to 1.", None, "--normalize"),
-    ] = False
-    max_questions: Annotated[
-        int | None, flag(Panel.ASKING, "The most in one request. Default: 32, or 1 for local.", "N")
-    ] = None
-    max_input_bytes: Annotated[
-        int | None, flag(Panel.ASKING, "The largest request to a service. Default: 65536.", "N")
-    ] = None
-    max_requests: Annotated[
-        int | None, flag(Panel.BUDGET, "Stop after this many requests.", "N")
-    ] = None
-    max_input_tokens: Annotated[
-        int | None, flag(Panel.BUDGET, "Stop after this many input tokens.", "N")
-    ] = None
-    max_usd: Annotated[
-        float | None, flag(Panel.BUDGET, "Stop after this many dollars.", "DOLLARS")
-    ] = None
-    max_requests_per_day: Annotated[
-        int | None, flag(Panel.BUDGET, "Requests today, by all runs.", "N")
-    ] = None
-    max_input_tokens_per_day: Annotated[
-        int | None, flag(Panel.BUDGET, "Tokens today, by all runs.", "N")
-    ] = None
-    max_usd_per_day: Annotated[
-        float | None, flag(Panel.BUDGET, "Dollars today, by all runs.", "DOLLARS")
-    ] = None
-    usd_per_mtok: Annotated[
-        float | None,
-        flag(Panel.BUDGET, "The price of a million input tokens. Services: 0.042.", "DOLLARS"),
-    ] = None
-
-    def arguments(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
+AskFlags = Annotated[dict[str, Any], flags_for(AskOptions, Entry.ASK)]
+JobFlags = Annotated[dict[str, Any], flags_for(JobOptions, Entry.ASK)]
+RunFlags = Annotated[dict[str, Any], flags_for(Options, Entry.ASK)]
 
 
 def ask(
@@ -93,14 +44,13 @@ def ask(
     endpoint: Annotated[
         str | None, flag(Panel.MODEL, "A question service of your own, as JSON.", "FILE")
     ] = None,
-    output: Output = "-",
     summary: SummaryPath = None,
     *,
     model: ModelFlags,
     asked: AskFlags,
-    limits: LimitFlags,
     how: RunFlags,
-    packing: PackingFlags,
+    job: JobFlags,
+    verbose: Verbose = False,
     read: ReadFlags,
     write: WriteFlags,
 ) -> None:
@@ -118,29 +68,33 @@ def ask(
        "team": {"type": "choice", "criteria": ["delivery", "billing"]},
        "mood": {"type": "score", "criteria": ["calm", "cross", "furious"]}}
     """
+    from rowpack.concurrency import run_sync
     from rowpack.questions.endpoint import route
-    from rowpack.questions.table import TableQuestions
+    from rowpack.questions.table import opened_questions
+    from rowpack.run.result import Run
+    from rowpack.run.whole_table import run_table
 
     def prepare() -> Prepared:
-        own = ["questions", "state", "backend", "endpoint", *vars(asked), *vars(packing)]
-        given = Overrides(context, job_file, [*own, "model"])
-        options = given.options(limits, read, write, **vars(how), output=output)
-        if options.audit:
-            raise ArgumentError("--audit is for `rowpack run`; typed questions have no audit.")
-        arguments = {
+        own = ["questions", "state", "backend", "endpoint", "model"]
+        given = Overrides(
+            context, job_file, [*own, *AskOptions.names(), *JobOptions.names(Entry.ASK)]
+        )
+        options = given.options(Entry.ASK, how, verbose, read, write)
+        typed = {
             "questions": questions and read_json(questions, "--questions"),
             "state": None if state is None else _parse_state(state),
             "backend": backend,
             "endpoint": endpoint and read_json(endpoint, "--endpoint"),
         }
-        arguments |= asked.arguments() | packing.arguments() | given.kept(given.file.job, own)
-        request, shape = _request(arguments.pop("questions")), arguments.pop("state")
+        typed = {name: value for name, value in typed.items() if value is not None}
+        arguments = overridden(given.file.job, typed | arguments_of(asked | job))
+        request, shape = _request(arguments.pop("questions", None)), arguments.pop("state", None)
         shape = request.get("state") if shape is None else shape
         if shape is None:
             raise ArgumentError("Say which columns to send, as in --state text or --state a,b.")
         is_typed = (endpoint or "").lstrip().startswith("{")
         where = _service(
-            arguments.pop("backend"), arguments.pop("endpoint"), model.key_env, is_typed
+            arguments.pop("backend", None), arguments.pop("endpoint", None), model.key_env, is_typed
         )
         chosen: Any = model.model or given.file.model.get("name") or request.get("model")
         settings = given.kept(given.file.model, vars(model))
@@ -151,8 +105,13 @@ def ask(
         else:
             own_key = flags.key_env if isinstance(where, str | None) else None
             arguments |= _service_settings(replace(flags, key_env=own_key), settings)
-        asking = TableQuestions(shape, request["questions"], chosen, where, arguments, options)
-        return options, lambda: asking.run(table_of(inputs))
+
+        def start() -> Run:
+            asking = table_of(inputs), shape, request["questions"], chosen, where
+            with opened_questions(*asking, arguments, options) as opened:
+                return run_sync(run_table(*opened))
+
+        return options, start
 
     run_and_report(prepare, summary, [*inputs, job_file, questions])
 

@@ -66,7 +66,14 @@ app = typer.Typer(
 )
 _COMMANDS: list[Callable[..., None]] = [
     *(run.run, run.preview, run.tune, ask.ask, score.score, score.review, score.correct),
-    *(stores.status, stores.cancel, stores.report, reparse.reparse, providers.models),
+    *(
+        stores.status,
+        stores.cancel,
+        stores.forget,
+        stores.report,
+        reparse.reparse,
+        providers.models,
+    ),
 ]
 for command in _COMMANDS:
     app.command(cls=_Command)(with_groups(command))

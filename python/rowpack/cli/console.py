@@ -35,7 +35,7 @@ def log_to_stderr() -> None:
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            if record.name != "rowpack.running.transport":  # its notes are printed anyway
+            if record.name != "rowpack.run.recorder":  # its notes are printed anyway
                 stderr.print(self.format(record))
 
     handler, logger = Handler(), logging.getLogger("rowpack")

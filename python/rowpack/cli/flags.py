@@ -27,6 +27,12 @@ class Panel(StrEnum):
     OUTPUT = "Output"
 
 
+class FlagGroup(NamedTuple):
+    """Flags that a command takes as one mapping, which holds just those that were typed."""
+
+    parameters: list[inspect.Parameter]
+
+
 class Flag(NamedTuple):
     """With no `panel`, it is an argument."""
 
@@ -63,8 +69,12 @@ def parameters_of(command: Callable[..., None]) -> list[inspect.Parameter]:
     """A command's parameters, with each dataclass among them replaced by its fields."""
     flat = []
     for parameter in inspect.signature(command, eval_str=True).parameters.values():
-        is_group = is_dataclass(parameter.annotation)
-        flat += parameters_of(parameter.annotation) if is_group else [parameter]
+        if group := _group(parameter):
+            flat += group.parameters
+        elif isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
+            flat += parameters_of(parameter.annotation)
+        else:
+            flat.append(parameter)
     return flat
 
 
@@ -73,4 +83,12 @@ def call_with(command: Callable[..., None], values: dict[str, Any]) -> None:
     for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
         if isinstance(group := parameter.annotation, type) and is_dataclass(group):
             values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        elif flags := _group(parameter):
+            given = {each.name: values.pop(each.name) for each in flags.parameters}
+            values[name] = {name: value for name, value in given.items() if value is not None}
     command(**values)
+
+
+def _group(parameter: inspect.Parameter) -> FlagGroup | None:
+    declared = getattr(parameter.annotation, "__metadata__", [None])[0]
+    return declared if isinstance(declared, FlagGroup) else None

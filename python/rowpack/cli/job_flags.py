@@ -1,155 +1,62 @@
-"""The flags that make a `Job`."""
+"""Reading the flags whose text stands for something else, such as a list or a file."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from rowpack.cli.console import stderr
-from rowpack.cli.flags import Panel, flag, read_json, split_list
+from rowpack.cli.flags import read_json, split_list
 from rowpack.errors import ArgumentError
 
 _TYPES: dict[str, Any] = {"str": str, "int": int, "float": float, "bool": bool}
 _TYPES |= dict.fromkeys(["list", "list[str]"], list[str])
 
 
-@dataclass(frozen=True)
-class PromptFlags:
-    prompt: Annotated[
-        str | None,
-        flag(
-            Panel.ASKING,
-            r"The prompt, with {column} fields. \n starts a line.",
-            "TEXT",
-            "--prompt",
-            "-p",
-        ),
-    ] = None
-    prompt_file: Annotated[
-        Path | None, flag(Panel.ASKING, "A file that holds the prompt.", "FILE")
-    ] = None
-    messages: Annotated[
-        str | None, flag(Panel.ASKING, "A JSON list of messages, in place of a prompt.", "FILE")
-    ] = None
-    system: Annotated[str | None, flag(Panel.ASKING, "Text for the system message.", "TEXT")] = None
-    system_file: Annotated[
-        Path | None, flag(Panel.ASKING, "A file that holds that text.", "FILE")
-    ] = None
-    choices: Annotated[
-        str | None, flag(Panel.ASKING, "The answers allowed, or @FILE with one to a line.", "A,B")
-    ] = None
-    multiple: Annotated[bool, flag(Panel.ASKING, "Let an answer be several choices.", None)] = False
-    tags: Annotated[
-        str | None,
-        flag(
-            Panel.ASKING,
-            "Fields to fill, with types: topic,stars:int,names:list,'ok:yes|no'.",
-            "A,B",
-        ),
-    ] = None
-    schema: Annotated[str | None, flag(Panel.ASKING, "A JSON Schema for the answer.", "FILE")] = (
-        None
-    )
-    examples: Annotated[
-        str | None, flag(Panel.ASKING, "A table of worked examples, with an answer column.", "FILE")
-    ] = None
-    too_long: Annotated[
-        str, flag(Panel.ASKING, "For rows past the context: fail (default) or truncate.", "MODE")
-    ] = "fail"
-    wire: Annotated[
-        str, flag(Panel.PACKING, "How packs are written: auto (default), tags or lines.", "NAME")
-    ] = "auto"
-    votes: Annotated[
-        int, flag(Panel.ASKING, "Ask each row N times, and keep the majority.", "N")
-    ] = 1
-    escalate: Annotated[
-        str | None,
-        flag(Panel.ASKING, "A stronger model, for rows that fail or split the votes.", "NAME"),
-    ] = None
-    fields: Annotated[
-        str | None, flag(Panel.COLUMNS, "The tags or paths to keep; NAME=PATH renames one.", "A,B")
-    ] = None
-    coerce: Annotated[
-        bool,
-        flag(Panel.COLUMNS, "Infer the types of untyped fields from the answers.", None),
-    ] = False
-
-    def arguments(self) -> dict[str, Any]:
-        from rowpack.tables.job_parts import read_choices, read_examples
-
-        choices = self.choices and read_choices(split_list(self.choices), Path(), stderr.print)
-        return {name: value for name, value in vars(self).items() if not name.endswith("_file")} | {
-            "prompt": _text(self.prompt, self.prompt_file, "--prompt"),
-            "messages": self.messages and read_json(self.messages, "--messages"),
-            "system": _text(self.system, self.system_file, "--system"),
-            "choices": None if choices is None else choices or [],
-            "examples": self.examples and read_examples(self.examples),
-            "tags": None if self.tags is None else parse_tags_flag(self.tags),
-            "schema": None if self.schema is None else read_schema(self.schema),
-            "fields": None if self.fields is None else parse_fields_flag(self.fields),
-        }
+def value_of(name: str, text: str) -> Any:
+    """The argument that a flag's text stands for."""
+    readers: dict[str, Callable[[str], Any]] = {
+        "prompt": with_line_breaks,
+        "system": with_line_breaks,
+        "messages": lambda text: read_json(text, "--messages"),
+        "choices": _choices,
+        "examples": _examples,
+        "tags": parse_tags_flag,
+        "schema": read_schema,
+        "fields": parse_fields_flag,
+        "group_by": split_list,
+        "rows_per_prompt": number_or_word,
+        "truth": _truth,
+        "sizes": _sizes,
+    }
+    return readers.get(name, str)(text)
 
 
-@dataclass(frozen=True)
-class PackingFlags:
-    """What does not depend on the form of the question."""
+def _choices(text: str) -> Any:
+    from rowpack.tables.job_parts import read_choices
 
-    missing: Annotated[
-        str,
-        flag(Panel.ASKING, "For rows with empty fields: skip (default), send or error.", "MODE"),
-    ] = "skip"
-    into: Annotated[str, flag(Panel.COLUMNS, "The answer's name. Default: answer.", "NAME")] = (
-        "answer"
-    )
-    before: Annotated[str | None, flag(Panel.COLUMNS, "Put them before this column.", "NAME")] = (
-        None
-    )
-    after: Annotated[str | None, flag(Panel.COLUMNS, "Put them after this column.", "NAME")] = None
-    overwrite: Annotated[bool, flag(Panel.COLUMNS, "Replace columns of the same names.", None)] = (
-        False
-    )
-    rows_per_prompt: Annotated[
-        str, flag(Panel.PACKING, "A number, inf or auto (default).", "K", "--rows-per-prompt", "-k")
-    ] = "auto"
-    payload: Annotated[
-        str,
-        flag(Panel.PACKING, "The message that holds the rows: user (default) or system.", "ROLE"),
-    ] = "user"
-    recovery: Annotated[
-        str,
-        flag(
-            Panel.PACKING,
-            "halve_recursive (default), halve_once, singletons, retry_same or none.",
-            "NAME",
-        ),
-    ] = "halve_recursive"
-    renumber_guard: Annotated[bool, flag(Panel.PACKING, "Distrust slipped numbering.", None)] = True
-    hoist: Annotated[bool, flag(Panel.PACKING, "Send constant lines once per request.", None)] = (
-        True
-    )
-    dedupe: Annotated[bool, flag(Panel.PACKING, "Ask equal rows once.", None)] = True
-    echo: Annotated[bool, flag(Panel.PACKING, "Have each answer quote its row.", None)] = False
-    shuffle: Annotated[bool, flag(Panel.PACKING, "Pack rows in a random order.", None)] = False
-    seed: Annotated[int, flag(Panel.PACKING, "The seed for shuffling and sampling.", "N")] = 0
-    group_by: Annotated[
-        str | None, flag(Panel.PACKING, "Columns whose values never share a request.", "A,B")
-    ] = None
-
-    def arguments(self) -> dict[str, Any]:
-        return vars(self) | {
-            "rows_per_prompt": _pack_size(self.rows_per_prompt),
-            "group_by": self.group_by and split_list(self.group_by),
-        }
+    return read_choices(split_list(text), Path(), stderr.print) or []
 
 
-def _text(given: str | None, file: Path | None, name: str) -> str | None:
-    if given is not None and file is not None:
-        raise ArgumentError(f"Give {name} or {name}-file, not both.")
-    if file is not None:
-        from rowpack.tables.job_parts import read_text
+def _examples(text: str) -> Any:
+    from rowpack.tables.job_parts import read_examples
 
-        return read_text(file, f"{name}-file")
-    return given and with_line_breaks(given)
+    return read_examples(text)
+
+
+def _truth(text: str) -> str | dict[str, str]:
+    items = split_list(text)
+    if len(items) <= 1 and "=" not in text:
+        return items[0] if items else text
+    pairs = (item.partition("=") for item in items)
+    return {name.strip(): (column or name).strip() for name, _, column in pairs}
+
+
+def _sizes(text: str) -> list[int]:
+    try:
+        return [int(item) for item in split_list(text)]
+    except ValueError:
+        raise ArgumentError(f"--sizes takes whole numbers, as in 5,10,20; not {text!r}.") from None
 
 
 def with_line_breaks(given: str) -> str:
@@ -159,7 +66,7 @@ def with_line_breaks(given: str) -> str:
     return re.sub(r"\\(\\?)n", lambda match: r"\n" if match[1] else "\n", given)
 
 
-def _pack_size(text: str) -> float | str:
+def number_or_word(text: str) -> float | str:
     try:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:

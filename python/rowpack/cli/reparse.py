@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from rowpack.cli.console import ExitStatus, stderr
+from rowpack.cli.file_flags import ReadFlags, WriteFlags
 from rowpack.cli.flags import Panel, argument, flag
 from rowpack.cli.job_flags import parse_fields_flag, parse_tags_flag, read_schema
-from rowpack.cli.run_flags import ReadFlags, WriteFlags
 from rowpack.errors import ArgumentError
 from rowpack.progress import Progress
 from rowpack.storage import label_of
@@ -193,7 +193,7 @@ def _from_files(
 def _from_store(
     inputs: list[str], output: str, replies: ReplyFlags, answers: AnswerFlags, writing: WriteFlags
 ) -> None:
-    from rowpack.running.history import reparse_store
+    from rowpack.history.store import Store
     from rowpack.tables import list_files, open_writer
 
     if len(inputs) > 1:
@@ -202,7 +202,7 @@ def _from_store(
         name = "--" + given[0].replace("_", "-")
         raise ArgumentError(f"{name} is for files. A store takes --tags, --schema and --coerce.")
     (store,) = list_files(inputs, output)
-    with reparse_store(str(store), **answers.arguments()) as rows:
+    with Store(str(store)).stream_reparsed(**answers.arguments()) as rows:
         writer = open_writer(output, rows.schema, writing.options())
         writer.write_all(rows)
     for line in [*writer.notes, f"{_wrote(writer.rows, output)}."]:

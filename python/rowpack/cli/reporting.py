@@ -13,30 +13,32 @@ from rowpack.cli.console import ExitStatus, stderr
 from rowpack.cli.flags import Panel, flag
 from rowpack.errors import ArgumentError, Interrupted, RowpackError
 from rowpack.files import hold
+from rowpack.options import Options
 from rowpack.outputs import OutputFile
 from rowpack.storage import label_of, local_path, real_name
 from rowpack.usage import Usage
 
 if TYPE_CHECKING:
-    from rowpack.running.arguments import Options
-    from rowpack.running.assemble import Run
+    from rowpack.run.result import Run
 
 SummaryPath = Annotated[
     Path | None, flag(Panel.RUNNING, "Write how the run ended, as JSON.", "FILE", "--summary")
 ]
 #: A run's options, and what starts it.
-Prepared = tuple["Options", Callable[[], "Run"]]
+Prepared = tuple[Options, Callable[[], "Run"]]
 
 
 def run_and_report(
     prepare: Callable[[], Prepared], summary: Path | None, reads: Sequence[str | Path | None]
 ) -> NoReturn:
     """`reads` are the files that the command was given, which a summary must not replace."""
+    from rowpack.run.places import store_path
+
     file = _SummaryFile(summary)
     file.refuse(reads)
     try:
         options, start = prepare()
-        file.refuse([options.output, options.store_path(None)])
+        file.refuse([options.output, store_path(options, None)])
         file.begin()
         run = start()
     except (Exception, KeyboardInterrupt) as error:
@@ -59,7 +61,7 @@ def run_and_report(
     wrote = "" if options.output == "-" else f"Wrote {label_of(options.output)}. "
     again = " Run the same command again to retry the failed rows." if run.failed else ""
     stderr.print(f"{wrote}The replies are kept in {run.store}.{again}")
-    raise typer.Exit(ExitStatus.ROWS_FAILED if run.failed else ExitStatus.OK)
+    raise typer.Exit(ExitStatus.ROWS_FAILED if run.failed or run.lacks_files else ExitStatus.OK)
 
 
 def _has_something_to_show(error: RowpackError) -> bool:
@@ -115,14 +117,14 @@ class _SummaryFile:
             return
         except FileNotFoundError:
             pass
-        from rowpack.running.answers import RowCounts
-        from rowpack.running.summary import ending, summarize
+        from rowpack.plan.answers import RowCounts
+        from rowpack.run.summary import ending, summarize
 
         if run is None:
             summary = summarize(state, RowCounts(), Usage(), ending(0, {}, error))
         else:
-            ended = ending(run._retries, run._asked_again, error)
-            summary = summarize(state, run._count, run.usage, ended)
+            ended = ending(run.retries, run.asked_again, error)
+            summary = summarize(state, run.counts, run.usage, ended)
         summary["notes"] = run.notes if run else []
         with OutputFile(self._path) as file:
             file.stream.write(f"{json.dumps(summary, indent=2)}\n".encode())

@@ -2,36 +2,24 @@
 
 import json
 import shlex
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
 from rowpack.cli.console import ExitStatus, harmless, stderr
-from rowpack.cli.flags import Panel, flag, split_list
-from rowpack.cli.job_flags import PackingFlags, PromptFlags
+from rowpack.cli.file_flags import Input, ReadFlags, WriteFlags, table_of
+from rowpack.cli.flags import Panel, flag
 from rowpack.cli.model_flags import ModelFlags
-from rowpack.cli.overrides import JobPath, Overrides
+from rowpack.cli.option_flags import arguments_of, flags_for
+from rowpack.cli.overrides import JobPath, Overrides, Verbose
 from rowpack.cli.reporting import Prepared, SummaryPath, run_and_report
-from rowpack.cli.run_flags import (
-    Input,
-    LimitFlags,
-    Output,
-    ReadFlags,
-    RunFlags,
-    WriteFlags,
-    table_of,
-)
-from rowpack.errors import ArgumentError, Interrupted, RowpackError
+from rowpack.errors import Interrupted, RowpackError
+from rowpack.options import Entry, JobOptions, Options, TuneOptions
 
-if TYPE_CHECKING:
-    from rowpack.quality.tune import Design
-
-
-Truth = Annotated[
-    str | None,
-    flag(Panel.SCORING, "The column of right answers, or FIELD=COLUMN,... for several.", "NAME"),
-]
+JobFlags = Annotated[dict[str, Any], flags_for(JobOptions, Entry.RUN)]
+RunFlags = Annotated[dict[str, Any], flags_for(Options, Entry.RUN)]
+TuneFlags = Annotated[dict[str, Any], flags_for(TuneOptions, Entry.TUNE)]
+TuneRunFlags = Annotated[dict[str, Any], flags_for(Options, Entry.TUNE)]
 
 
 def run(
@@ -39,14 +27,11 @@ def run(
     inputs: Input,
     job_file: JobPath = None,
     *,
-    prompt: PromptFlags,
+    job: JobFlags,
     model: ModelFlags,
-    output: Output = "-",
-    summary: SummaryPath = None,
-    truth: Truth = None,
-    limits: LimitFlags,
     how: RunFlags,
-    packing: PackingFlags,
+    summary: SummaryPath = None,
+    verbose: Verbose = False,
     read: ReadFlags,
     write: WriteFlags,
 ) -> None:
@@ -66,14 +51,19 @@ def run(
     Exit status: 0 every row answered; 1 stopped; 2 bad usage or input;
     3 finished, but some rows failed; 4 a batch is still pending.
     """
+    from rowpack.concurrency import run_sync
+    from rowpack.run.result import Run
+    from rowpack.run.whole_table import opened, run_table
 
     def prepare() -> Prepared:
         given = Overrides(context, job_file)
-        job = given.job(prompt, packing, model)
-        options = given.options(
-            limits, read, write, **vars(how), output=output, truth=truth and _truth(truth)
-        )
-        return options, lambda: job._run(table_of(inputs), options)
+        spec, options = given.job(job, model), given.options(Entry.RUN, how, verbose, read, write)
+
+        def start() -> Run:
+            with opened(spec, table_of(inputs), options) as source:
+                return run_sync(run_table(spec, source, options))
+
+        return options, start
 
     run_and_report(prepare, summary, [*inputs, job_file])
 
@@ -83,14 +73,11 @@ def preview(
     inputs: Input,
     job_file: JobPath = None,
     *,
-    prompt: PromptFlags,
+    job: JobFlags,
     model: ModelFlags,
-    output: Output = "-",
-    summary: SummaryPath = None,
-    truth: Truth = None,
-    limits: LimitFlags,
     how: RunFlags,
-    packing: PackingFlags,
+    summary: SummaryPath = None,
+    verbose: Verbose = False,
     read: ReadFlags,
     write: WriteFlags,
 ) -> None:
@@ -103,37 +90,12 @@ def preview(
       rowpack preview reviews.csv -p 'Positive or negative?\\n{text}' \\
         --choices positive,negative -m openai/gpt-6-luna
     """
+    from rowpack.run.whole_table import opened, preview_table
+
     given = Overrides(context, job_file)
-    job = given.job(prompt, packing, model)
-    options = given.options(
-        limits, read, write, **vars(how), output=output, truth=truth and _truth(truth)
-    )
-    typer.echo(harmless(str(job._preview(table_of(inputs), options))))
-
-
-@dataclass(frozen=True)
-class DesignFlags:
-    truth: Annotated[
-        str | None,
-        flag(Panel.TUNING, "The column of right answers, or FIELD=COLUMN,... for several.", "NAME"),
-    ] = None
-    sample: Annotated[
-        int | None, flag(Panel.TUNING, "Rows to ask. Default: 512, or 96 locally.", "N")
-    ] = None
-    sizes: Annotated[
-        str | None,
-        flag(Panel.TUNING, "Pack sizes to try. Default: 2,4,8 ... 64, or up to 16 locally.", "A,B"),
-    ] = None
-    tolerance: Annotated[
-        float, flag(Panel.TUNING, "The loss to accept. Default: 0.02.", "SHARE")
-    ] = 0.02
-
-    def design(self) -> "Design":
-        from rowpack.quality.tune import Design
-
-        truth = None if self.truth is None else _truth(self.truth)
-        sizes = None if self.sizes is None else _sizes(self.sizes)
-        return Design(truth=truth, sample=self.sample, sizes=sizes, tolerance=self.tolerance)
+    spec, options = given.job(job, model), given.options(Entry.RUN, how, verbose, read, write)
+    with opened(spec, table_of(inputs), options) as source:
+        typer.echo(harmless(str(preview_table(spec, source, options))))
 
 
 def tune(
@@ -141,53 +103,48 @@ def tune(
     inputs: Input,
     job_file: JobPath = None,
     *,
-    prompt: PromptFlags,
+    job: JobFlags,
     model: ModelFlags,
-    design: DesignFlags,
+    design: TuneFlags,
     report: Annotated[
         str | None, flag(Panel.TUNING, "Write the evidence as an HTML page.", "FILE")
     ] = None,
     as_json: Annotated[
         bool, flag(Panel.TUNING, "Print the result as JSON.", None, "--json")
     ] = False,
-    output: Annotated[
-        str,
-        flag(
-            Panel.TUNING,
-            "The real run's output, to share its store. It is not written.",
-            "FILE",
-            "--output",
-            "-o",
-        ),
-    ] = "-",
-    limits: LimitFlags,
-    packing: PackingFlags,
+    how: TuneRunFlags,
+    verbose: Verbose = False,
     read: ReadFlags,
 ) -> None:
     """Find the cheapest pack size and wire that do not change the answers.
 
     A sample is asked singly, then in ever larger packs. The cost is shown first, and
     --max-cost makes the sample smaller to fit.
-    The single answers stay in the store for the real run, and the same command again is free.
+    Give it the real run's -o, which is not written: the single answers then stay in that run's
+    store. The same command again is free.
 
     \b
     Example:
       rowpack tune reviews.csv -p 'Positive or negative?\\n{text}' \\
         --choices positive,negative --truth label --report tune.html
     """
+    from rowpack.concurrency import run_sync
     from rowpack.quality.report import page_path
+    from rowpack.run.places import store_path
+    from rowpack.run.whole_table import opened
     from rowpack.tables.finding import path_of
+    from rowpack.tuning import tune as tunings
 
-    if report is None and output.lower().endswith((".html", ".htm")):
-        report, output = output, "-"  # no table is written as HTML, so the page is meant
+    if report is None and how.get("output", "").lower().endswith((".html", ".htm")):
+        report = how.pop("output")  # no table is written as HTML, so the page is meant
     page = report and page_path(report)
-    given = Overrides(context, job_file)
-    job, table = given.job(prompt, packing, model), table_of(inputs)
-    options = given.options(limits, read, output=output)
-    store = options.store_path(path_of(table))
-    quoted = shlex.quote(str(store))
+    given, table = Overrides(context, job_file), table_of(inputs)
+    spec, options = given.job(job, model), given.options(Entry.TUNE, how, verbose, read)
+    quoted = shlex.quote(str(store_path(options, path_of(table))))
+    tried = TuneOptions(**arguments_of(design))
     try:
-        tuning = job._tune(table, design.design(), replace(options, store=store), stderr.print)
+        with opened(spec, table, options) as source:
+            tuning = run_sync(tunings.tune(spec, source, tried, options, stderr.print))
     except RowpackError as error:
         if error.partial is None or not error.partial.usage.calls:
             raise
@@ -197,25 +154,10 @@ def tune(
         raise typer.Exit(ExitStatus.STOPPED) from None
     typer.echo(json.dumps(tuning.to_dict(), indent=2) if as_json else str(tuning))
     if page:
-        tuning.save(page)
+        tuning.save(page, stderr.print)
     wire = "" if tuning.wire == "auto" else f" --wire {tuning.wire}"
     stderr.print(
         f"To use this size and the single answers, run with: --rows-per-prompt "
         f"{tuning.rows_per_prompt}{wire} --store {quoted}"
     )
     stderr.print(f"Wrote {page}." if page else f"For charts, run: rowpack report {quoted}")
-
-
-def _truth(text: str) -> str | dict[str, str]:
-    items = split_list(text)
-    if len(items) <= 1 and "=" not in text:
-        return items[0] if items else text
-    pairs = (item.partition("=") for item in items)
-    return {name.strip(): (column or name).strip() for name, _, column in pairs}
-
-
-def _sizes(text: str) -> list[int]:
-    try:
-        return [int(item) for item in split_list(text)]
-    except ValueError:
-        raise ArgumentError(f"--sizes takes whole numbers, as in 5,10,20; not {text!r}.") from None

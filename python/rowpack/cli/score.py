@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from rowpack.cli.console import stderr
+from rowpack.cli.file_flags import Input, ReadFlags, WriteFlags, table_of
 from rowpack.cli.flags import Panel, flag
-from rowpack.cli.run_flags import Input, ReadFlags, WriteFlags, table_of
 from rowpack.cli.stores import StorePath
 from rowpack.errors import ArgumentError
 from rowpack.storage import as_path, label_of, real_name
@@ -62,7 +62,7 @@ def review(
     Example:
       rowpack review labelled.csv.rowpack -n 200 -o check.xlsx
     """
-    from rowpack.running.history import Store
+    from rowpack.history.store import Store
     from rowpack.tables import open_writer
 
     if as_path(output).is_file():
@@ -73,7 +73,7 @@ def review(
     table = opened.review(n)
     writer = open_writer(output, table.schema, write.options())
     writer.style.choices = {
-        name: labels for name, labels in opened._labels().items() if name in table.column_names
+        name: labels for name, labels in opened.labels().items() if name in table.column_names
     }
     writer.write_all([table])
     for note in writer.notes:
@@ -98,14 +98,12 @@ def correct(
     Example:
       rowpack correct labelled.csv.rowpack check.xlsx
     """
-    from rowpack.quality.run_scores import stored_scores
-    from rowpack.running.history import Store
+    from rowpack.history.store import Store
 
     opened = Store(store)
     count = opened.correct(file, read=read.options())
     stderr.print(
         f"Saved {counted(count, 'checked row')}. Run the job again to put them in its output."
     )
-    with opened._open() as inner:
-        for name, scores in stored_scores(inner, opened._latest(inner)).items():
-            stderr.print(f"{name}: {scores}")
+    for name, scores in opened.scores().items():
+        stderr.print(f"{name}: {scores}")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rowpack.cli.console import ExitStatus, harmless, stderr
-from rowpack.cli.flags import Panel, flag
-from rowpack.cli.run_flags import WriteFlags
+from rowpack.cli.file_flags import ReadFlags, WriteFlags
+from rowpack.cli.flags import Panel, argument, flag
 from rowpack.errors import ArgumentError
 from rowpack.storage import label_of, real_name
 from rowpack.usage import counted
@@ -48,16 +48,16 @@ def status(
       rowpack status labelled.csv.rowpack
       rowpack status labelled.csv.rowpack -o so-far.csv --calls calls.parquet
     """
-    from rowpack.running.history import Store
+    from rowpack.history.store import Store
 
     opened = Store(store)
-    for target, read in ((output, opened._answers), (calls, opened._calls)):
+    for target, read in ((output, opened.stream_answers), (calls, opened.stream_calls)):
         if target is not None:
             if real_name(target) == real_name(opened.path):
                 raise ArgumentError(f"{target} is the store itself. Name another file.")
             _export(read(), target, write)
     status = opened.status()
-    text = json.dumps(status._summary, indent=2) if as_json else harmless(str(status))
+    text = json.dumps(status.summary, indent=2) if as_json else harmless(str(status))
     typer.echo(text, err="-" in (output, calls))
 
 
@@ -98,7 +98,7 @@ def cancel(
     Example:
       rowpack cancel labelled.csv.rowpack
     """
-    from rowpack.running.history import Store
+    from rowpack.history.store import Store
 
     opened = Store(store)
     if count := opened.cancel(key_env=key_env, wait=wait, forget=forget):
@@ -131,14 +131,34 @@ def report(
     Example:
       rowpack report labelled.csv.rowpack -o report.html
     """
-    from rowpack.quality import report as reports
+    from rowpack.history import report as reports
     from rowpack.quality.report import page_path
-    from rowpack.running.history import locate_store
+    from rowpack.run.places import locate_store
 
     if output == "-":
         sys.stdout.buffer.write(reports.report(store).html().encode())
         return
     given = output and page_path(output)
     page, target = reports.report(store), given or f"{locate_store(store)}.html"
-    page.save(target)
+    page.save(target, stderr.print)
     stderr.print(f"Wrote {target}.")
+
+
+def forget(
+    store: StorePath,
+    file: Annotated[str, argument("A table of the rows to erase.", "FILE")],
+    *,
+    read: ReadFlags,
+) -> None:
+    """Erase some rows' text and answers from a store, and shrink it.
+
+    The table has the prompt's columns, or others that the store has, such as an id. Outputs that
+    were written before still hold the rows.
+
+    \b
+    Example:
+      rowpack forget labelled.csv.rowpack withdrawn.csv
+    """
+    from rowpack.history.store import Store
+
+    stderr.print(f"Erased {counted(Store(store).forget(file, read=read.options()), 'row')}.")

@@ -1,7 +1,7 @@
 """What packing passes around: a chunk's rows, packs of them, and what became of each row."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -30,6 +30,10 @@ class Rows:
     failed_before: frozenset[int] = frozenset()
     #: Whether any row has an answer already, which shows that the job can work.
     has_answers: bool = False
+    #: Each row's system text, if that has fields. The rows of a group have the same.
+    systems: Sequence[str | None] | None = None
+    #: The rows that fail unasked, and why.
+    faults: Mapping[int, "RowError"] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -47,6 +51,9 @@ class Rows:
         own = self.keys
         groups = [[row for row in group if own[row] not in keys] for group in self.groups or ()]
         return replace(self, groups=list(filter(None, groups)))
+
+    def system(self, row: int) -> str | None:
+        return self.systems[row] if self.systems else None
 
     def prompt(self, row: int) -> str:
         text: str = self.prompts[row].as_py()
@@ -98,6 +105,10 @@ class RowError(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}"
+
+
+class RowFault(Exception):
+    """A row turns out to be unfit to send, as its request is written."""
 
 
 #: What a reply says of one row: its answer, or why there is none.

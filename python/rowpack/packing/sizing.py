@@ -83,6 +83,15 @@ class FixedSize(Sizer):
     def __init__(self, step: Step, size: float) -> None:
         super().__init__(step)
         self.fixed = size if math.isinf(size) else math.floor(size)
+        self._trial = WireTrial(step)
+
+    @property
+    def most_in_flight(self) -> float:
+        return _TRIAL_CALLS if self._trial.is_open and self.fixed > 1 else math.inf
+
+    def observe(self, rows: Rows, pack: Pack, reply: Reply, decision: Decision) -> None:
+        self._trial.see(reply, decision)
+        self.step = self._trial.step
 
     def take(self, rows: Rows, group: Sequence[int], start: int) -> int:
         return int(min(self.fixed, len(group) - start))
@@ -285,6 +294,7 @@ class WireTrial:
             self._followed += 1
         else:
             self._ignored += 1
+            self._replies -= count  # its rows may now come back one by one
         if self._ignored >= _DISPROOF + self._followed:
             self.step = self.step.safer
 

@@ -1,26 +1,23 @@
-"""A step: one model, asked one way. A run is a list of them."""
+"""A step: one model, asked one way."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 from rowpack.exchange import Backend, Request, Tokens, estimate_tokens
+from rowpack.options import Policy
 from rowpack.packing.answers import AnswerType
-from rowpack.packing.rows import Chunks, Rows
+from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
 from rowpack.packing.wires import Wires
 from rowpack.packing.wires.base import FRAMING_TOKENS
 
-Policy = Literal["halve_recursive", "halve_once", "singletons", "retry_same", "none"]
-Purpose = Literal["run", "audit", "tune"]
 #: With no price, an output token counts as this many input tokens.
 OUTPUT_WEIGHT = 4
 #: Providers cache no shorter prefix.
 _SHORTEST_CACHED = 1024
-#: A store's `find`.
-Find = Callable[[Sequence[bytes]], Sequence[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +30,12 @@ class Step:
     #: A larger pack is halved where the rules say each row alone: `auto` may just have overshot.
     halves_above: float = math.inf
     renumber_guard: bool = True
-    purpose: Purpose = "run"
+    #: What reports list its spend under.
+    billed_to: str = "run"
     #: Sets this step's answers apart from other steps' answers to the same rows.
     key_suffix: str = ""
-    #: Chooses the rows to ask, by what earlier steps have stored. By default, all of them.
-    pick: Callable[[Chunks, Find], Chunks] | None = None
+    #: Whether a row that the model fails is a finding, and so is not asked again by a later run.
+    seeks_failures: bool = False
     #: Whether to pack the rows in a random order of the step's own.
     shuffles: bool = False
     #: What the progress bar says.
@@ -63,7 +61,9 @@ class Step:
         return replace(self, wires=self.safer_wires or self.wires, safer_wires=None, note=note)
 
     def request(self, rows: Rows, pack: Sequence[int]) -> Request:
-        return self.wires.of(len(pack)).request(self.prompter, rows, pack)
+        """Raises `RowFault` if a row can no longer be sent as it was keyed."""
+        prompter = self.prompter.with_system(rows.system(pack[0]))
+        return self.wires.of(len(pack)).request(prompter, rows, pack)
 
     @cached_property
     def alone_overhead(self) -> int:

@@ -1,11 +1,14 @@
 """The user's prompt or messages, with `{column}` fields, and how they become each row's prompt."""
 
+import copy
 import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import lru_cache
+from itertools import zip_longest
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -57,6 +60,16 @@ class Pattern:
     def renamed(self, rename: Callable[[str], str]) -> "Pattern":
         return Pattern(self.literals, tuple(map(rename, self.fields)))
 
+    def with_fields(self, names: Sequence[str]) -> "Pattern":
+        """Make a field of each `{name}` that `parse` took for JSON."""
+        braced = re.compile(f"\\{{({'|'.join(map(re.escape, names))})\\}}")
+        whole = Pattern(("",))
+        for literal, field in zip_longest(self.literals, self.fields):
+            pieces = braced.split(literal)
+            whole += Pattern(tuple(pieces[::2]), tuple(pieces[1::2]))
+            whole += Pattern(("",)) if field is None else Pattern(("", ""), (field,))
+        return whole
+
     def fill(self, values: Mapping[str, str]) -> str:
         rest = zip(self.fields, self.literals[1:], strict=True)
         return self.literals[0] + "".join(values[name] + literal for name, literal in rest)
@@ -106,29 +119,31 @@ class Turn:
 @dataclass(frozen=True, slots=True)
 class Template:
     turns: tuple[Turn, ...]
-    #: The `system=` argument. It is plain text unless it names a column; `bound` decides.
-    system: str | None = None
     from_messages: bool = False
 
     @classmethod
     def of(cls, prompt: object, messages: object = None, system: object = None) -> "Template":
         if (prompt is None) == (messages is None):
             raise ArgumentError("Give either a prompt or messages=, and not both.")
-        if system is not None:
-            system = _text(system, "system")
         if messages is None:
-            turns = (Turn("user", Pattern.parse(_text(prompt, "the prompt"))),)
-            template = cls(turns, system)
+            turns: tuple[Turn, ...] = (Turn("user", Pattern.parse(_text(prompt, "the prompt"))),)
         else:
-            template = cls(_parse_messages(messages), system, from_messages=True)
-        if not any(turn.role == "user" for turn in template.turns):
+            turns = _parse_messages(messages)
+        if not any(turn.role == "user" for turn in turns):
             raise ArgumentError('The messages need one with the role "user".')
-        if not template.fields:
+        if system is not None and _text(system, "system"):
+            turns = (Turn("system", Pattern.parse(str(system))), *turns)
+        template = cls(turns, from_messages=messages is not None)
+        if not any(re.search(r'\{[^{}]*["\n][^{}]*\}', str(turn.text)) for turn in turns):
+            template.check_fields()  # or only a table can tell
+        return template
+
+    def check_fields(self) -> None:
+        if not self.fields:
             raise ArgumentError(
                 "The prompt names no column, so every row would get the same question. "
                 "Put a column's name in single braces, as in {text}."
             )
-        return template
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -139,23 +154,29 @@ class Template:
         return _fields([turn.text for turn in self.turns if turn.role == "system"])
 
     @property
+    def own_fields(self) -> tuple[str, ...]:
+        """Those that make a row what it is. With all of them blank, there is nothing to ask."""
+        turns = [turn for turn in self.turns if turn.role != "system"]
+        return replace(self, turns=tuple(turns)).fields or self.fields
+
+    @property
     def files(self) -> list[Pattern]:
         return [file for turn in self.turns for file in turn.files]
 
-    def bound(self, find: Callable[[str], str]) -> "Template":
-        """Spell each field as the table does. `find` raises for a column that is not there."""
-        turns = tuple(turn.changed(lambda part: part.renamed(find)) for turn in self.turns)
-        if self.system:
-            turns = (Turn("system", _system_pattern(self.system, find)), *turns)
-        return replace(self, turns=turns, system=None)
+    def renamed(self, rename: Callable[[str], str]) -> "Template":
+        return self._changed(lambda part: part.renamed(rename))
 
-    def with_system_filled(self, values: Mapping[str, str]) -> "Template":
-        """Fill the system text once, for a table whose rows all agree on it."""
-        turns = [
-            Turn("system", Pattern((turn.text.fill(values),))) if turn.role == "system" else turn
-            for turn in self.turns
-        ]
-        return replace(self, turns=tuple(turns))
+    def with_columns(self, names: Sequence[str]) -> "Template":
+        """Braces around exactly a column's name are a field, even if they look like JSON."""
+        odd = [name for name in names if name and not Pattern.parse(f"{{{name}}}").fields]
+        return self._changed(lambda part: part.with_fields(odd)) if odd else self
+
+    def with_system(self, text: str) -> "Template":
+        others = (turn for turn in self.turns if turn.role != "system")
+        return replace(self, turns=(Turn("system", Pattern((text,))), *others))
+
+    def _changed(self, change: Callable[[Pattern], Pattern]) -> "Template":
+        return replace(self, turns=tuple(turn.changed(change) for turn in self.turns))
 
     @property
     def why_unpackable(self) -> str | None:
@@ -164,13 +185,13 @@ class Template:
             return "a file or an image cannot go inside a row's tags"
         if any(turn.role == "assistant" for turn in self.turns):
             return "a conversation with assistant turns belongs to one row"
-        if self.system_fields:
-            return "the system text differs between rows, and a request has only one"
+        if not _joined(self.turns, "user").fields:
+            return "only the system text differs between rows, and a request has just one"
         return None
 
     def identity(self) -> dict[str, Any]:
         """The template as settings: plain for a prompt, spelled out for a conversation."""
-        if self.why_unpackable is None:
+        if self.why_unpackable is None and not self.system_fields:
             system = _joined(self.turns, "system")
             return {"prompt": str(_joined(self.turns, "user")), "system": str(system) or None}
         return {"messages": [[t.role, str(t.text), *map(str, t.files)] for t in self.turns]}
@@ -185,9 +206,28 @@ class Prompter(ABC):
     between: Sequence[str] = ()
     #: Worked examples: a prompt, and its answer as the user gave it.
     examples: Sequence[tuple[str, Any]] = ()
+    #: What `keyed` calls the fields, if it names them. A store keeps the names that it first saw.
+    key_fields: Sequence[str] = ()
 
     @abstractmethod
     def prompts(self, columns: Mapping[str, pa.Array]) -> pa.Array: ...
+
+    def keyed(self, columns: Mapping[str, pa.Array]) -> pa.Array:
+        """Each row's part of its key."""
+        return self.prompts(columns)
+
+    def systems(self, columns: Mapping[str, pa.Array]) -> list[str] | None:
+        """Each row's system text, if that is no part of its prompt and differs between rows."""
+        return None
+
+    def with_system(self, text: str | None) -> "Prompter":
+        """The prompter for the rows that have this one of `systems`."""
+        return self
+
+    def under(self, key_fields: Sequence[str]) -> Self:
+        renamed = copy.copy(self)
+        renamed.key_fields = key_fields
+        return renamed
 
     @abstractmethod
     def messages(self, prompt: str) -> list[Message]:
@@ -198,7 +238,9 @@ class TextPrompter(Prompter):
     """A template whose rows are each one text, so they can be packed."""
 
     def __init__(self, template: Template, hoist: bool) -> None:
-        self.system = str(_joined(template.turns, "system"))
+        self._fields = self.key_fields = template.fields
+        self._system = _joined(template.turns, "system")
+        self.system = str(self._system)
         user = _joined(template.turns, "user")
         self.head, self._row, self.tail = user.hoist() if hoist else ("", user, "")
         self.constant_text = self.system + self.head + self.tail
@@ -207,9 +249,28 @@ class TextPrompter(Prompter):
     def prompts(self, columns: Mapping[str, pa.Array]) -> pa.Array:
         return self._row.fill_column(columns)
 
+    def keyed(self, columns: Mapping[str, pa.Array]) -> pa.Array:
+        if not self._system.fields:
+            return self.prompts(columns)
+        return _as_json([columns[name] for name in self._fields], self.key_fields)
+
+    def systems(self, columns: Mapping[str, pa.Array]) -> list[str] | None:
+        return self._system.fill_column(columns).to_pylist() if self._system.fields else None
+
+    def with_system(self, text: str | None) -> Prompter:
+        return self if text is None else _with_system(self, text)
+
     def messages(self, prompt: str) -> list[Message]:
         user = Message("user", self.head + prompt + self.tail, shared=len(self.head))
         return [Message("system", self.system, shared=len(self.system)), user]
+
+
+@lru_cache(maxsize=256)
+def _with_system(prompter: TextPrompter, text: str) -> TextPrompter:
+    """The same object each time, since a wire keeps the text that it shares by its prompter."""
+    filled = copy.copy(prompter)
+    filled.system, filled.constant_text = text, text + filled.head + filled.tail
+    return filled
 
 
 class ConversationPrompter(Prompter):
@@ -217,17 +278,14 @@ class ConversationPrompter(Prompter):
 
     def __init__(self, template: Template, load: Loader) -> None:
         self._template = template
-        self._load = load
+        self._load, self.key_fields = load, template.fields
         self.constant_text = "".join("".join(turn.text.literals) for turn in template.turns)
 
     def prompts(self, columns: Mapping[str, pa.Array]) -> pa.Array:
-        names = self._template.fields
-        rows = zip(*(columns[name].to_pylist() for name in names), strict=True)
-        texts = [json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False) for row in rows]
-        return pa.array(texts, pa.large_string())
+        return _as_json([columns[name] for name in self._template.fields], self.key_fields)
 
     def messages(self, prompt: str) -> list[Message]:
-        values = json.loads(prompt)
+        values = dict(zip(self._template.fields, json.loads(prompt).values(), strict=True))
         system = _joined(self._template.turns, "system")
         messages = [Message("system", system.fill(values), shared=len(system.literals[0]))]
         same_so_far = not system.fields
@@ -243,6 +301,12 @@ class ConversationPrompter(Prompter):
         return messages
 
 
+def _as_json(columns: Sequence[pa.Array], names: Sequence[str]) -> pa.Array:
+    rows = zip(*(column.to_pylist() for column in columns), strict=True)
+    texts = [json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False) for row in rows]
+    return pa.array(texts, pa.large_string())
+
+
 def _fields(patterns: Sequence[Pattern]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for pattern in patterns for name in pattern.fields))
 
@@ -256,18 +320,6 @@ def _join(patterns: Sequence[Pattern]) -> Pattern:
     for pattern in patterns[1:]:
         whole = whole + _BLANK_LINE + pattern
     return whole
-
-
-def _system_pattern(text: str, find: Callable[[str], str]) -> Pattern:
-    def is_column(name: str) -> bool:
-        try:
-            find(name)
-        except ArgumentError:
-            return False
-        return True
-
-    pattern = Pattern.parse(text)
-    return pattern.renamed(find) if any(map(is_column, pattern.fields)) else Pattern((text,))
 
 
 def _text(value: object, what: str) -> str:

@@ -88,7 +88,7 @@ class Billing:
         return max(costs) * fee if costs else None
 
     def check_cap(self, max_cost: float) -> None:
-        name = self._model.name
+        name = self._model.label
         if self._tariff(STANDARD) and not self._tariff(self._tier):
             raise ConfigurationError(
                 f"max_cost needs a price, and none is listed for {name} at the tier "
@@ -110,7 +110,7 @@ class Billing:
             self._check_thinking(most, max_cost)
 
     def _check_thinking(self, most: float, max_cost: float) -> None:
-        why = f"max_cost cannot hold: no output limit bounds the thinking of {self._model.name}"
+        why = f"max_cost cannot hold: no output limit bounds the thinking of {self._model.label}"
         if self._context_tokens is None:
             raise ConfigurationError(
                 f"{why}, and its context window, which does, is not known; give it with "
@@ -126,7 +126,7 @@ class Billing:
 
     @cached_property
     def _thinks_without_limit(self) -> bool:
-        names = (self.listed_name, self._model.name)
+        names = (self.listed_name, self._model.label)
         return self._may_think and any(map(_THINKS_PAST_THE_LIMIT.search, names))
 
     @property

@@ -46,7 +46,7 @@ class ChatBackend(Backend):
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.label = model.name
+        self.label = model.label
         self.provider, self.name = _locate(model)
         self.dialect_name = self.provider.dialect or model.dialect
         self.dialect = DIALECTS[self.dialect_name]
@@ -272,8 +272,8 @@ class ChatBackend(Backend):
 def _locate(model: Model) -> tuple[Provider, str]:
     """A model's provider, and the name to send it."""
     if model.base_url is not None:
-        return custom_provider(model.base_url, model.dialect, model.key_env), model.name
-    provider, name = split_model_name(model.name)
+        return custom_provider(model.base_url, model.dialect, model.key_env), model.label
+    provider, name = split_model_name(model.label)
     if model.dialect not in ("openai", provider.dialect):
         raise ConfigurationError(
             f"{provider.label} speaks the {provider.dialect} dialect; dialect is for a base_url",

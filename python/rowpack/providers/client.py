@@ -5,15 +5,15 @@ import contextlib
 import logging
 import math
 import random
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Self
 
 from rowpack.checks import amount, whole_number
 from rowpack.errors import RunStopped
 from rowpack.exchange import Backend, Failure, Reply, Request, estimate_tokens
+from rowpack.providers.ledger import Ledger, Reservation
 from rowpack.providers.rate.throttle import Concurrency, Gate, Throttle, loop_time
-from rowpack.providers.spending import Reservation, SpendLimit
 
 _FIRST_WINDOW = 8
 _LARGEST_WINDOW = 256
@@ -53,7 +53,7 @@ class ModelClient:
         rpm: float | None = None,
         tpm: float | None = None,
         retries: int = _USUAL_RETRIES,
-        spend_limits: Sequence[SpendLimit] = (),
+        ledger: Ledger | None = None,
     ) -> None:
         self.backend = backend
         #: Attempts made so far, retries included.
@@ -64,7 +64,7 @@ class ModelClient:
         #: The failure that made the client stop itself, if one did.
         self.fatal: Failure | None = None
         self._retries = whole_number(retries, "retries", 0)
-        self._spend_limits = spend_limits
+        self._ledger = ledger or Ledger({})
         self._counts_tokens = tpm is not None
         self._throttle = Throttle(
             _first_window(concurrency, backend),
@@ -94,8 +94,7 @@ class ModelClient:
         self.stop()
         if self._is_open:
             self._is_open = False
-            for limit in self._spend_limits:
-                limit.flush()
+            self._ledger.flush()
             await self.backend.close()
 
     @property
@@ -119,7 +118,7 @@ class ModelClient:
         An outage uses up no retries, unless the client or the call is given fewer than usual.
         With `is_outage`, any fault of the server's counts as one.
 
-        Raises `NotSent`, or a limit's `RunStopped`, only if no attempt was billed.
+        Raises `NotSent`, or a cap's `RunStopped`, only if no attempt was billed.
         """
         if not self._is_open:
             await self._open()
@@ -179,8 +178,7 @@ class ModelClient:
             if not self._is_open:
                 try:
                     self.backend.check()
-                    for limit in self._spend_limits:
-                        limit.check(self.backend)
+                    self._ledger.check(self.backend)
                     await self.backend.open()
                 except Exception:
                     self.stop()
@@ -188,32 +186,27 @@ class ModelClient:
                 self._is_open = True
 
     async def _attempt(self, request: Request, is_retry: bool) -> Reply:
-        if not self._spend_limits:
-            return await self._send(request, is_retry)
-        reserved: dict[SpendLimit, Reservation] = {}
-        reply: Reply | None = _NOT_SENT
-        try:
+        reservation, reply = None, None
+        if self._ledger.has_caps:
             async with self._reserving:
-                for limit in self._spend_limits:
-                    reserved[limit] = await self._reserve(limit, request)
-                    request = reserved[limit].request
-            reply, self._reservations = None, self._reservations + 1
-            try:
-                return (reply := await self._send(request, is_retry))
-            except NotSent:
-                reply = _NOT_SENT
-                raise
-            finally:
-                self._reservations -= 1
+                reservation = await self._reserve(request)
+        self._reservations += 1
+        try:
+            return (
+                reply := await self._send(reservation.request if reservation else request, is_retry)
+            )
+        except NotSent:
+            reply = _NOT_SENT
+            raise
         finally:
-            for limit, reservation in reserved.items():
-                limit.settle(reservation, reply)
+            self._reservations -= 1
+            self._ledger.settle(reservation, reply)
             self._settled.set()
 
-    async def _reserve(self, limit: SpendLimit, request: Request) -> Reservation:
+    async def _reserve(self, request: Request) -> Reservation:
         while not self.stopped:
             try:
-                if reservation := limit.reserve(self.backend, request):
+                if reservation := self._ledger.reserve(self.backend, request):
                     return reservation
             except RunStopped:
                 # Stopping now would drop calls that have their reservations and await their turn.

@@ -1,5 +1,6 @@
 """A model, where it lives, and the settings to call it with."""
 
+import functools
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -25,6 +26,7 @@ from rowpack.providers.registry import StructuredOutput, check_key_env, split_mo
 USUAL_TIMEOUT = 600.0
 # The longest that a provider lets a flex request wait.
 _FLEX_TIMEOUT = 1800.0
+_OF_A_FUNCTION = ("version", "price", "context_tokens")
 _OUR_FIELDS = ("model", "messages", "contents", "system", "systemInstruction")
 _OUR_HEADERS = ("host", "content-length", "content-type", "transfer-encoding", "connection")
 
@@ -40,8 +42,9 @@ class Model:
     be pickled: name its variable with `key_env`.
     """
 
-    #: `provider/model` or `local`. With a `base_url`, the name to send, as it is.
-    name: str
+    #: `provider/model` or `local`. With a `base_url`, the name to send, as it is. Or a function
+    #: that takes the messages and returns the reply's text.
+    name: str | Callable[..., Any]
     #: Your own endpoint, up to and including the version. It gets only the key named here.
     base_url: str | None = None
     #: What `base_url` speaks: `openai`, `anthropic` or `gemini`.
@@ -71,6 +74,20 @@ class Model:
     structured_output: StructuredOutput | None = None
     #: `flex` is slower and, with most providers, half price.
     tier: Literal["flex"] | None = None
+    #: For a function: any text that you change whenever its answers would. A store needs one.
+    version: str | None = None
+
+    @property
+    def label(self) -> str:
+        """Its name, or its function's."""
+        named: Any = self.name
+        while isinstance(named, functools.partial):
+            named = named.func
+        return (
+            named
+            if isinstance(named, str)
+            else str(getattr(named, "__qualname__", type(named).__qualname__))
+        )
 
     def __post_init__(self) -> None:
         self._check_kinds()
@@ -92,7 +109,8 @@ class Model:
 
     def _check_kinds(self) -> None:
         kinds: list[tuple[str, Any, str]] = [
-            ("name", str, "a string"),
+            ("name", (str, Callable), "a string or a function"),
+            ("version", str | None, "a string"),
             ("dialect", str, "a string"),
             ("api_key", (str, Callable, type(None)), "a string or a function"),
             ("extra", Mapping | None, "a mapping"),
@@ -103,7 +121,20 @@ class Model:
         for name, kind, wanted in kinds:
             if not isinstance(value := getattr(self, name), kind):
                 raise ArgumentTypeError(f"{name} must be {wanted}, not {type(value).__name__}")
-        if not self.name.strip() or not self.name.isprintable():
+        for each in fields(self)[1:]:
+            is_usable = (
+                each.name in _OF_A_FUNCTION if callable(self.name) else each.name != "version"
+            )
+            if not is_usable and getattr(self, each.name) != each.default:
+                what = (
+                    "a function takes only version, price and context_tokens"
+                    if callable(self.name)
+                    else "it is for a function"
+                )
+                raise ConfigurationError(f"{each.name} does not apply: {what}", each.name)
+        if callable(self.name) and isinstance(self.price, str):
+            raise ConfigurationError("a function's price is a rowpack.Price", "price")
+        if not self.label.strip() or not self.label.isprintable():
             raise ConfigurationError("a model's name must be printable and not blank", "name")
         if self.dialect not in DIALECTS:
             raise ConfigurationError(f"dialect must be one of {', '.join(DIALECTS)}", "dialect")
@@ -152,7 +183,9 @@ class Model:
             for each in fields(self)[1:]
             if each.repr and getattr(self, each.name) != each.default
         ]
-        return f"Model({', '.join([repr(self.name), *shown])})"
+        return (
+            f"Model({', '.join([self.label if callable(self.name) else repr(self.name), *shown])})"
+        )
 
 
 def secret_headers(model: Model) -> list[str]:

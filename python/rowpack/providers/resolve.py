@@ -15,9 +15,13 @@ def resolve(model: ModelLike) -> Backend:
     """Reads no key and touches no network, so that a preview needs neither."""
     if isinstance(model, Backend):
         return model
-    if isinstance(model, str):
+    if isinstance(model, str) or callable(model):
         model = Model(model)
     if isinstance(model, Model):
+        if callable(model.name):
+            from rowpack.providers.function import FunctionBackend
+
+            return FunctionBackend(model)
         if model.base_url is None and model.name.partition("/")[0] == "local":
             from rowpack.providers.local.backend import LocalBackend
 
@@ -25,10 +29,6 @@ def resolve(model: ModelLike) -> Backend:
         from rowpack.providers.chat import ChatBackend
 
         return ChatBackend(model)
-    if callable(model):
-        from rowpack.providers.function import FunctionBackend
-
-        return FunctionBackend(model)
     raise ArgumentTypeError(
         f"model must be a name such as {EXAMPLE_MODEL!r}, a rowpack.Model, or a function of "
         f"the messages, not {type(model).__name__}"

@@ -1,1 +1,1 @@
-"""Measuring whether packing changes the answers: tune, audit, and the page that shows both."""
+"""Scores, statistics and the report's page. Nothing here asks a model or opens a store."""

@@ -1,21 +1,15 @@
 """Whether two answers say the same, field by field."""
 
-import json
-import math
-import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.packing.answers import AnswerType
-from rowpack.running.answers import Answers
-from rowpack.running.columns import Layout
-from rowpack.store.records import StoredVerdict
-from rowpack.store.spellings import SKIPPED
+from rowpack.plan.answers import Answers
+from rowpack.plan.columns import Layout
 
 #: Takes two values of one field, and returns True, False, or a score from 0 to 1.
 Likeness = Callable[[Any, Any], Any]
@@ -23,30 +17,31 @@ Compare = Likeness | Mapping[str, Likeness | None] | None
 #: One answer's fields.
 Values = Mapping[str, Any]
 
-_DECORATION = " \"'`*.!\u2018\u2019“”。"
-_TRUTH_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-
 
 class Comparer:
     def __init__(self, answer_type: AnswerType, layout: Layout, compare: Compare = None) -> None:
         self._answer_type = answer_type
         # Raw text and inferred types would make equal answers look different.
         self._layout = replace(layout, fields=layout.fields or None, coerce=False)
-        self._functions = _functions(self._layout.value_schema(answer_type), compare)
+        self._schema = self._layout.value_schema(answer_type)
+        self._functions = _functions(self._schema, compare)
         #: The fields that are compared.
         self.fields = list(self._functions)
         self._scores: dict[str, float] = {}
 
-    def table(self, stored: Sequence[StoredVerdict | None]) -> pa.Table:
-        """The fields of the verdicts that are answers."""
-        answered = [each for each in stored if each and each.is_answer]
-        answers = Answers.of([SKIPPED] * len(answered), answered)
-        return self._layout.values(self._answer_type, answers).select(self.fields)
+    def table(self, answers: Answers) -> pa.Table:
+        """The fields of the rows that have an answer."""
+        table = self._layout.values(self._answer_type, answers).select(self.fields)
+        return table.filter(answers.texts.is_valid())
 
-    def values(self, stored: Sequence[StoredVerdict | None]) -> list[Values | None]:
+    def values(self, answers: Answers) -> list[Values | None]:
         """None where there is no answer."""
-        rows = iter(self.table(stored).to_pylist())
-        return [next(rows) if each and each.is_answer else None for each in stored]
+        rows = iter(self.table(answers).to_pylist())
+        return [next(rows) if type(verdict) is str else None for verdict in answers.verdicts]
+
+    def same(self, field: str, one: Any, other: Any) -> bool:
+        canonical, typed = self._answer_type.canonical, self._schema.field(field)
+        return canonical(typed, one) == canonical(typed, other)
 
     def score(self, field: str, answer: Values | None, reference: Values) -> float:
         if answer is None:
@@ -55,46 +50,11 @@ class Comparer:
         if one == other:
             return 1.0
         if one is None or other is None or function is None:
-            return float(same(one, other))
+            return float(self.same(field, one, other))
         # The user's function may be slow, or may ask a model.
         if (pair := repr((field, one, other))) not in self._scores:
             self._scores[pair] = _call(function, one, other)
         return self._scores[pair]
-
-
-def same(one: Any, other: Any) -> bool:
-    """Text is equal apart from case, spacing and what surrounds it. Numbers are equal by value."""
-    if isinstance(one, str) and isinstance(other, str):
-        return normalised(one) == normalised(other)
-    if isinstance(one, str):
-        one, other = other, one
-    if isinstance(other, str):  # a label from a CSV file, against a typed answer
-        other = _typed(other)
-    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
-        return len(one) == len(other) and all(map(same, one, other))
-    if isinstance(one, dict) and isinstance(other, dict):
-        return all(same(one.get(key), other.get(key)) for key in one.keys() | other.keys())
-    if isinstance(one, float | Decimal) or isinstance(other, float | Decimal):
-        try:
-            return math.isclose(one, other)
-        except (TypeError, OverflowError):
-            return False
-    return bool(one == other) or (isinstance(other, str) and str(one) == other)
-
-
-def normalised(text: str) -> str:
-    words = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    # A leading dot stays: ".5" is not "5".
-    return words.rstrip(_DECORATION).lstrip(_DECORATION.replace(".", "")) or words
-
-
-def _typed(text: str) -> Any:
-    for read in (json.loads, float, lambda word: _TRUTH_WORDS[normalised(word)]):
-        try:
-            return read(text)
-        except (ValueError, KeyError, RecursionError):
-            continue
-    return text.strip()
 
 
 def _call(function: Likeness, one: Any, other: Any) -> float:
@@ -112,7 +72,7 @@ def _call(function: Likeness, one: Any, other: Any) -> float:
 
 
 def _functions(schema: pa.Schema, compare: Compare) -> dict[str, Likeness | None]:
-    """Each compared field's function. None stands for `same`."""
+    """Each compared field's function. None stands for equality."""
     if compare is None:
         return dict.fromkeys(schema.names)
     if callable(compare):

@@ -32,21 +32,21 @@ class Findings:
     #: False for the `.partial` of an error.
     finished: bool
     notes: list[str]
-    _tallies: list[Tally]
+    tallies: list[Tally]
     #: What all the job's tunings spent, the store's earlier ones too.
-    _total: Usage
+    total: Usage
     #: Requests are the limit, or there is no bill: the largest pack wins, and not the cheapest.
-    _seeks_largest: bool = True
+    seeks_largest: bool = True
 
     @property
     def rows_per_prompt(self) -> int:
         """The size of the cheapest trial whose loss is within the tolerance. It may be 1."""
-        return self._picked.size if self.trials else 1
+        return self.picked.size if self.trials else 1
 
     @property
     def wire(self) -> Literal["auto", "tags", "lines"]:
         """The `wire` to use with that size."""
-        match self.trials and self._picked.wire:
+        match self.trials and self.picked.wire:
             case "tags":
                 return "tags"
             case "lines":
@@ -54,12 +54,12 @@ class Findings:
         return "auto"
 
     @property
-    def _picked(self) -> Trial:
-        return pick(self.trials, self._seeks_largest)
+    def picked(self) -> Trial:
+        return pick(self.trials, self.seeks_largest)
 
     @property
-    def _doubted(self) -> Trial | None:
-        return open_question(self.trials, self._seeks_largest) if self.trials else None
+    def doubted(self) -> Trial | None:
+        return open_question(self.trials, self.seeks_largest) if self.trials else None
 
     @property
     def conclusive(self) -> bool:
@@ -69,11 +69,11 @@ class Findings:
     @property
     def rows_needed(self) -> int | None:
         """About how large a sample would settle it, if this one is too small."""
-        if (trial := self._doubted) is None:
+        if (trial := self.doubted) is None:
             return None
         return rows_needed(trial, max(self.tolerance, _FINEST_TOLERANCE), self.sample)
 
-    def _title(self, trial: Trial) -> str:
+    def title(self, trial: Trial) -> str:
         """Its size, and its wire if several were tried."""
         is_one_wire = len({each.wire for each in self.trials[1:]}) < 2
         return (
@@ -100,7 +100,7 @@ def summary(tuning: Findings) -> str:
     brief = ("size", "wire", score, "loss, points", "retried", price, "finding")
     # Of many trials, those that say most of a field: the pick, and the one that lost most.
     worst = max(trials, key=lambda trial: trial.loss.value, default=None)
-    telling = [t for t in trials if t.size == 1 or t is worst or t is tuning._picked]
+    telling = [t for t in trials if t.size == 1 or t is worst or t is tuning.picked]
     parts = [
         f"Tuned {tuning.model} on {tuning.sample:,} of {counted(tuning.table_rows, 'row')}.",
         _aligned(size_cells(trials, brief)),
@@ -123,7 +123,7 @@ def field_cells(tuning: Findings, trials: Sequence[Trial]) -> list[list[str]]:
         return []
     single, *packed = trials
     return [
-        ["field", "noise", *(f"loss at {tuning._title(trial)}" for trial in packed)],
+        ["field", "noise", *(f"loss at {tuning.title(trial)}" for trial in packed)],
         *(
             [
                 name,
@@ -146,7 +146,7 @@ def advice(tuning: Findings) -> Iterator[str]:
 
 
 def _recommendation(tuning: Findings) -> Iterator[str]:
-    picked, (single, *packed) = tuning._picked, tuning.trials
+    picked, (single, *packed) = tuning.picked, tuning.trials
     allowed = f"the tolerance of {100 * tuning.tolerance:g} points"
     wire = "" if tuning.wire == "auto" else f' and wire="{tuning.wire}"'
     yield f"Use rows_per_prompt={picked.size}{wire}."
@@ -156,7 +156,7 @@ def _recommendation(tuning: Findings) -> Iterator[str]:
         else:
             yield f"No pack was shown to be within {allowed}."
         return
-    best = "largest size" if tuning._seeks_largest else "cheapest way"
+    best = "largest size" if tuning.seeks_largest else "cheapest way"
     yield f"It is the {best} with a loss within {allowed}."
     if not single.expense:
         yield "The provider reported no token counts, so the saving is unknown."
@@ -166,22 +166,22 @@ def _recommendation(tuning: Findings) -> Iterator[str]:
 
 
 def _doubt(tuning: Findings) -> Iterator[str]:
-    if (trial := tuning._doubted) and (needed := tuning.rows_needed):
+    if (trial := tuning.doubted) and (needed := tuning.rows_needed):
         cure = f"sample={needed}" if needed <= tuning.table_rows else "more than the table has"
-        yield f"Packs of {tuning._title(trial)} may lose up to {100 * trial.loss.high:.1f} points."
+        yield f"Packs of {tuning.title(trial)} may lose up to {100 * trial.loss.high:.1f} points."
         yield f"The sample is too small to tell. About {needed:,} rows would do ({cure})."
 
 
 def _limits(tuning: Findings) -> Iterator[str]:
     for trial in tuning.trials:
-        packs = f"Packs of {tuning._title(trial)}"
+        packs = f"Packs of {tuning.title(trial)}"
         if trial.finding == "worse":
             where = f" in {trial.worst_field}" if len(trial.fields) > 1 else ""
             yield f"{packs} are clearly worse{where}, by {in_points(trial.loss)} points."
         elif trial.finding == "breaks":
             yield f"{packs} break: {trial.recovered:.0%} of their rows were asked again."
     if not tuning.finished:
-        yield f"Tuning stopped early, after packs of {tuning._title(tuning.trials[-1])}."
+        yield f"Tuning stopped early, after packs of {tuning.title(tuning.trials[-1])}."
 
 
 def _cells(trial: Trial, *, intervals: bool) -> dict[str, str]:

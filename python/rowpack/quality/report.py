@@ -1,50 +1,30 @@
 """The report on a tuning or a store: one HTML page, with no script and nothing to fetch."""
 
-import json
 import os
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
-from rowpack.errors import ArgumentError, ArgumentTypeError, OutputError, StoreError
-from rowpack.files import AtomicFile
+from rowpack.errors import ArgumentError, ArgumentTypeError, OutputError
 from rowpack.hints import PathLike
-from rowpack.packing.answers import stored_answer_type
+from rowpack.outputs import OutputFile
+from rowpack.plan.answers import RowCounts
 from rowpack.quality import sections
 from rowpack.quality.audit import Audit
 from rowpack.quality.charts import Markup, tag
-from rowpack.quality.comparing import Comparer
-from rowpack.quality.evidence import Tally, tally
+from rowpack.quality.evidence import Tally
 from rowpack.quality.findings import Findings
-from rowpack.quality.run_scores import stored_scores
 from rowpack.quality.scores import Scores
 from rowpack.quality.sections import side_by_side
-from rowpack.running.answers import RowCounts
-from rowpack.running.history import locate_store, stored_layout, stored_rows
 from rowpack.storage import local_path
-from rowpack.store.runs import RunLog, RunRecord
-from rowpack.store.spellings import read_report
-from rowpack.store.sqlite import SqliteStore, open_store
 from rowpack.usage import Usage
 
 _HEAD = (
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     '<meta http-equiv="Content-Security-Policy" '
     "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-)
-_ASKED = (
-    "system",
-    "prompt",
-    "messages",
-    "choices",
-    "multiple",
-    "tags",
-    "schema",
-    "meanings",
-    "examples",
 )
 # Notebooks would read the text between two dollar signs as mathematics.
 _CLASSES = "rowpack tex2jax_ignore mathjax_ignore"
@@ -54,15 +34,15 @@ _CLASSES = "rowpack tex2jax_ignore mathjax_ignore"
 class Tuning(Findings):
     """A pack size, and the evidence for it. Print it, show it in a notebook, or `save` it."""
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, notify: Callable[[str], None] = warnings.warn) -> None:
         """Write one HTML page that needs no network."""
-        self._report().save(path)
+        self._report().save(path, notify)
 
     def _repr_html_(self) -> str:
         return self._report()._repr_html_()
 
     def _report(self) -> "Report":
-        return Report(self.model, self, None, {"tune": self._total})
+        return Report(self.model, self, None, {"tune": self.total})
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,13 +66,15 @@ class Report:
             f"</head><body>{self._body()}</body></html>\n"
         )
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, notify: Callable[[str], None] = warnings.warn) -> None:
         target, data = page_path(path), self.html().encode()
         try:
-            with AtomicFile(target) as file:
+            with OutputFile(target) as file:
                 file.stream.write(data)
         except OSError as error:
             raise OutputError(f"Cannot write {target}: {error.strerror}.") from None
+        for note in file.notes:
+            notify(note)
 
     def _repr_html_(self) -> str:
         return _style() + self._body()
@@ -122,7 +104,7 @@ class Report:
             )
         elif tuning:
             yield side_by_side(
-                sections.answers(tuning._tallies, "The sample's, asked singly."),
+                sections.answers(tuning.tallies, "The sample's, asked singly."),
                 sections.failures(tuning.failures, {}, "Answers that tuning failed to get"),
             )
         yield side_by_side(sections.spend(self.spend))
@@ -153,74 +135,3 @@ def page_path(path: PathLike) -> Path:
 
 def _style() -> str:
     return f"<style>{(files('rowpack.quality') / 'report.css').read_text('utf-8')}</style>"
-
-
-def report(store: PathLike) -> Report:
-    """A page about a store's latest job: its tuning, its run and its audit, whichever it has.
-
-    `store` is the store, or the output that it lies beside. No call is made.
-    """
-    path = locate_store(store)
-    with open_store(path, write=False) as opened:
-        runs = opened.runs
-        if (latest := _latest(runs)) is None:
-            raise StoreError(
-                f"The store {path} is empty. Fill it with `rowpack run` or `rowpack tune`."
-            )
-        try:
-            tuning = read_report(Tuning, runs.report(latest.job, "tune"))
-            audit = read_report(Audit, runs.report(latest.job, "audit"))
-        except (ValueError, TypeError, AttributeError, KeyError):
-            raise opened.database.damaged("a saved report cannot be read") from None
-        spend = runs.usage_by_purpose(latest.job)
-        if run := runs.latest(job=latest.job, purpose="run"):
-            count = RowCounts()
-            about = _tallies(opened, run, count), stored_scores(opened, run), _method(runs, run)
-            return Report(latest.model, tuning, audit, spend, count, *about)
-        return Report(latest.model, tuning, audit, spend)
-
-
-def _latest(runs: RunLog) -> RunRecord | None:
-    """A tuning that stopped with nothing to show does not hide what came before it."""
-    tunings = [each for each in runs.all(purpose="tune") if runs.report(each.job, "tune")]
-    shown = [*runs.all(purpose="run"), *tunings]
-    return max(shown, key=lambda each: each.id) if shown else runs.latest()
-
-
-def _tallies(store: SqliteStore, run: RunRecord, count: RowCounts) -> list[Tally]:
-    comparer = Comparer(stored_answer_type(run.settings), stored_layout(run))
-    gathered = stored_rows(store, run, count)
-    return tally(comparer.table(answers.stored) for _, answers in gathered)
-
-
-def _method(runs: RunLog, run: RunRecord) -> dict[str, str]:
-    """What a reader needs to do the run again."""
-    settings, layout = run.settings, stored_layout(run)
-    used = runs.report(run.job, "method") or {}
-    days = sorted(
-        {
-            datetime.fromtimestamp(each.started, UTC).date()
-            for each in runs.all(job=run.job, purpose="run")
-        }
-    )
-
-    def shown(value: Any) -> str:
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-    def listed(name: str) -> str:
-        return ", ".join(used.get(name, ())) or "not recorded"
-
-    parameters = {
-        name: value for name, value in settings["model"].items() if value not in (None, {})
-    }
-    return {
-        "model": run.model,
-        "as served": listed("served"),
-        "parameters": shown(parameters),
-        **{name: shown(settings[name]) for name in _ASKED if settings.get(name)},
-        "votes": str(layout.votes),
-        **({"escalated to": layout.escalation[0]} if layout.escalation else {}),
-        "wire": listed("wires"),
-        "dates (UTC)": " to ".join(map(str, dict.fromkeys([days[0], days[-1]]))),
-        "rowpack": listed("versions"),
-    }

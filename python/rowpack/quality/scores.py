@@ -1,10 +1,8 @@
 """Scoring a column of answers against the truth, which may cover only some rows."""
 
-import json
 import math
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +10,7 @@ import pyarrow as pa
 
 from rowpack.errors import ArgumentTypeError, InputError, printable
 from rowpack.packing.answers import free_name
-from rowpack.quality.comparing import normalised
+from rowpack.packing.answers.equality import Equality, is_blank
 from rowpack.quality.evidence import Estimate, RowScore, Z, difference, in_points, wilson
 from rowpack.tables import ReadOptions, Source, as_text, find_column, open_table
 from rowpack.usage import counted
@@ -57,19 +55,19 @@ class Scores:
     gain: Estimate | None = None
 
     def __str__(self) -> str:
-        return "\n".join([self._headline(), *self._gain_lines(), *self._label_lines()])
+        return "\n".join([self.headline(), *self._gain_lines(), *self._label_lines()])
 
     __repr__ = __str__
 
     @property
-    def _shown_kappa(self) -> str:
+    def shown_kappa(self) -> str:
         """With one label in all, agreement by chance is certain."""
         return "undefined" if math.isnan(self.kappa) else f"{self.kappa:.2f}"
 
-    def _headline(self) -> str:
+    def headline(self) -> str:
         return (
             f"Accuracy {self.accuracy} on {counted(self.rows, 'row')} with a truth. "
-            f"Macro F1 {self.macro_f1:.2f}, kappa {self._shown_kappa}."
+            f"Macro F1 {self.macro_f1:.2f}, kappa {self.shown_kappa}."
         )
 
     def _gain_lines(self) -> Iterator[str]:
@@ -91,10 +89,10 @@ class Scores:
             yield f"{_shown(label, 28):28}{figures}  {self.shares[label]}"
         if more := len(self.by_label) - len(worst):
             yield f"and {counted(more, 'label')} with a higher F1."
-        for truth, answer, count in self._mistakes()[:_MOST_MISTAKES_SHOWN]:
+        for truth, answer, count in self.mistakes()[:_MOST_MISTAKES_SHOWN]:
             yield f"{counted(count, 'row')} of {_shown(truth, 40)} got {_shown(answer, 40)}."
 
-    def _mistakes(self) -> list[tuple[Any, Any, int]]:
+    def mistakes(self) -> list[tuple[Any, Any, int]]:
         """Truth, answer and rows, the commonest first."""
         cells = (
             (t, a, n) for t, row in self.confusion.items() for a, n in row.items() if t != a and n
@@ -103,11 +101,12 @@ class Scores:
 
 
 class Spellings:
-    """Reads cells as labels. Those that differ only in case, spacing or type are one label."""
+    """Reads cells as labels, and remembers how each was first written."""
 
-    def __init__(self) -> None:
-        #: Each label as it was first written.
+    def __init__(self, equality: Equality | None = None) -> None:
+        self._equality = equality or Equality()
         self.names: dict[str, Any] = {}
+        self._keys: dict[Hashable, str] = {}
         self.has_lists = False
 
     def cells(self, column: pa.Array | pa.ChunkedArray) -> list[Cell]:
@@ -115,8 +114,8 @@ class Spellings:
         is_plain = pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
         values = (column if is_plain else as_text(column)).to_pylist()
         distinct = dict.fromkeys(values)
-        self.has_lists |= any(_listed(value) is not None for value in distinct)
-        for value in sorted(distinct, key=lambda value: _listed(value) is None):
+        self.has_lists |= any(type(self._equality.canonical(each)) is tuple for each in distinct)
+        for value in sorted(distinct, key=lambda value: not str(value).startswith("[")):
             distinct[value] = self._cell(value)
         return [distinct[value] for value in values]
 
@@ -128,16 +127,20 @@ class Spellings:
         return ", ".join(str(self.names[key]) for key in cell) or "none"
 
     def _cell(self, value: Any) -> Cell:
-        if value is None or not str(value).strip():
+        if is_blank(value):
             return None
-        items = _listed(value)
-        if items is None and self.has_lists and _key(value) not in self.names:
-            parts = map(str.strip, re.split("[,;|\n]", str(value)))
-            items = [part for part in parts if part and part.casefold() != "none"]
-        keyed = {_key(item): item for item in ([value] if items is None else items)}
+        is_listed = self.has_lists and self._key(value) not in self.names
+        keyed = {
+            self._key(each): each
+            for each in (self._equality.items(str(value)) if is_listed else [value])
+        }
         for key, item in keyed.items():
             self.names.setdefault(key, item)
         return tuple(sorted(keyed))
+
+    def _key(self, value: Any) -> str:
+        canonical = self._equality.canonical(value)
+        return self._keys.setdefault(canonical, str(canonical))
 
 
 def score(
@@ -163,7 +166,7 @@ def score(
         if truths.count(None) == len(truths):
             raise InputError(f"The column {truth!r} is empty, so there is nothing to score.")
         wrong = [row for row, true in enumerate(truths) if true not in (None, answers[row])]
-        shown = numbered(source.take(wrong)._table(), wrong)
+        shown = numbered(source.take(wrong).table(), wrong)
     return scores_of(answers, truths, spellings, shown, *others)
 
 
@@ -275,20 +278,5 @@ def _independent(values: Iterable[float]) -> list[RowScore]:
     return [RowScore(row, row, value) for row, value in enumerate(values)]
 
 
-def _key(value: Any) -> str:
-    """What spellings of one label have in common. A number is 1 whether written 1 or 1.0."""
-    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", normalised(str(value)))
-
-
 def _shown(label: Any, width: int) -> str:
     return printable(str(label)[:width])
-
-
-def _listed(value: Any) -> list[Any] | None:
-    """The items of a list, which is JSON by now."""
-    if not (isinstance(value, str) and value.startswith("[")):
-        return None
-    try:
-        return [item for item in json.loads(value) if item is not None]
-    except (ValueError, RecursionError):
-        return None

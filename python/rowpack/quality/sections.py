@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from rowpack.plan.answers import RowCounts
 from rowpack.quality import charts
 from rowpack.quality.audit import Audit
 from rowpack.quality.charts import Markup, joined, line, table, tag
 from rowpack.quality.evidence import MOST_DISAGREEMENTS, Disagreement, Estimate, Tally, cut
 from rowpack.quality.findings import Findings, advice, field_cells, size_cells
 from rowpack.quality.scores import Scores
-from rowpack.running.answers import RowCounts
 from rowpack.tables import as_text
 from rowpack.usage import Usage, counted, dollars
 
@@ -40,9 +40,9 @@ def figures(
     tuning: Findings | None, audit: Audit | None, count: RowCounts | None, spent: Usage
 ) -> Iterator[Markup]:
     if tuning and len(tuning.trials) > 1:
-        picked = tuning._picked
+        picked = tuning.picked
         how = "conclusive" if tuning.conclusive else "not conclusive"
-        yield _figure("Rows per request", tuning._title(picked), f"{tuning.sample:,} rows, {how}")
+        yield _figure("Rows per request", tuning.title(picked), f"{tuning.sample:,} rows, {how}")
         what = "Accuracy" if picked.accuracy else "Agreement"
         yield _share(f"{what} at that size", picked.accuracy or picked.agreement)
     if count:
@@ -72,12 +72,12 @@ def sizes(tuning: Findings | None) -> Markup:
     if not tuning or len(tuning.trials) < 2:
         return _NOTHING
     what = "accuracy" if tuning.trials[0].accuracy else "agreement"
-    chart = charts.sizes_chart(tuning.trials, tuning._picked, tuning.tolerance)
+    chart = charts.sizes_chart(tuning.trials, tuning.picked, tuning.tolerance)
     return _card(f"Cost against {what}", "The shaded column is the one to use.", chart)
 
 
 def positions(tuning: Findings | None, audit: Audit | None) -> Markup:
-    strips = {tuning._title(t): t.by_position for t in tuning.trials[1:]} if tuning else {}
+    strips = {tuning.title(t): t.by_position for t in tuning.trials[1:]} if tuning else {}
     if audit and audit.packed:
         strips["audit"] = audit.by_position
     if not strips:
@@ -94,7 +94,7 @@ def trials(tuning: Findings | None) -> Markup:
     lines = (
         line(
             [*figures, tag("b", f"rp-{finding}", finding)],
-            "rp-picked" if trial is tuning._picked else "",
+            "rp-picked" if trial is tuning.picked else "",
         )
         for trial, (*figures, finding) in zip(tuning.trials, cells, strict=True)
     )
@@ -114,7 +114,7 @@ def scores(name: str, found: Scores) -> Iterator[Markup]:
     yield side_by_side(
         _share("Accuracy", found.accuracy),
         _figure("Macro F1", f"{found.macro_f1:.2f}", rows),
-        _figure("Kappa", found._shown_kappa, "1 is full agreement, and 0 is chance"),
+        _figure("Kappa", found.shown_kappa, "1 is full agreement, and 0 is chance"),
     )
     by_label = (
         line(
@@ -151,7 +151,7 @@ def _confusion(found: Scores) -> Markup:
     if len(labels) > _MOST_COLUMNS:
         mistakes = (
             line([str(true), str(answer), f"{n:,}"])
-            for true, answer, n in found._mistakes()[:_MOST_WRONG]
+            for true, answer, n in found.mistakes()[:_MOST_WRONG]
         )
         return _card(
             "Confusion", "The commonest mistakes.", table("", ["truth", "answer", "rows"], mistakes)

@@ -1,9 +1,10 @@
 """Typed questions: yes/no, choice and score, with probabilities, for one state or a table."""
 
+from rowpack.concurrency import Aborted, Outcome, afan_out, fan_out
+from rowpack.errors import BudgetError
 from rowpack.questions.client import Client
 from rowpack.questions.endpoint import Endpoint, auth_state, backend_host
 from rowpack.questions.types import (
-    BudgetError,
     CallError,
     Choice,
     ChoiceAnswer,
@@ -16,7 +17,6 @@ from rowpack.questions.types import (
     ValidationError,
 )
 from rowpack.questions.validation import chunk_request
-from rowpack.running.concurrency import Aborted, Outcome, afan_out, fan_out
 
 __all__ = [
     "Aborted",

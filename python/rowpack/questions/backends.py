@@ -1,6 +1,8 @@
 """What answers typed questions: a service, or a chat model of the caller's own."""
 
 import asyncio
+import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -35,6 +37,14 @@ class BackendSettings:
         if self.usd_per_mtok is not None:
             check_setting(amount, self.usd_per_mtok, "usd_per_mtok", zero=True)
         check_setting(whole_number, self.max_input_bytes, "max_input_bytes")
+
+
+def checked_caps(**limits: float | None) -> Mapping[str, float | None]:
+    """By their names. No cap is None or infinity."""
+    given = {name: limit for name, limit in limits.items() if limit not in (None, math.inf)}
+    for name, limit in given.items():
+        check_setting(amount, limit, name, zero=True)
+    return given
 
 
 def question_backend(provider: Provider | None, model: Any, settings: BackendSettings) -> Backend:

@@ -10,13 +10,14 @@ from functools import partial
 from typing import Any, Self
 
 from rowpack.checks import whole_number
+from rowpack.concurrency import Outcome, Signal, afan_out, fan_out
 from rowpack.errors import ArgumentTypeError, ConfigurationError, Interrupted
 from rowpack.exchange import Backend
 from rowpack.providers.keys import AuthState
+from rowpack.providers.ledger import Ledger, Spend
 from rowpack.providers.model import Model
 from rowpack.providers.resolve import ModelLike
-from rowpack.questions.backends import BackendSettings, question_backend
-from rowpack.questions.budget import Budget, Caps, Spend
+from rowpack.questions.backends import BackendSettings, checked_caps, question_backend
 from rowpack.questions.endpoint import OWN_MODEL, Endpoint, auth_state, names_its_provider, route
 from rowpack.questions.evaluation import Evaluator
 from rowpack.questions.loop import BackgroundLoop, on_callers_loop
@@ -24,7 +25,6 @@ from rowpack.questions.own_model import Mode, Statements
 from rowpack.questions.service import Service
 from rowpack.questions.types import Questions, Result, Results, check_setting
 from rowpack.questions.validation import MAX_INPUT_BYTES, checked_request, chunk_request
-from rowpack.running.concurrency import Outcome, Signal, afan_out, fan_out
 
 
 class Client:
@@ -60,7 +60,7 @@ class Client:
         if backend is None and not names_its_provider(model):
             backend = "typesafe"
         provider, model = route(model, backend)
-        caps = Caps(
+        caps = checked_caps(
             max_requests=max_requests,
             max_input_tokens=max_input_tokens,
             max_usd=max_usd,
@@ -70,9 +70,9 @@ class Client:
         )
         settings = BackendSettings(api_key, timeout, usd_per_mtok, max_input_bytes)
         check_setting(whole_number, malformed_retries, "malformed_retries", least=0)
-        self._budget = Budget(caps, is_service=provider is not None)
+        self._ledger = Ledger(caps, is_busy=False)
         statements = Statements(mode, normalize)
-        self._evaluator = Evaluator(statements, malformed_retries, max_input_bytes, self._budget)
+        self._evaluator = Evaluator(statements, malformed_retries, max_input_bytes, self._ledger)
         self._model = on_callers_loop(model)
         self._new_backend = partial(question_backend, provider, settings=settings)
         self._first = self._checked_backend(None)
@@ -91,7 +91,7 @@ class Client:
     @property
     def spent(self) -> Spend:
         """This client's `requests`, `input_tokens` and `usd` so far."""
-        return self._budget.spent
+        return self._ledger.spent
 
     def auth_state(self) -> AuthState:
         """Whether there is a key, and what last happened to it."""
@@ -232,7 +232,7 @@ class Client:
             model = replace(self._model, name=name)
         backend = self._new_backend(model)
         backend.check()
-        self._budget.check(backend)
+        self._ledger.check(backend)
         return backend
 
     async def _evaluate(

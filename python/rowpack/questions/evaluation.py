@@ -1,26 +1,30 @@
 """One request, from its checks to its result. Only malformed output is ever asked again."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from rowpack.exchange import Backend, Failure, Message, Reply, Request, Tokens, compact
+from rowpack.concurrency import Aborted, Signal
+from rowpack.exchange import Backend, Message, Reply, Request, compact
 from rowpack.packing.answers import Structured
 from rowpack.packing.rows import Rows
 from rowpack.packing.wires.bare import Bare
 from rowpack.parsing import without_thinking
-from rowpack.questions.budget import Budget
+from rowpack.providers.ledger import Ledger, Reservation
 from rowpack.questions.own_model import Form, Statements, read_output
 from rowpack.questions.replies import call_error, decode, read_result, refuse
 from rowpack.questions.service import Service, service_request
 from rowpack.questions.state import StatePrompter
 from rowpack.questions.types import CallError, Result, TokenUsage
 from rowpack.questions.validation import check_size
-from rowpack.running.concurrency import Signal
 
 # Room for a fence, white space, and a model that writes long numbers.
 _HEADROOM = 4
+_POLL_SECONDS = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +32,8 @@ class Evaluator:
     statements: Statements
     malformed_retries: int
     max_input_bytes: int
-    budget: Budget
+    ledger: Ledger
+    _lines: WeakKeyDictionary[object, asyncio.Lock] = field(default_factory=WeakKeyDictionary)
 
     async def evaluate(
         self,
@@ -48,30 +53,47 @@ class Evaluator:
             check_size(checked | {"model": backend.label}, self.max_input_bytes)
             request = _chat_request(state, form)
         await ready()
-        reservation = await self.budget.wait_to_reserve(backend, request, cancel)
-        replies: list[Reply] = []
-        failure: Failure | None = Failure("bad_output", "no answers")
-        began = time.perf_counter()
-        try:
-            if form is None:
-                result = read_result(
-                    decode((await _call(backend, request, replies)).text), questions
-                )
-            else:
-                result = await self._converse(backend, request, form, replies)
-            failure = None
-        finally:
-            tokens = sum((reply.tokens for reply in replies), Tokens())
-            cost = sum(reply.cost or 0.0 for reply in replies)
-            self.budget.settle(reservation, Reply(tokens=tokens, cost=cost, failure=failure))
+        began, call = time.perf_counter(), partial(self._call, backend, cancel)
+        if form is None:
+            result = read_result(decode((await call(request)).text), questions)
+        else:
+            result = await self._converse(backend, request, form, call)
         return replace(result, elapsed_ms=1000 * (time.perf_counter() - began))
 
+    async def _call(self, backend: Backend, cancel: Signal | None, request: Request) -> Reply:
+        reservation, reply = await self._reserve(backend, request, cancel), None
+        try:
+            reply = await backend.send(reservation.request)
+            # The endpoint refused a field, such as structured output, that has now been dropped.
+            while reply.resend:
+                reply = await backend.send(reservation.request)
+        finally:
+            self.ledger.settle(reservation, reply)
+        if reply.failure:
+            raise call_error(reply.failure)
+        return reply
+
+    async def _reserve(
+        self, backend: Backend, request: Request, cancel: Signal | None
+    ) -> Reservation:
+        # Only the first in line reads the day's file while it waits.
+        async with self._lines.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+            while cancel is None or not cancel.is_set():
+                if reservation := self.ledger.reserve(backend, request):
+                    return reservation
+                await asyncio.sleep(_POLL_SECONDS)
+        raise Aborted("Not sent: cancelled.")
+
     async def _converse(
-        self, backend: Backend, request: Request, form: Form, replies: list[Reply]
+        self,
+        backend: Backend,
+        request: Request,
+        form: Form,
+        call: Callable[[Request], Awaitable[Reply]],
     ) -> Result:
         retries = self.malformed_retries
         while True:
-            reply = await _call(backend, request, replies)
+            reply = await call(request)
             if reply.finish == "refusal":
                 refuse("the model declined to answer")
             if reply.finish == "length":
@@ -88,16 +110,6 @@ class Evaluator:
             else:
                 usage = TokenUsage(reply.tokens.input, reply.tokens.output)
                 return Result(backend.label, answers, usage)
-
-
-async def _call(backend: Backend, request: Request, replies: list[Reply]) -> Reply:
-    replies.append(reply := await backend.send(request))
-    # The endpoint refused a field, such as native structured output, that has now been dropped.
-    while reply.resend:
-        replies.append(reply := await backend.send(request))
-    if reply.failure:
-        raise call_error(reply.failure)
-    return reply
 
 
 def _chat_request(state: object, form: Form) -> Request:

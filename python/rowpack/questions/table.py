@@ -2,169 +2,133 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from rowpack.checks import check_switch, refuse_unknown, whole_number
+from rowpack.checks import refuse_unknown
+from rowpack.concurrency import run_sync
 from rowpack.errors import ArgumentError
 from rowpack.exchange import Backend
+from rowpack.options import AskOptions, Entry, JobOptions, Options, picked
 from rowpack.packing.answers import AnswerType, named_fields
 from rowpack.packing.template import Prompter, Template
 from rowpack.packing.wires import Wires
+from rowpack.plan.spec import Spec
 from rowpack.providers.chat import ChatBackend
-from rowpack.providers.registry import Provider
 from rowpack.providers.resolve import ModelLike
-from rowpack.providers.spending import SpendLimit
 from rowpack.questions.answers import (
     ChatAnswers,
     QuestionAnswers,
     ServiceAnswers,
+    chat_wires,
     column_names,
     service_wires,
 )
-from rowpack.questions.backends import BackendSettings, OwnModelInBatches, question_backend
-from rowpack.questions.budget import Budget, Caps
+from rowpack.questions.backends import (
+    BackendSettings,
+    OwnModelInBatches,
+    checked_caps,
+    question_backend,
+)
 from rowpack.questions.endpoint import Endpoint, route
-from rowpack.questions.own_model import Form, Mode, Statements
+from rowpack.questions.own_model import Form, Statements
 from rowpack.questions.service import Service, service_request
 from rowpack.questions.state import State
-from rowpack.questions.types import CheckedQuestions, Questions
+from rowpack.questions.types import Questions
 from rowpack.questions.validation import MAX_QUESTIONS, checked_questions
-from rowpack.running.arguments import Options, Spec
-from rowpack.running.assemble import Run, table_or_run
-from rowpack.running.concurrency import run_sync
-from rowpack.running.plan import make_plan
-from rowpack.running.run import run_plan
+from rowpack.run.result import table_or_run
+from rowpack.run.whole_table import run_table
 from rowpack.tables import Source, open_table
 from rowpack.tables.names import listed
 
-_OF_JOB = [
-    *("mode", "normalize", "probabilities", "max_questions"),
-    *("into", "fields", "before", "after", "overwrite", "missing"),
-    *("rows_per_prompt", "payload", "recovery", "renumber_guard", "hoist", "dedupe", "echo"),
-    *("shuffle", "seed", "group_by"),
-]
-_OF_SETTINGS = [each.name for each in fields(BackendSettings)]
-_OF_CAPS = [each.name for each in fields(Caps)]
-_OF_RUN = [name for name in Options.names() if name not in ("audit", "truth")]
 
-
-@dataclass(frozen=True, kw_only=True)
-class QuestionJob(Spec):
-    state: State
-    questions: CheckedQuestions = field(hash=False)
-    #: The question service. None means that `model` is a chat model.
-    provider: Provider | None
-    settings: BackendSettings
-    caps: Caps
-    batch: bool
-    mode: Mode | None = None
-    normalize: bool = False
-    probabilities: bool = False
-    max_questions: int | None = None
-
-    def __post_init__(self) -> None:
-        for name in ("normalize", "probabilities"):
-            check_switch(getattr(self, name), name)
-        most = self.max_questions
-        if most is not None and whole_number(most, "max_questions") > MAX_QUESTIONS:
-            raise ArgumentError(f"max_questions is at most {MAX_QUESTIONS}.")
-        if self.fields is None:
-            object.__setattr__(self, "fields", column_names(self.questions, self.probabilities))
-        elif self.fields is not False:
-            offered = column_names(self.questions, probabilities=True)
-            for name in named_fields(self.fields).values():
+class QuestionSpec(Spec):
+    def __init__(
+        self,
+        state: State,
+        questions: Questions,
+        model: Any,
+        service: str | Endpoint | None,
+        given: Mapping[str, Any],
+        batch: bool,
+    ) -> None:
+        """`given` are the options of a job and of `AskOptions`."""
+        self._state, self._questions, self._batch = state, checked_questions(questions), batch
+        #: With no provider, the model is a chat model.
+        self._provider, self._model = route(model, service)
+        self._own = own = AskOptions(**picked(given, AskOptions.names()))
+        self._settings = BackendSettings(
+            own.api_key, own.timeout, own.usd_per_mtok, own.max_input_bytes
+        )
+        self.caps = checked_caps(**own.caps)
+        job = JobOptions(**picked(given, JobOptions.names(Entry.ASK)))
+        if job.fields is None:
+            job = replace(job, fields=column_names(self._questions, own.probabilities))
+        elif job.fields is not False:
+            offered = column_names(self._questions, probabilities=True)
+            for name in named_fields(job.fields).values():
                 if name not in offered:
                     raise ArgumentError(f"fields names {name!r}. On offer are {listed(offered)}.")
-        super().__post_init__()
-        backend = self._live_backend()
-        if isinstance(backend, Service):
-            for part in self._answer_type.parts():
+        super().__init__(replace(job, dedupe=job.dedupe is not False))
+        if isinstance(backend := self._live_backend(), Service):
+            for part in self.answer_type.parts():
                 backend.check_length(service_request("", part.questions))
 
     @cached_property
-    def _template(self) -> Template:
-        return self.state.template
+    def template(self) -> Template:
+        return self._state.template
 
     @cached_property
-    def _answer_type(self) -> QuestionAnswers:
-        small = self._live_backend().traits.small
+    def answer_type(self) -> QuestionAnswers:
+        own, small = self._own, self._live_backend().traits.small
         # A small model picks an answer with a word or two, where numbers take it many tokens.
         statements = Statements(
-            self.mode or ("discrete" if small else "probabilities"), self.normalize
+            own.mode or ("discrete" if small else "probabilities"), own.normalize
         )
         # And it lets one question colour its answer to the next.
-        most = self.max_questions or (1 if small else MAX_QUESTIONS)
-        if self.provider:
-            return ServiceAnswers(self.questions, most)
-        return ChatAnswers(Form(self.questions, statements), most, small)
+        most = own.max_questions or (1 if small else MAX_QUESTIONS)
+        if self._provider:
+            return ServiceAnswers(self._questions, most)
+        return ChatAnswers(Form(self._questions, statements), most, small)
 
-    @property
-    def _backend(self) -> Backend:
+    def backend(self) -> Backend:
         live = self._live_backend()
-        if not (self.batch and isinstance(chat := getattr(live, "chat", None), ChatBackend)):
+        if not (self._batch and isinstance(chat := getattr(live, "chat", None), ChatBackend)):
             return live
-        if cap := Budget(self.caps, is_service=False).any_cap:
-            raise ArgumentError(
-                f"{cap} cannot hold a batch, which is paid for all at once. Limit a batch with "
-                "max_cost, or ask live."
-            )
-        if self.settings.usd_per_mtok is not None:
+        if self._settings.usd_per_mtok is not None:
             raise ArgumentError("A batch takes its price from Model(price=...) or --price.")
         return OwnModelInBatches(chat.model)
 
-    def _prompter(self, template: Template) -> Prompter:
-        return self.state.prompter(template, is_chat=self.provider is None)
+    def prompter(self, bound: Template) -> Prompter:
+        return self._state.prompter(bound, is_chat=self._provider is None)
 
-    def _wires(self, answer_type: AnswerType) -> Wires:
-        if isinstance(answer_type, ChatAnswers):
-            return super()._wires(answer_type)
-        assert isinstance(answer_type, ServiceAnswers)
-        return service_wires(answer_type)
-
-    def _spend_limits(self) -> list[SpendLimit]:
-        is_service = self.provider is not None
-        return [] if self.batch else [Budget(self.caps, is_service=is_service, is_busy=True)]
+    def wires(self, answer_type: AnswerType, name: str | None = None) -> Wires:
+        if isinstance(answer_type, ServiceAnswers):
+            return service_wires(answer_type)
+        assert isinstance(answer_type, ChatAnswers)
+        return chat_wires(answer_type, super().wires(answer_type, name))
 
     def _live_backend(self) -> Backend:
-        return question_backend(self.provider, self.model, self.settings)
+        return question_backend(self._provider, self._model, self._settings)
 
 
-@dataclass(frozen=True)
-class TableQuestions:
-    """The arguments of `ask`, less the table."""
-
-    state: Any
-    questions: Questions
-    model: Any
-    backend: str | Endpoint | None
-    #: The options that are not a run's.
-    given: Mapping[str, Any]
-    options: Options
-
-    def run(self, table: Any) -> Run:
-        with self._opened(table) as (job, source):
-            return run_sync(run_plan(make_plan(job, source), source, self.options))
-
-    async def arun(self, table: Any) -> Run:
-        with self._opened(table) as (job, source):
-            return await run_plan(make_plan(job, source), source, self.options)
-
-    @contextmanager
-    def _opened(self, table: Any) -> Iterator[tuple[QuestionJob, Source]]:
-        provider, model = route(self.model, self.backend)
-        arguments: dict[str, Any] = _picked(self.given, _OF_JOB) | {
-            "questions": checked_questions(self.questions),
-            "settings": BackendSettings(**_picked(self.given, _OF_SETTINGS)),
-            "caps": Caps(**_picked(self.given, _OF_CAPS)),
-            "batch": self.options.batch,
-        }
-        named = None if self.state is None else State.of(self.state)
-        wanted = named.template.fields if named else ()
-        with open_table(table, self.options.read, wanted, self.options.output) as source:
-            state = named or State.of_columns(source.names)
-            yield QuestionJob(model=model, provider=provider, state=state, **arguments), source
+@contextmanager
+def opened_questions(
+    table: Any,
+    state: Any,
+    questions: Questions,
+    model: Any,
+    service: str | Endpoint | None,
+    given: Mapping[str, Any],
+    options: Options,
+) -> Iterator[tuple[QuestionSpec, Source, Options]]:
+    """The arguments of `run_table`."""
+    named = None if state is None else State.of(state)
+    wanted = named.template.fields if named else ()
+    with open_table(table, options.read, wanted, options.output, as_shown=True) as source:
+        state = named or State.of_columns(source.names)
+        yield QuestionSpec(state, questions, model, service, given, options.batch), source, options
 
 
 def ask(
@@ -193,9 +157,8 @@ def ask(
 
     The other options are those of `Job` for columns and packing, and those of `Job.run`.
     """
-    return table_or_run(
-        TableQuestions(state, questions, model, backend, *_split(options)).run(table)
-    )
+    with opened_questions(table, state, questions, model, backend, *_split(options)) as opened:
+        return table_or_run(run_sync(run_table(*opened)))
 
 
 async def aask(
@@ -208,16 +171,11 @@ async def aask(
     **options: Any,
 ) -> Any:
     """`ask`, on the caller's event loop."""
-    return table_or_run(
-        await TableQuestions(state, questions, model, backend, *_split(options)).arun(table)
-    )
+    with opened_questions(table, state, questions, model, backend, *_split(options)) as opened:
+        return table_or_run(await run_table(*opened))
 
 
 def _split(options: Mapping[str, Any]) -> tuple[dict[str, Any], Options]:
-    own = [*_OF_JOB, *_OF_SETTINGS, *_OF_CAPS]
-    refuse_unknown(options, [*own, *_OF_RUN], "ask")
-    return _picked(options, own), Options.of(_picked(options, _OF_RUN))
-
-
-def _picked(given: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
-    return {name: given[name] for name in names if name in given}
+    own, of_run = [*JobOptions.names(Entry.ASK), *AskOptions.names()], Options.names(Entry.ASK)
+    refuse_unknown(options, [*own, *of_run], "ask")
+    return picked(options, own), Options.of(Entry.ASK, picked(options, of_run), {})

@@ -7,14 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from rowpack.concurrency import Outcome
 from rowpack.errors import (
     ArgumentError,
     ConfigurationError,
     ProviderError,
     RowpackError,
-    RunStopped,
 )
-from rowpack.running.concurrency import Outcome
 
 #: Text, or JSON that is not a bare number or boolean.
 Entry = str | Mapping[str, Any] | Sequence[Any] | None
@@ -24,16 +23,6 @@ class ValidationError(ArgumentError):
     """A request breaks a rule, and was not sent."""
 
     code = "validation"
-
-
-class BudgetError(RunStopped):
-    """A cap has been reached, and the request was not sent. `cap` names it."""
-
-    code = "budget"
-
-    def __init__(self, message: str, cap: str = "") -> None:
-        super().__init__(message, "budget")
-        self.cap = cap
 
 
 class CallError(ProviderError):

@@ -5,6 +5,7 @@ the table. It leaves the queue in the same transaction that records its reply.
 """
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any, NamedTuple
@@ -17,14 +18,13 @@ from rowpack.packing.wires import Wires, choose_wires
 from rowpack.providers.batches.api import Submission
 from rowpack.providers.chat import ChatBackend
 from rowpack.providers.dialects.common import RequestSettings
+from rowpack.providers.ledger import Ledger
 from rowpack.providers.model import Model
 from rowpack.providers.prices import Price
-from rowpack.providers.spending import Account, CostCap
 from rowpack.store.spellings import (
     KEY_BYTES,
     PRICE,
     in_order,
-    part_suffix,
     read_request,
     spell_request,
     spelled,
@@ -57,6 +57,8 @@ class QueuedPack:
     is_fresh: bool = False
     #: Waves in which it got no reply.
     tries: int = 0
+    #: Its rows' system text, where that has fields.
+    system: str | None = None
     #: Once it is in a batch: its line from 1, its request, and the most that this can cost.
     line: int = 0
     request: str = ""
@@ -64,8 +66,8 @@ class QueuedPack:
     id: int = 0
 
     @classmethod
-    def of(cls, pack: Pack, rows: list[QueuedRow], *, is_fresh: bool = False) -> "QueuedPack":
-        return cls(pack.id, pack.depth, pack.depth_limit, rows, is_fresh)
+    def of(cls, pack: Pack, rows: list[QueuedRow], system: str | None) -> "QueuedPack":
+        return cls(pack.id, pack.depth, pack.depth_limit, rows, system=system)
 
     @property
     def as_pack(self) -> Pack:
@@ -76,12 +78,14 @@ class QueuedPack:
 def rows_of(packs: Iterable[QueuedPack]) -> Rows:
     """These packs' rows, each pack a group."""
     rows: list[QueuedRow] = []
-    groups = []
+    groups, systems = [], list[str | None]()
     for pack in packs:
         groups.append(range(len(rows), len(rows) + len(pack.rows)))
         rows += pack.rows
+        systems += [pack.system] * len(pack.rows)
     keys, positions = [row.key for row in rows], [max(row.position, 0) for row in rows]
-    return replace(Rows.of([row.prompt for row in rows], keys, positions), groups=groups)
+    prompts = [row.prompt for row in rows]
+    return replace(Rows.of(prompts, keys, positions), groups=groups, systems=systems)
 
 
 @dataclass(slots=True)
@@ -142,8 +146,8 @@ _BATCH_COLUMNS = (
     "stalled_at, is_cancelled"
 )
 _PACKS = (
-    "SELECT name, depth, depth_limit, keys, prompts, positions, is_fresh, tries, line, request, "
-    "worst, id FROM packs"
+    "SELECT name, depth, depth_limit, keys, prompts, positions, is_fresh, tries, system, line, "
+    "request, worst, id FROM packs"
 )
 _WAITING = "batch IS NULL AND job = ?"
 
@@ -160,9 +164,9 @@ class BatchQueue:
         keys, prompts, positions = zip(*rows, strict=True)
         return self.database.insert(
             "INSERT INTO packs (job, name, depth, depth_limit, is_fresh, tries, wanted, keys, "
-            "positions, prompts) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "positions, prompts, system) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(job, pack.name, pack.depth, pack.depth_limit, pack.is_fresh, pack.tries),
-            *(len(rows), b"".join(keys), compact(positions), compact(prompts)),
+            *(len(rows), b"".join(keys), compact(positions), compact(prompts), pack.system),
         )
 
     def remove(self, pack: QueuedPack) -> None:
@@ -178,9 +182,8 @@ class BatchQueue:
         """Make a pack the batch's last line."""
         messages = spell_request(request, self.store.intern)
         stored = f"[{request.answer_tokens},{request.max_tokens or 0},{messages}]"
-        keys = b"".join(self.store.as_moved([row.key for row in pack.rows]))
-        update = "UPDATE packs SET batch=?, line=?, request=?, worst=?, keys=? WHERE id = ?"
-        self._rows(update, batch.id, batch.requests, stored, worst, keys, pack.id)
+        update = "UPDATE packs SET batch = ?, line = ?, request = ?, worst = ? WHERE id = ?"
+        self._rows(update, batch.id, batch.requests, stored, worst, pack.id)
 
     def request(self, pack: QueuedPack) -> Request:
         """What a pack was sent as."""
@@ -230,7 +233,7 @@ class BatchQueue:
         queued = self._rows("SELECT max(CAST(name AS INTEGER)) FROM packs")
         return int(max(called[0][0] or 0, queued[0][0] or 0))
 
-    def resume_cap(self, cap: CostCap, run: int, job: str) -> None:
+    def resume_cap(self, cap: Ledger, run: int, job: str) -> None:
         """Give a cap the run's figures: its calls at their cost, and what is out at its worst."""
         worst, unbounded = self._rows(
             "SELECT total(worst), total(worst IS NULL) FROM packs "
@@ -242,8 +245,7 @@ class BatchQueue:
             "FILTER (WHERE failure IS NULL) FROM calls WHERE run = ?",
             run,
         )[0]
-        reserved = cap.max_cost if unbounded else worst
-        cap.resume(Account(spent, self.learned(run).unsure, reserved), most_thinking)
+        cap.resume(spent, self.learned(run).unsure, math.inf if unbounded else worst, most_thinking)
 
     def failures(self, run: int) -> Iterator[tuple[Failure | None, int]]:
         """How each of a run's calls failed, if it did, and the size of its pack."""
@@ -266,12 +268,12 @@ class BatchQueue:
 
     def step_in_hand(self, job: str) -> str:
         """The key suffix of the step that a job's packs belong to. The queue holds one step's."""
-        stored = self.store.runs.report(job, "part") or {}
-        return str(stored.get("suffix", part_suffix(stored.get("part", 0))))
+        found = self._rows("SELECT suffix FROM steps_in_hand WHERE job = ?", job)
+        return str(found[0][0]) if found else ""
 
     def take_step_in_hand(self, run: int, job: str, suffix: str) -> None:
         if suffix != self.step_in_hand(job):
-            self.store.runs.save_report(run, "part", {"suffix": suffix})
+            self._rows("REPLACE INTO steps_in_hand VALUES (?, ?)", job, suffix)
             # What was learnt of one model's settings need not hold for the next.
             self.save_learned(run, replace(self.learned(run), settings={}))
 
@@ -349,7 +351,7 @@ def describe_batch(step: Step, backend: ChatBackend) -> dict[str, Any]:
     is_restorable = type(stored_answer_type(identity)) is type(step.answer_type)
     return {
         "address": {
-            "name": model.name,
+            "name": model.label,
             "base_url": model.base_url,
             "dialect": model.dialect,
             "key_env": model.key_env,
@@ -374,8 +376,8 @@ def model_of(batch: Batch, key_env: str | None) -> Model:
 
 
 def wires_of(batch: Batch, answer_type: AnswerType) -> Wires:
-    """The wires that a batch was sent in. With none recorded, those of the first release."""
-    return choose_wires(answer_type, echo=batch.about["echo"], name=batch.about.get("wire"))
+    """The wires that a batch was sent in."""
+    return choose_wires(answer_type, echo=batch.about["echo"], name=batch.about["wire"])
 
 
 def spell_settings(settings: RequestSettings) -> dict[str, Any]:

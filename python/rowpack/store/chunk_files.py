@@ -26,7 +26,7 @@ from rowpack import limits
 from rowpack.storage import AnyPath, entries, write_once
 from rowpack.store.records import Call, CallSummary, StoredVerdict
 from rowpack.store.sharing import Repeater
-from rowpack.store.spellings import CALL, in_order, read_usage, read_verdict, spell_usage
+from rowpack.store.spellings import CALL, read_usage, read_verdict, spell_usage
 from rowpack.usage import Usage, usage_of
 
 _In = TypeVar("_In")
@@ -91,7 +91,10 @@ class StoredChunk(NamedTuple):
                 pairs = zip(line["keys"], line["verdicts"], strict=True)
                 for slot, (key, verdict) in enumerate(pairs):
                     if verdict is not None:
-                        yield bytes.fromhex(key), read_stored(verdict, in_order(line, CALL), slot)
+                        yield (
+                            bytes.fromhex(key),
+                            read_stored(verdict, list(map(line.get, CALL)), slot),
+                        )
             return
         parse = cache(json.loads)
         for key, verdict, call, slot in zip(*rows.values(), strict=True):

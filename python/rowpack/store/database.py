@@ -1,6 +1,7 @@
-"""A store's SQLite file: its tables, opening it, and putting its faults into words.
+"""A store's SQLite file: opening it, and putting its faults into words.
 
-A released migration never changes: append a new one.
+Only SQLite ever opens the file. Closing any other descriptor on it would drop all of this
+process's locks, and another process could then delete the log under a live run.
 """
 
 import os
@@ -13,83 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from rowpack.errors import ArgumentError, StoreError
+from rowpack.store.migrations import APPLICATION_ID, MIGRATIONS, migrate
 
-#: SQLite's `application_id`: "rwpk".
-APPLICATION_ID = 0x7277706B
-
-_FIRST = """
--- One row each time a job is run or tuned. A batch run keeps its row until it is collected.
-CREATE TABLE runs (
-    id INTEGER PRIMARY KEY, job TEXT NOT NULL, purpose TEXT NOT NULL,
-    settings TEXT NOT NULL, layout TEXT NOT NULL, model TEXT NOT NULL, state TEXT NOT NULL,
-    started REAL NOT NULL
-);
--- The rows of each job's latest run, in order. `keys` has 16 bytes for each row.
-CREATE TABLE chunks (
-    run INTEGER NOT NULL, start INTEGER NOT NULL, block BLOB NOT NULL, keys BLOB NOT NULL,
-    PRIMARY KEY (run, start)
-);
--- The chunks' columns as Arrow IPC streams, shared between runs by their digest.
-CREATE TABLE blocks (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
--- Text that many requests repeat.
-CREATE TABLE texts (id INTEGER PRIMARY KEY, text TEXT NOT NULL);
--- One row for each call, written as its reply arrives. `verdicts` is a JSON array in the order of
--- `keys`: an answer, [reason, detail] for a failed row, or null for one that is asked again.
-CREATE TABLE calls (
-    id INTEGER PRIMARY KEY, run INTEGER NOT NULL, pack TEXT NOT NULL, size INTEGER NOT NULL,
-    finish TEXT NOT NULL, response_id TEXT, failure TEXT, status INTEGER, code TEXT, param TEXT,
-    keys BLOB NOT NULL, verdicts TEXT NOT NULL, checksum INTEGER NOT NULL,
-    purpose TEXT NOT NULL, batch INTEGER NOT NULL, row INTEGER NOT NULL, time REAL NOT NULL,
-    seconds REAL NOT NULL, input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
-    cached_tokens INTEGER NOT NULL, reasoning_tokens INTEGER NOT NULL, cost REAL,
-    error TEXT, request TEXT, reply TEXT, raw TEXT
-);
--- Where each key's latest verdict is. It is filled in bulk, and covers the calls up to `indexed`.
-CREATE TABLE outcomes (
-    key BLOB PRIMARY KEY, call INTEGER NOT NULL, place INTEGER NOT NULL
-) WITHOUT ROWID;
-CREATE TABLE indexed (call INTEGER NOT NULL);
-INSERT INTO indexed VALUES (0);
--- The results of tuning and of audits, as JSON.
-CREATE TABLE reports (
-    run INTEGER NOT NULL, kind TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (run, kind)
-);
--- Providers' batch jobs, until they are collected. store/batches.py explains the columns.
-CREATE TABLE batches (
-    id INTEGER PRIMARY KEY, run INTEGER NOT NULL, job TEXT NOT NULL, label TEXT NOT NULL,
-    about TEXT NOT NULL, ahead INTEGER NOT NULL, bytes INTEGER NOT NULL, requests INTEGER NOT NULL,
-    sent_at REAL, file TEXT, remote TEXT, word TEXT NOT NULL, done INTEGER NOT NULL,
-    stalled_at REAL, is_cancelled INTEGER NOT NULL
-);
--- A batch run's packs, until their replies are in `calls`. One with no `batch` waits for a wave.
-CREATE TABLE packs (
-    id INTEGER PRIMARY KEY, job TEXT NOT NULL, batch INTEGER, line INTEGER, worst REAL,
-    name TEXT NOT NULL, depth INTEGER NOT NULL, depth_limit INTEGER NOT NULL,
-    is_fresh INTEGER NOT NULL, tries INTEGER NOT NULL, wanted INTEGER NOT NULL,
-    keys BLOB NOT NULL, positions TEXT NOT NULL, prompts TEXT NOT NULL, request TEXT
-);
-CREATE INDEX packs_out ON packs (batch, line) WHERE batch IS NOT NULL;
-CREATE INDEX packs_waiting ON packs (job) WHERE batch IS NULL;
--- What a batch run's waves have shown of the provider.
-CREATE TABLE lessons (
-    run INTEGER PRIMARY KEY, room INTEGER, settings TEXT NOT NULL, unsure REAL NOT NULL
-);
-"""
-
-MIGRATIONS = [_FIRST]
-
-_SQLITE_HEADER = b"SQLite format 3\0"
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _NO_ACCESS = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM)
 # Long enough to outlast `rowpack status` looking at the lock.
 _LOCK_SECONDS = 0.5
-
-
-def migrate(db: sqlite3.Connection, version: int) -> None:
-    """Bring a store up from `version`. Each step happens whole or not at all."""
-    for number, script in enumerate(MIGRATIONS[version:], start=version + 1):
-        marks = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number};"
-        db.executescript(f"BEGIN IMMEDIATE; {script}; {marks} COMMIT;")
 
 
 class Database:
@@ -99,18 +29,19 @@ class Database:
         self.path = path
         #: Set this to have the file removed on closing.
         self.is_unwanted = False
+        self._lock: Any = None
         with ExitStack() as cleanup, self.explained():
             if path is not None:
                 self._check_path(path, write)
             if path is not None and write:
-                self._lock(cleanup)
+                self.lock()
+                cleanup.callback(self._tidy)
+                with suppress(OSError):  # it holds the user's data, so a new one is private
+                    os.close(os.open(path.resolve(), os.O_CREAT | os.O_EXCL, 0o600))
             is_read_only = path is not None and not write and not self._is_writable()
             name = self._read_only_uri(cleanup) if is_read_only else path or ""
-            self.db = sqlite3.connect(
-                name, uri=is_read_only, isolation_level=None, check_same_thread=False
-            )
-            cleanup.callback(self.db.close)
-            self._prepare(write)
+            self.db = _connect(name, cleanup, uri=is_read_only)
+            self._prepare(write, cleanup)
             self._cleanup = cleanup.pop_all()
 
     def close(self) -> None:
@@ -189,7 +120,7 @@ class Database:
             )
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
             return StoreError(f"Another program has locked {name}. Close it there, and try again.")
-        return self.damaged(str(error))
+        return self._foreign() if code == sqlite3.SQLITE_NOTADB else self.damaged(str(error))
 
     def damaged(self, sign: str) -> StoreError:
         return StoreError(
@@ -201,21 +132,23 @@ class Database:
         try:
             if path.is_dir():
                 raise ArgumentError(f"{path} is a folder. A store is a file: name one.")
-            with path.open("rb") as file:
-                head = file.read(len(_SQLITE_HEADER))
+            path.stat()
         except FileNotFoundError:
             if not write:
                 raise ArgumentError(f"There is no store {path}.") from None
             if not path.parent.is_dir():
-                raise ArgumentError(f"There is no folder {path.parent} for the store.") from None
+                raise ArgumentError(
+                    f"There is no folder {path.parent} for the store {path}."
+                ) from None
         except OSError as error:
             raise StoreError(f"Cannot open the store {path}: {error.strerror}.") from None
-        else:
-            if head and head != _SQLITE_HEADER:
-                raise self._foreign()
 
     def _is_writable(self) -> bool:
-        return all(os.access(each, os.W_OK) for each in (self.beside(""), self.beside("").parent))
+        try:
+            tempfile.TemporaryFile(dir=self.beside("").parent).close()
+        except OSError:
+            return False
+        return os.access(self.beside(""), os.W_OK)
 
     def _read_only_uri(self, cleanup: ExitStack) -> str:
         """Even to read a store, SQLite makes files beside it, unless told that nothing changes."""
@@ -239,12 +172,13 @@ class Database:
             "A run's store is named like its output, with .rowpack added."
         )
 
-    def _lock(self, cleanup: ExitStack) -> None:
+    def lock(self) -> None:
+        """Become the one writer."""
         from filelock import FileLock, Timeout
 
         lock = FileLock(self.beside("-lock"), timeout=_LOCK_SECONDS, thread_local=False)
         try:
-            cleanup.enter_context(lock)
+            lock.acquire()
             while not self.beside("-lock").exists():  # its last holder has just removed it
                 lock.release()
                 lock.acquire()
@@ -257,14 +191,22 @@ class Database:
             raise StoreError(
                 f"Cannot keep a store at {self.path}: {error.strerror}. Name another place."
             ) from None
-        cleanup.callback(self._tidy)
+        self._lock = lock
+
+    def unlock(self) -> None:
+        if lock := self._lock:
+            with suppress(OSError):
+                self.beside("-lock").unlink()
+            self._lock = None
+            lock.release()
 
     def _tidy(self) -> None:
-        for suffix in ("", "-lock") if self.is_unwanted else ("-lock",):
+        if self.is_unwanted:
             with suppress(OSError):
-                self.beside(suffix).unlink()
+                self.beside("").unlink()
+        self.unlock()
 
-    def _prepare(self, write: bool) -> None:
+    def _prepare(self, write: bool, cleanup: ExitStack) -> None:
         def pragma(text: str) -> Any:
             return self.db.execute(f"PRAGMA {text}").fetchone()
 
@@ -284,7 +226,19 @@ class Database:
             # A commit survives kill -9 at once, and a power cut from the next checkpoint on.
             pragma("synchronous = NORMAL")
             pragma(f"journal_size_limit = {16 << 20}")
+        elif version < latest:  # looking at a store must not keep an older rowpack from it
+            self.db.backup(copy := _connect("", cleanup))
+            self.db = copy
         pragma("cache_size = -200000")  # 200 MB: the index of about five million rows
-        migrate(self.db, version)
+        try:
+            migrate(self.db, version)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise self.damaged("one of its records cannot be read") from None
         if not write:
             self.db.execute("BEGIN")  # one snapshot, while a run goes on writing
+
+
+def _connect(name: str | Path, cleanup: ExitStack, *, uri: bool = False) -> sqlite3.Connection:
+    db = sqlite3.connect(name, uri=uri, isolation_level=None, check_same_thread=False)
+    cleanup.callback(db.close)
+    return db

@@ -2,7 +2,7 @@
 
 Verdicts are filed by the row's key, so neither order nor partitioning matters. A chunk that comes
 again as it was reads only its own files. Each file is written once, by one task.
-`jobs/JOB/settings-*.json` has each way in which the job was set when it made calls.
+`jobs/JOB/settings-*.json` has each way in which the job has been set.
 """
 
 import hashlib
@@ -11,7 +11,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from operator import add
 from pathlib import Path
@@ -31,7 +31,9 @@ from rowpack.store.chunk_files import (
     read_each,
     read_stored,
 )
-from rowpack.store.records import AnswerStore, Call, StoredJobs, StoredVerdict
+from rowpack.store.jobs import KnownJob
+from rowpack.store.migrations import completed
+from rowpack.store.records import AnswerStore, Call, CallSummary, RunSetup, StoredVerdict
 from rowpack.store.scratch import KeyMap
 from rowpack.store.sharing import SHARED, TaskAttempt, explained, new_name
 from rowpack.store.spellings import UNASKED
@@ -41,22 +43,66 @@ _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]")
 _SETTINGS = "settings-"
 
 
-class FolderStore(AnswerStore):
+class Folder(AnswerStore):
+    """The folder as the driver sees it: its jobs, and no rows."""
+
+    def __init__(self, folder: AnyPath) -> None:
+        self._folder = folder
+
+    def jobs(self) -> Sequence[KnownJob]:
+        """A job that has only files of format 1 has no settings, and goes by its fingerprint."""
+        with explained(self._folder):
+            files = [(job, file) for job in _jobs(self._folder) for file in self._settings(job)]
+            jobs = []
+            for job, file in sorted(files, key=lambda pair: pair[1].name):
+                with suppress(ValueError):
+                    jobs.append(KnownJob(job, completed(json.loads(bytes_of(file)))))
+        return jobs
+
+    def add_job(self, job: KnownJob) -> None:
+        name = f"{_SETTINGS}{time.time_ns()}-{new_name()}.json"
+        with explained(self._folder):
+            file = self._folder / "jobs" / job.fingerprint / name
+            write_once(file, json.dumps(job.settings).encode())
+
+    def has_replies(self, job: str) -> bool:
+        with explained(self._folder):
+            return bool(chunks_in(self._folder, job))
+
+    def begin(self, setup: RunSetup, suffixes: Sequence[str], kind: str, in_batches: bool) -> int:
+        return 0
+
+    def find(self, keys: Sequence[bytes]) -> list[StoredVerdict | None]:
+        return [None] * len(keys)
+
+    def record(self, call: Call) -> None:
+        raise NotImplementedError("only a task makes calls")
+
+    def reply_text(self, call: CallSummary) -> str | None:
+        return None
+
+    def spend_by_row(self, run: int) -> Iterator[tuple[Any, ...]]:
+        return iter(())
+
+    def _settings(self, job: str) -> list[AnyPath]:
+        files = entries(self._folder / "jobs" / job)
+        return [each for each in files if each.name.startswith(_SETTINGS)]
+
+
+class FolderStore(Folder):
     """One job's part of the folder, as one attempt at a task sees it. Use it inside `holding`."""
 
     def __init__(
         self,
         attempt: TaskAttempt,
-        job: str,
+        jobs: Sequence[KnownJob],
         stage: int,
         partition: int,
         is_retry: bool,
-        settings: Mapping[str, Any] | None = None,
     ) -> None:
-        """`settings` are saved with the first call."""
-        super().__init__()
-        self._attempt, self._folder = attempt, attempt.folder
-        self._job, self._settings, self._is_retry = job, settings, is_retry
+        """`jobs` are those that the driver saw, so that all tasks key their rows alike."""
+        super().__init__(attempt.folder)
+        self._attempt, self._jobs, self._is_retry, self._job = attempt, jobs, is_retry, ""
         self._own = ChunkName("", attempt.run, str(stage), str(partition), attempt.name, "")
         #: The verdicts of this attempt's earlier chunks, as JSON.
         self._earlier = KeyMap()
@@ -67,13 +113,37 @@ class FolderStore(AnswerStore):
         self._spend: dict[int, list[float]] = {}
         self._log: ChunkLog | None = None
         self._calls = 0
+        #: Where each verdict was found, and the replies of those chunks that have been read.
+        self._origins: dict[CallSummary, StoredChunk] = {}
+        self._replies: dict[StoredChunk, dict[int, str]] = {}
+
+    def jobs(self) -> Sequence[KnownJob]:
+        return self._jobs
+
+    def add_job(self, job: KnownJob) -> None:
+        """The driver has."""
+
+    def has_replies(self, job: str) -> bool:
+        return True
+
+    def begin(self, setup: RunSetup, suffixes: Sequence[str], kind: str, in_batches: bool) -> int:
+        self._job = setup.job.fingerprint
+        return run_number(self._own.run)
+
+    def reply_text(self, call: CallSummary) -> str | None:
+        if (chunk := self._origins.get(call)) is None:
+            return None
+        if chunk not in self._replies:
+            with explained(self._folder):
+                self._replies[chunk] = {line["id"]: line["reply"] for line in chunk.lines()}
+        return self._replies[chunk].get(call.id)
 
     @contextmanager
     def holding(self, keys: Iterable[bytes]) -> Iterator[None]:
         """A task with the same rows, as in a self-join or under speculation, waits here."""
         missing = set(keys) - UNASKED
         rows = hashlib.sha256(b"".join(sorted(missing))).hexdigest()[:24]
-        self._found, self._spend, self._log, self.moved = {}, {}, None, {}
+        self._found, self._spend, self._log, self._origins, self._replies = {}, {}, None, {}, {}
         with ExitStack() as held:
             if missing:
                 held.enter_context(self._attempt.turn(f"{self._job}-{rows}"))
@@ -81,11 +151,10 @@ class FolderStore(AnswerStore):
             yield
 
     def find(self, keys: Sequence[bytes]) -> list[StoredVerdict | None]:
-        return list(map(self._found.get, self.as_moved(keys)))
+        return list(map(self._found.get, keys))
 
     def record(self, call: Call) -> None:
         assert self._log, "record inside `holding`"
-        call = call._replace(keys=self.as_moved(call.keys))
         self._calls += 1
         summary, tokens = call.summary(self._calls), call.reply.tokens
         for slot, (key, verdict) in enumerate(zip(call.keys, call.verdicts, strict=True)):
@@ -96,8 +165,6 @@ class FolderStore(AnswerStore):
         self._spend[call.row] = list(map(add, spent, so_far))
         with explained(self._folder):
             self._log.add(summary, call)
-            if self._settings and self._calls == 1:
-                self._save_settings(json.dumps(self._settings).encode())
 
     def spend_by_row(self, run: int) -> Iterator[tuple[Any, ...]]:
         return ((row, *spent) for row, spent in sorted(self._spend.items()))
@@ -136,11 +203,6 @@ class FolderStore(AnswerStore):
         self._log.write_index(standing)
         self._earlier.put((key, json.dumps(each)) for key, each in standing.items())
 
-    def _save_settings(self, text: bytes) -> None:
-        job = self._folder / "jobs" / self._job
-        if text not in _settings_in(job):
-            write_once(job / f"{_SETTINGS}{time.time_ns()}-{new_name()}.json", text)
-
     def _search(self, chunks: Sequence[StoredChunk], missing: set[bytes]) -> None:
         if not missing:
             return
@@ -148,7 +210,9 @@ class FolderStore(AnswerStore):
         for chunk, index in zip(chunks, read_each(self._index, chunks), strict=True):
             if chunk.name not in self._fetched and index.endswith(b"PAR1"):
                 self._fetched[chunk.name] = self._indexes.put(index)
-            self._take(chunk.verdicts(index, wanted), missing)
+            found = list(chunk.verdicts(index, wanted))
+            self._origins.update((stored.call, chunk) for _, stored in found)
+            self._take(found, missing)
             if not missing:
                 return
             if 2 * len(missing) < len(wanted):
@@ -185,17 +249,6 @@ def usage_in(folder: AnyPath, run: str | None = None) -> Usage:
         return sum(read_each(StoredChunk.usage, of_run), Usage())
 
 
-def jobs_in(folder: AnyPath) -> StoredJobs:
-    """A job that only the first release has run has no settings there."""
-    with explained(folder):
-        settings: dict[str, list[Any]] = {job: [] for job in _jobs(folder)}
-        for job, found in settings.items():
-            for text in _settings_in(folder / "jobs" / job):
-                with suppress(ValueError):
-                    found.append(json.loads(text))
-    return StoredJobs(settings)
-
-
 def run_number(run: str) -> int:
     """A run's name as a `Call` holds it."""
     return int(run, 16)
@@ -218,9 +271,3 @@ def folder_name(store: object) -> str:
 def _jobs(folder: AnyPath) -> list[str]:
     names = {each.name.partition("-")[0] for each in entries(folder / "jobs")}
     return sorted(filter(str.isalnum, names))
-
-
-def _settings_in(job: AnyPath) -> list[bytes]:
-    """Oldest first."""
-    files = [each for each in entries(job) if each.name.startswith(_SETTINGS)]
-    return list(read_each(bytes_of, sorted(files, key=str)))

@@ -1,20 +1,22 @@
 """What any store does, and the values that go in and come out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from rowpack.exchange import Reply, Request
-from rowpack.packing.rows import Verdict
-from rowpack.packing.step import Purpose
+from rowpack.packing.rows import Rows, Verdict
+from rowpack.store.jobs import KnownJob
+from rowpack.store.spellings import served_by
 
 
 class Call(NamedTuple):
     """A request with its last reply, and what that decided."""
 
     run: int
-    purpose: Purpose
+    #: What its spend is listed under.
+    account: str
     pack: str
     #: The table's row whose diagnostics show this call's spend.
     row: int
@@ -28,7 +30,8 @@ class Call(NamedTuple):
     def summary(self, id: int) -> "CallSummary":
         reply, failure = self.reply, self.reply.failure
         about = (failure.kind, failure.status, failure.code, failure.param) if failure else ()
-        return CallSummary(id, self.run, self.pack, len(self.keys), reply.finish, reply.id, *about)
+        own = CallSummary(id, self.run, self.pack, len(self.keys), reply.finish, reply.id, *about)
+        return own if failure else own._replace(served=served_by(reply.raw))
 
 
 class CallSummary(NamedTuple):
@@ -44,6 +47,8 @@ class CallSummary(NamedTuple):
     status: int | None = None
     code: str | None = None
     param: str | None = None
+    #: The model, as the provider named it.
+    served: str | None = None
 
 
 class StoredVerdict(NamedTuple):
@@ -61,13 +66,16 @@ class StoredVerdict(NamedTuple):
         return type(self.verdict) is str or self.call.run == run
 
 
-class StoredJobs(NamedTuple):
-    """The jobs that a store has asked."""
+class RunSetup(NamedTuple):
+    """All that it takes to read a run's answers without its job."""
 
-    #: By fingerprint, each run's settings. Both are in the order in which they came.
-    settings: Mapping[str, Sequence[Mapping[str, Any]]]
-    #: One of a job's requests, if any is kept.
-    request: Callable[[str], str | None] = lambda job: None
+    job: KnownJob
+    #: The model's name, as messages show it.
+    model: str
+    #: The fields of the run's `Layout`.
+    layout: Mapping[str, Any]
+    #: Each stage's set-up, by its name.
+    stages: Mapping[str, Any]
 
 
 class Correction(NamedTuple):
@@ -80,13 +88,23 @@ class Correction(NamedTuple):
 
 
 class AnswerStore(ABC):
-    def __init__(self) -> None:
-        #: For a row whose attached file was edited after it was keyed, the key of what was sent.
-        #: `find` and `record` use that in its place.
-        self.moved: dict[bytes, bytes] = {}
+    #: Whether it keeps the rows too, for `rowpack status`.
+    shows_rows = False
 
-    def as_moved(self, keys: Sequence[bytes]) -> Sequence[bytes]:
-        return list(map(self.moved.get, keys, keys)) if self.moved else keys
+    @abstractmethod
+    def jobs(self) -> Sequence[KnownJob]:
+        """Oldest first."""
+
+    @abstractmethod
+    def add_job(self, job: KnownJob) -> None: ...
+
+    @abstractmethod
+    def has_replies(self, job: str) -> bool:
+        """Whether anything has been paid for under this fingerprint."""
+
+    @abstractmethod
+    def begin(self, setup: RunSetup, suffixes: Sequence[str], kind: str, in_batches: bool) -> int:
+        """Start a `run` or a `tune`, and return its number."""
 
     @abstractmethod
     def find(self, keys: Sequence[bytes]) -> list[StoredVerdict | None]:
@@ -97,10 +115,26 @@ class AnswerStore(ABC):
         """Keep a call. Raises `StoreError` if it is not safely saved; it can be found even so."""
 
     @abstractmethod
+    def reply_text(self, call: CallSummary) -> str | None: ...
+
+    @abstractmethod
     def spend_by_row(self, run: int) -> Iterator[tuple[Any, ...]]:
         """(row, input, output, cached and reasoning tokens, seconds), in the order of the rows."""
 
+    def corrections(self) -> Mapping[str, Correction]:
+        """By the id of the row."""
+        return {}
+
+    def fruitless_replies(self, job: str) -> Sequence[str]:
+        """The short replies to a job's packs that answered no row."""
+        return ()
+
+    def save_report(self, run: int, kind: str, report: object) -> None:  # noqa: B027
+        """Keep what a run found, if this store can show it."""
+
+    def add_rows(self, run: int, rows: Rows) -> None:  # noqa: B027
+        """Keep a run's rows, if it `shows_rows`."""
+
     def holding(self, keys: Iterable[bytes]) -> AbstractContextManager[object]:
         """Keep other processes from asking these rows meanwhile, if any share the store."""
-        self.moved.clear()
         return nullcontext()

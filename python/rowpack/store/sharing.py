@@ -22,10 +22,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from rowpack import limits
 from rowpack.errors import StoreError
-from rowpack.providers.spending import Account
+from rowpack.providers.accounts import Account, Overdrawn
 from rowpack.storage import AnyPath, cause_of, entries, write_once
 
 #: Where a store must be.
@@ -142,6 +143,14 @@ class TaskAttempt:
         return self.folder / "runs" / run / "alive" / attempt
 
 
+class _Sums(NamedTuple):
+    """Another attempt's dollars."""
+
+    spent: float
+    unsure: float
+    reserved: float
+
+
 class FolderAccount(Account):
     """One attempt's view of a cap that a run's attempts share. Use it from one thread.
 
@@ -152,7 +161,7 @@ class FolderAccount(Account):
     def __init__(self, attempt: TaskAttempt) -> None:
         super().__init__()
         self._attempt, self._folder = attempt, attempt.folder / "runs" / attempt.run / "spent"
-        self._own, self._others = Account(), dict[str, Account]()
+        self._own, self._others = Account(), dict[str, _Sums]()
         #: The most that `_own` may come to, and whether others think that it may still grow.
         self._claim, self._is_claiming = 0.0, False
         self._killed: list[str] = []
@@ -168,7 +177,7 @@ class FolderAccount(Account):
                 if not self._claim_up_to(needed, max_cost):
                     # With news of the others' spending, the cap may make the request smaller.
                     if not self._may_wait() and self.total == sized_for:
-                        raise self._stop(dollars, max_cost)
+                        raise Overdrawn
                     self._next_look = time.monotonic() + _pause()
                     return False
         return self._own.reserve(dollars, math.inf)
@@ -224,12 +233,12 @@ class FolderAccount(Account):
                 attempt, number, spent, unsure, reserved = file.name.split("_")
                 posts.append((int(number), attempt, float(spent), float(unsure), float(reserved)))
         own = self._attempt.name
-        self._others = {name: Account(*sums) for _, name, *sums in sorted(posts) if name != own}
+        self._others = {name: _Sums(*sums) for _, name, *sums in sorted(posts) if name != own}
         self._add_up()
-        return math.fsum(each.total for each in self._others.values())
+        return math.fsum(map(sum, self._others.values()))
 
     def _add_up(self) -> None:
-        accounts = [self._own, *self._others.values()]
+        accounts: list[Account | _Sums] = [self._own, *self._others.values()]
         self.spent = math.fsum(each.spent for each in accounts)
         lost = [self._others[name].reserved for name in self._killed]
         self.unsure = math.fsum([*(each.unsure for each in accounts), *lost])

@@ -6,8 +6,9 @@ nothing that is stored. `tests/release` opens what each release wrote.
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass
 from functools import lru_cache
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -16,7 +17,6 @@ from rowpack.exchange import Attachment, Backend, Message, Request, compact
 from rowpack.packing.answers import AnswerType
 from rowpack.packing.rows import RowError
 from rowpack.packing.template import Template
-from rowpack.providers.masking import without_secrets
 from rowpack.usage import PartialUsage, Usage
 
 KEY_BYTES = 16
@@ -24,22 +24,23 @@ KEY_BYTES = 16
 SKIPPED = bytes(KEY_BYTES)
 #: The key of a row that a run's `where` leaves out.
 LEFT_OUT = b"\xff" * KEY_BYTES
-#: The key of a row that fails unasked, because its attachment is outside its folder.
-OUTSIDE = b"\xfd" * KEY_BYTES
-UNASKED = frozenset((SKIPPED, LEFT_OUT, OUTSIDE))
+#: The key of a row that fails unasked. Its chunk's `faults` say why.
+FAULTY = b"\xfd" * KEY_BYTES
+UNASKED = frozenset((SKIPPED, LEFT_OUT, FAULTY))
 #: How the key of a row starts if the row was cut to fit the model.
 CUT = b"\xfecut\x00\xfe"
-#: The key suffix of the audit's step.
-AUDIT = "audit"
-#: That of the step that breaks a tie between votes.
-TIE = "tie"
-#: Stored among a run's settings, but no part of its fingerprint: where its template has fields,
-#: and the backend's `unkeyed_settings`.
-SHAPE, UNKEYED = "shape", "unkeyed"
+#: Stored among a job's settings, but no part of its fingerprint: where its template has fields,
+#: their names, and the backend's `unkeyed_settings`.
+SHAPE, FIELDS, UNKEYED = "shape", "fields", "unkeyed"
+#: The names that its rows' keys give the fields, if a column has been renamed since.
+KEY_FIELDS = "key_fields"
 #: A lone surrogate, which no template can hold.
 FIELD_MARK = "\udfff"
 
-CALL = ("id", "run", "pack", "size", "finish", "response_id", "failure", "status", "code", "param")
+CALL = (
+    *("id", "run", "pack", "size", "finish", "response_id"),
+    *("failure", "status", "code", "param", "served"),
+)
 USAGE = ("calls", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost")
 PRICE = ("input", "output", "cached", "cache_write", "batch_factor")
 LAYOUT = (
@@ -51,34 +52,10 @@ LAYOUT = (
     "after",
     "overwrite",
     "marks_cut",
-    "votes",
-    "escalation",
     "truth",
-    "has_corrections",
+    "keeps_others",
 )
-#: What a layout has that an older release did not store.
-NEWER_LAYOUT = {
-    "marks_cut": False,
-    "votes": 1,
-    "escalation": None,
-    "truth": None,
-    "has_corrections": False,
-}
-#: The parts of a tuning's or an audit's report, by their classes.
-_REPORTS = {
-    "Usage": " ".join(USAGE),
-    "PartialUsage": " ".join(USAGE),
-    "Estimate": "value low high",
-    "Stretch": "first last rows agreement",
-    "Disagreement": "row text single packed pack_size position truth",
-    "Tally": "field counts others",
-    "FieldScore": "agreement accuracy loss",
-    "Trial": "size finding rows packs agreement accuracy loss worst_field fields by_position "
-    "recovered failed input_tokens output_tokens cost wire cached_tokens",
-    "Tuning": "model table_rows sample tolerance trials disagreements failures usage finished "
-    "notes _tallies _total _seeks_largest",
-    "Audit": "rows population packed agreement fields by_position disagreements unanswered",
-}
+_SERVED = re.compile(r'(?<!\\)"model(?:Version)?"\s*:\s*"([^"\\]{1,200})"')
 #: A request's shared text is stored once if it is at least this long.
 _SHORTEST_SHARED = 64
 
@@ -115,20 +92,16 @@ def fingerprint(settings: Mapping[str, Any]) -> str:
     ]
 
 
-def stored_settings(
-    settings: Mapping[str, Any], template: Template, backend: Backend
-) -> dict[str, Any]:
-    return without_secrets(settings) | shape_of(template) | {UNKEYED: backend.unkeyed_settings()}
-
-
-def numbered_fields(template: Template) -> dict[str, Any]:
-    """A template's identity, with each field's number between two marks in place of its name."""
+def shape_of(template: Template) -> str:
+    """A hash of a template, with each field's number between two marks in place of its name."""
     numbers = {name: f"{FIELD_MARK}{n}{FIELD_MARK}" for n, name in enumerate(template.fields)}
-    return template.bound(numbers.__getitem__).identity()
+    return fingerprint(template.renamed(numbers.__getitem__).identity())
 
 
-def shape_of(template: Template) -> dict[str, str]:
-    return {SHAPE: fingerprint(numbered_fields(template))}
+def served_by(raw: str) -> str | None:
+    """The model that a reply's body names."""
+    named = _SERVED.search(raw)
+    return named[1] if named else None
 
 
 def row_keys(job: str, rows: Iterable[Sequence[bytes]]) -> list[bytes]:
@@ -151,15 +124,6 @@ def part_suffix(part: int) -> str:
     return f"part {part}" if part else ""
 
 
-def vote_suffix(vote: int) -> str:
-    """From 0. The first vote is the answer of a run with no votes."""
-    return f"vote {vote}" if vote else ""
-
-
-def escalation_suffix(backend: Backend) -> str:
-    return f"escalate {fingerprint(backend.identity())}"
-
-
 def repeat_key(key: bytes, earlier: int) -> bytes:
     """Without dedupe, a row that has `earlier` equal ones."""
     return _same_kind(key, str(earlier)) if earlier else key
@@ -176,7 +140,7 @@ def cut_key(key: bytes) -> bytes:
 
 def _same_kind(key: bytes, suffix: str) -> bytes:
     """A variant that is left out, or was cut, if the row itself is or was."""
-    if key in (LEFT_OUT, OUTSIDE):
+    if key in (LEFT_OUT, FAULTY):
         return key
     return cut_key(variant(key, suffix)) if key.startswith(CUT) else variant(key, suffix)
 
@@ -215,9 +179,8 @@ def read_usage(stored: Mapping[str, Any]) -> Usage:
 
 
 def spell_report(report: Any) -> str:
-    return json.dumps(
-        report, default=lambda part: spelled(part, _REPORTS[type(part).__name__].split())
-    )
+    """A report's names are its public fields, so they do not change."""
+    return json.dumps(report, default=asdict)
 
 
 def read_report(kind: Any, stored: Any) -> Any:
@@ -232,9 +195,8 @@ def read_report(kind: Any, stored: Any) -> Any:
     if origin is dict:
         return {key: read_report(arguments[1], item) for key, item in stored.items()}
     if isinstance(kind, type) and is_dataclass(kind):
-        # An older report lacks the last names, and their fields have defaults.
-        values = in_order(stored, _REPORTS[kind.__name__].split()[: len(stored)])
-        return kind(*map(read_report, get_type_hints(kind).values(), values))
+        hints = get_type_hints(kind)
+        return kind(**{name: read_report(hints[name], value) for name, value in stored.items()})
     return stored
 
 

@@ -7,12 +7,14 @@ are read back from the calls.
 
 import json
 import os
-import shutil
 import sqlite3
+import threading
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -22,20 +24,34 @@ import pyarrow.compute as pc
 
 from rowpack import limits
 from rowpack.errors import StoreError
+from rowpack.packing.rows import Rows
+from rowpack.store.chunks import ChunkTable
 from rowpack.store.database import Database
-from rowpack.store.records import AnswerStore, Call, CallSummary, StoredVerdict
+from rowpack.store.jobs import KnownJob
+from rowpack.store.records import (
+    AnswerStore,
+    Call,
+    CallSummary,
+    Correction,
+    RunSetup,
+    StoredVerdict,
+)
+from rowpack.store.rescue import Rescue, Write
 from rowpack.store.runs import TOKEN_SUMS, RunLog
 from rowpack.store.scratch import among
-from rowpack.store.spellings import CALL, read_verdict, shown_request, spell_request, split_keys
+from rowpack.store.spellings import (
+    CALL,
+    read_verdict,
+    shown_request,
+    spell_report,
+    spell_request,
+    split_keys,
+)
 
 _MOST_RECENT_CHARACTERS = 32 << 20
-#: In place of a call's request, reply and raw body.
-_NO_TEXTS = (None, None, None)
 _CALL = f"SELECT {', '.join(CALL)}, keys, verdicts, checksum FROM calls"
-_INSERTS = {
-    "calls": f"INSERT INTO calls VALUES ({', '.join('?' * 27)})",
-    "texts": "INSERT INTO texts VALUES (?, ?)",
-}
+#: A store has one writer at a time, so the engines' functions that share one take turns.
+_TURNS: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 #: The columns of `Store.calls`, as they are in the file.
 _CALLS = pa.schema(
@@ -46,9 +62,13 @@ _CALLS = pa.schema(
     | dict.fromkeys(["cost", "seconds", "time"], pa.float64())
     | dict.fromkeys(["reply", "raw", "request"], pa.large_string())
 )
-_RESCUE_BYTES = 4 << 20
-#: A table's name, and a row for it.
-Write = tuple[str, tuple[Any, ...]]
+#: A call's columns, in the order that `record` gives them.
+_CALL_COLUMNS = (
+    *CALL[:-1],
+    *("keys", "verdicts", "checksum", "purpose", "batch", "row", "time", "seconds"),
+    *("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost"),
+    *("error", "request", "reply", "raw", "served"),
+)
 
 
 @contextmanager
@@ -70,21 +90,28 @@ def open_store(path: Path | None, *, write: bool) -> Iterator["SqliteStore"]:
 
 class SqliteStore(AnswerStore):
     def __init__(self, database: Database, *, write: bool) -> None:
-        super().__init__()
-        self.database, self.runs = database, RunLog(database)
+        self.database, self.runs, self.chunks = database, RunLog(database), ChunkTable(database)
+        self.shows_rows = database.path is not None
         #: Set once a write has failed. Verdicts can still be recorded and found.
         self.fault: StoreError | None = None
         #: Calls that neither the store nor the room set aside could take.
         self.unsaved = 0
-        self._recent: dict[bytes, StoredVerdict] = {}
-        self._recent_characters = 0
         self._rescue: Rescue | None = None
         if write and database.path:
-            self._rescue = Rescue(database.beside("-rescue"))
-            with database.transaction() as db:
-                for table, row in self._rescue.saved():
-                    db.execute(_INSERTS[table].replace("INSERT", "REPLACE"), row)
-            self._rescue.reserve()
+            self._set_room_aside()
+        self._catch_up(write)
+
+    def _set_room_aside(self) -> None:
+        self._rescue = Rescue(self.database.beside("-rescue"))
+        with self.database.transaction() as db:
+            for table, row in self._rescue.saved():
+                db.execute(_insert("REPLACE", table, len(row)), row)
+        self._rescue.reserve()
+
+    def _catch_up(self, write: bool) -> None:
+        database = self.database
+        self._recent: dict[bytes, StoredVerdict] = {}
+        self._recent_characters = 0
         self._texts: dict[int, str] = dict(database.rows("SELECT id, text FROM texts"))
         self._text_ids = {text: id for id, text in self._texts.items()}
         self._last_call = self._indexed = database.rows("SELECT call FROM indexed")[0][0]
@@ -97,19 +124,72 @@ class SqliteStore(AnswerStore):
     def is_empty(self) -> bool:
         return not self._last_call
 
+    def jobs(self) -> list[KnownJob]:
+        rows = self.database.rows("SELECT fingerprint, settings FROM jobs ORDER BY id")
+        try:
+            return [KnownJob(job, json.loads(settings)) for job, settings in rows]
+        except ValueError:
+            raise self.database.damaged("a job's settings cannot be read") from None
+
+    def add_job(self, job: KnownJob) -> None:
+        row = job.fingerprint, json.dumps(job.settings)
+        self.database.rows("INSERT INTO jobs (fingerprint, settings) VALUES (?, ?)", *row)
+
+    def has_replies(self, job: str) -> bool:
+        query = (
+            "SELECT 1 FROM batches WHERE job = ?1 UNION ALL SELECT 1 FROM calls "
+            "WHERE failure IS NULL AND run IN (SELECT id FROM runs WHERE job = ?1) LIMIT 1"
+        )
+        return bool(self.database.rows(query, job))
+
+    def begin(self, setup: RunSetup, suffixes: Sequence[str], kind: str, in_batches: bool) -> int:
+        return self.runs.begin(setup, suffixes, kind, in_batches)
+
+    def fruitless_replies(self, job: str) -> list[str]:
+        query = (
+            "SELECT DISTINCT reply FROM calls WHERE size > 1 AND instr(verdicts, '\"') = 0 AND "
+            "length(reply) < 2000 AND run IN (SELECT id FROM runs WHERE job = ?) LIMIT 1000"
+        )
+        return [text for (text,) in self.database.rows(query, job)]
+
+    def save_report(self, run: int, kind: str, report: object) -> None:
+        self.database.rows("REPLACE INTO reports VALUES (?, ?, ?)", run, kind, spell_report(report))
+
+    def add_rows(self, run: int, rows: Rows) -> None:
+        if self.shows_rows:
+            self.chunks.add(run, rows)
+
+    def corrections(self) -> dict[str, Correction]:
+        try:
+            return {
+                id: Correction(tuple(json.loads(columns)), json.loads(answer), bool(is_random))
+                for id, columns, answer, is_random in self.database.rows(
+                    "SELECT * FROM corrections"
+                )
+            }
+        except (ValueError, TypeError):
+            raise self.database.damaged("its corrections cannot be read") from None
+
+    def add_corrections(self, corrections: Mapping[str, Correction]) -> None:
+        rows = (
+            (id, _encode(c.columns), _encode(c.values), c.is_random)
+            for id, c in corrections.items()
+        )
+        with self.database.transaction() as db:
+            db.executemany("REPLACE INTO corrections VALUES (?, ?, ?, ?)", rows)
+
     def record(self, call: Call) -> None:
-        call = call._replace(keys=self.as_moved(call.keys))
         reply, tokens, failure = call.reply, call.reply.tokens, call.reply.failure
         summary = call.summary(self._last_call + 1)
         keys, verdicts = b"".join(call.keys), _encode(call.verdicts)
-        texts: tuple[str | None, ...] = _NO_TEXTS
+        texts: tuple[str | None, ...] = (None, None, None)
         if self.database.path:
             texts = (spell_request(call.request, self.intern), reply.text, reply.raw)
         row = (
-            *(*summary, keys, verdicts, _checksum(keys, verdicts)),
-            *(call.purpose, call.in_batch, call.row, time.time(), reply.seconds),
+            *(*summary[:-1], keys, verdicts, checksum_of(keys, verdicts)),
+            *(call.account, call.in_batch, call.row, time.time(), reply.seconds),
             *(tokens.input, tokens.output, tokens.cached, tokens.reasoning, reply.cost),
-            *(failure and failure.message, *texts),
+            *(failure and failure.message, *texts, summary.served),
         )
         self._write(("calls", row))
         self._remember(summary, call.keys, call.verdicts)
@@ -143,7 +223,6 @@ class SqliteStore(AnswerStore):
             raise self.fault
 
     def find(self, keys: Sequence[bytes]) -> list[StoredVerdict | None]:
-        keys = self.as_moved(keys)
         recent = list(map(self._recent.get, keys))
         if not self._indexed:
             return recent
@@ -172,14 +251,19 @@ class SqliteStore(AnswerStore):
         while some := list(islice(rows, 2000)):
             yield _calls_table(some, self.text)
 
-    def reply_text(self, call: int) -> str | None:
-        found = self.database.rows("SELECT reply FROM calls WHERE id = ?", call)
+    def reply_text(self, call: CallSummary) -> str | None:
+        found = self.database.rows("SELECT reply FROM calls WHERE id = ?", call.id)
         return found[0][0] if found else None
 
     def alias(self, answers: Iterable[tuple[bytes, StoredVerdict]]) -> None:
         """Let answers that are stored under other keys stand for these keys too."""
         self._recent.update(answers)
         self._index()
+
+    def index(self) -> None:
+        """Bring the index up to date, as is needed before calls are edited in place."""
+        self._index()
+        self.check()
 
     def close(self) -> None:
         if self._rescue:
@@ -190,14 +274,14 @@ class SqliteStore(AnswerStore):
         table, row = write
         try:
             try:
-                self.database.db.execute(_INSERTS[table], row)
+                self.database.db.execute(_insert("INSERT", table, len(row)), row)
             except (UnicodeEncodeError, OverflowError):
                 row = tuple(map(_storable, row))
-                self.database.db.execute(_INSERTS[table], row)
+                self.database.db.execute(_insert("INSERT", table, len(row)), row)
         except sqlite3.Error as error:
             self.fault = self.fault or self.database.explain(error)
             if self._rescue and self._rescue.is_filling_up and table == "calls":
-                row = (*row[: -len(_NO_TEXTS)], *_NO_TEXTS)  # answers and tokens matter most
+                row = row[: _CALL_COLUMNS.index("request")]  # answers and tokens matter most
             if not (self._rescue and self._rescue.save((table, tuple(map(_storable, row))))):
                 self.unsaved += table == "calls"
 
@@ -241,18 +325,79 @@ class SqliteStore(AnswerStore):
     def _read(self, row: Sequence[Any]) -> tuple[CallSummary, bytes, list[Any]]:
         *about, keys, verdicts, checksum = row
         is_whole = isinstance(keys, bytes) and isinstance(verdicts, str)
-        if not is_whole or checksum != _checksum(keys, verdicts):
+        if not is_whole or checksum != checksum_of(keys, verdicts):
             raise self.database.damaged(f"call {about[0]} does not match its checksum")
         return CallSummary(*about), keys, list(map(read_verdict, json.loads(verdicts)))
+
+
+class LentStore(SqliteStore):
+    """For an engine, which never says when it has finished: others may write between its pieces.
+
+    The connection stays open, since opening a store takes time in proportion to its size.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._turn = _TURNS[os.path.realpath(path)]
+        with self._turn, ExitStack() as on_error:
+            super().__init__(
+                on_error.enter_context(closing(Database(path, write=True))), write=True
+            )
+            self._file = path.stat().st_ino
+            self._let_go()
+            on_error.pop_all()
+
+    @contextmanager
+    def holding(self, keys: Iterable[bytes]) -> Iterator[None]:
+        with self._turn:
+            path = self.database.beside("")
+            if not path.exists() or path.stat().st_ino != self._file:
+                raise StoreError(f"The store {path} was removed. Make the job's function again.")
+            self.database.lock()
+            try:
+                self._set_room_aside()
+                if self._version() != self._last_version:
+                    self._catch_up(write=True)
+                yield
+            finally:
+                self._let_go()
+
+    def begin(self, setup: RunSetup, suffixes: Sequence[str], kind: str, in_batches: bool) -> int:
+        self.runs.end(run := super().begin(setup, suffixes, kind, in_batches), "finished")
+        return run
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _let_go(self) -> None:
+        with suppress(StoreError):
+            self.database.checkpoint()
+            self._last_version = self._version()
+        if self._rescue:
+            self._rescue.release()
+        self.database.unlock()
+
+    def _version(self) -> int:
+        """It changes when another connection writes."""
+        return int(self.database.rows("PRAGMA data_version")[0][0])
 
 
 def _rescued_calls(database: Database) -> list[Sequence[Any]]:
     """For a reader, which cannot move them into the store: the columns of `_CALL`."""
     saved = Rescue(database.beside("-rescue")).saved()
-    return [row[: len(CALL) + 3] for table, row in saved if table == "calls"]
+    named = (
+        dict(zip(_CALL_COLUMNS, row, strict=False)) for table, row in saved if table == "calls"
+    )
+    return [list(map(call.get, (*CALL, "keys", "verdicts", "checksum"))) for call in named]
 
 
-def _checksum(keys: bytes, verdicts: str) -> int:
+@cache
+def _insert(verb: str, table: str, values: int) -> str:
+    """A call's row may lack its last columns."""
+    names = f"({', '.join(_CALL_COLUMNS[:values])})" if table == "calls" else ""
+    return f"{verb} INTO {table} {names} VALUES ({', '.join('?' * values)})"
+
+
+def checksum_of(keys: bytes, verdicts: str) -> int:
     return zlib.crc32(verdicts.encode(), zlib.crc32(keys))
 
 
@@ -261,56 +406,6 @@ def _storable(value: Any) -> Any:
     if isinstance(value, str):
         return value.encode("utf-8", "backslashreplace").decode()
     return min(value, 2**53) if isinstance(value, int) else value
-
-
-class Rescue:
-    """Room set aside beside a store, for the replies that are in flight when the disk fills up.
-
-    It is a file of zeros, overwritten with a JSON line for each row that the store could not take.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._size = self._used = 0
-
-    @property
-    def is_filling_up(self) -> bool:
-        return self._used > self._size // 4
-
-    def saved(self) -> list[Write]:
-        """What an earlier run left here."""
-        writes: list[Write] = []
-        with suppress(OSError, ValueError, TypeError):
-            for line in self._path.read_bytes().partition(b"\0")[0].splitlines():
-                table, row = json.loads(line, object_hook=lambda blob: bytes.fromhex(blob["hex"]))
-                writes.append((table, tuple(row)))
-        return writes
-
-    def reserve(self) -> None:
-        with suppress(OSError):
-            self._path.write_bytes(b"")
-            size = min(_RESCUE_BYTES, shutil.disk_usage(self._path.parent).free // 3)
-            with suppress(OSError):  # some room is better than none
-                self._path.write_bytes(bytes(size))
-            self._size = self._path.stat().st_size
-
-    def save(self, write: Write) -> bool:
-        line = json.dumps(write, default=lambda blob: {"hex": blob.hex()}).encode() + b"\n"
-        try:
-            with self._path.open("r+b") as file:
-                file.seek(self._used)
-                file.write(line)
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError:
-            return False
-        self._used += len(line)
-        return True
-
-    def release(self) -> None:
-        if not self._used:
-            with suppress(OSError):
-                self._path.unlink()
 
 
 def _calls_table(rows: list[Any], text: Callable[[int], str]) -> pa.Table:

@@ -92,11 +92,11 @@ class ArrowSource(Source):
         yield from map(_checked, self._whole.select(columns).to_batches())
 
     def _take(self, rows: Sequence[int]) -> Source:
-        taken = ArrowSource(super()._take(rows)._table())
+        taken = ArrowSource(super()._take(rows).table())
         taken._is_batch = self._is_batch
         return taken
 
-    def _table(self) -> pa.Table:
+    def table(self) -> pa.Table:
         return self._whole
 
     def _attach(self, new: pa.Table, before: list[int], after: list[int]) -> Any:

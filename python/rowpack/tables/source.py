@@ -155,14 +155,14 @@ class Source(ABC):
         return self._attach(new, before, kept[len(before) :])
 
     def _attach(self, new: pa.Table, before: list[int], after: list[int]) -> Any:
-        table = self._table().select(before + after)
+        table = self.table().select(before + after)
         if not table.num_columns:
             return new
         for offset, column in enumerate(new.columns):
             table = table.add_column(len(before) + offset, new.field(offset), column)
         return table
 
-    def _table(self) -> pa.Table:
+    def table(self) -> pa.Table:
         return pa.Table.from_batches(
             map(self.style.stored_values, self.batches()), self.style.stored_schema(self.schema())
         )

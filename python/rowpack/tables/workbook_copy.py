@@ -42,7 +42,7 @@ class WorkbookExtender(Encoder):
 
     def __init__(self, source: Any, *arguments: Any) -> None:
         self._place = source.place
-        self._own = source._table()
+        self._own = source.table()
         super().__init__(*arguments)
 
     def start(self) -> None:

@@ -15,7 +15,6 @@ import pyarrow as pa
 from rowpack import limits
 from rowpack.errors import ArgumentError, OutputError
 from rowpack.outputs import Worth, stamp_of
-from rowpack.storage import AnyPath
 from rowpack.tables.arrow_files import (
     ArrowFileEncoder,
     ArrowStreamEncoder,
@@ -91,8 +90,6 @@ class Writer:
         self._encoder: Encoder | None = None
         #: Digests of what a store's runs wrote under this name. Such a file is not kept.
         self.known_digests: Collection[str] = ()
-        #: Called with the target and the finished new file. It returns more such digests.
-        self.before_replacing: Callable[[AnyPath, Path], list[str]] = lambda old, new: []
 
     @property
     def digest(self) -> str | None:
@@ -181,8 +178,7 @@ class Writer:
             self._target.guarded = self._encoder.guarded
             self._target.flush()
             if file := self._target.file:
-                known = self.before_replacing(file.target, file.path)
-                file.known_digests = [*self.known_digests, *known]
+                file.known_digests = self.known_digests
                 if (source := self._source) and self._is_in_place:
                     file.alters_input = source.is_recoded or source.stamp != stamp_of(file.target)
         self._encoder = None

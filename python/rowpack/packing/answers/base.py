@@ -1,12 +1,14 @@
 """What any answer type does, and the simplest one: free text."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
+from functools import cached_property
 from typing import Any, Literal
 
 import pyarrow as pa
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.packing.answers.equality import Equality
 from rowpack.packing.answers.labels import BLANK, spelling
 from rowpack.parsing import Misfit
 
@@ -25,6 +27,10 @@ class AnswerType(ABC):
     reads_unchecked = False
     #: Whether the model may write words of its own, which can be as long as the row.
     has_free_text = True
+    #: Whether an answer with no fields is a list.
+    is_list = False
+    #: Whether `check` runs the user's own code, which may have changed since an answer was kept.
+    runs_code = False
     #: The likely length of one answer, for estimates.
     expected_tokens: int
 
@@ -47,6 +53,26 @@ class AnswerType(ABC):
 
     def all_labels(self) -> list[str]:
         return []
+
+    def canonical(self, field: pa.Field, value: Any) -> Hashable:
+        """What a field's equal values have in common, whether a model or a person wrote them."""
+        return self.equality.canonical(value, pa.types.is_list(field.type))
+
+    @cached_property
+    def equality(self) -> Equality:
+        return Equality(self.all_labels())
+
+    def is_free(self, field: pa.Field) -> bool:
+        """Whether a field holds the model's own words, which two right answers seldom share."""
+        return self.has_free_text
+
+    def written(self, values: Any) -> str:
+        """A value, or the values by field, as a stored answer. Raises `Misfit`."""
+        if isinstance(values, dict) != self.has_fields:
+            raise Misfit("the job's answers have other fields")
+        if isinstance(values, list) and not self.is_list:
+            raise Misfit("the job's answer is not a list")
+        return self.check(self.spell(values))
 
     def check_fields(self, fields: Fields) -> None:  # noqa: B027
         """Refuse a new job's fields if no answer could have them. A stored run keeps its own."""

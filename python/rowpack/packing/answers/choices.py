@@ -69,6 +69,8 @@ class Choices(_Labelled):
 class MultipleChoices(_Labelled):
     """Any number of labels, kept as a JSON list."""
 
+    is_list = True
+
     def __init__(self, choices: Any, name: str = "") -> None:
         super().__init__(choices, name)
         self.expected_tokens = 2 * self._labels.mean_tokens + 1

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from rowpack.packing.answers import schemas
 from rowpack.packing.answers.base import AnswerType, Fields, named_fields
-from rowpack.parsing import Schema, SchemaReader, check_fields
+from rowpack.parsing import Misfit, Schema, SchemaReader, check_fields
 from rowpack.parsing.columns import parse_json_column
 
 #: The member that holds an answer which is not an object.
@@ -30,6 +30,7 @@ class Structured(AnswerType):
         #: The schema that the model is shown.
         self.asked = self._document
         self.has_fields = not self._is_wrapped and bool(schemas.properties(self._given))
+        self.runs_code = given.model is not None and self._reader.changes_values
         self.expected_tokens = schemas.expected_tokens(self._document)
 
     def identity(self) -> dict[str, Any]:
@@ -43,6 +44,18 @@ class Structured(AnswerType):
             separators=(",", ":"),
             default=str,
         )
+
+    def is_free(self, field: pa.Field) -> bool:
+        member = schemas.properties(self._given).get(field.name) if self.has_fields else self._given
+        return "string" in str(field.type) and not _is_listed(member, self._given)
+
+    def written(self, values: Any) -> str:
+        if isinstance(values, dict):
+            required = self.asked.get("required", ())
+            values = {k: v for k, v in values.items() if v is not None or k in required}
+        elif self.has_fields:
+            raise Misfit("the job's answers have other fields")
+        return self.check(self.spell(values))
 
     def check(self, text: str) -> str:
         if self._is_wrapped and text.lstrip().startswith("["):
@@ -60,3 +73,16 @@ class Structured(AnswerType):
         schema = self._schema if self.reads_unchecked else self._document
         table = parse_json_column(answers, schema=schema, fields=paths, coerce=coerce)
         return table.rename_columns([into]) if self._is_wrapped and fields is None else table
+
+
+def _is_listed(node: Any, document: Any) -> bool:
+    """Whether a part of a schema allows only values that it lists, or dates."""
+    if not isinstance(node, dict):
+        return False
+    if "$ref" in node:
+        definitions = document.get("$defs", {}) | document.get("definitions", {})
+        return _is_listed(definitions.get(node["$ref"].rpartition("/")[2]), {})
+    inner = [*node.get("anyOf", ()), *node.get("allOf", ()), node.get("items")]
+    return bool(node.keys() & {"enum", "const", "format"}) or any(
+        _is_listed(each, document) for each in inner
+    )

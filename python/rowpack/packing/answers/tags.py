@@ -126,6 +126,9 @@ class Tags(AnswerType):
     def all_labels(self) -> list[str]:
         return [text for tag in self.tags.values() if tag.labels for text in tag.labels.texts]
 
+    def is_free(self, field: pa.Field) -> bool:
+        return self.tags[field.name].is_free
+
     def sample(self) -> str:
         """An answer as an instruction shows it."""
         return "".join(f"<{name}>{tag.hint}</{name}>" for name, tag in self.tags.items())

@@ -1,8 +1,9 @@
 """What a wire must know, and the layout that all packed requests share."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar
 
 from rowpack.exchange import Message, Request, estimate_tokens
@@ -12,17 +13,19 @@ from rowpack.packing.copies import CopyCount
 from rowpack.packing.refusals import Refusals
 from rowpack.packing.rows import Rows
 from rowpack.packing.template import Prompter
-from rowpack.parsing import Scan
+from rowpack.parsing import Scan, escape
 
 #: What chat formatting adds to a request.
 FRAMING_TOKENS = 8
+#: What it takes to say that the rows share some text.
+_SAYING_TOKENS = 8
 _POINTER = "Answer the items in the system message."
 
 
 class Wire(ABC):
     def __init__(self, answer_type: AnswerType) -> None:
         self.answer_type = answer_type
-        self._guide = cache(self.guide)
+        self._guide = lru_cache(256)(self.guide)
         self._grammar = cache(self.grammar)
 
     @abstractmethod
@@ -84,7 +87,7 @@ class PackedWire(Wire):
         super().__init__(answer_type)
         self.echo, self._rows_in_system = echo, rows_in_system
         self.copies, self.refusals = CopyCount(), Refusals()
-        self._shared = cache(self.shared_text)
+        self._shared = lru_cache(256)(self.shared_text)
 
     @abstractmethod
     def instruction(self) -> str:
@@ -108,7 +111,26 @@ class PackedWire(Wire):
 
     def payload(self, rows: Rows, pack: Sequence[int], between: Sequence[str] = ()) -> str:
         """`between` is the template's own text between a row's fields."""
+        if not between or self.echo:
+            return self.items(rows, pack)
+        prompts = list(map(rows.prompt, pack))
+        start = _shared_start(prompts, between)
+        backwards = [prompt[len(start) :][::-1] for prompt in prompts]
+        end = _shared_start(backwards, [text[::-1] for text in between])[::-1]
+        own = [prompt[len(start) : len(prompt) - len(end)] for prompt in prompts]
+        said = [
+            f"Every item {where} with: {self.inert(text)}"
+            for where, text in (("starts", start), ("ends", end))
+            if text
+        ]
+        return "\n".join([*said, self.items(Rows.of(own), range(len(own)))])
+
+    def items(self, rows: Rows, pack: Sequence[int]) -> str:
         return rows.writer.pack(pack)
+
+    def inert(self, text: str) -> str:
+        """A user's text, on one line and with nothing in it that could pass for a row's marker."""
+        return escape(text).replace("\n", "\\n")
 
     def how(self) -> str:
         """How the rows come, and how to answer."""
@@ -157,6 +179,17 @@ class PackedWire(Wire):
 
     def uncounted_tokens(self, m: int) -> int:
         return m * self.wrapping_tokens // 2
+
+
+def _shared_start(prompts: Sequence[str], between: Sequence[str]) -> str:
+    """The whole fields that all the prompts start with, if saying them once saves tokens."""
+    common = os.path.commonprefix(prompts)  # noqa: RUF071 (these are not paths)
+    ends = (
+        common.rfind(text) + len(text) for text in between if text.strip(" ") and text in common
+    )
+    start = common[: max(ends, default=0)]
+    is_worth_it = estimate_tokens(start) * (len(prompts) - 1) > 2 * _SAYING_TOKENS
+    return start if is_worth_it and all(prompt[len(start) :].strip() for prompt in prompts) else ""
 
 
 def paragraphs(*texts: str) -> str:

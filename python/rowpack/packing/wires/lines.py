@@ -1,10 +1,8 @@
 """One row to a line, both ways: `1 delivery|2`. A number costs far fewer tokens than two tags."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
-from rowpack.exchange import estimate_tokens
 from rowpack.packing import echo
 from rowpack.packing.answers import AnswerType, MultipleChoices, Structured, Tags
 from rowpack.packing.rows import Rows
@@ -12,9 +10,6 @@ from rowpack.packing.template import Prompter
 from rowpack.packing.wires import grammar
 from rowpack.packing.wires.base import PackedWire
 from rowpack.parsing import Misfit, Scan, ValueReader, line_as_tags, scan_lines
-
-#: What it takes to say that the rows share some text.
-_SAYING_TOKENS = 8
 
 
 class Lines(PackedWire):
@@ -57,20 +52,11 @@ class Lines(PackedWire):
             f"its number, a space, {self.instruction()}"
         )
 
-    def payload(self, rows: Rows, pack: Sequence[int], between: Sequence[str] = ()) -> str:
-        if not between or self.echo:
-            return rows.writer.pack_lines(pack)
-        prompts = list(map(rows.prompt, pack))
-        start = _shared_start(prompts, between)
-        backwards = [prompt[len(start) :][::-1] for prompt in prompts]
-        end = _shared_start(backwards, [text[::-1] for text in between])[::-1]
-        own = [prompt[len(start) : len(prompt) - len(end)] for prompt in prompts]
-        said = [
-            f"Every item {where} with: {_one_line(text)}"
-            for where, text in (("starts", start), ("ends", end))
-            if text
-        ]
-        return "\n".join([*said, Rows.of(own).writer.pack_lines(range(len(own)))])
+    def items(self, rows: Rows, pack: Sequence[int]) -> str:
+        return rows.writer.pack_lines(pack)
+
+    def inert(self, text: str) -> str:
+        return Rows.of([text]).writer.pack_lines([0]).removeprefix("1 ")
 
     def reply(self, examples: Sequence[tuple[str, Any]]) -> str:
         kind, lines = self.answer_type, []
@@ -139,18 +125,3 @@ def _field_types(kind: AnswerType) -> list[Any]:
         return [each[0] if isinstance(each, list) else each for each in kind.kinds.values()]
     labels = kind.all_labels() + ["none"] * isinstance(kind, MultipleChoices)
     return [tuple(dict.fromkeys(labels)) or str]
-
-
-def _shared_start(prompts: Sequence[str], between: Sequence[str]) -> str:
-    """The whole fields that all the prompts start with, if saying them once saves tokens."""
-    common = os.path.commonprefix(prompts)  # noqa: RUF071 (these are not paths)
-    ends = (
-        common.rfind(text) + len(text) for text in between if text.strip(" ") and text in common
-    )
-    start = common[: max(ends, default=0)]
-    is_worth_it = estimate_tokens(start) * (len(prompts) - 1) > 2 * _SAYING_TOKENS
-    return start if is_worth_it and all(prompt[len(start) :].strip() for prompt in prompts) else ""
-
-
-def _one_line(text: str) -> str:
-    return Rows.of([text]).writer.pack_lines([0]).removeprefix("1 ")

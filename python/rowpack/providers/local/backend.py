@@ -34,9 +34,9 @@ class LocalBackend(Backend):
     _server: LlamaServer
 
     def __init__(self, model: Model) -> None:
-        self.label = model.name
+        self.label = model.label
         self._model = model
-        self._source = source.locate(model.name)
+        self._source = source.locate(model.label)
         self._context_tokens = model.context_tokens or _CONTEXT_TOKENS
         self._extra, _, limit = take_limit(model.extra)
         self._max_tokens = min(filter(None, (model.max_tokens, limit)), default=None)

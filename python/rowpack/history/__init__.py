@@ -1,0 +1,1 @@
+"""A store without its job: its status and answers, a review, the report, and forgetting."""

@@ -1,0 +1,85 @@
+"""The report on a store's latest job."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from rowpack.errors import StoreError
+from rowpack.hints import PathLike
+from rowpack.history.stored_run import StoredRun
+from rowpack.plan.answers import RowCounts
+from rowpack.quality.audit import Audit
+from rowpack.quality.comparing import Comparer
+from rowpack.quality.evidence import tally
+from rowpack.quality.report import Report, Tuning
+from rowpack.run.places import locate_store
+from rowpack.store.runs import RunLog, RunRecord
+from rowpack.store.spellings import read_report
+from rowpack.store.sqlite import open_store
+
+_ASKED = (
+    *("system", "prompt", "messages", "choices", "multiple"),
+    *("tags", "schema", "meanings", "examples"),
+)
+
+
+def report(store: PathLike) -> Report:
+    """A page about a store's latest job: its tuning, its run and its audit, whichever it has.
+
+    `store` is the store, or the output that it lies beside. No call is made.
+    """
+    path = locate_store(store)
+    with open_store(path, write=False) as opened:
+        runs = opened.runs
+        if (latest := _latest(runs)) is None:
+            raise StoreError(
+                f"The store {path} is empty. Fill it with `rowpack run` or `rowpack tune`."
+            )
+        try:
+            tuning = read_report(Tuning, runs.report(latest.job, "tune"))
+            audit = read_report(Audit, runs.report(latest.job, "audit"))
+        except (ValueError, TypeError, AttributeError, KeyError):
+            raise opened.database.damaged("a saved report cannot be read") from None
+        about = latest.setup.model, tuning, audit, runs.usage_by_account(latest.job)
+        if not (record := runs.latest(job=latest.job, purpose="run")):
+            return Report(*about)
+        run, count = StoredRun(opened, record), RowCounts()
+        comparer = Comparer(run.scope.kind, run.scope.layout)
+        tallies = tally(comparer.table(answers) for _, answers in run.gathered(count))
+        return Report(*about, count, tallies, run.scores(), _method(runs, record))
+
+
+def _latest(runs: RunLog) -> RunRecord | None:
+    """A tuning that stopped with nothing to show does not hide what came before it."""
+    tunings = [each for each in runs.all(purpose="tune") if runs.report(each.job, "tune")]
+    shown = [*runs.all(purpose="run"), *tunings]
+    return max(shown, key=lambda each: each.id) if shown else runs.latest()
+
+
+def _method(runs: RunLog, run: RunRecord) -> dict[str, str]:
+    """What a reader needs to do the run again."""
+    settings, stages = run.setup.job.settings, run.setup.stages
+    of_job = runs.all(job=run.job, purpose="run")
+    days = sorted({datetime.fromtimestamp(each.started, UTC).date() for each in of_job})
+
+    def shown(value: Any) -> str:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    def listed(name: str) -> str:
+        used = {value for each in of_job for value in each.method.get(name, ())}
+        return ", ".join(sorted(used)) or "not recorded"
+
+    parameters = {
+        name: value for name, value in settings["model"].items() if value not in (None, {})
+    }
+    return {
+        "model": run.setup.model,
+        "as served": ", ".join(runs.served(run.job)) or "not recorded",
+        "parameters": shown(parameters),
+        **{name: shown(settings[name]) for name in _ASKED if settings.get(name)},
+        "votes": str(stages.get("votes", {}).get("count", 1)),
+        **({"escalated to": stages["escalate"]["model"]} if "escalate" in stages else {}),
+        "wire": listed("wires"),
+        "dates (UTC)": " to ".join(map(str, dict.fromkeys([days[0], days[-1]]))),
+        "rowpack": listed("versions"),
+    }

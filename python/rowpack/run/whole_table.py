@@ -1,0 +1,174 @@
+"""A run over a whole table, from loading its rows to handing over the table or the file."""
+
+import asyncio
+import itertools
+import shlex
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from importlib.metadata import version
+from typing import Any
+
+import pyarrow as pa
+
+from rowpack.errors import OutputError, RowpackError, StoreError
+from rowpack.hints import PathLike
+from rowpack.options import Options
+from rowpack.packing.rows import Chunks, RowError
+from rowpack.plan.answers import PENDING, UNFINISHED, RowCounts
+from rowpack.plan.spec import Spec
+from rowpack.run.batch.stores import discard_if_unnamed
+from rowpack.run.preview import Preview
+from rowpack.run.recorder import Pending
+from rowpack.run.result import Run
+from rowpack.run.runner import Runner
+from rowpack.run.summary import ending
+from rowpack.stages import gather
+from rowpack.stages.base import Finding
+from rowpack.storage import as_path
+from rowpack.tables import Source, open_table, open_writer
+from rowpack.usage import counted
+
+#: A run's cost is foretold from about this many rows, from all over the table.
+_FORETOLD_FROM = 60_000
+
+
+def opened(spec: Spec, table: Any, options: Options) -> Source:
+    return open_table(table, options.read, spec.template.fields, options.output, as_shown=True)
+
+
+def preview_table(spec: Spec, source: Source, options: Options) -> Preview:
+    with Runner.open(spec, source, options, only_looks=True) as runner:
+        return runner.estimate(runner.chunks(()))
+
+
+async def run_table(spec: Spec, source: Source, options: Options) -> Run:
+    with Runner.open(spec, source, options) as runner:
+        if options.output is not None:  # refuse now what could not be written once it is paid for
+            columns, source = runner.columns, runner.source
+            empty = columns.beside(source.schema().empty_table(), columns.empty)
+            open_writer(options.output, empty.schema, options.write, source)
+        chunks = await runner.load()
+        delivery = _Delivery(runner, chunks)
+        async with runner.asking():
+            try:
+                _seek_approval(runner, chunks)
+                await runner.answer(chunks)
+                return await delivery.finish()
+            except Pending:
+                return delivery.so_far(PENDING)
+            except (Exception, asyncio.CancelledError) as error:
+                if isinstance(error, OutputError) and options.store is None:
+                    store = shlex.quote(str(runner.file.database.path))
+                    error.args = (
+                        f"{error} If you name another output, add --store {store} (store=), so "
+                        "that the answers are not paid for again.",
+                    )
+                with suppress(RowpackError):
+                    error.partial = delivery.so_far(UNFINISHED, error)  # type: ignore[union-attr]
+                raise
+
+
+def _seek_approval(runner: Runner, chunks: Chunks) -> None:
+    options, usage = runner.options, runner.recorder.usage
+    if not options.approve or options.max_cost is not None or options.offline:
+        return
+    if usage.cost is None or usage.calls or runner.is_collecting:
+        return
+    some = list(itertools.islice(chunks, 0, None, chunks.count // _FORETOLD_FROM + 1))
+    if cost := runner.estimate(sample := Chunks.of(*some)).packed.cost:
+        options.approve(cost * chunks.count / sample.count)
+
+
+class _Delivery:
+    """Builds the `Run`, for a run that finished or one that did not."""
+
+    def __init__(self, runner: Runner, chunks: Chunks) -> None:
+        self._runner, self._chunks, self._options = runner, chunks, runner.options
+        self._store, self._counts = runner.file, RowCounts()
+
+    async def finish(self) -> Run:
+        runner, table = self._runner, None
+        runner.recorder.progress.close()
+        concluded = (
+            (stage.name, stage.conclude(runner.note, self._chunks)) for stage in runner.stages
+        )
+        findings = {name: finding for name, finding in concluded if finding}
+        if self._options.output is None:
+            table = self._table(UNFINISHED)
+        else:
+            await self._write(self._options.output)
+        if not self._options.offline:
+            with suppress(StoreError):  # the answers are delivered, whatever the disk says now
+                self._store.runs.end(runner.run, "finished")
+                self._save_ending(None)
+                discard_if_unnamed(self._store, runner.plan, self._options, self._chunks)
+        return self._run(table, findings)
+
+    def so_far(self, waiting: RowError, error: BaseException | None = None) -> Run:
+        if not self._options.offline:
+            with suppress(StoreError):
+                self._save_ending(error)
+        self._counts, table = RowCounts(), None
+        if self._options.output is None:
+            table = self._table(waiting)
+        else:
+            deque(gather(self._runner.stages, self._chunks, self._counts), maxlen=0)
+        return self._run(table, {}, pending=waiting is PENDING)
+
+    def _save_ending(self, error: BaseException | None) -> None:
+        recorder = self._runner.recorder
+        ended = ending(recorder.tally.retries, dict(recorder.asked_again.most_common()), error)
+        method = {"wires": sorted(recorder.wires), "versions": [version("rowpack")]}
+        self._store.runs.set(
+            self._runner.run, ending=ended, **({"method": method} if recorder.wires else {})
+        )
+
+    def _built(self, waiting: RowError) -> Iterator[tuple[pa.Table, pa.Table]]:
+        gathered = gather(self._runner.stages, self._chunks, self._counts, waiting)
+        return self._runner.columns.build_each(gathered)
+
+    def _table(self, waiting: RowError) -> Any:
+        columns, new = (
+            self._runner.columns,
+            pa.concat_tables(new for _, new in self._built(waiting)),
+        )
+        return self._runner.source.attach(new, columns.position, columns.drop)
+
+    async def _write(self, output: PathLike) -> None:
+        runner, writer, name = self._runner, None, as_path(output).name
+        with ExitStack() as writing:
+            for own, new in self._built(UNFINISHED):
+                table = runner.columns.beside(own, new)
+                if writer is None:
+                    writer = open_writer(output, table.schema, self._options.write, runner.source)
+                    writer.known_digests = self._store.runs.output_digests(name)
+                    writing.enter_context(writer)
+                writer.write(table)
+                await asyncio.sleep(0)
+        if writer and writer.digest and not self._options.offline:
+            with suppress(StoreError):  # another machine then keeps one file too many
+                self._store.runs.add_output(name, writer.digest)
+        runner.notes.add(*(writer.notes if writer else ()))
+
+    def _run(self, table: Any, findings: dict[str, Finding], *, pending: bool = False) -> Run:
+        runner, recorder, database = self._runner, self._runner.recorder, self._store.database
+        runner.notes.add(*recorder.notes)
+        if unsaved := self._store.unsaved:
+            runner.note(f"The store had no room for the last {counted(unsaved, 'call')}.")
+        # Votes and a second model buy more than one call for each row would.
+        own = [step for step in runner.steps if step.billed_to == runner.steps[0].billed_to]
+        savings = recorder.savings if len(own) == 1 else None
+        return Run(
+            table,
+            recorder.usage,
+            pending,
+            None if database.is_unwanted else database.path,
+            list(runner.notes),
+            self._counts,
+            findings,
+            savings.comparison(self._options.batch) if savings else None,
+            recorder.tally.retries,
+            dict(recorder.asked_again.most_common()),
+            bool(runner.source.left_out),
+        )

@@ -1,1 +1,0 @@
-"""Carrying a job's requests, and keeping what comes back. `run.run_plan` shows the whole way."""

@@ -1,0 +1,57 @@
+"""Asking the job's model each row once: in one request, or in one for each part of the answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from rowpack.options import Options
+from rowpack.packing.rows import Chunks, Rows
+from rowpack.packing.step import Step
+from rowpack.plan.answers import Answers
+from rowpack.plan.plan import Plan
+from rowpack.stages.base import Asker, Estimator, Stage
+from rowpack.store.records import StoredVerdict
+from rowpack.store.spellings import part_suffix
+
+
+class Ask(Stage):
+    name = "ask"
+
+    @classmethod
+    def setup_for(cls, plan: Plan, options: Options) -> Mapping[str, Any]:
+        return {"parts": len(plan.steps)}
+
+    @cached_property
+    def steps(self) -> Sequence[Step]:
+        return self.scope.plan.steps
+
+    async def ask(self, asker: Asker, chunks: Chunks) -> None:
+        for step in self.steps:
+            await asker.carry(step, chunks)
+
+    def estimate(self, estimator: Estimator, chunks: Chunks) -> None:
+        for step in self.steps:
+            estimator.count(step, chunks)
+
+    def answers(self, rows: Rows) -> Answers:
+        parts = [self.scope.answers(rows, part_suffix(n)) for n in range(self.setup["parts"])]
+        return parts[0] if len(parts) == 1 else _joined(rows, parts)
+
+
+def _joined(rows: Rows, parts: Sequence[Answers]) -> Answers:
+    """A row's answer is its parts' JSON objects joined, once it has them all."""
+    whole: list[StoredVerdict | None] = []
+    partial = {}
+    for row, stored in enumerate(zip(*(part.stored for part in parts), strict=True)):
+        known = list(filter(None, stored))
+        failed = next((each for each in known if not each.is_answer), None)
+        members = (each.verdict[1:-1] for each in known if isinstance(each.verdict, str))
+        text = f"{{{','.join(members)}}}"
+        if not failed and len(known) == len(parts):
+            whole.append(max(known, key=lambda each: each.call.id)._replace(verdict=text))
+            continue
+        whole.append(failed)
+        if known and not failed:  # a run that stops early still hands over what it has paid for
+            partial[row] = text
+    return replace(Answers.of(parts[0].kind, parts[0].model, rows, whole), partial=partial)

@@ -1,0 +1,182 @@
+"""What a stage is, and what it may use.
+
+Stages form a chain, and each wraps the one before it. A stage may ask rows through the earlier
+ones, ask by steps of its own, and then settle each row's answer. Nothing that is settled is stored:
+it follows from the store whenever it is read. So do a stage's steps, and a batch can therefore
+resume in another process.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import pyarrow as pa
+
+from rowpack.exchange import Reply
+from rowpack.options import Options
+from rowpack.packing.answers import AnswerType
+from rowpack.packing.reading import judge
+from rowpack.packing.rows import Chunks, Pack, Rows, Verdict
+from rowpack.packing.step import Step
+from rowpack.packing.wires import choose_wires
+from rowpack.plan.answers import Answers
+from rowpack.plan.columns import Layout
+from rowpack.plan.plan import Plan
+from rowpack.store.records import AnswerStore, CallSummary, RunSetup, StoredVerdict
+from rowpack.store.spellings import LAYOUT, in_order, variants
+from rowpack.usage import Usage
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One run, as its stages see it."""
+
+    store: AnswerStore
+    #: 0 if no run has begun, as in a preview.
+    run: int
+    setup: RunSetup
+    kind: AnswerType
+    #: None where a stored run is only read.
+    planned: Plan | None = None
+    #: Whether a row's failure in any run stands, since nothing will be asked again.
+    is_final: bool = False
+
+    @property
+    def plan(self) -> Plan:
+        assert self.planned, "a stored run has no steps"
+        return self.planned
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(*in_order(self.setup.layout, LAYOUT))
+
+    def find(self, keys: Sequence[bytes]) -> list[StoredVerdict | None]:
+        """Each key's latest verdict, from any run."""
+        found = self.store.find(keys)
+        if not self.kind.runs_code:
+            return found
+        read = rereader(self.store, self.kind)
+        return [
+            read(each) if each and each.is_answer and each.call.run != self.run else each
+            for each in found
+        ]
+
+    def answers(self, rows: Rows, suffix: str = "") -> Answers:
+        """What the step with this key suffix has got for some rows."""
+        stored = [
+            each if each and (self.is_final or each.stands_in(self.run)) else None
+            for each in self.find(variants(rows.keys, suffix))
+        ]
+        return Answers.of(self.kind, self.setup.model, rows, stored)
+
+
+class Asker(Protocol):
+    def note(self, text: str) -> None:
+        """Tell the user something, at once."""
+
+    async def carry(self, step: Step, chunks: Chunks, *, live: bool = False) -> None:
+        """Get a verdict for each row that has none under this step.
+
+        In a batch run it raises `Pending` while a batch is out, unless the step is asked `live`.
+        """
+
+
+class Estimator(Protocol):
+    def note(self, text: str) -> None: ...
+
+    def count(self, step: Step, chunks: Chunks) -> None:
+        """Add the rows that this step has yet to ask to the estimate."""
+
+    def usage_if(self, step: Step, chunks: Chunks) -> Usage:
+        """What they would take, without adding it."""
+
+
+class Finding(NamedTuple):
+    """What a stage concludes of a whole table."""
+
+    #: What the run gives under the stage's name.
+    value: Any
+    lines: Sequence[str]
+
+
+class Stage:
+    """On its own, the empty start of a chain. Each default passes on to the stage before."""
+
+    #: What its set-up is stored under.
+    name: ClassVar[str] = ""
+
+    def __init__(self, scope: Scope, before: "Stage | None" = None) -> None:
+        self.scope, self._before = scope, before
+
+    @classmethod
+    def setup_for(cls, plan: Plan, options: Options) -> Mapping[str, Any] | None:
+        """As JSON, all that `settle` needs of the job. None if the run has no such stage."""
+        return None
+
+    @property
+    def setup(self) -> Mapping[str, Any]:
+        setup: Mapping[str, Any] = self.scope.setup.stages[self.name]
+        return setup
+
+    @property
+    def before(self) -> "Stage":
+        assert self._before
+        return self._before
+
+    def __iter__(self) -> Iterator["Stage"]:
+        """The chain up to this stage."""
+        if self._before:
+            yield from self._before
+            yield self
+
+    @cached_property
+    def steps(self) -> Sequence[Step]:
+        """Every step of its own that it may ask by."""
+        return ()
+
+    @property
+    def columns(self) -> Mapping[str, pa.DataType]:
+        """Those that it adds, by what follows the answer's name. `by` fills itself."""
+        return {}
+
+    def needs(self, names: list[str]) -> Sequence[str]:
+        """Those of a table's columns that it reads, besides the prompt's."""
+        return ()
+
+    async def ask(self, asker: Asker, chunks: Chunks) -> None:
+        await self.before.ask(asker, chunks)
+
+    def estimate(self, estimator: Estimator, chunks: Chunks) -> None:
+        self.before.estimate(estimator, chunks)
+
+    def answers(self, rows: Rows) -> Answers:
+        return self.settle(rows, self.before.answers(rows))
+
+    def settle(self, rows: Rows, answers: Answers) -> Answers:
+        """The rows' answers after this stage, from those before it."""
+        return answers
+
+    def conclude(self, note: Callable[[str], None], chunks: Chunks) -> Finding | None:
+        """Called once a whole table has its answers."""
+        return None
+
+
+def rereader(
+    store: AnswerStore, kind: AnswerType, *, renumber_guard: bool = False
+) -> Callable[[StoredVerdict], StoredVerdict]:
+    """Reads a row's verdict anew from its reply, as `kind`, if the store still has the reply."""
+    wires = choose_wires(kind)
+
+    @cache
+    def verdicts(call: CallSummary) -> Sequence[Verdict]:
+        if not (text := store.reply_text(call)):
+            return ()
+        pack = Pack(call.pack, tuple(range(call.size)))
+        return judge(wires, Rows((), ()), pack, Reply(text), renumber_guard=renumber_guard).verdicts
+
+    def read(stored: StoredVerdict) -> StoredVerdict:
+        found = verdicts(stored.call)
+        return stored._replace(verdict=found[stored.slot]) if found else stored
+
+    return read
