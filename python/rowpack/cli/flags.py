@@ -65,7 +65,7 @@ def split_list(text: str) -> list[str]:
     return [item.strip() for row in rows for item in row if item.strip()]
 
 
-def parameters_of(command: Callable[..., None]) -> list[inspect.Parameter]:
+def parameters_of(command: Callable[..., object]) -> list[inspect.Parameter]:
     """A command's parameters, with each dataclass among them replaced by its fields."""
     flat = []
     for parameter in inspect.signature(command, eval_str=True).parameters.values():
