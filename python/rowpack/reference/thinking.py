@@ -51,7 +51,9 @@ def without_thinking(text: str, own: str = "") -> str:
 def after_thinking(text: str, own: str = "") -> str:
     """The reply that follows any thinking. A thinking tag that `own` holds is left alone."""
     start = text.lstrip(BLANKS)
-    if not (start.startswith(_OPENERS) or "think" in text or "THINK" in text or "|" in text):
+    # A single character is found far more quickly than a word.
+    has_closer = "|" in text or ("K" in text and "THINK" in text) or "think" in text
+    if not (has_closer or start.startswith(_OPENERS)):
         return text
     blocks = {a: b for a, b in _BLOCKS.items() if a not in own and b not in own}
     rest = start

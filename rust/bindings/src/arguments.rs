@@ -17,6 +17,8 @@ pub struct Text<'a, 'py> {
     pub bytes: Cow<'a, [u8]>,
     /// The string itself, if `bytes` has one byte for each of its characters.
     pub aligned: Option<&'a Bound<'py, PyString>>,
+    /// `bytes` is [`Narrowed`], and so does not hold the characters that are not ASCII.
+    pub is_narrowed: bool,
 }
 
 impl<'a, 'py> Text<'a, 'py> {
@@ -39,6 +41,7 @@ impl<'a, 'py> Text<'a, 'py> {
         Ok(Text {
             bytes,
             aligned: is_ascii.then_some(string),
+            is_narrowed: false,
         })
     }
 
@@ -70,6 +73,7 @@ impl<'a, 'py> Text<'a, 'py> {
             return Ok(Text {
                 bytes: Cow::Borrowed(b""),
                 aligned: None,
+                is_narrowed: false,
             });
         }
         Text::new(text, "text must be a string or None")

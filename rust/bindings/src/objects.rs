@@ -81,10 +81,9 @@ impl ObjectBuilder {
         span: Span,
     ) -> Object<'py> {
         self.scratch.clear();
-        if text.aligned.is_none() || span.of(source).is_ascii() {
+        if !text.is_narrowed || span.of(source).is_ascii() {
             entities::unescape_span(source, span, &mut self.scratch);
         } else {
-            // Narrowed bytes do not hold the characters.
             let value = substring(py, text, source, span)?;
             entities::unescape(&Text::reply(&value)?.bytes, &mut self.scratch);
         }

@@ -69,7 +69,7 @@ impl RecentStrings {
             return substring(py, text, source, span);
         };
         let bytes = u128::from_le_bytes(window.try_into().expect("the window has 16 bytes"));
-        if bytes & mask & NOT_ASCII != 0 && text.aligned.is_some() {
+        if text.is_narrowed && bytes & mask & NOT_ASCII != 0 {
             return substring(py, text, source, span); // narrowed bytes do not tell strings apart
         }
         let key = bytes & mask | (span.len() as u128) << 120;

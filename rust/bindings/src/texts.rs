@@ -2,6 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyList;
+use rowpack_core::chars::trim;
 use rowpack_core::{Payload, RowScanner, after_thinking, entities};
 
 use crate::arguments::{Text, items, row_count};
@@ -56,7 +57,7 @@ fn scan_reply<'a>(
 ) -> &'a [u8] {
     // Scanning first spares a regular reply the search.
     scan(rows, text);
-    if rows.was_regular() && text.starts_with(b"<") {
+    if rows.was_regular() && trim(text).starts_with(b"<") {
         return text;
     }
     let reply = after_thinking(text, own.as_bytes());
@@ -150,6 +151,7 @@ pub fn parse_rowpack_tags<'py>(
             let text = Text {
                 bytes: narrowed.bytes().into(),
                 aligned: Some(string),
+                is_narrowed: true,
             };
             let slots = parse(&text, workspace, &|is_plain| {
                 is_plain || narrowed.is_faithful()

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, BooleanArray, Int32Array, Int64Array};
-use arrow_buffer::BooleanBuffer;
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use rowpack_core::scalars::Kind;
 use rowpack_core::{Faults, RowState};
 
@@ -171,6 +171,7 @@ fn read<R: Reader>(
                 let (text, m) = (reply.text.unwrap_or_default(), reply.m);
                 if size > 0 && size < SAMPLE_BYTES && size + text.len() >= SAMPLE_BYTES {
                     reader.reserve_times(PART_BYTES / SAMPLE_BYTES);
+                    positions.reserve_times(PART_BYTES / SAMPLE_BYTES);
                 }
                 size += text.len();
                 findings.clear();
@@ -265,25 +266,41 @@ fn read_packed(
 struct Positions {
     replies: Vec<i64>,
     rows: Vec<i32>,
-    found: Vec<bool>,
+    /// The lines that were not found.
+    missing: Vec<usize>,
 }
 
 impl Positions {
+    fn reserve_times(&mut self, times: usize) {
+        self.replies.reserve(self.replies.len() * times);
+        self.rows.reserve(self.rows.len() * times);
+    }
+
     fn add(&mut self, reply: usize, states: &[RowState]) {
         let m = states.len();
-        self.found
-            .extend(states.iter().map(|state| state.is_found()));
+        let are_all_found = states
+            .iter()
+            .fold(true, |all, state| all & state.is_found());
+        if !are_all_found {
+            let missing = (self.rows.len()..)
+                .zip(states)
+                .filter(|(_, state)| !state.is_found());
+            self.missing.extend(missing.map(|(line, _)| line));
+        }
         self.replies.resize(self.replies.len() + m, reply as i64);
         self.rows.extend(1..m as i32 + 1);
     }
 
     fn finish(&mut self, pages: &mut Pages) -> Vec<ArrayRef> {
-        let found = BooleanBuffer::collect_bool(self.found.len(), |line| self.found[line]);
-        self.found.clear();
+        let mut found = BooleanBufferBuilder::new(self.rows.len());
+        found.append_n(self.rows.len(), true);
+        for line in self.missing.drain(..) {
+            found.set_bit(line, false);
+        }
         vec![
             Arc::new(Int64Array::new(pages.keep(&mut self.replies), None)),
             Arc::new(Int32Array::new(pages.keep(&mut self.rows), None)),
-            Arc::new(BooleanArray::new(found, None)),
+            Arc::new(BooleanArray::new(found.finish(), None)),
         ]
     }
 }

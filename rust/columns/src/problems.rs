@@ -72,11 +72,16 @@ impl Problems {
             slipped > 0 || reply.faults.unnumbered || states.contains(&RowState::Unclear),
         );
         self.doubted.clear();
+        self.doubted.resize(m, false);
+        let is_usual = !reply.cut && reply.usual_m.is_none();
         for (row, &state) in states.iter().enumerate() {
+            if state == RowState::Sound && row >= slipped && is_usual {
+                continue;
+            }
             let is_at_cut = reply.cut && Some(row) == last;
             let is_half = is_at_cut && reply.is_open;
             let is_doubted = row < slipped || is_half || findings.is_spoiled(row);
-            self.doubted.push(is_doubted && state.is_found());
+            self.doubted[row] = is_doubted && state.is_found();
             let mut say = |words: &str| self.bytes.extend_from_slice(words.as_bytes());
             if is_half || (is_cut && Some(row) > last) {
                 say("the reply was cut off");
@@ -120,6 +125,7 @@ impl Problems {
         }
         let (mut valid, mut start) = (BooleanBufferBuilder::new(lines), 0);
         valid.append_n(lines, false);
+        self.offsets.reserve_exact(lines + 1);
         for (line, end) in self.ends.drain(..) {
             valid.set_bit(line as usize, true);
             self.offsets.resize(line as usize + 1, start);

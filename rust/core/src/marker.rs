@@ -1,6 +1,6 @@
 //! Recognising `<row_1>` and `</row_1>`, however loosely they are written.
 
-use crate::chars::{is_space, skip, skip_caseless, strip_wide_spaces};
+use crate::chars::{is_space, skip, strip_wide_spaces};
 use crate::marks::window;
 
 /// A marker with a larger id than this neither opens nor closes a row.
@@ -81,9 +81,12 @@ pub fn read(text: &[u8], at: usize) -> Reading {
     let at = skip(text, at + 1, is_space);
     let slash = text.get(at) == Some(&b'/');
     let at = skip(text, at + usize::from(slash), is_space);
-    let Some(at) = skip_caseless(text, at, b"row") else {
+    // No letter of `row` has a form beyond ASCII, so one comparison serves for every case.
+    let name = window::<3>(text, at).map(|name| name.map(|byte| byte | 0x20));
+    if name != Some(*b"row") {
         return Reading::Other;
-    };
+    }
+    let at = at + 3;
     let digits = at + usize::from(matches!(text.get(at), Some(b'_' | b'-')));
     let tail = skip(text, digits, |byte| byte.is_ascii_digit());
     if tail == digits {
@@ -98,7 +101,8 @@ pub fn read(text: &[u8], at: usize) -> Reading {
     }
     // An opener that lacks its `>` swallows the next closer, and then acts as one.
     let mut swallowed = text[tail..end].split(|&byte| byte == b'<').skip(1);
-    let closes = slash || swallowed.any(|rest| strip_wide_spaces(rest).starts_with(b"/"));
+    let closes =
+        slash || (end > tail && swallowed.any(|rest| strip_wide_spaces(rest).starts_with(b"/")));
     Reading::Marker {
         id,
         closes,

@@ -106,11 +106,13 @@ impl Tags {
     pub fn each(&self, index: usize, text: &[u8], block: Span) -> impl Iterator<Item = Field> {
         let text = &text[..block.end()];
         let angle = move |at: usize| memchr::memchr(b'<', &text[at..]).map(|hop| at + hop);
-        let values = self.tags[index].values(text, block.start(), angle);
-        values.map(|value| match value {
-            Field::Missing => Field::Unclear(Span::default()),
-            value => value,
-        })
+        let mut at = block.start();
+        std::iter::from_fn(
+            move || match self.tags[index].next_value(text, &mut at, angle)? {
+                Field::Missing => Some(Field::Unclear(Span::default())),
+                value => Some(value),
+            },
+        )
     }
 
     /// The number of tags.
@@ -176,62 +178,72 @@ impl Tag {
         Some((Field::Encoded(trimmed(text, start, stop)), end))
     }
 
-    /// The value before each closer from `at`, or `Missing` for a closer that nothing opened.
-    #[inline]
-    fn values(
+    /// The value before the next closer from `at`, or `Missing` for a closer that nothing opened.
+    #[inline(always)]
+    fn next_value(
         &self,
         text: &[u8],
-        mut at: usize,
+        at: &mut usize,
         angle: impl Fn(usize) -> Option<usize>,
-    ) -> impl Iterator<Item = Field> {
-        std::iter::from_fn(move || {
-            // Where the last opener starts and ends, and whether an earlier one may be the real one.
-            let (mut opener, mut is_nested) = (None::<Span>, false);
-            loop {
-                let stop = angle(at)?;
-                at = stop + 1;
-                let closes = text.get(at) == Some(&b'/');
-                let name = skip(text, at + usize::from(closes), is_space);
-                let Some(name_end) = skip_caseless(text, name, &self.lower) else {
-                    continue;
-                };
-                let mut end = skip(text, name_end, is_space);
-                if !closes && end > name_end {
-                    end = skip(text, end, |byte| byte != b'>' && byte != b'<');
-                }
-                if text.get(end) == Some(&b'>') {
-                    at = end + 1;
-                    if closes {
-                        return Some(
-                            match opener.map(|opener| trimmed(text, opener.end(), stop)) {
-                                None => Field::Missing,
-                                Some(value) if is_nested => Field::Unclear(value),
-                                Some(value) => Field::Encoded(value),
-                            },
-                        );
-                    }
-                    is_nested |= opener.is_some_and(|earlier| may_enclose(text, earlier, stop));
-                    opener = Some(Span::new(stop, at));
-                }
+    ) -> Option<Field> {
+        // The last opener, and whether an earlier one may be the real one.
+        let (mut opener, mut is_nested) = (None::<Span>, false);
+        loop {
+            let stop = angle(*at)?;
+            *at = stop + 1;
+            let closes = text.get(*at) == Some(&b'/');
+            let initial = text.get(*at + usize::from(closes))? | 0x20;
+            if initial.is_ascii_lowercase() && initial != self.lower[0] {
+                continue;
             }
-        })
+            let exact = if closes { &self.closer } else { &self.opener };
+            let Some(end) = exact
+                .skip(text, stop)
+                .or_else(|| self.skip_loosely(text, *at, closes))
+            else {
+                continue;
+            };
+            *at = end;
+            if closes {
+                return Some(
+                    match opener.map(|opener| trimmed(text, opener.end(), stop)) {
+                        None => Field::Missing,
+                        Some(value) if is_nested => Field::Unclear(value),
+                        Some(value) => Field::Encoded(value),
+                    },
+                );
+            }
+            is_nested |= opener.is_some_and(|earlier| may_enclose(text, earlier, stop));
+            opener = Some(Span::new(stop, *at));
+        }
     }
 
-    fn find_carefully(&self, marked: Marked, at: usize) -> Option<Field> {
-        let text = marked.text;
-        let mut values = self.values(text, at, |at| marked.angle(at));
-        let field = values.find(|value| *value != Field::Missing)?;
-        let Field::Encoded(first) = field else {
-            return Some(field);
-        };
-        let agrees =
-            |other| matches!(other, Field::Encoded(span) if span.of(text) == first.of(text));
-        Some(if !values.all(agrees) {
-            Field::Unclear(first)
-        } else if marked.next(first.start()) < first.end() {
-            Field::Encoded(first)
-        } else {
-            Field::Plain(first)
+    /// Where its opener or closer ends, in any spelling, if that follows the `<` before `at`.
+    #[inline(always)]
+    fn skip_loosely(&self, text: &[u8], at: usize, closes: bool) -> Option<usize> {
+        let name = skip(text, at + usize::from(closes), is_space);
+        let name_end = skip_caseless(text, name, &self.lower)?;
+        let mut end = skip(text, name_end, is_space);
+        if !closes && end > name_end {
+            end = skip(text, end, |byte| byte != b'>' && byte != b'<');
+        }
+        (text.get(end) == Some(&b'>')).then_some(end + 1)
+    }
+
+    fn find_carefully(&self, marked: Marked, mut at: usize) -> Option<Field> {
+        let (text, mut first) = (marked.text, None::<Span>);
+        while let Some(value) = self.next_value(text, &mut at, |at| marked.angle(at)) {
+            match (first, value) {
+                (None, Field::Missing) => {}
+                (None, Field::Encoded(span)) => first = Some(span),
+                (None, _) => return Some(value),
+                (Some(first), Field::Encoded(span)) if span.of(text) == first.of(text) => {}
+                (Some(first), _) => return Some(Field::Unclear(first)),
+            }
+        }
+        first.map(|first| match marked.next(first.start()) < first.end() {
+            true => Field::Encoded(first),
+            false => Field::Plain(first),
         })
     }
 

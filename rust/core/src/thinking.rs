@@ -24,9 +24,8 @@ const BLOCKS: [(&str, &str); 12] = [
 ];
 /// A chat template may open one of the first so many itself, so that only its end shows.
 const PREOPENED: usize = 7;
-/// Every closer of those holds one of these.
-static SIGNS: LazyLock<[Finder; 3]> =
-    LazyLock::new(|| ["think", "THINK", "channel|"].map(Finder::new));
+/// Every closer of those holds this, a `K` or a bar.
+static THINK: LazyLock<Finder> = LazyLock::new(|| Finder::new("think"));
 
 /// gpt-oss's last channel, whose header goes on up to `MESSAGE`.
 const FINAL: &str = "<|channel|>final";
@@ -66,7 +65,20 @@ fn past_blanks(text: &[u8]) -> &[u8] {
 /// ```
 #[inline]
 pub fn without_thinking<'a>(text: &'a [u8], own: &[u8]) -> &'a [u8] {
-    let mut rest = after_thinking(text, own);
+    let reply = after_thinking(text, own);
+    // A few integers are compared first, since nearly every reply has no such token.
+    let tail = reply.trim_ascii_end().last_chunk::<3>();
+    match ENDINGS
+        .iter()
+        .any(|pair| pair.1.as_bytes().last_chunk() == tail)
+    {
+        true => without_endings(reply, own),
+        false => reply,
+    }
+}
+
+#[inline(never)]
+fn without_endings<'a>(mut rest: &'a [u8], own: &[u8]) -> &'a [u8] {
     // A reply may end with two, such as the turn's and the text's.
     for _ in 0..2 {
         let end = rest.trim_ascii_end();
@@ -86,6 +98,30 @@ pub fn without_thinking<'a>(text: &'a [u8], own: &[u8]) -> &'a [u8] {
 /// A thinking tag that `own` holds belongs to the job, and is left alone.
 #[inline]
 pub fn after_thinking<'a>(text: &'a [u8], own: &[u8]) -> &'a [u8] {
+    let head = past_blanks(text).first_chunk::<3>();
+    let may_think = BLOCKS
+        .iter()
+        .any(|block| block.0.as_bytes().first_chunk() == head)
+        || THINK.find(text).is_some()
+        || memchr::memchr2(b'K', b'|', text).is_some_and(|at| has_sign(text, at));
+    if may_think {
+        after_blocks(text, own)
+    } else {
+        text
+    }
+}
+
+/// Whether a closer's `K` or bar stands at `from` or later.
+#[inline(never)]
+fn has_sign(text: &[u8], from: usize) -> bool {
+    memchr::memchr2_iter(b'K', b'|', &text[from..]).any(|hop| {
+        let upto = &text[..=from + hop];
+        upto.ends_with(b"THINK") || upto.ends_with(b"channel|")
+    })
+}
+
+#[inline(never)]
+fn after_blocks<'a>(text: &'a [u8], own: &[u8]) -> &'a [u8] {
     let mut rest = text;
     loop {
         let start = past_blanks(rest);
@@ -97,7 +133,7 @@ pub fn after_thinking<'a>(text: &'a [u8], own: &[u8]) -> &'a [u8] {
         };
         rest = find(start, closer).map_or(&start[start.len()..], |at| past(start, at, closer));
     }
-    if rest.len() < text.len() || SIGNS.iter().all(|sign| sign.find(text).is_none()) {
+    if rest.len() < text.len() {
         return rest;
     }
     after_preopened(text, own)
@@ -113,7 +149,6 @@ fn past<'a>(text: &'a [u8], at: usize, closer: &str) -> &'a [u8] {
     past_blanks(&rest[header..])
 }
 
-#[inline(never)]
 fn after_preopened<'a>(text: &'a [u8], own: &[u8]) -> &'a [u8] {
     let ends = BLOCKS[..PREOPENED].iter().filter_map(|&(opener, closer)| {
         // So a reply of nothing but its own tags has no thinking, and need not be searched.

@@ -6,7 +6,7 @@ use super::compact::Style;
 use super::extract::balanced_end;
 use super::fence;
 use super::items::{Items, Slot};
-use super::lexer::{Stop, is_ignorable_tail};
+use super::lexer::{End, Stop, is_ignorable_tail};
 use super::parser::Parser;
 use super::shapes::{Gathered, ItemRule, last_item_id, row_number};
 use super::strings::Surrogates;
@@ -185,11 +185,16 @@ impl ResultScanner {
         let mut faults = Faults::default();
         let mut parser = self.tape.parser(text);
         self.items.clear();
-        self.is_whole = parser.document();
+        // A text that opens with a bracket and is cut or damaged need not be parsed again.
+        let opening = matches!(text, [b'{' | b'[', ..]).then(|| parser.append(0));
+        self.is_whole = match opening {
+            Some(parsed) => parsed.is_ok_and(|end| is_ignorable_tail(parser.marked, end)),
+            None => parser.document(),
+        };
         let chosen = if self.is_whole {
             collect_items(Value::new(text, parser.tokens, 0), &mut self.items)
         } else {
-            find_in_prose(parser, &mut self.items, &mut faults)
+            find_in_prose(parser, opening, &mut self.items, &mut faults)
         };
         self.slots.clear();
         self.slots.resize(m, Slot::default());
@@ -247,15 +252,26 @@ fn fill(
 }
 
 /// Parses from each bracket that is inside no other, and picks the one with the most items.
+/// `opening` is how the one at the very start ended, if it is on the tape already.
 #[cold]
-fn find_in_prose(mut parser: Parser, found: &mut Vec<Item>, faults: &mut Faults) -> Range<usize> {
+fn find_in_prose(
+    mut parser: Parser,
+    mut opening: Option<End>,
+    found: &mut Vec<Item>,
+    faults: &mut Faults,
+) -> Range<usize> {
     let text = parser.marked.text;
-    parser.tokens.clear();
+    if opening.is_none() {
+        parser.tokens.clear();
+    }
     let mut best = 0..0;
     let mut at = 0;
     while let Some(hop) = memchr::memchr2(b'{', b'[', &text[at..]) {
-        let (start, root) = (at + hop, parser.tokens.len());
-        let parsed = parser.append(start);
+        let start = at + hop;
+        let (root, parsed) = match opening.take() {
+            Some(parsed) => (0, parsed),
+            None => (parser.tokens.len(), parser.append(start)),
+        };
         let items = collect_items(Value::new(text, parser.tokens, root), found);
         if items.len() > best.len() || best.is_empty() {
             faults.cut = parsed == Err(Stop::Cut);

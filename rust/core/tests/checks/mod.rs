@@ -126,7 +126,7 @@ pub fn careful(text: &[u8]) {
     let faults = scanner.scan(text, ROWS, None);
     assert_eq!(scanner.scan(text, ROWS, Some(&tags)), faults);
     // The single-text functions do not search such a reply for thinking.
-    assert!(!(scanner.was_regular() && text.starts_with(b"<")) || reply == text);
+    assert!(!(scanner.was_regular() && chars::trim(text).starts_with(b"<")) || reply == text);
     let first = scanner.scan_single(text, &tags)[0];
     let whole = Span::new(0, text.len());
     let mut each = tags
