@@ -30,8 +30,8 @@ pub fn has_stray(lines: &[Line], kinds: &[&Kind]) -> bool {
     };
     let is_unnumbered_answer = |(at, line): (usize, &Line)| {
         let is_table_head = || {
-            let next = lines.get(at + 1).map_or(&[][..], |next| next.text);
-            is_layout(next) && next.contains(&b'|')
+            let next = lines.get(at + 1).filter(|next| next.number.is_none());
+            next.is_some_and(|next| is_layout(next.text) && next.text.contains(&b'|'))
         };
         line.number.is_none()
             && !is_layout(line.text)
