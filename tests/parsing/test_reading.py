@@ -143,7 +143,7 @@ def test_a_repeated_tag_is_a_list_if_one_was_asked_for():
     assert run(saying(answer), 2, tags={"person": list[str]})["person"] == [["Ann", "Bo"]] * 2
     reply = f"<row_1>{answer}</row_1><row_2><person></person></row_2>"
     assert rowpack.reparse([reply], tags=["person"])["person"].to_pylist() == [None, ""]
-    lists = rowpack.reparse([reply], m=3, tags={"person": list[str]})["person"]
+    lists = rowpack.reparse([reply], m=3, tags={"person": list[str]}, suspect=True)["person"]
     assert lists.to_pylist() == [["Ann", "Bo"], [], None]
 
 
