@@ -39,11 +39,11 @@ def test_a_bad_price(values):
 
 @pytest.mark.parametrize("batch", [False, True])
 def test_our_quick_sums_agree_with_the_library(batch):
-    ours = {provider.prices_id for provider in PROVIDERS.values()}
+    ours = {provider.terms.prices_id: provider.terms for provider in PROVIDERS.values()}
     compared = 0
     for provider in (each for each in providers if each.id in ours):
         for model in provider.models[:60]:
-            listed = listed_price(provider.id, model.id)
+            listed = listed_price(ours[provider.id], model.id)
             for tokens in (Tokens(900, 70, 300, 200, 30), Tokens(400_000, 70)):
                 if listed is None or (cost := listed.cost(tokens, batch=batch)) is None:
                     continue

@@ -111,7 +111,7 @@ def _show(
     for model in asyncio.run(list_models(provider, questions=questions, headers=headers)):
         cells = [prefix + "".join(c if c.isprintable() else "?" for c in model.id)]
         if details:
-            listed = listed_price(provider.prices_id, model.id) if provider.prices_id else None
+            listed = listed_price(provider.terms, model.id)
             price = listed.base_price() if listed else None
             context = model.context_tokens or (listed.context_tokens if listed else None)
             rates = (f"{price.input:g}", f"{price.output:g}") if price else (None, None)

@@ -9,7 +9,7 @@ from rowpack.exchange import Reply, Tokens
 from rowpack.providers.dialects.common import STANDARD, tier_named
 from rowpack.providers.model import Model
 from rowpack.providers.prices import ListedPrice, Price, Tariff, listed_price
-from rowpack.providers.registry import VERTEX_TIER_HEADER, Provider, split_model_name
+from rowpack.providers.registry import Provider, split_model_name
 
 # Some prices change with the hour, and a request is billed when it ends.
 _LIVE_SECONDS = 1800.0
@@ -19,27 +19,22 @@ _UNBOUNDED_EXTRAS = (
     *("tools", "web_search_options", "search_parameters", "plugins", "mcp_servers"),
     *("models", "cachedContent", "data_sources", "prediction", "best_of"),
 )
-# Other providers' `usage.cost` is in no known unit.
-_STATE_THEIR_CHARGE = ("openrouter", "x-ai")
-# There a project's settings can choose the dearer tier, with no sign in the request.
-_TIER_BY_PROJECT = ("openai", "azure")
-# What OpenRouter adds to the listed price when the user brings the provider's key.
-_OPENROUTER_FEE = 1.05
 _THINKS_PAST_THE_LIMIT = re.compile(r"grok(?!.*non-reasoning)", re.IGNORECASE)
 
 
 class Billing:
     def __init__(self, model: Model, provider: Provider, name: str, may_think: bool) -> None:
         self._model, self._may_think = model, may_think
+        tier_header = provider.tier_header or ""
         if isinstance(model.price, str):
             provider, name = split_model_name(model.price, "price")
-        self._prices_id = provider.prices_id
+        self._terms = provider.terms
         #: The model's name in the list of prices, which says more than a deployment's.
         self.listed_name = name.removeprefix("models/")
         extra = model.extra or {}
         self._asked_tier = (
             tier_named(extra.get("serviceTier") or extra.get("service_tier"))
-            or tier_named((model.headers or {}).get(VERTEX_TIER_HEADER))
+            or tier_named((model.headers or {}).get(tier_header))
             or model.tier
         )
         self._tier = "fast" if extra.get("speed") == "fast" else self._asked_tier or STANDARD
@@ -47,7 +42,7 @@ class Billing:
 
     @cached_property
     def listed(self) -> ListedPrice | None:
-        return listed_price(self._prices_id, self.listed_name) if self._prices_id else None
+        return listed_price(self._terms, self.listed_name)
 
     def _find_tariff(self, tier: str) -> Tariff | None:
         if isinstance(self._model.price, Price):
@@ -60,7 +55,7 @@ class Billing:
 
     def charge(self, reply: Reply) -> float | None:
         """Dollars for a live reply, where it says what it cost or which tier served it."""
-        if reply.cost is not None and self._prices_id in _STATE_THEIR_CHARGE:
+        if reply.cost is not None and self._terms.states_charge:
             return None if isinstance(self._model.price, Price) else reply.cost
         if reply.tier is None or not reply.can_be_priced:
             return None
@@ -72,8 +67,8 @@ class Billing:
 
     def most_cost(self, tokens: Tokens, batch: bool = False) -> float | None:
         tiers = {STANDARD} if batch else {STANDARD, self._tier}
-        if not (batch or self._asked_tier) and self._prices_id in _TIER_BY_PROJECT:
-            tiers.add("priority")
+        if not (batch or self._asked_tier) and self._terms.unseen_tier:
+            tiers.add(self._terms.unseen_tier)
         if self._thinks_without_limit:
             thought = self._context_tokens or 0
             tokens = replace(
@@ -84,8 +79,7 @@ class Billing:
             for tariff in filter(None, map(self._tariff, tiers))
             for ahead in (0.0, _BATCH_SECONDS if batch else _LIVE_SECONDS)
         ]
-        fee = _OPENROUTER_FEE if self._prices_id == "openrouter" else 1.0
-        return max(costs) * fee if costs else None
+        return max(costs) * self._terms.most_markup if costs else None
 
     def check_cap(self, max_cost: float) -> None:
         name = self._model.label

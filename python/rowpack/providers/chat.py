@@ -24,7 +24,6 @@ from rowpack.providers.masking import Masker, masked
 from rowpack.providers.model import USUAL_TIMEOUT, Model, secret_headers, secrets_of
 from rowpack.providers.registry import (
     CUSTOM,
-    VERTEX_TIER_HEADER,
     Provider,
     custom_provider,
     split_model_name,
@@ -35,8 +34,6 @@ from rowpack.providers.signing import KeyFunctionFailed, open_session
 _LONGEST_WAIT = 900.0
 # The slowest that Anthropic's SDK expects a model to write.
 _SLOWEST_TOKENS_PER_SECOND = 128_000 / 3600
-# Vertex AI's name for the dialect's version. The null takes the model out of the body.
-_CLAUDE_ON_VERTEX = {"anthropic_version": "vertex-2023-10-16", "model": None}
 _GPT_VERSION = re.compile(r"gpt-([0-9])(?:\.([0-9]+))?(?![0-9])")
 
 
@@ -57,9 +54,9 @@ class ChatBackend(Backend):
         self._headers = dict(model.headers or {})
         if model.tier:
             extra = self._ask_for_tier(model.tier) | extra
-        if self.provider.is_vertex and self.dialect_name == "anthropic":
-            self._path = f"/models/{quote(self.name, safe='@')}:rawPredict"
-            extra = _CLAUDE_ON_VERTEX | extra
+        if self.provider.claude_path and self.dialect_name == "anthropic":
+            self._path = self.provider.claude_path.format(model=quote(self.name, safe="@"))
+            extra = {**self.provider.claude_fields, **extra}
         self.settings = RequestSettings(
             self.name,
             model.temperature,
@@ -75,11 +72,11 @@ class ChatBackend(Backend):
         self._users = 0
 
     def _ask_for_tier(self, tier: str) -> dict[str, Any]:
-        """The fields for the body. Vertex AI takes a header instead."""
+        """The fields for the body. Some providers take a header instead."""
         if not self.provider.has_flex or self.dialect_name == "anthropic":
             raise ConfigurationError(f"{self.label} has no flex tier; drop tier (--tier)", "tier")
-        if self.provider.is_vertex:
-            self._headers.setdefault(VERTEX_TIER_HEADER, tier)
+        if self.provider.tier_header:
+            self._headers.setdefault(self.provider.tier_header, tier)
             return {}
         return {"serviceTier" if self.dialect_name == "gemini" else "service_tier": tier}
 
@@ -113,7 +110,7 @@ class ChatBackend(Backend):
             for name, value in (self.model.headers or {}).items()
             if value not in secrets
         }
-        if self.provider.name == "azure":  # two resources can have deployments of one name
+        if self.provider.names_deployments:  # two resources can have deployments of one name
             with suppress(ConfigurationError):
                 found["endpoint"] = self.provider.origin
         return found
@@ -284,9 +281,9 @@ def _locate(model: Model) -> tuple[Provider, str]:
 
 def _cache_marks(provider: Provider, name: str) -> Literal["openai", "anthropic"] | None:
     """An endpoint that does not know the marks refuses them, and they are then left out."""
-    if provider.prices_id == "openrouter" and "claude" in name:
+    if provider.passes_cache_marks and "claude" in name:
         return "anthropic"
     if version := _GPT_VERSION.search(name):
         return "openai" if (int(version[1]), int(version[2] or 0)) >= (5, 6) else None
     # A deployment's name says nothing of its model.
-    return "openai" if provider.name == "azure" and "gpt-" not in name else None
+    return "openai" if provider.names_deployments and "gpt-" not in name else None

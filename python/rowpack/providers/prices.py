@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 from rowpack.checks import amount
 from rowpack.exchange import Tokens
 from rowpack.providers.dialects.common import STANDARD
+from rowpack.providers.registry import Terms
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
-
-_HALF_PRICE_BATCHES = ("openai", "azure", "groq", "anthropic", "google")
-_HALF_PRICE_FLEX = ("openai", "azure", "google")
 
 
 class Tariff(Protocol):
@@ -72,8 +70,8 @@ class ListedPrice:
     are turned into floats once for each minute: they change by date and by time of day.
     """
 
-    def __init__(self, prices_id: str, info: "ModelInfo", tier: str = STANDARD) -> None:
-        self._prices_id = prices_id
+    def __init__(self, terms: Terms, info: "ModelInfo", tier: str = STANDARD) -> None:
+        self._terms = terms
         self.context_tokens = info.context_window
         self._info = info
         self._tier = tier
@@ -84,7 +82,7 @@ class ListedPrice:
         minute = int(time.time()) // 60
         is_listed = self._listed_bands(minute, _context(tier)) != self._listed_bands(minute, {})
         is_known = is_listed or tier in (STANDARD, "flex")
-        return ListedPrice(self._prices_id, self._info, tier) if is_known else None
+        return ListedPrice(self._terms, self._info, tier) if is_known else None
 
     def input_price(self) -> float | None:
         """Today's dollars for a million tokens read, which is all that a question model charges."""
@@ -113,10 +111,10 @@ class ListedPrice:
         bands = self._listed_bands(
             minute, {"processing": "batch"} if batch else _context(self._tier)
         )
-        halvers = _HALF_PRICE_BATCHES if batch else _HALF_PRICE_FLEX if self._tier == "flex" else ()
+        is_half = ("batch" if batch else self._tier) in self._terms.half_price
         # Where the list has no such rates it gives the full ones, though the provider takes half.
-        if self._prices_id in halvers and bands == self._listed_bands(minute, {}):
-            return [_halved(band, self._prices_id) for band in bands]
+        if is_half and bands == self._listed_bands(minute, {}):
+            return [_halved(band, self._terms) for band in bands]
         return bands
 
     def _listed_bands(self, minute: int, context: dict[str, str]) -> list[_Band]:
@@ -145,20 +143,24 @@ def _band(rates: dict[str, Any], above: int) -> _Band:
     return _Band(above, price, surcharge, at.get("requests_kcount", 0.0) / 1000)
 
 
-def _halved(band: _Band, prices_id: str) -> _Band:
+def _halved(band: _Band, terms: Terms) -> _Band:
     full = band.price
-    # Groq gives no cache discount on top, and Gemini keeps its usual cache rate.
-    cached = {"groq": None, "google": full.cached}.get(prices_id, full.cached and full.cached / 2)
+    share = terms.cached_when_halved
+    cached = None if share is None else full.cached and full.cached * share
     written = full.cache_write and full.cache_write / 2
     price = Price(full.input / 2, full.output / 2, cached, written)
     return _Band(band.above, price, band.reasoning_surcharge / 2, band.per_request)
 
 
-def listed_price(prices_id: str, model: str) -> ListedPrice | None:
+def listed_price(terms: Terms, model: str) -> ListedPrice | None:
+    if terms.prices_id is None:
+        return None
     from genai_prices import Usage, calc_price
 
     try:
-        found = calc_price(Usage(input_tokens=1, output_tokens=1), model, provider_id=prices_id)
+        found = calc_price(
+            Usage(input_tokens=1, output_tokens=1), model, provider_id=terms.prices_id
+        )
     except LookupError:
         return None
-    return ListedPrice(prices_id, found.model)
+    return ListedPrice(terms, found.model)

@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Literal
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Literal
 
 from rowpack.errors import ConfigurationError
 from rowpack.providers.addresses import at_azure, at_bedrock, at_vertex, split_url
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _VERTEX_PATH = re.compile(r".*/projects/[^/]+/locations/[^/]+/publishers/(google|anthropic)")
+_AZURE_URL = re.compile(r"https://[^/]+\.azure\.(com|us|cn)/openai/v1")
 
 StructuredOutput = Literal["schema", "json", "off"]
 
@@ -18,7 +19,6 @@ StructuredOutput = Literal["schema", "json", "off"]
 CUSTOM = "custom"
 #: The model that hints name. A test fails once its maker marks it as retiring.
 EXAMPLE_MODEL = "openai/gpt-6-luna"
-VERTEX_TIER_HEADER = "x-vertex-ai-llm-shared-request-type"
 
 
 def check_key_env(value: object, field: str = "key_env") -> str:
@@ -53,7 +53,27 @@ class QuestionRoute:
 
 
 @dataclass(frozen=True, slots=True)
+class Terms:
+    """How a provider bills, beyond what the list of prices says."""
+
+    #: Its id in genai-prices.
+    prices_id: str | None = None
+    #: `batch`, and the tiers, that cost half, though the list may not say so.
+    half_price: tuple[str, ...] = ()
+    #: What cached input then costs against its usual rate. None means no cache discount on top.
+    cached_when_halved: float | None = 0.5
+    #: Whether a reply's `usage.cost` is the charge. Elsewhere it is in no known unit.
+    states_charge: bool = False
+    #: A dearer tier that a project's settings can choose, with no sign in the request.
+    unseen_tier: str | None = None
+    #: The most that it charges, as a multiple of the listed price.
+    most_markup: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
 class Provider:
+    """A vendor's profile: all that is particular to it, as data."""
+
     name: str
     label: str
     base_url: str
@@ -73,8 +93,19 @@ class Provider:
     locate: Callable[[str], str] | None = None
     #: For a cloud that serves Claude in Anthropic's dialect: the `base_url` for that.
     claude_url: str | None = None
-    #: Vertex AI names every model in the path, and takes the tier as a header.
-    is_vertex: bool = False
+    #: For Claude, where the cloud has its own path for a `{model}`, and more fields for the body.
+    claude_path: str | None = None
+    claude_fields: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    #: The header that asks for a tier, where no field of the body does.
+    tier_header: str | None = None
+    #: Its batch API, by its name in `providers.batches`.
+    batches: str | None = None
+    #: Whether a model is named by its deployment, which says nothing of what it is.
+    names_deployments: bool = False
+    #: Whether it passes Anthropic's cache marks on to Claude, whatever the dialect.
+    passes_cache_marks: bool = False
+    #: Headers that name an account. They are no secret, and a stored batch keeps them.
+    account_headers: tuple[str, ...] = ()
     has_flex: bool = False
     lists_models: bool = True
     #: False where a document is known to be taken only as bytes.
@@ -83,8 +114,7 @@ class Provider:
     structured: StructuredOutput = "schema"
     #: The context to plan for when the user names none, where it is not the model's own.
     context_tokens: int | None = None
-    #: Its id in genai-prices.
-    prices_id: str | None = None
+    terms: Terms = Terms()
     #: A path that refuses a bad key, for a provider whose list of models is public.
     verify_path: str | None = None
     questions: QuestionRoute | None = None
@@ -117,7 +147,7 @@ class Provider:
 
 
 def _chat(name: str, label: str, base_url: str, key_env: str) -> Provider:
-    return Provider(name, label, base_url, (key_env,), "openai", prices_id=name)
+    return Provider(name, label, base_url, (key_env,), "openai", terms=Terms(name))
 
 
 def _own_server(name: str, label: str, port: int, *key_envs: str) -> Provider:
@@ -126,12 +156,17 @@ def _own_server(name: str, label: str, port: int, *key_envs: str) -> Provider:
 
 
 _NEW_LIMIT = "max_completion_tokens"
+_BATCH_AND_FLEX = ("batch", "flex")
+_GOOGLE = Terms("google", _BATCH_AND_FLEX, cached_when_halved=1.0)
 _ALL = [
     replace(
         _chat("openai", "OpenAI", "https://api.openai.com/v1", "OPENAI_API_KEY"),
         limit_field=_NEW_LIMIT,
         has_flex=True,
         fetches_documents=False,
+        batches="openai",
+        account_headers=("openai-organization", "openai-project"),
+        terms=Terms("openai", _BATCH_AND_FLEX, unseen_tier="priority"),
     ),
     Provider(
         "azure",
@@ -144,7 +179,9 @@ _ALL = [
         has_flex=True,
         fetches_documents=False,
         limit_field=_NEW_LIMIT,
-        prices_id="azure",
+        batches="azure",
+        names_deployments=True,
+        terms=Terms("azure", _BATCH_AND_FLEX, unseen_tier="priority"),
     ),
     Provider(
         "bedrock",
@@ -158,7 +195,7 @@ _ALL = [
         claude_url="/anthropic/v1",
         lists_models=False,
         limit_field=_NEW_LIMIT,
-        prices_id="aws",
+        terms=Terms("aws"),
     ),
     Provider(
         "vertex",
@@ -170,14 +207,20 @@ _ALL = [
         bearer=True,
         locate=at_vertex,
         claude_url="/v1/projects/{project}/locations/{location}/publishers/anthropic",
-        is_vertex=True,
+        claude_path="/models/{model}:rawPredict",
+        # The null takes the model out of the body.
+        claude_fields={"anthropic_version": "vertex-2023-10-16", "model": None},
+        tier_header="x-vertex-ai-llm-shared-request-type",
         has_flex=True,
         lists_models=False,
-        prices_id="google",
+        terms=_GOOGLE,
     ),
     replace(
         _chat("anthropic", "Anthropic", "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
         dialect="anthropic",
+        batches="anthropic",
+        account_headers=("anthropic-workspace-id",),
+        terms=Terms("anthropic", ("batch",)),
     ),
     Provider(
         "gemini",
@@ -186,10 +229,13 @@ _ALL = [
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         "gemini",
         has_flex=True,
-        prices_id="google",
+        batches="gemini",
+        terms=_GOOGLE,
     ),
     replace(
         _chat("groq", "Groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+        batches="groq",
+        terms=Terms("groq", ("batch",), cached_when_halved=None),
         has_flex=True,
         limit_field=_NEW_LIMIT,
     ),
@@ -197,6 +243,9 @@ _ALL = [
         _chat("openrouter", "OpenRouter", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
         has_flex=True,
         verify_path="/key",
+        passes_cache_marks=True,
+        # It adds 5% when the user brings the provider's key.
+        terms=Terms("openrouter", states_charge=True, most_markup=1.05),
         questions=QuestionRoute(
             "/api/alpha/decisions",
             "/api/v1/models?output_modalities=decisions",
@@ -215,7 +264,7 @@ _ALL = [
     replace(
         _chat("xai", "xAI", "https://api.x.ai/v1", "XAI_API_KEY"),
         limit_field=_NEW_LIMIT,
-        prices_id="x-ai",
+        terms=Terms("x-ai", states_charge=True),
     ),
     # OLLAMA_API_KEY belongs to Ollama's cloud, so a local server is not sent it. That server cuts
     # a prompt that overflows its default context without a word, so packs are planned to fit it.
@@ -277,10 +326,17 @@ def custom_provider(base_url: str, dialect: str, key_env: str | None) -> Provide
     """A caller's endpoint. At a known provider's address it has its settings, but never its key."""
     origin, path = split_url(base_url)
     bare = Provider(
-        CUSTOM, origin.partition("://")[2], origin + path, dialect=dialect, has_flex=True
+        CUSTOM,
+        origin.partition("://")[2],
+        origin + path,
+        dialect=dialect,
+        has_flex=True,
+        batches="azure" if _AZURE_URL.fullmatch(origin + path) else dialect,
+        account_headers=tuple(name for each in _ALL for name in each.account_headers),
     )
     if dialect != "openai" and _VERTEX_PATH.fullmatch(path):
-        bare = replace(bare, bearer=True, is_vertex=True, prices_id="google")
+        vertex = replace(PROVIDERS["vertex"], locate=None, claude_url=None)
+        bare = replace(vertex, label=bare.label, base_url=bare.base_url, dialect=dialect)
     known = (p for p in PROVIDERS.values() if (p.base_url, p.dialect) == (bare.base_url, dialect))
     return replace(
         next(known, bare),

@@ -94,8 +94,7 @@ class Service(Backend):
         """The user's, else the listed one, else TypeSafe's."""
         if self._usd_per_mtok is not None:
             return self._usd_per_mtok
-        prices_id = self._provider.prices_id
-        listed = listed_price(prices_id, self.name) if prices_id else None
+        listed = listed_price(self._provider.terms, self.name)
         price = listed.input_price() if listed else None
         return USD_PER_MTOK if price is None else price
 
@@ -191,7 +190,7 @@ class Service(Backend):
                 usage = read_token_usage(body) if isinstance(body, dict) else usage
         tokens = Tokens(usage.input_tokens, usage.output_tokens)
         answer = "" if failure else text
-        is_stated = self._provider.prices_id == "openrouter" and self._usd_per_mtok is None
+        is_stated = self._provider.terms.states_charge and self._usd_per_mtok is None
         stated = stated_charge(mapping(mapping(body).get("usage"))) if is_stated else None
         cost = self.cost(tokens) if stated is None else stated
         return Reply(answer, "stop", tokens, failure, cost, raw=text, allowances=limits)

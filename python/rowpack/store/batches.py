@@ -342,9 +342,6 @@ class BatchQueue:
             raise self.database.damaged(f"pack {name} cannot be read") from None
 
 
-_ACCOUNT_HEADERS = ("anthropic-workspace-id", "openai-organization", "openai-project")
-
-
 def describe_batch(step: Step, backend: ChatBackend) -> dict[str, Any]:
     """A batch's `about`. No key may ever be in it, so only the headers that name an account are."""
     model, identity = backend.model, step.answer_type.identity()
@@ -357,7 +354,11 @@ def describe_batch(step: Step, backend: ChatBackend) -> dict[str, Any]:
             "key_env": model.key_env,
             "allow_http": model.allow_http,
             "timeout": model.timeout,
-            "headers": {n: v for n, v in (model.headers or {}).items() if n in _ACCOUNT_HEADERS},
+            "headers": {
+                n: v
+                for n, v in (model.headers or {}).items()
+                if n in backend.provider.account_headers
+            },
         },
         "price": spelled(model.price, PRICE) if isinstance(model.price, Price) else model.price,
         "settings": spell_settings(backend.settings),
