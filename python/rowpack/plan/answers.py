@@ -105,6 +105,11 @@ class Answers:
     def is_answered(self, row: int) -> bool:
         return type(self.verdicts[row]) is str
 
+    @property
+    def decided(self) -> list[int]:
+        """The rows that were put to the job, and have an answer or have failed."""
+        return [row for row, stored in enumerate(self.stored) if stored or self.is_answered(row)]
+
     @cached_property
     def values(self) -> pa.Table:
         """A typed column for each field, or just `answer`. Null where a row has no answer."""
@@ -115,6 +120,8 @@ class Answers:
     ) -> pa.Table:
         """The answers, read as `kind`, which may be another type than they were asked in."""
         texts = self.texts
+        if self.written:  # an empty one says that the row has no value
+            texts = pc.if_else(pc.equal(texts, ""), pa.scalar(None, pa.string()), texts)
         if self.partial:
             shown = map(self.partial.get, range(len(texts)), texts.to_pylist())
             texts = pa.array(shown, pa.string())
@@ -179,6 +186,8 @@ class RowCounts:
     skipped: int = 0
     #: Of the skipped rows, those that `where` left out.
     left_out: int = 0
+    #: Rows whose text was cut to fit the model.
+    truncated: int = 0
     #: Rows with no verdict yet.
     waiting: int = 0
     failures: Counter[str] = field(default_factory=Counter)
@@ -201,6 +210,8 @@ class RowCounts:
     def add(self, answers: Answers, run: int) -> None:
         self.remarks.update(answers.remarks)
         self.left_out += answers.keys.count(LEFT_OUT)
+        if CUT in b"".join(answers.keys):
+            self.truncated += sum(key.startswith(CUT) for key in answers.keys)
         before, calls = self.answered, []
         for verdict, stored in zip(answers.verdicts, answers.stored, strict=True):
             if not isinstance(verdict, RowError):
@@ -234,6 +245,8 @@ class RowCounts:
             for reason, count in self.failures.most_common()
         ]
         lines = [f"{counted(self.rows, 'row')}: {', '.join(parts)}.", *reasons]
+        if self.truncated:
+            lines.append(f"Cut to fit the model's context: {counted(self.truncated, 'row')}.")
         lines += [text.format(rows=counted(n, "row")) for text, n in (+self.remarks).items()]
         for start, counts in (("Answered", self.sources), ("The model changed", self.versions)):
             named = [(who, count) for who, count in (+counts).most_common() if who]

@@ -75,6 +75,8 @@ class Runner:
                     path = None
                 store = cleanup.enter_context(open_store(path, write=writes or path is None))
             runner = cls(plan, source, options, store, account)
+            for stage in () if only_looks else runner.stages:
+                stage.check()
             if writes:
                 runner.check()
                 runner.notes.add(*notes)
@@ -196,6 +198,8 @@ class Runner:
         self.stages = self._stages(
             self.store.begin(self._setup, suffixes, kind, self.options.batch)
         )
+        for stage in self.stages:
+            stage.begin()
 
     @asynccontextmanager
     async def asking(self) -> AsyncIterator[None]:

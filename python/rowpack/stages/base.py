@@ -100,6 +100,16 @@ class Finding(NamedTuple):
     lines: Sequence[str]
 
 
+class Section(NamedTuple):
+    """A stage's part of the report: some sentences, and a table if it has `rows`."""
+
+    title: str
+    caption: str
+    headings: Sequence[str] = ()
+    #: A cell is text, or three texts of which the middle one is highlighted.
+    rows: Sequence[Sequence[str | tuple[str, str, str]]] = ()
+
+
 class Stage:
     """On its own, the empty start of a chain. Each default passes on to the stage before."""
 
@@ -144,6 +154,12 @@ class Stage:
         """Those of a table's columns that it reads, besides the prompt's."""
         return ()
 
+    def check(self) -> None:
+        """Refuse a run that cannot go on with what the store holds. Nothing has been sent."""
+
+    def begin(self) -> None:
+        """Called as a run begins, to save what later ones must know."""
+
     async def ask(self, asker: Asker, chunks: Chunks) -> None:
         await self.before.ask(asker, chunks)
 
@@ -160,6 +176,10 @@ class Stage:
     def conclude(self, note: Callable[[str], None], chunks: Chunks) -> Finding | None:
         """Called once a whole table has its answers."""
         return None
+
+    def sections(self, chunks: Chunks) -> Sequence[Section]:
+        """What it adds to the report on a stored run."""
+        return ()
 
 
 def rereader(
