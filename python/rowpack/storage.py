@@ -22,6 +22,8 @@ _ADDRESS = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _HADOOP_SCHEMES = {"s3a": "s3", "s3n": "s3"}
+# Without it, S3 bills even an empty file as an upload in parts, which is three requests.
+_ONE_REQUEST = "allow_delayed_open"
 _LONE_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
 
 
@@ -74,22 +76,32 @@ class RemotePath:
         return FileStat(info.size or 0, (info.mtime_ns or 0) / 1e9)
 
     def iterdir(self, recursive: bool = False) -> Iterator["RemotePath"]:
-        from pyarrow.fs import FileSelector
+        """Google's storage lists no folder that lacks a marker, so its files have to show them."""
+        from pyarrow.fs import FileInfo, FileSelector, FileType
 
-        selector = FileSelector(self.path, allow_not_found=True, recursive=recursive)
-        for info in self.filesystem.get_file_info(selector):
-            label = self.label + _spelled(info.path.removeprefix(self.path))
-            yield RemotePath(label, self.filesystem, info.path, info)
+        is_deep = recursive or self.filesystem.type_name.endswith("gcs")
+        selector = FileSelector(self.path, allow_not_found=True, recursive=is_deep)
+        found = {info.path: info for info in self.filesystem.get_file_info(selector)}
+        for path in list(found):
+            while len(path := path.rpartition("/")[0]) > len(self.path) and path not in found:
+                found[path] = FileInfo(path, FileType.Directory)
+        for path, info in found.items():
+            if recursive or path.rpartition("/")[0] == self.path:
+                label = self.label + _spelled(path.removeprefix(self.path))
+                yield RemotePath(label, self.filesystem, path, info)
 
     def glob(self, pattern: str) -> Iterator["RemotePath"]:
         first, _, rest = pattern.partition("/")
-        if first == "**":
-            found = [self, *(each for each in self.iterdir(recursive=True) if each.is_dir())]
+        if pattern == "**":
+            yield self
+        elif first == "**":
+            for each in self.iterdir(recursive=True):
+                if _matches(each.path.removeprefix(f"{self.path}/").split("/"), pattern.split("/")):
+                    yield each
         else:
-            found = [each for each in self.iterdir() if fnmatchcase(each.name, first)]
-        for each in found:
-            if not each.name.startswith(".") or first.startswith("."):
-                yield from each.glob(rest) if rest and each.is_dir() else [each] * (not rest)
+            for each in self.iterdir():
+                if _matches([each.name], [first]):
+                    yield from each.glob(rest) if rest and each.is_dir() else [each] * (not rest)
 
     def open(self, mode: str) -> IO[bytes]:
         assert mode == "rb"
@@ -137,7 +149,10 @@ def file_name(name: "os.PathLike[str] | FileName") -> FileName:
 
     scheme = _HADOOP_SCHEMES.get(parts["scheme"].lower(), parts["scheme"].lower())
     login = parts["login"] and _escaped(parts["login"][:-1], ":") + "@"
-    address = f"{scheme}://{login or ''}{_escaped(parts['location'], ':@/')}{parts['query']}"
+    query = parts["query"]
+    if scheme == "s3" and _ONE_REQUEST not in query:
+        query += f"{'&' if query else '?'}{_ONE_REQUEST}=true"
+    address = f"{scheme}://{login or ''}{_escaped(parts['location'], ':@/')}{query}"
     try:
         filesystem, path = FileSystem.from_uri(address)
     except (OSError, pa.ArrowException, ImportError) as error:
@@ -228,6 +243,16 @@ class Upload:
         with suppress(OSError):
             self.stream.close()
         self._folder.cleanup()
+
+
+def _matches(names: list[str], pattern: list[str]) -> bool:
+    """As in a shell, `**` is any number of folders, and no wildcard stands for a first dot."""
+    if not (names and pattern):
+        return not names and pattern in ([], ["**"])
+    is_visible = not names[0].startswith(".") or pattern[0].startswith(".")
+    if pattern[0] == "**":
+        return _matches(names, pattern[1:]) or (is_visible and _matches(names[1:], pattern))
+    return is_visible and fnmatchcase(names[0], pattern[0]) and _matches(names[1:], pattern[1:])
 
 
 def _escaped(text: str, safe: str) -> str:

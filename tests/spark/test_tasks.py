@@ -20,6 +20,7 @@ from rowpack.options import Entry, Options
 from rowpack.storage import as_path
 from rowpack.store import chunk_files
 from rowpack.store.sharing import new_name, start_run
+from standins import gcs
 from standins.chat import ChatServer, Error
 from standins.model import answering, rows_of
 from standins.server import Response
@@ -27,7 +28,7 @@ from standins.server import Response
 TEXTS = [f"row <{number}> & co" for number in range(120)]
 PRICE = rowpack.Price(1000, 1000)
 running = threading.local()
-on_any_storage = pytest.mark.parametrize("store", ["folder", "S3"], indirect=True)
+on_any_storage = pytest.mark.parametrize("store", ["folder", "S3", "GCS"], indirect=True)
 
 
 @pytest.fixture(autouse=True)
@@ -42,9 +43,11 @@ def server():
 
 
 @pytest.fixture
-def store(request, tmp_path):
-    is_remote = getattr(request, "param", "") == "S3"
-    return request.getfixturevalue("bucket").address() if is_remote else str(tmp_path)
+def store(request, tmp_path, monkeypatch):
+    kind = getattr(request, "param", "")
+    if kind == "GCS":
+        return gcs.Bucket(monkeypatch).address()
+    return request.getfixturevalue("bucket").address() if kind == "S3" else str(tmp_path)
 
 
 @pytest.fixture

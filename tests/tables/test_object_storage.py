@@ -1,4 +1,4 @@
-"""Inputs and outputs on a real S3 server."""
+"""Inputs and outputs on a real S3 server, and on a file system that lists as Google's does."""
 
 import gzip
 import io
@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import rowpack
-from rowpack.storage import label_of
-from standins import s3
+from rowpack.storage import as_path, label_of
+from standins import gcs, s3
 from standins.command import rowpack as command
 
 TABLE = "id,text\n1,one\n2,two\n"
@@ -30,6 +30,11 @@ def server(serve):
 @pytest.fixture
 def job(server):
     return rowpack.Job("Shout:\n{text}", server.model, rows_per_prompt=10)
+
+
+@pytest.fixture(params=["S3", "GCS"])
+def any_bucket(request, monkeypatch):
+    return gcs.Bucket(monkeypatch) if request.param == "GCS" else request.getfixturevalue("bucket")
 
 
 def answers(run):
@@ -78,12 +83,16 @@ def test_the_key_and_the_endpoint_can_come_from_the_environment(bucket, job, mon
         ("parts/", "2 10 DEEP"),
         ("parts/part-*.csv", "2 10"),
         ("parts/**/*.csv", "2 10 DEEP"),
+        ("parts/**", "2 10 DEEP"),
+        ("**/za/*.csv", "DEEP"),
+        ("*/*/*.csv", "DEEP"),
         ("p*/z[ab]", "DEEP"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Read . file")
-def test_folders_and_patterns_are_read_in_order(bucket, job, name, expected):
-    files = {"part-10": "10", "part-2": "2", "za/part-0": "deep", ".hidden/part-0": "no"}
+def test_folders_and_patterns_are_read_in_order(any_bucket, job, name, expected):
+    bucket = any_bucket
+    files = {"part-10": "10", "part-2": "2", "za/part-0": "deep", ".hidden/za/part-0": "no"}
     for file, text in files.items():
         bucket.write(f"parts/{file}.csv", f"text\n{text}\n")
     bucket.write("parts/_SUCCESS", "")
@@ -91,14 +100,34 @@ def test_folders_and_patterns_are_read_in_order(bucket, job, name, expected):
 
 
 @pytest.mark.filterwarnings("ignore:Read . file")
-def test_an_output_in_the_inputs_folder_is_not_read_and_its_edits_are_kept(bucket, job):
+def test_an_output_in_the_inputs_folder_is_not_read_and_its_edits_are_kept(any_bucket, job):
+    bucket = any_bucket
     bucket.write("in.csv", TABLE)
     job.run(bucket.address(), output=bucket.address("out.csv"))
     bucket.write("out.csv", edited := bucket.read("out.csv").replace(b"ONE", b"mine"))
-    with pytest.warns(UserWarning, match=r"kept as s3://tests/\w+/out\.edited\.csv"):
+    with pytest.warns(UserWarning, match=r"kept as \w+://tests/\w+/out\.edited\.csv"):
         job.run(bucket.address(), output=bucket.address("out.csv"))
     assert job.run(bucket.address(), output=bucket.address("out.csv")).rows == 2
     assert bucket.read("out.edited.csv") == edited
+
+
+def test_any_depth_takes_one_listing(monkeypatch):
+    bucket = gcs.Bucket(monkeypatch)
+    for name in (names := ["a.csv", "b/c/d.csv", "e/f.csv"]):
+        bucket.write(name, TABLE)
+    assert sorted(map(str, as_path(bucket.address()).glob("**/*.csv"))) == [
+        bucket.address(name) for name in names
+    ]
+    assert bucket.listings == 1
+
+
+def test_a_small_object_is_written_in_one_request(bucket):
+    """S3 marks an object that came in parts with a dash in its tag."""
+    for name, data in (("empty", b""), ("small", b"text")):
+        path = as_path(bucket.address(name))
+        path.write_bytes(data)
+        with path.filesystem.open_input_file(path.path) as file:
+            assert file.read() == data and b"-" not in file.metadata()["ETag"]
 
 
 def test_a_name_in_a_message_opens_that_same_file(bucket, job):
