@@ -61,7 +61,8 @@ def _invoke() -> None:
     from rowpack.cli.commands import app_for
 
     try:
-        app_for(sys.argv[1:2])(prog_name="rowpack")
+        # On Windows, Typer would put a variable's value in place of a prompt's $NAME or %NAME%.
+        app_for(sys.argv[1:2])(prog_name="rowpack", windows_expand_args=False)
     except SystemExit as exit:
         if exit.code == 128 + signal.SIGINT:  # Typer's status for Ctrl-C
             raise KeyboardInterrupt from None

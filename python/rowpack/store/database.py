@@ -10,7 +10,7 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from rowpack.errors import ArgumentError, StoreError
@@ -154,7 +154,7 @@ class Database:
         """Even to read a store, SQLite makes files beside it, unless told that nothing changes."""
         path, log = self.beside(""), self.beside("-wal")
         if not log.exists():
-            return f"{path.as_uri()}?immutable=1"
+            return f"{_uri(path)}?immutable=1"
         if not self.beside("-shm").exists():  # the log holds replies, and needs that index
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rowpack-"))
             try:
@@ -164,7 +164,7 @@ class Database:
                     f"Cannot read the store {self.path}: {error.strerror}. Copy it and its -wal "
                     "file to a disk that can be written."
                 ) from None
-        return f"{path.as_uri()}?mode=ro"
+        return f"{_uri(path)}?mode=ro"
 
     def _foreign(self) -> StoreError:
         return StoreError(
@@ -242,3 +242,9 @@ def _connect(name: str | Path, cleanup: ExitStack, *, uri: bool = False) -> sqli
     db = sqlite3.connect(name, uri=uri, isolation_level=None, check_same_thread=False)
     cleanup.callback(db.close)
     return db
+
+
+def _uri(path: PurePath) -> str:
+    """SQLite refuses a URI with a host, so a Windows share's goes at the start of its path."""
+    uri = path.as_uri()
+    return uri if uri.startswith("file:///") else uri.replace("file://", "file:////", 1)
