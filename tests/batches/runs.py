@@ -17,6 +17,7 @@ MODELS = {
     "groq": "groq/llama-3.3-70b-versatile",
     "anthropic": "anthropic/claude-haiku-4-5",
     "gemini": "gemini/gemini-2.5-flash",
+    "mistral": "mistral/mistral-small-latest",
 }
 
 

@@ -7,7 +7,7 @@ from standins.model import answering
 from standins.server import HANG_UP
 
 
-@only("openai", "groq", "anthropic")
+@only("openai", "groq", "anthropic", "mistral")
 @pytest.mark.parametrize("batch", [True, False], ids=["then in a batch", "then live"])
 def test_what_was_paid_for_is_kept(provider, batch):
     provider.server.plan = first_batch(runs=2, polls=3)

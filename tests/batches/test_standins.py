@@ -10,6 +10,7 @@ import pytest
 from anthropic.types.messages import MessageBatch, MessageBatchIndividualResponse
 from google import genai
 from google.genai import types
+from mistralai.client import Mistral
 from openai.types.chat import ChatCompletion
 
 from standins.batch import BatchServer
@@ -136,6 +137,28 @@ def test_gemini(server):
         client.batches.create(model="m", src=upload(generationConfig={}).name)
     client.files.delete(name=file.name)
     assert file.name not in server.files
+
+
+def test_mistral(server):
+    client = Mistral(api_key="secret", server_url=server.origin)
+    lines = jsonl({"custom_id": id, "body": chat(word)} for id, word in WORDS.items())
+    file = client.files.upload(file={"file_name": "in.jsonl", "content": lines}, purpose="batch")
+    job = {"input_files": [file.id], "endpoint": ENDPOINT, "model": "m"}
+    jobs = client.batch.jobs
+    first, second, third = [jobs.create(**job, metadata={"rowpack": "L"}) for _ in range(3)]
+
+    assert jobs.get(job_id=first.id).status == "RUNNING"
+    done = jobs.get(job_id=first.id)
+    assert (done.status, done.succeeded_requests, done.failed_requests) == ("SUCCESS", 2, 1)
+    good = by_id(client.files.download(file_id=done.output_file).read(), "custom_id")
+    assert good["c"]["response"]["body"]["choices"][0]["message"]["content"] == "CHERRY"
+    bad = by_id(client.files.download(file_id=done.error_file).read(), "custom_id")
+    assert bad["b"]["response"]["status_code"] == 400
+
+    assert jobs.cancel(job_id=second.id).status == "CANCELLATION_REQUESTED"
+    listed = jobs.list().data + jobs.list(page=1).data
+    assert [batch.id for batch in listed] == [third.id, second.id, first.id]
+    assert client.files.delete(file_id=file.id).deleted
 
 
 def test_a_wrong_key_is_refused(server):

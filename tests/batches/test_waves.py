@@ -157,7 +157,7 @@ def test_a_finished_run_sends_nothing_again(provider):
     assert Store(provider.store).calls()["batch"].to_pylist() == [True] * 3
 
 
-@only("openai", "groq", "gemini")
+@only("openai", "groq", "gemini", "mistral")
 def test_uploads_are_deleted(provider):
     provider.run(texts(9))
     assert provider.server.batches[0].file not in provider.server.files
@@ -261,7 +261,7 @@ def test_unknown_and_repeated_ids_change_nothing(provider):
     assert (answers(run), run.usage.calls) == ([shout(text) for text in texts(12)], 3)
 
 
-@only("openai", "groq", "anthropic")
+@only("openai", "groq", "anthropic", "mistral")
 @pytest.mark.parametrize("ending", ["expired", "cancelled"])
 def test_the_finished_part_of_a_batch_that_was_cut_short_is_kept(provider, ending):
     provider.server.plan = first_batch(ending=ending, runs=2)
@@ -284,6 +284,15 @@ def test_a_file_rejected_for_one_line_goes_again_with_that_pack_split(provider):
     provider.server.plan = first_batch(ending="failed", error=error)
     assert provider.run(texts(12), retries=0).answered == 12
     assert sorted(provider.waves[1]) == [2, 2, 4, 4]
+
+
+@only("openai")
+def test_a_file_rejected_for_its_model_is_sent_once(provider):
+    error = [{"code": "model_not_found", "line": 1, "message": "No such deployment"}]
+    provider.server.plan = lambda batch: vars(batch).update(ending="failed", error=error)
+    with pytest.raises(RunStopped, match="No such deployment"):
+        provider.run(texts(12))
+    assert len(provider.server.batches) == 1
 
 
 def test_a_job_whose_every_request_is_rejected_stops_after_one_probe(provider):
@@ -348,7 +357,7 @@ def test_finish_live(provider, limit, live):
     provider.assert_counted(run.usage)
 
 
-@pytest.mark.parametrize("model", ["mistral/mistral-small", "ollama/qwen3", "local", shout])
+@pytest.mark.parametrize("model", ["deepseek/deepseek-chat", "ollama/qwen3", "local", shout])
 def test_a_provider_without_batches_is_refused_at_once(model, tmp_path, private_home):
     for store in (None, tmp_path / "run.rowpack"):
         with pytest.raises(rowpack.ConfigurationError, match="no batch API"):

@@ -171,3 +171,4 @@ def test_an_azure_batch_is_half_price_and_outlasts_its_token(cloud, tmp_path):
     assert (answers(run), len(server.batches), server.refused) == (expected(20), 1, [KEY])
     full = resolve(model).cost(Tokens(server.input_tokens, server.output_tokens))
     assert run.usage.cost == pytest.approx(full / 2)
+    assert any(b'"output_expires_after"' in call.body for call in server.calls)

@@ -1,4 +1,4 @@
-"""A provider with the batch routes of OpenAI, Groq, Anthropic and Gemini, and their chat routes."""
+"""A provider with the batch and chat routes of OpenAI, Groq, Anthropic, Gemini and Mistral."""
 
 import itertools
 import json
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from standins.batch_anthropic import AnthropicRoutes
 from standins.batch_gemini import GeminiRoutes
+from standins.batch_mistral import MistralRoutes
 from standins.batch_openai import OpenAIRoutes
 from standins.chat import ChatServer, Error, Text, error_body, reply_body
 from standins.server import Response
@@ -80,6 +81,7 @@ class BatchServer(ChatServer):
         self.openai = OpenAIRoutes(self)
         self.anthropic = AnthropicRoutes(self)
         self.gemini = GeminiRoutes(self)
+        self.mistral = MistralRoutes(self)
 
     def batch_route(self, method, pattern, dialect, handler):
         def guarded(call, *groups):
@@ -139,13 +141,18 @@ class BatchServer(ChatServer):
         ]
         random.Random(len(self.lines)).shuffle(batch.results)
 
-    def page(self, dialect, after, limit):
-        """Newest first: the batches after the one named, and whether more follow."""
+    def listed(self, dialect):
+        """Newest first."""
         listed = []
         for batch in reversed(self.batches):
             if batch.dialect == dialect and not batch.unlisted:
                 listed.append(batch)
             batch.unlisted = max(batch.unlisted - 1, 0)
+        return listed
+
+    def page(self, dialect, after, limit):
+        """The batches after the one named, and whether more follow."""
+        listed = self.listed(dialect)
         start = [batch.id for batch in listed].index(after) + 1 if after else 0
         end = start + min(int(limit), self.page_size)
         return listed[start:end], end < len(listed)

@@ -34,6 +34,7 @@ class OpenAIRoutes:
         id = self.server.new_id("file-")
         content = self.server.files[id] = form["file"].get_payload(decode=True)
         about = {"bytes": len(content), "created_at": 0, "filename": name, "status": "processed"}
+        about |= {"sample_type": "batch_request", "source": "upload"}  # Mistral's
         return Response(200, {"object": "file", "id": id, "purpose": "batch", **about})
 
     def download(self, call, id):

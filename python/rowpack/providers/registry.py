@@ -260,7 +260,11 @@ _ALL = [
         _chat("deepseek", "DeepSeek", "https://api.deepseek.com", "DEEPSEEK_API_KEY"),
         structured="json",
     ),
-    _chat("mistral", "Mistral", "https://api.mistral.ai/v1", "MISTRAL_API_KEY"),
+    replace(
+        _chat("mistral", "Mistral", "https://api.mistral.ai/v1", "MISTRAL_API_KEY"),
+        batches="mistral",
+        terms=Terms("mistral", ("batch",)),
+    ),
     replace(
         _chat("xai", "xAI", "https://api.x.ai/v1", "XAI_API_KEY"),
         limit_field=_NEW_LIMIT,

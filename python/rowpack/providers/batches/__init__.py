@@ -5,6 +5,7 @@ from rowpack.exchange import Backend
 from rowpack.providers.batches.anthropic import AnthropicBatches
 from rowpack.providers.batches.api import BatchApi
 from rowpack.providers.batches.gemini import GeminiBatches
+from rowpack.providers.batches.mistral import MistralBatches
 from rowpack.providers.batches.openai import AzureBatches, GroqBatches, OpenAIBatches
 from rowpack.providers.chat import ChatBackend
 
@@ -14,6 +15,7 @@ _APIS: dict[str | None, type[BatchApi]] = {
     "groq": GroqBatches,
     "anthropic": AnthropicBatches,
     "gemini": GeminiBatches,
+    "mistral": MistralBatches,
 }
 
 

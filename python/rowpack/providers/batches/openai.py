@@ -17,6 +17,7 @@ from rowpack.providers.batches.api import (
     segment,
 )
 from rowpack.providers.dialects.common import count, mapping, mappings, string
+from rowpack.providers.http import parse_json
 
 _ENDPOINT = "/v1/chat/completions"
 _CUT_SHORT = {"expired": "expired", "cancelled": "was cancelled"}
@@ -24,12 +25,16 @@ _QUEUE_FULL = "token_limit_exceeded"
 _REQUEST_FAULTS = {"rate_limit_exceeded": 429, "invalid_request_error": 400, "invalid_request": 400}
 # No clock is so wrong that a batch of ours could be listed as this much older than it is.
 _SEARCH_BACK_SECONDS = 7 * 86400
+# A resource holds only 500 files that never expire. This is the longest life on offer.
+_AZURE_FILE_SECONDS = 30 * 86400
 
 
 class OpenAIBatches(BatchApi):
     limits = BatchLimits(requests=50_000, bytes=200_000_000)
+    path = "/batches"
     endpoint = _ENDPOINT
     upload_form: ClassVar[dict[str, str]] = {"purpose": "batch"}
+    batch_fields: ClassVar[dict[str, Any]] = {}
 
     async def upload(self, label: str, file: IO[bytes]) -> str:
         uploaded = await self.calls.json(
@@ -49,14 +54,15 @@ class OpenAIBatches(BatchApi):
             "endpoint": self.endpoint,
             "completion_window": "24h",
             "metadata": {"rowpack": submission.label},
+            **self.batch_fields,
         }
-        return await self._create("/batches", "id", json=batch)
+        return await self._create(self.path, "id", json=batch)
 
     async def find(self, submission: Submission, others: Collection[str]) -> str | Search:
         query, asked = self._first_page(), []
         while query not in asked:
             asked.append(query)
-            page = await self.calls.json("GET", "/batches", params=query)
+            page = await self.calls.json("GET", self.path, params=query)
             batches = mappings(page.get("data"))
             for batch in batches:
                 label = mapping(batch.get("metadata")).get("rowpack")
@@ -64,11 +70,13 @@ class OpenAIBatches(BatchApi):
                     submission.file and batch.get("input_file_id") == submission.file
                 ):
                     return string(batch.get("id"))
-            query = self._next_page(page, submission) or query
+            made = count(batches[-1].get("created_at")) if batches else 0
+            if not 0 < made < submission.sent_at - _SEARCH_BACK_SECONDS:
+                query = self._page_after(query, page) or query
         return Search.ABSENT
 
     async def poll(self, id: str) -> BatchStatus:
-        batch = await self.calls.json("GET", f"/batches/{segment(id)}")
+        batch = await self.calls.json("GET", f"{self.path}/{segment(id)}")
         word = string(batch.get("status")).lower()
         counts = mapping(batch.get("request_counts"))
         names = (string(batch.get("output_file_id")), string(batch.get("error_file_id")))
@@ -89,15 +97,16 @@ class OpenAIBatches(BatchApi):
         return replace(status, phase=Phase.RUNNING)
 
     async def cancel(self, id: str) -> None:
-        await self.calls.json("POST", f"/batches/{segment(id)}/cancel")
+        await self.calls.json("POST", f"{self.path}/{segment(id)}/cancel")
 
     def _entry(self, id: str, body: dict[str, Any]) -> dict[str, Any]:
         return {"custom_id": id, "method": "POST", "url": _ENDPOINT, "body": body}
 
     def _result(self, entry: dict[str, Any]) -> tuple[Any, Reply]:
         id, response = entry.get("custom_id"), mapping(entry.get("response"))
-        if response.get("body") or not entry.get("error"):
-            return id, self._read(count(response.get("status_code")) or 200, response.get("body"))
+        if (body := response.get("body")) or not entry.get("error"):
+            body = parse_json(body) or body if isinstance(body, str) else body
+            return id, self._read(count(response.get("status_code")) or 200, body)
         code = string(mapping(entry["error"]).get("code"))
         if why := _CUT_SHORT.get(code.removeprefix("batch_")):
             return id, Reply.failed(not_run(why))
@@ -110,14 +119,12 @@ class OpenAIBatches(BatchApi):
     def _first_page(self) -> dict[str, Any]:
         return {"limit": 100}
 
-    def _next_page(self, page: dict[str, Any], submission: Submission) -> dict[str, Any] | None:
+    def _page_after(self, query: dict[str, Any], page: dict[str, Any]) -> dict[str, Any] | None:
         # A gateway in front of Groq has this dialect's name and Groq's paging.
         if cursor := string(mapping(page.get("paging")).get("next_cursor")):
             return {"cursor": cursor}
         batches = mappings(page.get("data"))
         if not (batches and page.get("has_more")):
-            return None
-        if 0 < count(batches[-1].get("created_at")) < submission.sent_at - _SEARCH_BACK_SECONDS:
             return None
         return {"limit": 100, "after": string(page.get("last_id") or batches[-1].get("id"))}
 
@@ -127,10 +134,12 @@ class OpenAIBatches(BatchApi):
         for error in errors:
             if error.get("code") == _QUEUE_FULL:
                 return replace(status, failure=self._failure(429, error))
+            if (failure := self._failure(400, error)).meaning == "fatal":  # whatever line it names
+                return replace(status, failure=failure)
             if not count(error.get("line")):
                 is_theirs = "server_error" in string(error.get("code"))
                 return replace(status, failure=self._failure(500 if is_theirs else 400, error))
-            rejected.setdefault(count(error["line"]), self._failure(400, error))
+            rejected.setdefault(count(error["line"]), failure)
         why = "was rejected for another line" if rejected else "failed"
         return replace(status, failure=not_run(why), rejected=rejected)
 
@@ -138,11 +147,13 @@ class OpenAIBatches(BatchApi):
 class AzureBatches(OpenAIBatches):
     limits = BatchLimits(requests=100_000, bytes=200_000_000)
     endpoint = "/chat/completions"
-    # A resource holds only 500 files that never expire. This is the longest life on offer, 30 days.
     upload_form: ClassVar[dict[str, str]] = {
         "purpose": "batch",
         "expires_after.anchor": "created_at",
-        "expires_after.seconds": "2592000",
+        "expires_after.seconds": str(_AZURE_FILE_SECONDS),
+    }
+    batch_fields: ClassVar[dict[str, Any]] = {
+        "output_expires_after": {"anchor": "created_at", "seconds": _AZURE_FILE_SECONDS}
     }
     unready_states = ("uploaded", "pending", "running")
 
