@@ -7,6 +7,7 @@ mod columns;
 mod errors;
 mod files;
 mod objects;
+mod quotes;
 mod strings;
 mod texts;
 mod typed;
@@ -30,6 +31,8 @@ mod _core {
         CsvReader, FirstRow, ParquetFile, ParquetWriter, Pass, Reparser, csv_lines, formulas,
         json_lines,
     };
+    #[pymodule_export]
+    use crate::quotes::find_quotes;
     #[pymodule_export]
     use crate::texts::{
         escape, guess_encoding, pack, parse_rowpack_tags, parse_tags, split_results, split_rows,

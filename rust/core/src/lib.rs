@@ -16,6 +16,7 @@ mod marks;
 mod narrow;
 pub mod numbered;
 mod payload;
+pub mod quotes;
 mod rows;
 pub mod scalars;
 mod span;
