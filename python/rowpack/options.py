@@ -599,7 +599,7 @@ class AskOptions(Checked):
     usd_per_mtok: Annotated[
         float | None,
         Option(
-            "The price of a million input tokens. Services: 0.042.",
+            "The price of a million input tokens, if not the listed one.",
             BUDGET,
             "DOLLARS",
             bounds={"ge": 0},

@@ -55,7 +55,9 @@ def usage_of(reply: "Reply") -> Usage:
     tokens, cost = reply.tokens, reply.cost
     if cost is None and reply.failure and not reply.has_tokens:
         cost = 0.0
-    is_counted = reply.failure or (tokens.input and (tokens.output or not reply.text))
+    # A decision model writes no tokens. Any other reply that counts none has no known cost.
+    has_output = tokens.output or not reply.text or cost is not None
+    is_counted = reply.failure or (tokens.input and has_output)
     kind = Usage if is_counted else PartialUsage
     return kind(1, tokens.input, tokens.output, tokens.cached, tokens.reasoning, cost)
 

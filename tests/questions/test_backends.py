@@ -38,7 +38,7 @@ def test_hosts():
     assert own("https://gw.example.com:8443") == "gw.example.com:8443"
 
 
-@pytest.mark.parametrize("backend", ["openai", "", 42, True, {"label": "x"}])
+@pytest.mark.parametrize("backend", ["anthropic", "", 42, True, {"label": "x"}])
 def test_an_unknown_backend(backend):
     with pytest.raises(ConfigurationError) as caught:
         Client(backend)

@@ -39,7 +39,8 @@ def ask(
         flag(Panel.ASKING, "What to send: columns, or text or JSON with {column} fields.", "TEXT"),
     ] = None,
     backend: Annotated[
-        str | None, flag(Panel.MODEL, "typesafe, openrouter, commandcode or ownmodel.", "NAME")
+        str | None,
+        flag(Panel.MODEL, "A service, such as openai, gemini or typesafe; or ownmodel.", "NAME"),
     ] = None,
     endpoint: Annotated[
         str | None, flag(Panel.MODEL, "A question service of your own, as JSON.", "FILE")

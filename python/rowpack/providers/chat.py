@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
@@ -110,10 +109,7 @@ class ChatBackend(Backend):
             for name, value in (self.model.headers or {}).items()
             if value not in secrets
         }
-        if self.provider.names_deployments:  # two resources can have deployments of one name
-            with suppress(ConfigurationError):
-                found["endpoint"] = self.provider.origin
-        return found
+        return found | self.provider.resource()
 
     def cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
         return self._billing.cost(tokens, batch)

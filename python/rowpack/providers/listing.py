@@ -1,5 +1,6 @@
 """Asking a provider which models it has, which also shows whether it takes a key."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -77,7 +78,8 @@ def read_question_models(route: QuestionRoute, body: Any) -> list[str] | None:
         return None
     names = ([entry.get(route.models_id_field), entry.get("name")] for entry in mappings(entries))
     usable = (next(filter(_is_model_id, candidates), None) for candidates in names)
-    return [name for name in usable if name]
+    ids = (name.removeprefix("models/") for name in usable if name)
+    return [id for id in ids if re.match(route.listed_models, id)]
 
 
 def _is_model_id(value: object) -> bool:

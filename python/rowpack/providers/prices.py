@@ -84,11 +84,6 @@ class ListedPrice:
         is_known = is_listed or tier in (STANDARD, "flex")
         return ListedPrice(self._terms, self._info, tier) if is_known else None
 
-    def input_price(self) -> float | None:
-        """Today's dollars for a million tokens read, which is all that a question model charges."""
-        rate = vars(self._info.get_prices(datetime.now(UTC))).get("input_mtok")
-        return None if rate is None else float(getattr(rate, "base", rate))
-
     def cost(self, tokens: Tokens, *, batch: bool = False, ahead: float = 0.0) -> float | None:
         key = (int(time.time() + ahead) // 60, batch)
         if (bands := self._bands.get(key)) is None:
@@ -119,6 +114,8 @@ class ListedPrice:
 
     def _listed_bands(self, minute: int, context: dict[str, str]) -> list[_Band]:
         rates = vars(self._info.get_prices(datetime.fromtimestamp(minute * 60, UTC), context))
+        if self._terms.has_free_output:
+            rates = rates | {"output_mtok": 0}
         if rates.get("input_mtok") is None or rates.get("output_mtok") is None:
             return []
         starts = {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
@@ -19,6 +20,8 @@ StructuredOutput = Literal["schema", "json", "off"]
 CUSTOM = "custom"
 #: The model that hints name. A test fails once its maker marks it as retiring.
 EXAMPLE_MODEL = "openai/gpt-6-luna"
+#: How the names of TypeSafe's models start.
+JEV = r"(~?typesafe/)?jev(-|$)"
 
 
 def check_key_env(value: object, field: str = "key_env") -> str:
@@ -41,18 +44,6 @@ def _looks_like_a_key(name: str) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class QuestionRoute:
-    """Where a provider takes typed questions. Paths start at its origin."""
-
-    path: str = "/v1/systemone"
-    models_path: str = "/v1/models"
-    models_field: str = "models"
-    models_id_field: str = "name"
-    models_verify_key: bool = False
-    default_model: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class Terms:
     """How a provider bills, beyond what the list of prices says."""
 
@@ -68,6 +59,36 @@ class Terms:
     unseen_tier: str | None = None
     #: The most that it charges, as a multiple of the listed price.
     most_markup: float = 1.0
+    #: Whether a listed price with no rate for output is whole.
+    has_free_output: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class QuestionRoute:
+    """Where a provider takes typed questions. Paths start at its origin."""
+
+    path: str = "/v1/systemone"
+    models_path: str = "/v1/models"
+    models_field: str = "models"
+    models_id_field: str = "name"
+    models_verify_key: bool = False
+    default_model: str | None = None
+    _: KW_ONLY
+    #: Its name in `questions.protocols`.
+    protocol: str = "systemone"
+    #: More fields for the body.
+    fields: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    #: For a provider that chats too, how the names start of the models that do not.
+    own_models: str | None = None
+    #: How the names start of the models in its list that take questions.
+    listed_models: str = ""
+    timeout: float = 15.0
+    #: Where they are not the provider's.
+    terms: Terms | None = None
+    #: The listed model that any deployment is.
+    priced_as: str | None = None
+    #: Dollars for a million tokens read by a model that is not listed.
+    usd_per_mtok: float | None = 0.042
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +148,12 @@ class Provider:
     def uses_store(self) -> bool:
         return self.login and self.name != CUSTOM
 
+    def resource(self) -> dict[str, str]:
+        """For `unkeyed_settings`: two resources can have deployments of one name."""
+        with suppress(ConfigurationError):
+            return {"endpoint": self.origin} if self.names_deployments else {}
+        return {}
+
     def with_key_env(self, key_env: str) -> "Provider":
         """A variable that was named and is unset must not fall back on another account's key."""
         return replace(self, key_envs=(key_env,), key_required=True, login=False)
@@ -158,6 +185,17 @@ def _own_server(name: str, label: str, port: int, *key_envs: str) -> Provider:
 _NEW_LIMIT = "max_completion_tokens"
 _BATCH_AND_FLEX = ("batch", "flex")
 _GOOGLE = Terms("google", _BATCH_AND_FLEX, cached_when_halved=1.0)
+_DECISIONS = QuestionRoute(
+    "/v1/decisions",
+    models_field="data",
+    models_id_field="id",
+    models_verify_key=True,
+    protocol="openai",
+    listed_models="gpt-6-luna$",
+    timeout=60.0,
+    terms=Terms("openai-decisions"),
+    usd_per_mtok=None,
+)
 _ALL = [
     replace(
         _chat("openai", "OpenAI", "https://api.openai.com/v1", "OPENAI_API_KEY"),
@@ -167,6 +205,12 @@ _ALL = [
         batches="openai",
         account_headers=("openai-organization", "openai-project"),
         terms=Terms("openai", _BATCH_AND_FLEX, unseen_tier="priority"),
+        questions=replace(
+            _DECISIONS,
+            default_model="gpt-6-luna",
+            # Otherwise each long state is written to the cache, which costs a quarter more.
+            fields={"prompt_cache_options": {"mode": "explicit"}},
+        ),
     ),
     Provider(
         "azure",
@@ -182,6 +226,12 @@ _ALL = [
         batches="azure",
         names_deployments=True,
         terms=Terms("azure", _BATCH_AND_FLEX, unseen_tier="priority"),
+        questions=replace(
+            _DECISIONS,
+            path="/openai/v1/decisions",
+            models_path="/openai/v1/models",
+            priced_as="gpt-6-luna",
+        ),
     ),
     Provider(
         "bedrock",
@@ -231,6 +281,17 @@ _ALL = [
         has_flex=True,
         batches="gemini",
         terms=_GOOGLE,
+        questions=QuestionRoute(
+            "/v1beta/decisions",
+            "/v1beta/models?pageSize=1000",
+            models_verify_key=True,
+            default_model="gemini-decision-2",
+            protocol="google",
+            own_models="gemini-decision-",
+            listed_models="gemini-decision-",
+            timeout=60.0,
+            usd_per_mtok=None,
+        ),
     ),
     replace(
         _chat("groq", "Groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY"),
@@ -253,6 +314,7 @@ _ALL = [
             "id",
             False,
             "typesafe/jev-1.13",
+            own_models=JEV,
         ),
     ),
     _chat("together", "Together", "https://api.together.xyz/v1", "TOGETHER_API_KEY"),
@@ -272,7 +334,17 @@ _ALL = [
     ),
     # OLLAMA_API_KEY belongs to Ollama's cloud, so a local server is not sent it. That server cuts
     # a prompt that overflows its default context without a word, so packs are planned to fit it.
-    replace(_own_server("ollama", "Ollama", 11434), context_tokens=4096),
+    replace(
+        _own_server("ollama", "Ollama", 11434),
+        context_tokens=4096,
+        questions=QuestionRoute(
+            models_field="data",
+            models_id_field="id",
+            protocol="ollama",
+            timeout=600.0,  # it loads the model first
+            usd_per_mtok=0.0,
+        ),
+    ),
     replace(_own_server("vllm", "vLLM", 8000, "VLLM_API_KEY"), fetches_documents=False),
     _own_server("llamacpp", "llama.cpp", 8080, "LLAMA_API_KEY"),
     Provider(

@@ -1,4 +1,4 @@
-"""Typed questions as an answer type, and the wires that ask them.
+"""Typed questions as an answer type, and the wire that asks a service.
 
 What is kept for a row is one JSON object with a member for each column, and its schema goes into
 the store with the job. So a store can be read and exported with no knowledge of questions.
@@ -8,17 +8,14 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
-from rowpack.exchange import Request, compact
+from rowpack.exchange import compact
 from rowpack.packing.answers import Structured
-from rowpack.packing.rows import Rows
-from rowpack.packing.template import Prompter
-from rowpack.packing.wires import Wires, choose_wires, grammar
+from rowpack.packing.wires import Wires, choose_wires
 from rowpack.packing.wires.bare import Bare
 from rowpack.parsing import Misfit
-from rowpack.questions.own_model import Form, describe, read_output
+from rowpack.questions.own_model import Form, read_output
 from rowpack.questions.replies import decode, read_result
 from rowpack.questions.types import (
     Answer,
@@ -49,7 +46,6 @@ class QuestionAnswers(Structured):
         super().__init__(record_schema(questions))
         self.questions = questions
         self._most = most
-        self._columns = column_names(questions, probabilities=True)
 
     def identity(self) -> dict[str, Any]:
         # As text, since the order of questions and of labels matters.
@@ -60,7 +56,7 @@ class QuestionAnswers(Structured):
 
     def check(self, text: str) -> str:
         try:
-            return compact(record(self._columns, self._answers(text)))
+            return compact(record(self.questions, self._answers(text)))
         except CallError as error:
             raise Misfit(str(error)) from None
 
@@ -93,6 +89,9 @@ class ServiceAnswers(QuestionAnswers):
     why_unpackable = "a question service takes one state at a time"
     _room = _SERVICE_BYTES
 
+    def refusable(self) -> Sequence[str]:
+        return list(self.questions)
+
     def _with(self, questions: CheckedQuestions) -> QuestionAnswers:
         return ServiceAnswers(questions, self._most)
 
@@ -104,11 +103,10 @@ class ServiceAnswers(QuestionAnswers):
 
 
 class ChatAnswers(QuestionAnswers):
-    def __init__(self, form: Form, most: int, small: bool) -> None:
+    def __init__(self, form: Form, most: int) -> None:
         super().__init__(form.questions, most)
         self.form, self.asked = form, form.reply_schema()
-        self.small = small
-        self._room = _SMALL_CHAT_TOKENS if small else _CHAT_TOKENS
+        self._room = _SMALL_CHAT_TOKENS if form.in_words else _CHAT_TOKENS
         self.expected_tokens = form.answer_tokens() // 2
 
     def identity(self) -> dict[str, Any]:
@@ -119,7 +117,7 @@ class ChatAnswers(QuestionAnswers):
         return 2 * self.form.answer_tokens()
 
     def _with(self, questions: CheckedQuestions) -> QuestionAnswers:
-        return ChatAnswers(replace(self.form, questions=questions), self._most, self.small)
+        return ChatAnswers(replace(self.form, questions=questions), self._most)
 
     def _size(self, questions: CheckedQuestions) -> int:
         form = Form(questions, self.form.statements)
@@ -131,52 +129,6 @@ class ChatAnswers(QuestionAnswers):
 
 def service_wires(answers: ServiceAnswers) -> Wires:
     return choose_wires(answers)._replace(alone=_ToService(answers))
-
-
-def chat_wires(answers: ChatAnswers, usual: Wires) -> Wires:
-    is_one_pick = len(answers.questions) == 1 and answers.form.statements.mode == "discrete"
-    return usual._replace(alone=_InWords(answers)) if answers.small and is_one_pick else usual
-
-
-class _InWords(Bare):
-    """One question, put after the state and answered in words.
-
-    A small model overlooks a question that stands only in a schema, and says no to every row.
-    """
-
-    instruction = ""
-
-    def __init__(self, answers: ChatAnswers) -> None:
-        super().__init__(answers)
-        ((self._name, self._question),) = answers.questions.items()
-        self._words = _words(self._question)
-
-    def schema(self, m: int) -> None:
-        return None
-
-    def grammar(self, m: int) -> str:
-        return grammar.reply(["answer"], grammar.one_of(self._words))
-
-    def request(self, prompter: Prompter, rows: Rows, pack: Sequence[int]) -> Request:
-        request = super().request(prompter, rows, pack)
-        *earlier, state = request.messages
-        text = (
-            f"{state.text}\n\n{describe(self._question)} "
-            f"Reply with exactly one of these, and nothing else: {', '.join(self._words)}."
-        )
-        return replace(request, messages=(*earlier, replace(state, text=text)))
-
-    def answer(self, text: str) -> str:
-        said = (value for word, value in self._words.items() if word.strip() == text.strip())
-        return self.answer_type.check(compact({"answers": {self._name: next(said, None)}}))
-
-
-def _words(question: Mapping[str, Any]) -> dict[str, Any]:
-    """What a model may say, and the answer that each stands for."""
-    if question["type"] == "noul":
-        return {"yes": True, "no": False}
-    keys = outcomes_of(question)
-    return {key: key if question["type"] == "choice" else int(key) for key in keys}
 
 
 class _ToService(Bare):
@@ -213,9 +165,13 @@ def record_schema(questions: CheckedQuestions) -> dict[str, Any]:
     return {"type": "object", "properties": members}
 
 
-def record(columns: list[str], answers: Mapping[str, Answer]) -> dict[str, Any]:
-    """`columns` are all those on offer, and `answers` are in the order of their questions."""
-    return dict(zip(columns, chain.from_iterable(map(_values, answers.values())), strict=True))
+def record(questions: CheckedQuestions, answers: Mapping[str, Answer]) -> dict[str, Any]:
+    """A question that was refused has no members."""
+    return {
+        column: value
+        for name, answer in answers.items()
+        for column, value in zip(_names(name, questions[name]), _values(answer), strict=True)
+    }
 
 
 def _names(name: str, question: Mapping[str, Any]) -> list[str]:

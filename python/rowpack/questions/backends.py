@@ -15,7 +15,7 @@ from rowpack.providers.keys import find_key
 from rowpack.providers.registry import EXAMPLE_MODEL, Provider
 from rowpack.providers.resolve import resolve
 from rowpack.questions.replies import reworded
-from rowpack.questions.service import TIMEOUT_SECONDS, Service
+from rowpack.questions.service import Service
 from rowpack.questions.types import check_setting
 from rowpack.questions.validation import MAX_INPUT_BYTES
 
@@ -54,7 +54,7 @@ def question_backend(provider: Provider | None, model: Any, settings: BackendSet
             provider,
             model,
             api_key=settings.api_key,
-            timeout=settings.timeout or TIMEOUT_SECONDS,
+            timeout=settings.timeout,
             usd_per_mtok=settings.usd_per_mtok,
             max_input_bytes=settings.max_input_bytes,
         )

@@ -30,10 +30,11 @@ from rowpack.questions.validation import MAX_INPUT_BYTES, checked_request, chunk
 class Client:
     """Asks typed questions about one state at a time. Threads and tasks may share it.
 
-    `backend` is `typesafe` (the default), `openrouter`, `commandcode`, an `Endpoint`, or
-    `ownmodel`, for which `model` is any chat model. A `model` that says where it lives, such as
-    `openai/gpt-6-luna` or `local`, needs no `backend`. Building a client sends nothing, and a
-    request that fails is not retried. Each method has an async form, such as `aevaluate`.
+    `backend` is a service: `typesafe` (the default), `openai`, `azure`, `gemini`, `ollama`,
+    `openrouter`, `commandcode` or an `Endpoint`. With `ownmodel`, `model` is any chat model. A
+    `model` that says where it lives, such as `openai/gpt-6-luna` or `local`, needs no `backend`.
+    Building a client sends nothing, and a request that fails is not retried. Each method has an
+    async form, such as `aevaluate`.
     """
 
     chunk_request = staticmethod(chunk_request)

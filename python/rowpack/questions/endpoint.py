@@ -9,6 +9,7 @@ from rowpack.providers import keys
 from rowpack.providers.addresses import check_host
 from rowpack.providers.registry import (
     CUSTOM,
+    JEV,
     PROVIDERS,
     Provider,
     QuestionRoute,
@@ -18,7 +19,6 @@ from rowpack.providers.registry import (
 from rowpack.questions.validation import is_name
 
 OWN_MODEL = "ownmodel"
-_JEV = re.compile(r"(~?typesafe/)?jev(-|$)")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,14 +69,15 @@ def route(model: object, backend: object) -> tuple[Provider | None, Any]:
         return locate(backend), model
     if not isinstance(model, str):
         return None, "local" if model is None else model
-    if _JEV.match(model) and "/" not in model:
+    if re.match(JEV, model) and "/" not in model:
         return locate(None), model
     prefix, _, name = model.partition("/")
     provider = find_provider(prefix)
-    # OpenRouter has chat models too.
-    if provider and provider.questions and not (provider.dialect and name and not _JEV.match(name)):
-        return provider, name or None
-    return None, model
+    if not (provider and provider.questions):
+        return None, model
+    own = provider.questions.own_models
+    is_chat = provider.dialect and name and not (own and re.match(own, name))
+    return (None, model) if is_chat else (provider, name or None)
 
 
 def names_its_provider(model: object) -> bool:
@@ -102,7 +103,7 @@ def auth_state(backend: str | Endpoint | None = None) -> keys.AuthState:
 def wire_model(provider: Provider, model: str) -> str:
     """A model's id as this provider spells it."""
     if provider.name != "openrouter":
-        return model
+        return model.removeprefix(f"{provider.name}/") if provider.dialect else model
     if version := re.fullmatch(r"jev-([0-9]+\.[0-9]+)(?:\.[0-9]+)?", model):
         return f"typesafe/jev-{version[1]}"
     return "~typesafe/jev-latest" if model == "jev-latest" else model

@@ -12,7 +12,7 @@ from rowpack.concurrency import Aborted, Signal
 from rowpack.exchange import Backend, Message, Reply, Request, compact
 from rowpack.packing.answers import Structured
 from rowpack.packing.rows import Rows
-from rowpack.packing.wires.bare import Bare
+from rowpack.packing.wires.base import Wire
 from rowpack.parsing import without_thinking
 from rowpack.providers.ledger import Ledger, Reservation
 from rowpack.questions.own_model import Form, Statements, read_output
@@ -21,6 +21,7 @@ from rowpack.questions.service import Service, service_request
 from rowpack.questions.state import StatePrompter
 from rowpack.questions.types import CallError, Result, TokenUsage
 from rowpack.questions.validation import check_size
+from rowpack.questions.wires import as_json, chat_wires
 
 # Room for a fence, white space, and a model that writes long numbers.
 _HEADROOM = 4
@@ -49,15 +50,16 @@ class Evaluator:
             request = service_request(state, questions)
             backend.check_length(request)
         else:
-            form = Form(questions, self.statements)
+            form = Form(questions, self.statements, in_words=backend.traits.small)
             check_size(checked | {"model": backend.label}, self.max_input_bytes)
-            request = _chat_request(state, form)
+            wire = chat_wires(Structured(form.reply_schema()), form).alone
+            request = _chat_request(state, form, wire)
         await ready()
         began, call = time.perf_counter(), partial(self._call, backend, cancel)
         if form is None:
             result = read_result(decode((await call(request)).text), questions)
         else:
-            result = await self._converse(backend, request, form, call)
+            result = await self._converse(backend, request, form, wire, call)
         return replace(result, elapsed_ms=1000 * (time.perf_counter() - began))
 
     async def _call(self, backend: Backend, cancel: Signal | None, request: Request) -> Reply:
@@ -89,6 +91,7 @@ class Evaluator:
         backend: Backend,
         request: Request,
         form: Form,
+        wire: Wire,
         call: Callable[[Request], Awaitable[Reply]],
     ) -> Result:
         retries = self.malformed_retries
@@ -99,12 +102,13 @@ class Evaluator:
             if reply.finish == "length":
                 refuse("it was cut off at its length limit; raise the model's max_tokens")
             try:
-                answers = read_output(without_thinking(reply.text), form)
+                answers = read_output(as_json(wire, without_thinking(reply.text)), form)
             except CallError as error:
                 if not retries:
                     raise
                 retries -= 1
-                correction = f"{error} Answer again, with only JSON that fits the schema."
+                wanted = "JSON that fits the schema" if request.schema else "one of those"
+                correction = f"{error} Answer again, with only {wanted}."
                 turns = Message("assistant", reply.text or "(nothing)"), Message("user", correction)
                 request = replace(request, messages=(*request.messages, *turns))
             else:
@@ -112,7 +116,6 @@ class Evaluator:
                 return Result(backend.label, answers, usage)
 
 
-def _chat_request(state: object, form: Form) -> Request:
-    wire = Bare(Structured(form.reply_schema()))
+def _chat_request(state: object, form: Form, wire: Wire) -> Request:
     request = wire.request(StatePrompter(is_chat=True), Rows.of([compact(state)]), [0])
     return replace(request, answer_tokens=_HEADROOM * (form.answer_tokens() + 16))

@@ -43,6 +43,8 @@ class Form:
 
     questions: CheckedQuestions
     statements: Statements
+    #: Whether the questions are `listed` after the rows, and left out of the schema.
+    in_words: bool = False
 
     def __post_init__(self) -> None:
         for name, question in self.questions.items():
@@ -55,6 +57,10 @@ class Form:
     def reply_schema(self) -> dict[str, Any]:
         answers = _closed_object({name: self._schema(q) for name, q in self.questions.items()})
         return _closed_object({"answers": answers})
+
+    def listed(self) -> str:
+        asked = self.questions.items()
+        return "\n".join(f"{compact(name)}: {self._asked(question)[0]}" for name, question in asked)
 
     def question_tokens(self) -> int:
         asked = self.questions.values()
@@ -73,6 +79,11 @@ class Form:
         return {name: self._answer(name, found[name], q) for name, q in self.questions.items()}
 
     def _schema(self, question: Mapping[str, Any]) -> dict[str, Any]:
+        words, shape = self._asked(question)
+        return shape if self.in_words else {"description": words, **shape}
+
+    def _asked(self, question: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+        """A question in words, and the schema of its answer."""
         kind, discrete = question["type"], self.statements.mode == "discrete"
         probability = {"type": "number", "minimum": 0, "maximum": 1}
         shape: dict[str, Any]
@@ -87,7 +98,7 @@ class Form:
         else:
             levels = list(range(len(question["criteria"])))
             shape, task = {"type": "integer", "enum": levels}, "the number of the best level"
-        return {"description": f"{describe(question)} Give {task}.".strip(), **shape}
+        return f"{describe(question)} Give {task}.".strip(), shape
 
     def _answer(self, name: str, value: object, question: Mapping[str, Any]) -> Answer:
         kind, discrete = question["type"], self.statements.mode == "discrete"

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from rowpack.exchange import Failure
+from rowpack.providers.dialects.common import mapping
 from rowpack.questions.types import (
     Answer,
     CallError,
@@ -23,6 +24,8 @@ from rowpack.questions.types import (
     outcomes_of,
 )
 
+#: The type of the answer to a question that the model declined.
+REFUSAL = "refusal"
 _MOST_TOKENS = 2**53
 _NUMBER = (int, float)
 _LEAST_TOTAL = 0.5
@@ -67,21 +70,18 @@ def read_result(reply: object, questions: CheckedQuestions) -> Result:
     model = reply.get("model")
     if not isinstance(model, str) or not model:
         refuse("it names no model")
-    return Result(model, read_answers(reply.get("answers"), questions), read_token_usage(reply))
+    found = answers_to(questions, reply.get("answers"))
+    refused = tuple(name for name in questions if mapping(found[name]).get("type") == REFUSAL)
+    answers = {n: _answer(n, found[n], q) for n, q in questions.items() if n not in refused}
+    return Result(model, answers, read_token_usage(reply.get("usage")), refused=refused)
 
 
-def read_token_usage(reply: Mapping[str, Any]) -> TokenUsage:
-    usage = reply.get("usage")
+def read_token_usage(usage: object) -> TokenUsage:
     if usage is None:
         return TokenUsage()
     if not isinstance(usage, dict):
         refuse("usage is not an object")
     return TokenUsage(_count(usage, "input_tokens"), _count(usage, "output_tokens"))
-
-
-def read_answers(answers: object, questions: CheckedQuestions) -> dict[str, Answer]:
-    found = answers_to(questions, answers)
-    return {name: _answer(name, found[name], question) for name, question in questions.items()}
 
 
 def answers_to(questions: CheckedQuestions, answers: object) -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""A System One service as a backend.
+"""A question service as a backend.
 
 Its requests have two messages, both JSON: the questions, then the state. A reply's text is the
-service's whole body, and has passed every check.
+service's result in System One's form, and has passed every check.
 """
 
 import json
@@ -23,25 +23,28 @@ from rowpack.exchange import (
     estimate_tokens,
 )
 from rowpack.providers import keys
-from rowpack.providers.dialects.common import mapping
+from rowpack.providers.dialects import common
+from rowpack.providers.dialects.common import count, mapping
 from rowpack.providers.dialects.failures import allowances, classify
 from rowpack.providers.dialects.openai import stated_charge
 from rowpack.providers.http import HttpSession, Response, TransportError
 from rowpack.providers.keys import Key, require_key
 from rowpack.providers.listing import read_question_models
-from rowpack.providers.prices import listed_price
+from rowpack.providers.prices import Price, Tariff, listed_price
 from rowpack.providers.registry import CUSTOM, Provider, QuestionRoute
 from rowpack.providers.signing import open_session
 from rowpack.questions.endpoint import is_model_name, wire_model
-from rowpack.questions.replies import call_error, decode, read_result, read_token_usage, reworded
+from rowpack.questions.protocols import PROTOCOLS
+from rowpack.questions.replies import (
+    call_error,
+    decode,
+    read_result,
+    read_token_usage,
+    refuse,
+    reworded,
+)
 from rowpack.questions.types import CallError, CheckedQuestions, TokenUsage, ValidationError
 from rowpack.questions.validation import check_size
-
-USD_PER_MTOK = 0.042
-TIMEOUT_SECONDS = 15.0
-_MOST_TOKENS = 64_000
-_MOST_LABELS = 255
-_MOST_TOKENS_PER_QUESTION = 32_000
 
 
 def service_request(state: object, questions: CheckedQuestions) -> Request:
@@ -58,12 +61,13 @@ class Service(Backend):
         model: object,
         *,
         api_key: str | None,
-        timeout: float,
+        timeout: float | None,
         usd_per_mtok: float | None,
         max_input_bytes: int,
     ) -> None:
         self._provider = provider
         self._route = provider.questions or QuestionRoute()
+        self._protocol = PROTOCOLS[self._route.protocol]
         model = self._route.default_model if model is None else model
         if not isinstance(model, str) or not is_model_name(model):
             raise ConfigurationError(
@@ -72,7 +76,7 @@ class Service(Backend):
         self.name = wire_model(provider, model)
         self.label = f"{provider.label} {self.name}"
         self._api_key = api_key
-        self._timeout = timeout
+        self._timeout = timeout or self._route.timeout
         self._usd_per_mtok = usd_per_mtok
         self._max_input_bytes = max_input_bytes
         self._has_worked = False
@@ -84,46 +88,57 @@ class Service(Backend):
     def identity(self) -> dict[str, Any]:
         provider = self._provider
         where = provider.origin + self._route.path if provider.name == CUSTOM else provider.name
-        return {"provider": where, "dialect": "systemone", "model": self.name}
+        return {"provider": where, "dialect": self._route.protocol, "model": self.name}
 
-    def cost(self, tokens: Tokens, *, batch: bool = False) -> float:
-        return tokens.input * self._input_price / 1e6
+    def unkeyed_settings(self) -> dict[str, str]:
+        return self._provider.resource()
+
+    def cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
+        return self._tariff.cost(tokens) if self._tariff else None
+
+    def check_cap(self, max_cost: float) -> None:
+        if self._tariff is None:
+            raise ConfigurationError(
+                f"A cap in dollars needs a price, and none is known for {self.label}; give one "
+                "with usd_per_mtok (--usd-per-mtok)",
+                "usd_per_mtok",
+            )
 
     @cached_property
-    def _input_price(self) -> float:
-        """The user's, else the listed one, else TypeSafe's."""
-        if self._usd_per_mtok is not None:
-            return self._usd_per_mtok
-        listed = listed_price(self._provider.terms, self.name)
-        price = listed.input_price() if listed else None
-        return USD_PER_MTOK if price is None else price
+    def _tariff(self) -> Tariff | None:
+        """The user's, else the listed one, else the service's usual one."""
+        route, rate = self._route, self._usd_per_mtok
+        terms = replace(route.terms or self._provider.terms, has_free_output=True)
+        listed = listed_price(terms, route.priced_as or self.name) if rate is None else None
+        if listed and listed.base_price():
+            return listed
+        rate = route.usd_per_mtok if rate is None else rate
+        return None if rate is None else Price(rate, 0)
 
     def body(self, request: Request) -> dict[str, Any]:
         questions, state = (json.loads(message.text) for message in request.messages)
-        return {"state": state, "model": self.name, "questions": questions}
+        return self._protocol.body(self.name, state, questions) | dict(self._route.fields)
 
     def check_length(self, request: Request) -> None:
-        """Raise `ValidationError` for a request that is too large to send."""
-        self._check_size(self.body(request), request)
-
-    def _check_size(self, body: dict[str, Any], request: Request) -> None:
-        for name, question in body["questions"].items():
-            if question["type"] == "choice" and len(question["criteria"]) > _MOST_LABELS:
-                raise ValidationError(
-                    f"The question {name!r} has more than the {_MOST_LABELS} labels that a "
-                    "question service takes. Split it, or ask a chat model."
-                )
-        check_size(body, self._max_input_bytes)
+        """Raise `ValidationError` for a request that the service would not take."""
+        questions = _questions_of(request)
+        for name, question in questions.items():
+            if question["type"] == "choice":
+                self._protocol.check_labels(name, list(question["criteria"]))
+        check_size(self.body(request), self._max_input_bytes)
+        if self._protocol.most_tokens is None:
+            return
+        with_one, with_all = self._protocol.most_tokens
         state = estimate_tokens(request.messages[-1].text)
-        each = [estimate_tokens(compact(question)) for question in body["questions"].values()]
-        if state + max(each) > _MOST_TOKENS_PER_QUESTION or state + sum(each) > _MOST_TOKENS:
+        each = [estimate_tokens(compact(question)) for question in questions.values()]
+        if state + max(each) > with_one or state + sum(each) > with_all:
             raise ValidationError(
-                f"The request is too long: about {_MOST_TOKENS_PER_QUESTION:,} tokens fit for the "
-                f"state with any one question, and {_MOST_TOKENS:,} with all of them."
+                f"The request is too long: about {with_one:,} tokens fit for the state with any "
+                f"one question, and {with_all:,} with all of them."
             )
 
     def check(self) -> None:
-        self._key = require_key(self._provider, self._api_key)
+        self._key = require_key(self._provider.located(), self._api_key)
 
     def auth_state(self) -> keys.AuthState:
         return keys.auth_state(self._on_record, self._api_key)
@@ -136,17 +151,17 @@ class Service(Backend):
         await self._session.close()
 
     async def send(self, request: Request) -> Reply:
-        body = self.body(request)
         try:
-            self._check_size(body, request)
+            self.check_length(request)
         except ValidationError as error:
             return Reply.failed(Failure("context_length", str(error)), unsent=True)
+        content = compact(self.body(request)).encode()
         try:
-            response = await self._request("POST", self._route.path, compact(body).encode())
+            response = await self._request("POST", self._route.path, content)
         except TransportError as error:
             reply = Reply(failure=_transport_failure(error), unsent=not error.sent)
         else:
-            reply = self._read(response, body["questions"])
+            reply = self._read(response, _questions_of(request))
         if reply.failure is None:
             self._note_success()
             return reply
@@ -180,32 +195,36 @@ class Service(Backend):
         if not response.ok:
             return Reply(failure=self._http_failure(response), allowances=limits)
         text = self._session.mask(response.text, is_answer=True)
-        body, failure, usage = None, None, TokenUsage()
+        answer, failure, usage = "", None, None
         try:
-            body = decode(text)
-            usage = read_result(body, questions).usage
+            if not isinstance(body := decode(text), dict):
+                refuse("it is not a JSON object")
+            usage = self._protocol.usage(body)
+            result = self._protocol.result(body, self.name, questions)
+            read_result(result, questions)
+            answer = text if result is body else json.dumps(result)
         except CallError as error:
             failure = Failure("bad_output", str(error), response.status)
-            with suppress(CallError):
-                usage = read_token_usage(body) if isinstance(body, dict) else usage
-        tokens = Tokens(usage.input_tokens, usage.output_tokens)
-        answer = "" if failure else text
+        tokens = _tokens(usage)
         is_stated = self._provider.terms.states_charge and self._usd_per_mtok is None
-        stated = stated_charge(mapping(mapping(body).get("usage"))) if is_stated else None
+        stated = stated_charge(mapping(usage)) if is_stated else None
         cost = self.cost(tokens) if stated is None else stated
         return Reply(answer, "stop", tokens, failure, cost, raw=text, allowances=limits)
 
     def _http_failure(self, response: Response) -> Failure:
-        # The body is left unread: it may echo the state, whose words would then pick the kind.
-        failure = classify(response.status, response.headers, None)
+        # Only its codes are read: its words may echo the state, which would then pick the kind.
+        error = mapping(mapping(response.json()).get("error"))
+        codes = {name: error.get(name) for name in ("code", "type", "status", "details")}
+        failure = classify(response.status, response.headers, codes)
         return reworded(failure, self._provider.label, self._key_origin)
 
     @property
     def _key_origin(self) -> str:
-        variable = self._provider.key_envs[0]
         if self._key.kind == "environment":
-            return f"the key in {variable}"
-        return f"the key from {self._key.source} (used in place of {variable})"
+            return f"the key in {self._key.source}"
+        if not self._provider.key_envs:
+            return "api_key"
+        return f"the key from {self._key.source} (used in place of {self._provider.key_envs[0]})"
 
     @property
     def _on_record(self) -> Provider:
@@ -218,6 +237,21 @@ class Service(Backend):
         if not self._has_worked or self.auth_state().last_failure:
             keys.record_success(self._on_record)
         self._has_worked = True
+
+
+def _questions_of(request: Request) -> CheckedQuestions:
+    questions: CheckedQuestions = json.loads(request.messages[0].text)
+    return questions
+
+
+def _tokens(usage: object) -> Tokens:
+    """What a reply that is refused still cost."""
+    counts = TokenUsage()
+    with suppress(CallError):
+        counts = read_token_usage(usage)
+    parts = mapping(mapping(usage).get("input_tokens_details"))
+    cached, written = count(parts.get("cached_tokens")), count(parts.get("cache_write_tokens"))
+    return common.tokens(counts.input_tokens, counts.output_tokens, cached, written, 0)
 
 
 def _transport_failure(error: TransportError) -> Failure:

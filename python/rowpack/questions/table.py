@@ -21,7 +21,6 @@ from rowpack.questions.answers import (
     ChatAnswers,
     QuestionAnswers,
     ServiceAnswers,
-    chat_wires,
     column_names,
     service_wires,
 )
@@ -37,6 +36,7 @@ from rowpack.questions.service import Service, service_request
 from rowpack.questions.state import State
 from rowpack.questions.types import Questions
 from rowpack.questions.validation import MAX_QUESTIONS, checked_questions
+from rowpack.questions.wires import chat_wires
 from rowpack.run.result import table_or_run
 from rowpack.run.whole_table import run_table
 from rowpack.tables import Source, open_table
@@ -90,7 +90,7 @@ class QuestionSpec(Spec):
         most = own.max_questions or (1 if small else MAX_QUESTIONS)
         if self._provider:
             return ServiceAnswers(self._questions, most)
-        return ChatAnswers(Form(self._questions, statements), most, small)
+        return ChatAnswers(Form(self._questions, statements, in_words=small), most)
 
     def backend(self) -> Backend:
         live = self._live_backend()
@@ -107,7 +107,8 @@ class QuestionSpec(Spec):
         if isinstance(answer_type, ServiceAnswers):
             return service_wires(answer_type)
         assert isinstance(answer_type, ChatAnswers)
-        return chat_wires(answer_type, super().wires(answer_type, name))
+        echo, in_system = self.job.echo, self.job.payload == "system"
+        return chat_wires(answer_type, answer_type.form, echo=echo, rows_in_system=in_system)
 
     def _live_backend(self) -> Backend:
         return question_backend(self._provider, self._model, self._settings)

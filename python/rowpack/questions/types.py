@@ -130,6 +130,8 @@ class Result:
     answers: dict[str, Answer]
     usage: TokenUsage = field(default_factory=TokenUsage)
     elapsed_ms: float = 0.0
+    #: The ids of the questions that the model declined, which `answers` lacks.
+    refused: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +143,11 @@ class Results:
 
     @property
     def ok(self) -> bool:
-        return all(outcome.ok for outcome in self.results)
+        return all(outcome.ok for outcome in self.results) and not self.refused
+
+    @property
+    def refused(self) -> tuple[str, ...]:
+        return tuple(name for result in self._successes() for name in result.refused)
 
     @property
     def failures(self) -> int:

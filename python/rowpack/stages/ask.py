@@ -1,12 +1,13 @@
 """Asking the job's model each row once: in one request, or in one for each part of the answer."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from rowpack.options import Options
-from rowpack.packing.rows import Chunks, Rows
+from rowpack.packing.rows import Chunks, RowError, Rows
 from rowpack.packing.step import Step
 from rowpack.plan.answers import Answers
 from rowpack.plan.plan import Plan
@@ -20,7 +21,8 @@ class Ask(Stage):
 
     @classmethod
     def setup_for(cls, plan: Plan, options: Options) -> Mapping[str, Any]:
-        return {"parts": len(plan.steps)}
+        refusable = plan.answer_type.refusable()
+        return {"parts": len(plan.steps)} | ({"refusable": refusable} if refusable else {})
 
     @cached_property
     def steps(self) -> Sequence[Step]:
@@ -36,7 +38,20 @@ class Ask(Stage):
 
     def answers(self, rows: Rows) -> Answers:
         parts = [self.scope.answers(rows, part_suffix(n)) for n in range(self.setup["parts"])]
-        return parts[0] if len(parts) == 1 else _joined(rows, parts)
+        answers = parts[0] if len(parts) == 1 else _joined(rows, parts)
+        refusable = self.setup.get("refusable")
+        return _with_refusals(answers, refusable) if refusable else answers
+
+
+def _with_refusals(answers: Answers, refusable: Sequence[str]) -> Answers:
+    """A row that lacks a field fails, but keeps its other fields, and is not paid for again."""
+    verdicts, partial = list(answers.verdicts), dict(answers.partial)
+    for row, text in enumerate(answers.verdicts):
+        given = json.loads(text) if isinstance(text, str) else refusable
+        if refused := ", ".join(repr(name) for name in refusable if name not in given):
+            partial[row] = str(text)
+            verdicts[row] = RowError("refusal", f"the model declined to answer {refused}")
+    return replace(answers, verdicts=verdicts, partial=partial)
 
 
 def _joined(rows: Rows, parts: Sequence[Answers]) -> Answers:
@@ -47,7 +62,7 @@ def _joined(rows: Rows, parts: Sequence[Answers]) -> Answers:
         known = list(filter(None, stored))
         failed = next((each for each in known if not each.is_answer), None)
         members = (each.verdict[1:-1] for each in known if isinstance(each.verdict, str))
-        text = f"{{{','.join(members)}}}"
+        text = f"{{{','.join(filter(None, members))}}}"
         if not failed and len(known) == len(parts):
             whole.append(max(known, key=lambda each: each.call.id)._replace(verdict=text))
             continue

@@ -15,7 +15,9 @@ from rowpack.usage import PartialUsage, Usage
 TOKEN_SUMS = "sum(input_tokens), sum(output_tokens), sum(cached_tokens), sum(reasoning_tokens)"
 # An answer or a count of tokens with no cost beside it makes the whole sum unknown.
 _UNPRICED = "cost IS NULL AND (failure IS NULL OR input_tokens > 0 OR output_tokens > 0)"
-_UNCOUNTED = "failure IS NULL AND (input_tokens = 0 OR (output_tokens = 0 AND reply != ''))"
+_UNCOUNTED = (
+    "failure IS NULL AND (input_tokens = 0 OR (output_tokens = 0 AND reply != '' AND cost IS NULL))"
+)
 _SPEND = f"count(*), {TOKEN_SUMS}, total(cost), total({_UNPRICED}), total({_UNCOUNTED})"
 _RUN = (
     "SELECT id, state, started, job, model, settings, layout, stages, suffixes, "

@@ -42,6 +42,10 @@ class AnswerType(ABC):
         """Several if an answer is too much for one request. Each part is a step of the run."""
         return [self]
 
+    def refusable(self) -> Sequence[str]:
+        """The fields that a model may decline one by one. The answer then lacks them."""
+        return ()
+
     @property
     def wanted(self) -> str:
         """How an instruction names an answer that is not made of fields."""
