@@ -10,7 +10,8 @@ from collections import deque
 from dataclasses import dataclass
 
 from rowpack.exchange import Reply
-from rowpack.providers.rate.pace import Noise, Pace
+from rowpack.providers.rate.noise import Noise
+from rowpack.providers.rate.pace import Pace
 from rowpack.providers.rate.stated import PerMinute, StatedLimits, Use
 
 # Trying for one more request in flight costs a refusal. Each try that fails doubles the wait.
@@ -134,7 +135,7 @@ class Throttle:
         #: Real tokens for each one guessed.
         self._token_ratio = 1.0
         self._stated = StatedLimits()
-        self._pace = Pace(0.0)
+        self._pace = Pace()
         self._noise = Noise()
 
     def ready_at(self, now: float, guess: int) -> float | None:
@@ -185,7 +186,7 @@ class Throttle:
 
     def _refused(self, now: float, ticket: Ticket, hint: float | None, is_stated: bool) -> None:
         if self._stated.counts_own:
-            self._pace = Pace(now)
+            self._pace = Pace()
             return
         self._pace.uncount()
         if self._noise.excuses() and not is_stated:
@@ -198,7 +199,7 @@ class Throttle:
                 self._pace.refused(now, ticket.sent_at, hint)
         if self._pace.futile and not is_stated:
             self._noise.suspect()
-            self._pace = Pace(now)
+            self._pace = Pace()
 
     def _count_tokens(self, ticket: Ticket, reply: Reply) -> None:
         if self._tokens is None or ticket.use is None:
