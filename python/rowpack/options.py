@@ -129,6 +129,15 @@ def _pack_size(size: Any, name: str) -> Any:
     return size
 
 
+def _audit(share: Any, name: str) -> Any:
+    message = f'{name} is "auto", or a share from 0 to 1 such as 0.02; not {share!r:.80}.'
+    if isinstance(share, bool) or not isinstance(share, int | float):
+        raise ArgumentTypeError(message)
+    if not 0 <= share <= 1:
+        raise ArgumentError(message)
+    return share
+
+
 def _of_a_prompt(help: str, heading: str | None, metavar: str, short: str | None = None) -> Option:
     """Typed questions have no such option, and what reads it checks it."""
     return Option(help, heading, metavar, check=_checked_later, short=short, taken_by=Entry.JOBS)
@@ -430,16 +439,15 @@ class Options(Checked):
         bool | None, Option("Show progress on stderr.", RUNNING, taken_by=_NOT_ENGINES)
     ] = None
     audit: Annotated[
-        float,
+        float | Literal["auto"],
         Option(
-            "Ask this share of the rows again alone, to measure agreement.",
+            "auto checks packs, and shrinks them if need be. A share only measures; 0 is off.",
             *(RUNNING, "SHARE"),
-            bounds={"ge": 0, "le": 1},
-            wanted="a share from 0 to 1, such as 0.02",
-            taken_by=Entry.RUN,
+            check=_audit,
+            taken_by=Entry.RUN | Entry.ENGINES,
             refused_by=Entry.ASK,
         ),
-    ] = 0.0
+    ] = "auto"
     truth: Annotated[
         str | Mapping[str, str] | None,
         Option(
@@ -484,6 +492,8 @@ class Options(Checked):
                 raise ArgumentError(
                     f"The job's file sets {name}, which only job.run can follow. Take it out."
                 )
+        if entry in Entry.ENGINES and given.get("audit", 0) not in (0, "auto"):
+            raise ArgumentError('Only job.run can audit a share. Here, audit is "auto" or 0.')
         merged = overridden(defaults, given)
         return cls(**{name: merged[name] for name in names if name in merged}, entry=entry)
 
@@ -505,7 +515,7 @@ class RunArguments(TypedDict, total=False):
     tpm: float | None
     retries: int
     progress: bool | None
-    audit: float
+    audit: float | Literal["auto"]
     truth: str | Mapping[str, str] | None
     diagnostics: bool
     read: "ReadOptions | None"

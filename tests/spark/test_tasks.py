@@ -22,6 +22,7 @@ from rowpack.store import chunk_files
 from rowpack.store.sharing import new_name, start_run
 from standins import gcs
 from standins.chat import ChatServer, Error
+from standins.fickle import Fickle, tickets
 from standins.model import answering, rows_of
 from standins.server import Response
 
@@ -310,3 +311,19 @@ def test_totals_say_when_a_reply_came_with_no_usage(server, plan_for, tmp_path):
     server.answer = lambda seen: Response(200, {"choices": [{"message": {"content": "A"}}]})
     run_task(plan_for(), ["a"])
     assert "no usage" in str(rowpack.spark.usage(tmp_path))
+
+
+def test_one_task_s_checks_serve_the_others_and_later_actions(server, plan_for):
+    server.answer = model = Fickle(limit=10, loss=0.3)
+    plan, texts = plan_for(rows_per_prompt="auto", choices=model.choices), tickets(700)
+    texts = [row["text"] for row in texts]
+    run_task(plan, texts[:600])
+    before = len(model.sizes)
+    other = run_task(plan, texts[600:], partition=1)
+    assert set(model.sizes[before:]) == {4}
+    # The first task had handed over some rows before there were enough to check.
+    rows = run_task(plan, texts[:600], stage=1) + other
+    assert [answer for _, answer, *_ in rows] == list(map(model.right, texts))
+    before = len(model.sizes)
+    assert sorted(run_task(plan, shuffled(texts), stage=2)) == sorted(rows)
+    assert len(model.sizes) == before

@@ -26,6 +26,7 @@ def value_of(name: str, text: str) -> Any:
         "fields": parse_fields_flag,
         "group_by": split_list,
         "rows_per_prompt": number_or_word,
+        "audit": number_or_word,
         "truth": _truth,
         "sizes": _sizes,
     }

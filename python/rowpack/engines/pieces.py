@@ -15,7 +15,7 @@ from rowpack.run.runner import Runner
 from rowpack.stages import gather
 from rowpack.store.chunks import rows_at
 from rowpack.store.scratch import KeyMap
-from rowpack.store.spellings import UNASKED, variants
+from rowpack.store.spellings import UNASKED
 from rowpack.tables import Source, open_table
 
 
@@ -52,9 +52,7 @@ class Pieces:
             runner.plan, table, self._rows, self._repeats, store.find, ids=ids, is_part=True
         )
         self._rows += table.num_rows
-        with store.holding(
-            key for step in runner.steps for key in variants(rows.keys, step.key_suffix)
-        ):
+        with store.holding(rows.keys):
             if store.shows_rows:
                 self._keep(rows)
             if self._waiting is UNFINISHED:

@@ -1,5 +1,6 @@
 """What packing passes around: a chunk's rows, packs of them, and what became of each row."""
 
+import math
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -34,6 +35,9 @@ class Rows:
     systems: Sequence[str | None] | None = None
     #: The rows that fail unasked, and why.
     faults: Mapping[int, "RowError"] = field(default_factory=dict)
+    #: The most rows that `auto` may put in a pack, and whether it takes them in a random order.
+    most_rows: float = math.inf
+    is_shuffled: bool = False
 
     @classmethod
     def of(

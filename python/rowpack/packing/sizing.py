@@ -337,7 +337,7 @@ class AutoSize(Sizer):
         if len(group) - start < self._pays_from:
             return 1
         tokens = [0]
-        for row in group[start : start + self._limit.allowed]:
+        for row in group[start : start + int(min(self._limit.allowed, rows.most_rows))]:
             tokens.append(tokens[-1] + rows.tokens[row])
         fits, too_many = 1, len(tokens)
         while too_many - fits > 1:

@@ -16,6 +16,8 @@ from rowpack.packing.wires.base import FRAMING_TOKENS
 
 #: With no price, an output token counts as this many input tokens.
 OUTPUT_WEIGHT = 4
+#: The account of the calls that check a run's packs.
+CHECKS = "check"
 #: Providers cache no shorter prefix.
 _SHORTEST_CACHED = 1024
 

@@ -108,7 +108,8 @@ def unanswered(plan: Plan, step: Step, chunks: Chunks, find: Find, run: int) -> 
             failed = frozenset(row for row in wanted if found[row])
             has_answers = any(stored and stored.is_answer for stored in found)
             rows = replace(rows, keys=keys, failed_before=failed, has_answers=has_answers)
-            yield _with_wanted(plan, rows, wanted, step.key_suffix * step.shuffles)
+            order = step.key_suffix if step.shuffles else "check" * rows.is_shuffled
+            yield _with_wanted(plan, rows, wanted, order)
 
     return Chunks(chunks.count, read)
 
@@ -120,6 +121,17 @@ def only(chunks: Chunks, is_wanted: Callable[[Rows], Sequence[bool]]) -> Chunks:
         for rows in chunks:
             pairs = zip(rows.keys, is_wanted(rows), strict=True)
             yield replace(rows, keys=[key if wanted else LEFT_OUT for key, wanted in pairs])
+
+    return Chunks(chunks.count, read)
+
+
+def within(chunks: Chunks, most_rows: float, *, shuffled: bool = False) -> Chunks:
+    """The same chunks, for packs of up to `most_rows`. Rows that fit in one keep their order."""
+
+    def read() -> Iterator[Rows]:
+        for rows in chunks:
+            is_shuffled = shuffled and len(rows.keys) > most_rows
+            yield replace(rows, most_rows=most_rows, is_shuffled=is_shuffled)
 
     return Chunks(chunks.count, read)
 

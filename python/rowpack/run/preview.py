@@ -10,7 +10,7 @@ from rowpack.exchange import Request
 from rowpack.options import Options
 from rowpack.packing.rows import Chunks, Rows
 from rowpack.packing.sizing import sizer_for
-from rowpack.packing.step import Step
+from rowpack.packing.step import CHECKS, Step
 from rowpack.run.savings import Comparison, estimated_usage
 from rowpack.store.scratch import KeyMap
 from rowpack.usage import Usage, counted, dollars
@@ -89,7 +89,7 @@ class Estimates:
             messages=[{"role": m.role, "content": m.text} for m in first.messages] if first else [],
             request=step.backend.body(first) if first else None,
             packed=sum((each.packed() for each in counts), Usage()),
-            unpacked=sum((each.unpacked() for each in counts), Usage()),
+            unpacked=sum((each.unpacked() for each in counts if not each.is_check), Usage()),
             notes=[*notes, *self._notes, *counts[0].notes()],
         )
 
@@ -108,7 +108,7 @@ class _Count:
 
     def __init__(self, step: Step, options: Options) -> None:
         self._step, self._batch = step, options.batch
-        self._sizer = sizer_for(step)
+        self._sizer, self.is_check = sizer_for(step), step.billed_to == CHECKS
         if options.rpm:
             self._sizer.pack_whatever_it_costs()
         self.first: Request | None = None

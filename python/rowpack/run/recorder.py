@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from rowpack.exchange import Failure, Reply, Request, Tokens
 from rowpack.packing.rows import Chunks, Decision, Pack, RowError, RowFault, Rows, Verdict
-from rowpack.packing.step import Step
+from rowpack.packing.step import CHECKS, Step
 from rowpack.progress import Progress
 from rowpack.run.savings import Savings
 from rowpack.store.records import AnswerStore, Call
@@ -109,6 +109,8 @@ class Recorder:
             self.wires.add(step.wires.packed.name if len(pack.rows) > 1 else "alone")
             if self.savings:
                 self.savings.add(step, rows, pack, request, reply, verdicts, usage)
+        elif step.billed_to == CHECKS and self.savings:
+            self.savings.checks += usage
         self.tally.add(pack.id, reply, verdicts, self.usage)
         self.progress.advance(len(verdicts) - verdicts.count(None))
         keys = [rows.keys[row] for row in pack.rows]

@@ -32,6 +32,7 @@ from rowpack.stages.base import Scope, Stage
 from rowpack.store.batches import BatchQueue
 from rowpack.store.jobs import recognised
 from rowpack.store.records import AnswerStore, RunSetup
+from rowpack.store.rulings import Ruling
 from rowpack.store.spellings import LAYOUT, spelled
 from rowpack.store.sqlite import SqliteStore, open_store
 from rowpack.tables import Source
@@ -262,6 +263,11 @@ class Runner:
 
     def note(self, text: str) -> None:
         self.notes.add(text)
+
+    def rule(self, ruling: Ruling, rows: int = 0) -> None:
+        self.store.add_ruling(self.plan.fingerprint, ruling)
+        if savings := self.recorder.savings:
+            savings.withdraw(ruling, rows)
 
     def unanswered(self, step: Step, chunks: Chunks) -> Chunks:
         return unanswered(self.plan, step, chunks, self.stages.scope.find, self.run)

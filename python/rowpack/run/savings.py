@@ -1,11 +1,13 @@
 """What packing saves against asking each row alone."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rowpack.exchange import Backend, Reply, Request, Tokens, estimate_tokens
 from rowpack.packing.rows import Pack, Rows, Verdict
 from rowpack.packing.step import OUTPUT_WEIGHT, Step
+from rowpack.store.rulings import Ruling
 from rowpack.usage import Usage, dollars
 
 
@@ -87,7 +89,11 @@ class Savings:
     def __init__(self, step: Step) -> None:
         self._step = step
         self._real = Usage()
-        self._rows = 0
+        #: What checking the packs took. Single rows would need none of it.
+        self.checks = Usage()
+        #: The rows that were decided, by the size of their pack, and how many had to be again.
+        self._by_size = Counter[int]()
+        self._rows = self._withdrawn = 0
         self._has_packed = False
         self._sent = self._sent_alone = self._replied = self._replied_alone = 0
 
@@ -107,15 +113,25 @@ class Savings:
         self._has_packed |= len(pack.rows) > 1
         decided = [row for row, v in zip(pack.rows, verdicts, strict=True) if v is not None]
         self._rows += len(decided)
+        self._by_size[len(pack.rows)] += len(decided)
         self._sent += step.sent_tokens(request, len(pack.rows))
         self._sent_alone += sum(map(rows.tokens.__getitem__, decided))
         answers = estimate_tokens("".join([v for v in verdicts if type(v) is str])) + len(decided)
         self._replied_alone += answers
         self._replied += step.replied_tokens(reply.text, len(pack.rows))
 
+    def withdraw(self, ruling: Ruling, rows: int) -> None:
+        """Rows that are asked again would have been asked alone only once."""
+        if ruling.kind == "worse":
+            worse = [size for size in self._by_size if size > ruling.number]
+            self._withdrawn += sum(map(self._by_size.pop, worse))
+        elif rows := min(rows, self._by_size[size := rows]):
+            self._by_size[size] -= rows
+            self._withdrawn += rows
+
     def comparison(self, batch: bool) -> Comparison | None:
-        real = self._real
-        if not (self._has_packed and self._rows and real.input_tokens):
+        real, rows = self._real, self._rows - self._withdrawn
+        if not (self._has_packed and rows and real.input_tokens):
             return None
         alone = self._sent_alone + self._rows * self._step.alone_overhead
         read = alone * real.input_tokens / self._sent
@@ -123,11 +139,11 @@ class Savings:
         written = self._replied_alone * visible / self._replied + real.reasoning_tokens
         unpacked = estimated_usage(
             self._step.backend,
-            self._rows,
-            read,
-            written,
+            rows,
+            read * rows / self._rows,
+            written * rows / self._rows,
             batch=batch,
             thought=real.reasoning_tokens,
             cached=self._step.cached_tokens(1),
         )
-        return Comparison(real, unpacked)
+        return Comparison(real + self.checks, unpacked)

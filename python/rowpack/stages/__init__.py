@@ -14,12 +14,13 @@ from rowpack.plan.plan import Plan
 from rowpack.stages.ask import Ask
 from rowpack.stages.audit import Auditing
 from rowpack.stages.base import Scope, Stage
+from rowpack.stages.check import Check
 from rowpack.stages.corrections import Corrections
 from rowpack.stages.escalate import Escalate
 from rowpack.stages.scores import Scoring
 from rowpack.stages.votes import Votes
 
-STAGES: list[type[Stage]] = [Ask, Votes, Escalate, Auditing, Scoring, Corrections]
+STAGES: list[type[Stage]] = [Ask, Check, Votes, Escalate, Auditing, Scoring, Corrections]
 
 
 def setups_for(plan: Plan, options: Options) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from rowpack.errors import RunStopped, StoreError
-from rowpack.options import Options
+from rowpack.options import Entry, Options
 from rowpack.packing.rows import Chunks
 from rowpack.packing.step import Step
 from rowpack.plan.loading import only
@@ -31,6 +31,7 @@ from rowpack.quality.evidence import (
 from rowpack.quality.trials import row_means
 from rowpack.stages.base import Asker, Finding, Stage
 from rowpack.store.chunks import rows_at
+from rowpack.store.spellings import ALONE
 
 _AUDIT = "audit"
 
@@ -43,13 +44,14 @@ class Auditing(Stage):
 
     @classmethod
     def setup_for(cls, plan: Plan, options: Options) -> Mapping[str, Any] | None:
-        return {"share": options.audit} if options.audit else None
+        is_on = options.audit not in (0, "auto") and options.entry is Entry.RUN
+        return {"share": options.audit} if is_on else None
 
     @cached_property
     def steps(self) -> Sequence[Step]:
         first = self.scope.plan.steps[0]
         return [
-            replace(first, rows_per_prompt=1, billed_to=_AUDIT, key_suffix=_AUDIT, title="Auditing")
+            replace(first, rows_per_prompt=1, billed_to=_AUDIT, key_suffix=ALONE, title="Auditing")
         ]
 
     async def ask(self, asker: Asker, chunks: Chunks) -> None:
@@ -104,7 +106,7 @@ class Auditing(Stage):
                 continue
             rows = self.scope.plan.with_prompts(rows_at(chunk, own))
             answers = self.before.answers(rows)
-            again = comparer.values(self.scope.answers(rows, _AUDIT))
+            again = comparer.values(self.scope.answers(rows, ALONE))
             both = zip(rows.keys, answers.stored, comparer.values(answers), again, strict=True)
             for row, (key, stored, packed, single) in enumerate(both):
                 if stored is None or single is None:

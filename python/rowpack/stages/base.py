@@ -6,6 +6,7 @@ it follows from the store whenever it is read. So do a stage's steps, and a batc
 resume in another process.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -24,6 +25,7 @@ from rowpack.plan.answers import Answers
 from rowpack.plan.columns import Layout
 from rowpack.plan.plan import Plan
 from rowpack.store.records import AnswerStore, CallSummary, RunSetup, StoredVerdict
+from rowpack.store.rulings import Ruling
 from rowpack.store.spellings import LAYOUT, in_order, variants
 from rowpack.usage import Usage
 
@@ -74,6 +76,9 @@ class Scope:
 class Asker(Protocol):
     def note(self, text: str) -> None:
         """Tell the user something, at once."""
+
+    def rule(self, ruling: Ruling, rows: int = 0) -> None:
+        """Keep what a check has ruled. For an odd call, `rows` is its size."""
 
     async def carry(self, step: Step, chunks: Chunks, *, live: bool = False) -> None:
         """Get a verdict for each row that has none under this step.
@@ -149,6 +154,11 @@ class Stage:
     def columns(self) -> Mapping[str, pa.DataType]:
         """Those that it adds, by what follows the answer's name. `by` fills itself."""
         return {}
+
+    @property
+    def most_rows(self) -> float:
+        """The largest pack that `auto` has earned with the job's own model."""
+        return self._before.most_rows if self._before else math.inf
 
     def needs(self, names: list[str]) -> Sequence[str]:
         """Those of a table's columns that it reads, besides the prompt's."""

@@ -1,5 +1,6 @@
 """Putting the rows that failed, or whose votes differ, to a stronger model."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,9 +12,10 @@ from rowpack.options import Options
 from rowpack.packing.rows import Chunks, Rows
 from rowpack.packing.step import Step
 from rowpack.plan.answers import Answers
-from rowpack.plan.loading import only
+from rowpack.plan.loading import only, within
 from rowpack.plan.plan import Plan
 from rowpack.providers.resolve import resolve
+from rowpack.quality.checking import USUAL
 from rowpack.stages.base import Asker, Estimator, Stage
 from rowpack.store.spellings import fingerprint
 from rowpack.usage import dollars
@@ -42,9 +44,10 @@ class Escalate(Stage):
 
     async def ask(self, asker: Asker, chunks: Chunks) -> None:
         await self.before.ask(asker, only(chunks, self._are_open))
-        await asker.carry(
-            self.steps[0], only(chunks, lambda rows: _doubts(self.before.answers(rows)))
-        )
+        doubted = only(chunks, lambda rows: _doubts(self.before.answers(rows)))
+        # No check has seen this model's packs.
+        most_rows = self.most_rows if math.isinf(self.most_rows) else min(self.most_rows, USUAL)
+        await asker.carry(self.steps[0], within(doubted, most_rows))
 
     def estimate(self, estimator: Estimator, chunks: Chunks) -> None:
         self.before.estimate(estimator, only(chunks, self._are_open))

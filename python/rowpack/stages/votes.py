@@ -13,7 +13,7 @@ from rowpack.packing.rows import Chunks, Rows
 from rowpack.packing.step import Step
 from rowpack.parsing import Misfit
 from rowpack.plan.answers import Answers
-from rowpack.plan.loading import only
+from rowpack.plan.loading import only, within
 from rowpack.plan.plan import Plan
 from rowpack.stages.base import Asker, Estimator, Stage
 from rowpack.store.records import StoredVerdict
@@ -64,14 +64,14 @@ class Votes(Stage):
         await self.before.ask(asker, chunks)
         *votes, tie_break = self.steps
         for step in votes:
-            await asker.carry(step, chunks)
+            await asker.carry(step, within(chunks, self.most_rows))
         if self.setup["breaks_ties"]:
             await asker.carry(tie_break, only(chunks, self._are_tied))
 
     def estimate(self, estimator: Estimator, chunks: Chunks) -> None:
         self.before.estimate(estimator, chunks)
         for step in self.steps[:-1]:
-            estimator.count(step, chunks)
+            estimator.count(step, within(chunks, self.most_rows))
         if self.setup["breaks_ties"]:
             estimator.note("Each tie adds one call, which is not counted.")
 

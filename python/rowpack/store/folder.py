@@ -2,7 +2,8 @@
 
 Verdicts are filed by the row's key, so neither order nor partitioning matters. A chunk that comes
 again as it was reads only its own files. Each file is written once, by one task.
-`jobs/JOB/settings-*.json` has each way in which the job has been set.
+In `jobs/JOB`, `settings-*.json` has each way in which the job has been set, `report-KIND-*.json`
+what a task has found, and the name of each empty file `ruling-*` is a `Ruling`.
 """
 
 import hashlib
@@ -34,13 +35,14 @@ from rowpack.store.chunk_files import (
 from rowpack.store.jobs import KnownJob
 from rowpack.store.migrations import completed
 from rowpack.store.records import AnswerStore, Call, CallSummary, RunSetup, StoredVerdict
+from rowpack.store.rulings import Ruling, Rulings
 from rowpack.store.scratch import KeyMap
 from rowpack.store.sharing import SHARED, TaskAttempt, explained, new_name
-from rowpack.store.spellings import UNASKED
+from rowpack.store.spellings import UNASKED, spell_report
 from rowpack.usage import Usage
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]")
-_SETTINGS = "settings-"
+_SETTINGS, _REPORT, _RULING = "settings-", "report-", "ruling-"
 
 
 class Folder(AnswerStore):
@@ -52,7 +54,9 @@ class Folder(AnswerStore):
     def jobs(self) -> Sequence[KnownJob]:
         """A job that has only files of format 1 has no settings, and goes by its fingerprint."""
         with explained(self._folder):
-            files = [(job, file) for job in _jobs(self._folder) for file in self._settings(job)]
+            files = [
+                (job, file) for job in _jobs(self._folder) for file in self._files(job, _SETTINGS)
+            ]
             jobs = []
             for job, file in sorted(files, key=lambda pair: pair[1].name):
                 with suppress(ValueError):
@@ -84,9 +88,9 @@ class Folder(AnswerStore):
     def spend_by_row(self, run: int) -> Iterator[tuple[Any, ...]]:
         return iter(())
 
-    def _settings(self, job: str) -> list[AnyPath]:
+    def _files(self, job: str, start: str) -> list[AnyPath]:
         files = entries(self._folder / "jobs" / job)
-        return [each for each in files if each.name.startswith(_SETTINGS)]
+        return [each for each in files if each.name.startswith(start)]
 
 
 class FolderStore(Folder):
@@ -112,7 +116,13 @@ class FolderStore(Folder):
         self._found: dict[bytes, StoredVerdict] = {}
         self._spend: dict[int, list[float]] = {}
         self._log: ChunkLog | None = None
-        self._calls = 0
+        #: No two attempts number their calls alike, so that a ruling can name one.
+        self._calls = int(new_name()[:7], 16) << 24
+        self._rulings = Rulings()
+        #: The chunks that were there as this one began, and the keys that were sought in them.
+        self._chunks: list[StoredChunk] = []
+        self._sought: set[bytes] = set()
+        self._name, self._has_news = self._own, False
         #: Where each verdict was found, and the replies of those chunks that have been read.
         self._origins: dict[CallSummary, StoredChunk] = {}
         self._replies: dict[StoredChunk, dict[int, str]] = {}
@@ -144,17 +154,44 @@ class FolderStore(Folder):
         missing = set(keys) - UNASKED
         rows = hashlib.sha256(b"".join(sorted(missing))).hexdigest()[:24]
         self._found, self._spend, self._log, self._origins, self._replies = {}, {}, None, {}, {}
+        self._chunks, self._sought, self._has_news = [], set(UNASKED), False
         with ExitStack() as held:
             if missing:
                 held.enter_context(self._attempt.turn(f"{self._job}-{rows}"))
-                held.enter_context(self._asking(rows, missing))
+                held.enter_context(self._asking(rows))
             yield
 
     def find(self, keys: Sequence[bytes]) -> list[StoredVerdict | None]:
-        return list(map(self._found.get, keys))
+        if missing := set(keys) - self._sought:
+            self._sought |= missing
+            with explained(self._folder):
+                self._seek(missing)
+        found = map(self._found.get, keys)
+        return [None if each and each.is_withdrawn(self._rulings) else each for each in found]
+
+    def rulings(self, job: str) -> Rulings:
+        return self._rulings
+
+    def add_ruling(self, job: str, ruling: Ruling) -> None:
+        self._rulings.add([ruling])
+        name = _RULING + "-".join(map(str, ruling))
+        with explained(self._folder), suppress(FileExistsError):
+            write_once(self._folder / "jobs" / job / name)
+
+    def save_report(self, run: int, kind: str, report: object) -> None:
+        name = f"{_REPORT}{kind}-{time.time_ns()}-{new_name()}.json"
+        with explained(self._folder):
+            write_once(self._folder / "jobs" / self._job / name, spell_report(report).encode())
+
+    def report(self, job: str, kind: str) -> dict[str, Any] | None:
+        with explained(self._folder):
+            for file in sorted(self._files(job, f"{_REPORT}{kind}-"), key=str, reverse=True):
+                with suppress(ValueError):  # its writer is still at it
+                    return dict(json.loads(bytes_of(file)))
+        return None
 
     def record(self, call: Call) -> None:
-        assert self._log, "record inside `holding`"
+        self._log = self._log or ChunkLog(self._folder, self._job, self._name)
         self._calls += 1
         summary, tokens = call.summary(self._calls), call.reply.tokens
         for slot, (key, verdict) in enumerate(zip(call.keys, call.verdicts, strict=True)):
@@ -174,34 +211,42 @@ class FolderStore(Folder):
         self._indexes.close()
 
     @contextmanager
-    def _asking(self, rows: str, missing: set[bytes]) -> Iterator[None]:
-        """Find what is stored, and keep a log for the rest."""
+    def _asking(self, rows: str) -> Iterator[None]:
+        """See what the folder has, and in the end index what is new to this chunk."""
         with explained(self._folder):
-            chunks = chunks_in(self._folder, self._job)
-            # A stage that Spark submits again counts its attempts from 0 again.
-            self._is_retry |= any(
-                each.name[1:4] == self._own[1:4] and each.name.attempt != self._own.attempt
-                for each in chunks
-            )
-            self._search([each for each in chunks if each.name.rows == rows], missing)
-            is_known = not missing
-            earlier = self._earlier.get(missing).items()
-            self._take(((key, read_stored(*json.loads(text))) for key, text in earlier), missing)
-            others = [c for c in chunks if c.name.rows != rows and self._may_overlap(c.name)]
-            self._search(others, missing)
-        if is_known:
-            yield
-            return
-        name = self._own._replace(rows=rows, unique=new_name())
-        self._log = ChunkLog(self._folder, self._job, name)
+            self._chunks = chunks_in(self._folder, self._job)
+            for file in self._files(self._job, _RULING):
+                with suppress(ValueError):
+                    _, kind, run, number = file.name.split("-")
+                    self._rulings.add([Ruling(kind, int(run), int(number))])  # type: ignore[arg-type]
+        # A stage that Spark submits again counts its attempts from 0 again.
+        self._is_retry |= any(
+            each.name[1:4] == self._own[1:4] and each.name.attempt != self._own.attempt
+            for each in self._chunks
+        )
+        self._name = self._own._replace(rows=rows, unique=new_name())
         try:
             yield
         finally:
-            with explained(self._folder):
-                self._log.close()
-        standing = {key: each for key, each in self._found.items() if self._stands(each)}
-        self._log.write_index(standing)
-        self._earlier.put((key, json.dumps(each)) for key, each in standing.items())
+            if self._has_news:
+                self._log = self._log or ChunkLog(self._folder, self._job, self._name)
+            if self._log:
+                with explained(self._folder):
+                    self._log.close()
+        if self._log:
+            standing = {key: each for key, each in self._found.items() if self._stands(each)}
+            self._log.write_index(standing)
+            self._earlier.put((key, json.dumps(each)) for key, each in standing.items())
+
+    def _seek(self, missing: set[bytes]) -> None:
+        """In this chunk's own files, and only then in the others."""
+        rows = self._name.rows
+        self._search([each for each in self._chunks if each.name.rows == rows], missing)
+        count, earlier = len(missing), self._earlier.get(missing).items()
+        self._take(((key, read_stored(*json.loads(text))) for key, text in earlier), missing)
+        others = [c for c in self._chunks if c.name.rows != rows and self._may_overlap(c.name)]
+        self._search(others, missing)
+        self._has_news |= len(missing) < count
 
     def _search(self, chunks: Sequence[StoredChunk], missing: set[bytes]) -> None:
         if not missing:
@@ -230,7 +275,8 @@ class FolderStore(Folder):
                     missing.remove(key)
 
     def _stands(self, stored: StoredVerdict) -> bool:
-        return stored.stands_in(run_number(self._own.run))
+        is_withdrawn = stored.is_withdrawn(self._rulings)
+        return stored.stands_in(run_number(self._own.run)) and not is_withdrawn
 
     def _may_overlap(self, name: ChunkName) -> bool:
         """A stage's other chunks hold other rows, unless a retry has divided the rows anew.

@@ -93,6 +93,10 @@ ALTER TABLE runs ADD suffixes TEXT NOT NULL DEFAULT '[]';
 -- `chunks` now also keeps the rows of earlier runs that no later one had. `faults` is a JSON list
 -- of [row, reason, detail], for rows that fail unasked.
 ALTER TABLE chunks ADD faults TEXT NOT NULL DEFAULT '[]';
+-- What the checks have ruled of a job's packs: see `Ruling`.
+CREATE TABLE rulings (
+    job TEXT NOT NULL, kind TEXT NOT NULL, run INTEGER NOT NULL, number INTEGER NOT NULL
+);
 -- The model as the provider named it.
 ALTER TABLE calls ADD served TEXT;
 -- The system text of a pack's rows, where it has fields.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from rowpack.exchange import Reply, Request
 from rowpack.packing.rows import Rows, Verdict
 from rowpack.store.jobs import KnownJob
+from rowpack.store.rulings import Ruling, Rulings
 from rowpack.store.spellings import served_by
 
 
@@ -61,6 +62,9 @@ class StoredVerdict(NamedTuple):
     def is_answer(self) -> bool:
         return type(self.verdict) is str
 
+    def is_withdrawn(self, rulings: Rulings) -> bool:
+        return rulings.withdraws(self.call.run, self.call.id, self.call.size)
+
     def stands_in(self, run: int) -> bool:
         """An answer holds for every run. A row that failed is tried again by the next."""
         return type(self.verdict) is str or self.call.run == run
@@ -108,7 +112,7 @@ class AnswerStore(ABC):
 
     @abstractmethod
     def find(self, keys: Sequence[bytes]) -> list[StoredVerdict | None]:
-        """Each key's latest verdict, from any run."""
+        """Each key's latest verdict, from any run, unless a ruling has withdrawn it."""
 
     @abstractmethod
     def record(self, call: Call) -> None:
@@ -130,7 +134,17 @@ class AnswerStore(ABC):
         return ()
 
     def save_report(self, run: int, kind: str, report: object) -> None:  # noqa: B027
-        """Keep what a run found, if this store can show it."""
+        """Keep what a run found."""
+
+    def report(self, job: str, kind: str) -> dict[str, Any] | None:
+        """A job's latest report of one kind."""
+        return None
+
+    def rulings(self, job: str) -> Rulings:
+        return Rulings()
+
+    def add_ruling(self, job: str, ruling: Ruling) -> None:
+        raise NotImplementedError("only a store that makes calls has rulings")
 
     def add_rows(self, run: int, rows: Rows) -> None:  # noqa: B027
         """Keep a run's rows, if it `shows_rows`."""

@@ -29,6 +29,8 @@ FAULTY = b"\xfd" * KEY_BYTES
 UNASKED = frozenset((SKIPPED, LEFT_OUT, FAULTY))
 #: How the key of a row starts if the row was cut to fit the model.
 CUT = b"\xfecut\x00\xfe"
+#: The key suffix of a packed row that is asked alone too, by an audit or a check.
+ALONE = "audit"
 #: Stored among a job's settings, but no part of its fingerprint: where its template has fields,
 #: their names, and the backend's `unkeyed_settings`.
 SHAPE, FIELDS, UNKEYED = "shape", "fields", "unkeyed"

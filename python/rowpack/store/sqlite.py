@@ -37,6 +37,7 @@ from rowpack.store.records import (
     StoredVerdict,
 )
 from rowpack.store.rescue import Rescue, Write
+from rowpack.store.rulings import Ruling, Rulings
 from rowpack.store.runs import TOKEN_SUMS, RunLog
 from rowpack.store.scratch import among
 from rowpack.store.spellings import (
@@ -112,6 +113,9 @@ class SqliteStore(AnswerStore):
         database = self.database
         self._recent: dict[bytes, StoredVerdict] = {}
         self._recent_characters = 0
+        self._rulings = defaultdict[str, Rulings](Rulings)
+        for job, *ruling in database.rows("SELECT job, kind, run, number FROM rulings"):
+            self._rulings[job].add([Ruling(*ruling)])
         self._texts: dict[int, str] = dict(database.rows("SELECT id, text FROM texts"))
         self._text_ids = {text: id for id, text in self._texts.items()}
         self._last_call = self._indexed = database.rows("SELECT call FROM indexed")[0][0]
@@ -154,6 +158,16 @@ class SqliteStore(AnswerStore):
 
     def save_report(self, run: int, kind: str, report: object) -> None:
         self.database.rows("REPLACE INTO reports VALUES (?, ?, ?)", run, kind, spell_report(report))
+
+    def report(self, job: str, kind: str) -> dict[str, Any] | None:
+        return self.runs.report(job, kind)
+
+    def rulings(self, job: str) -> Rulings:
+        return self._rulings[job]
+
+    def add_ruling(self, job: str, ruling: Ruling) -> None:
+        self._rulings[job].add([ruling])
+        self.database.rows("INSERT INTO rulings VALUES (?, ?, ?, ?)", job, *ruling)
 
     def add_rows(self, run: int, rows: Rows) -> None:
         if self.shows_rows:
@@ -223,6 +237,13 @@ class SqliteStore(AnswerStore):
             raise self.fault
 
     def find(self, keys: Sequence[bytes]) -> list[StoredVerdict | None]:
+        found = self._latest(keys)
+        for rulings in self._rulings.values():
+            if rulings.withdraws_any:
+                found = [None if each and each.is_withdrawn(rulings) else each for each in found]
+        return found
+
+    def _latest(self, keys: Sequence[bytes]) -> list[StoredVerdict | None]:
         recent = list(map(self._recent.get, keys))
         if not self._indexed:
             return recent
