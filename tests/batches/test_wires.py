@@ -34,6 +34,20 @@ def test_a_model_that_ignores_lines_gets_tags_in_the_next_wave(provider):
 
 
 @only("openai")
+@pytest.mark.parametrize(("size", "first"), [(50, 8), ("auto", 20)])
+def test_only_a_few_packs_find_that_out(provider, size, first):
+    provider.server.answer = lambda seen: (
+        "Sure!" if lines_of(seen.user) else answering(parity)(seen)
+    )
+    job = provider.job(choices=PARITY, rows_per_prompt=size, system=SYSTEM)
+    with pytest.warns(UserWarning, match="went back to row tags"):
+        while (run := provider.run(texts(1000), job, wait=False)).pending:
+            pass
+    assert answers(run) == PARITY * 500
+    assert sum(bool(lines_of(seen.user)) for seen in provider.server.lines) == first
+
+
+@only("openai")
 def test_votes_and_the_stronger_model_each_take_a_wave(provider):
     def model(seen):
         is_weak = seen.body["model"] != "gpt-4.1" and len(provider.server.batches) > 1

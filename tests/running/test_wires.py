@@ -29,7 +29,7 @@ def assert_right(run):
 
 def test_choices_go_in_lines_by_default(serve):
     server = serve(answering(parity), price=Price(1, 5))
-    run = Job(PROMPT, server.model, choices=PARITY).run(numbers(300))
+    run = Job(PROMPT, server.model, choices=PARITY).run(numbers(300), audit=0)
     assert_right(run)
     assert any(seen.user.startswith("1 number 0\n2 number 1\n") for seen in server.requests)
     assert "tags" not in map(wire_of, server.requests) and run.usage.calls < 20

@@ -35,6 +35,8 @@ class Breaker:
         self.has_succeeded = self.has_answers = False
         #: The step's rows with an answer, and those without, as far as they are known.
         self.answered = self.unanswered = 0
+        #: The rows that wait until these have been asked.
+        self.rows_after = 0
         self._first_doubt = PROBES if in_waves else 1
         self._most_unusable = 1 if in_waves else _MOST_UNUSABLE
         self._in_a_row: Counter[Symptom] = Counter()
@@ -46,11 +48,11 @@ class Breaker:
 
     @property
     def has_many_rows_left(self) -> bool:
-        return self.unanswered > _FEW_ROWS
+        return self.unanswered + self.rows_after > _FEW_ROWS
 
     @property
     def has_most_rows_left(self) -> bool:
-        return self.unanswered > max(_FEW_ROWS, self.answered)
+        return self.unanswered + self.rows_after > max(_FEW_ROWS, self.answered)
 
     def see_answers(self, count: int) -> None:
         self.answered, self.unanswered = self.answered + count, self.unanswered - count

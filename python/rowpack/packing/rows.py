@@ -38,6 +38,8 @@ class Rows:
     #: The most rows that `auto` may put in a pack, and whether it takes them in a random order.
     most_rows: float = math.inf
     is_shuffled: bool = False
+    #: For a pilot, how many more rows wait for it. Their number makes a fault worth stopping for.
+    rows_after: int = 0
 
     @classmethod
     def of(

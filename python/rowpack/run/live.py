@@ -169,6 +169,7 @@ class _Calls:
             wanted = rows.wanted
             self._asking.update(map(rows.keys.__getitem__, wanted))
             self._breaker.has_answers |= rows.has_answers
+            self._breaker.rows_after = rows.rows_after
             self._recorder.progress.advance(len(rows.keys) - len(wanted))
             self._breaker.unanswered -= len(rows.keys) - len(wanted)
             if rows.has_answers:

@@ -133,6 +133,8 @@ class Learned:
     settings: dict[str, Any] = field(default_factory=dict)
     #: The most that requests whose replies were lost may have cost.
     unsure: float = 0.0
+    #: By model, whether it has followed the cheapest wire.
+    follows: dict[str, bool] = field(default_factory=dict)
 
 
 class QueueSize(NamedTuple):
@@ -312,12 +314,14 @@ class BatchQueue:
             self._rows("DELETE FROM batches WHERE id = ?", batch.id)
 
     def learned(self, run: int) -> Learned:
-        found = self._rows("SELECT room, settings, unsure FROM lessons WHERE run = ?", run)
-        return Learned(found[0][0], json.loads(found[0][1]), found[0][2]) if found else Learned()
+        query = "SELECT room, settings, unsure, follows FROM lessons WHERE run = ?"
+        for room, settings, unsure, follows in self._rows(query, run):
+            return Learned(room, json.loads(settings), unsure, json.loads(follows))
+        return Learned()
 
     def save_learned(self, run: int, learned: Learned) -> None:
         row = (run, learned.room, json.dumps(learned.settings), learned.unsure)
-        self._rows("REPLACE INTO lessons VALUES (?, ?, ?, ?)", *row)
+        self._rows("REPLACE INTO lessons VALUES (?, ?, ?, ?, ?)", *row, json.dumps(learned.follows))
 
     def _count(self, test: str, value: object) -> QueueSize:
         query = f"SELECT count(*), total(wanted), total(is_fresh) FROM packs WHERE {test}"

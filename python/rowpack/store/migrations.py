@@ -101,6 +101,8 @@ CREATE TABLE rulings (
 ALTER TABLE calls ADD served TEXT;
 -- The system text of a pack's rows, where it has fields.
 ALTER TABLE packs ADD system TEXT;
+-- By model, whether it has followed the cheapest wire.
+ALTER TABLE lessons ADD follows TEXT NOT NULL DEFAULT '{}';
 -- The key suffix of the step that a job's packs belong to. The queue holds one step's.
 CREATE TABLE steps_in_hand (job TEXT PRIMARY KEY, suffix TEXT NOT NULL);
 """

@@ -214,6 +214,8 @@ async def settle_batch(work: Work, batch: Batch, status: BatchStatus) -> None:
     await collect(work.api, work.queue.store, batch, status, settler.settle)
     if settler.has_progress:
         work.learned.room = work.learned.room and min(int(work.learned.room * _GROWTH), 2**53)
+    if not work.trial.is_open:
+        work.learned.follows[work.step.backend.label] = work.step.safer_wires is not None
     work.save_learned()
     work.queue.close(batch)
     if settler.fatal:

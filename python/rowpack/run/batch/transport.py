@@ -35,6 +35,9 @@ from rowpack.store.batches import (
 )
 from rowpack.store.scratch import KeyMap
 
+#: Until a model has followed its wire, more rows than this wait for a wave of a few packs.
+_MOST_ROWS_AT_RISK, _TRIAL_PACKS = 500, 8
+
 
 class Batches(Transport):
     def __init__(
@@ -101,6 +104,8 @@ class Batches(Transport):
         learned, breaker = queue.learned(run), Breaker(in_waves=True)
         api.backend.settings = with_settings(api.backend.settings, learned.settings)
         job, options = self._plan.fingerprint, self._options
+        if step.safer_wires and learned.follows.get(step.backend.label) is False:
+            step = step.safer
         breaker.has_answers = has_answers
         breaker.unanswered = queue.count_waiting(job).rows
         breaker.unanswered += sum(queue.count_in(batch).rows for batch in queue.out(job))
@@ -266,13 +271,20 @@ class _Waves:
             await pause(0, self._cancel_file)
             is_doubted = work.breaker.doubt is not None
             are_few = not waiting.fresh_packs and waiting.rows <= work.options.finish_live
-            if self._out and (are_few or is_doubted):
+            is_trial = (
+                work.trial.is_open
+                and work.step.backend.label not in work.learned.follows
+                and waiting.rows > max(_MOST_ROWS_AT_RISK, waiting.packs)
+            )
+            if self._out and (are_few or is_doubted or is_trial):
                 break
             work.breaker.check(enough=PROBES)
             if are_few:
                 await self._finish_live()
                 break
             only = self._probes() if is_doubted else None
+            if is_trial and not only:
+                only = next(self._queue.waiting(work.job))[:_TRIAL_PACKS]
             batch = await self._sender.send([batch for batch, _ in self._out], only)
             if batch:
                 self._out.append((batch, self._queue.count_in(batch).rows))

@@ -110,7 +110,7 @@ class Referee:
     async def _ask(self, asker: Asker, step: Step, chunks: Chunks) -> dict[bytes, Ballot]:
         if chunks.count:
             await asker.carry(step, chunks, live=True)  # so few calls are not worth another wave
-        found = {}
+        found: dict[bytes, Ballot] = {}
         for rows in chunks:
             ballots = self._ballots(self._scope.answers(rows, step.key_suffix))
             found |= {key: each for key, each in zip(rows.keys, ballots, strict=True) if each}

@@ -7,6 +7,7 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, chain, islice
 from typing import Any
@@ -154,7 +155,7 @@ class Check(Stage):
         if waiting and run not in evidence.unscreened:
             evidence.unscreened.append(run)
             self._save()
-        if size and await self._try(asker, chunks, size):
+        if size and await self._try(asker, chunks, size, waiting):
             return True
         await self._ask_within(asker, chunks, self.most_rows)
         return bool(size or evidence.unscreened) and await self._look_over(asker, chunks, waiting)
@@ -199,7 +200,7 @@ class Check(Stage):
 
     def _pilot(self, chunks: Chunks, above: int, count: int) -> tuple[Chunks, list[bytes]]:
         """Rows that have no answer, or an unproven one. Asking them does not change the choice."""
-        plan, pilot, keys = self.scope.plan, [], dict[bytes, None]()
+        plan, pilot, keys = self.scope.plan, list[Rows](), dict[bytes, None]()
         for rows in chunks:
             stored = self.before.answers(rows).stored
             wanted = [
@@ -218,12 +219,14 @@ class Check(Stage):
                 break
         return Chunks.of(*pilot), list(keys)
 
-    async def _try(self, asker: Asker, chunks: Chunks, size: int) -> bool:
+    async def _try(self, asker: Asker, chunks: Chunks, size: int, waiting: int) -> bool:
         """Ask a pilot, and judge its largest packs. True if they failed."""
         turns = _LARGE_PILOT if size > USUAL else _USUAL_PILOT
         pilot, keys = self._pilot(chunks, USUAL if size > USUAL else 1, sum(turns))
         for end in accumulate(turns):
-            await self._ask_within(asker, among(pilot, set(keys[:end])), size)
+            turn, after = among(pilot, set(keys[:end])), max(waiting - end, 0)
+            turn = Chunks.of(*(replace(rows, rows_after=after) for rows in turn))
+            await self._ask_within(asker, turn, size)
         packed = self._packed(pilot, lambda call: self._is_unproven(call, 1))
         for size in reversed(SIZES):
             checks, rows = self._evidence.of(size), _of_size(packed, size)
