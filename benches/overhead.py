@@ -121,7 +121,9 @@ def pipeline(url, rows_per_prompt):
 
     model = rowpack.Model("m", base_url=url)
     choices = ["positive", "negative"]
-    job = rowpack.Job(PROMPT, model=model, choices=choices, rows_per_prompt=rows_per_prompt)
+    job = rowpack.Job(
+        PROMPT, model=model, choices=choices, rows_per_prompt=rows_per_prompt, wire="tags"
+    )
 
     def run(texts):
         table = job.run(pa.table({"text": texts}), concurrency=256, progress=False).table
