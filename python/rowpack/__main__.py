@@ -7,7 +7,7 @@ import sys
 
 def start() -> None:
     if sys.argv[1:2] == ["reparse"]:
-        # pyarrow loads NumPy and pandas if it can, which takes as long as reparsing 100 MB.
+        # Some inputs need pyarrow, which loads NumPy and pandas if it can, and that is slow.
         sys.modules.setdefault("numpy", None)  # type: ignore[arg-type]
         gc.set_threshold(200_000)  # importing makes many objects, and none is garbage
         # Once glibc has freed a block this large, it reuses smaller ones and maps no new pages.

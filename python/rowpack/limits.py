@@ -15,7 +15,7 @@ EXCEL_ROWS = 1_048_576  # the header is one of them
 EXCEL_CELL = 32_767  # UTF-16 code units
 
 BLOCK_BYTES = 4 * MIB  # of a text file, read at once
-WORKER_BYTES = MIB  # of a file of replies, taken by one thread at once
+WORKER_BYTES = 3 * MIB // 2  # of a file of replies, taken by one thread at once
 BATCH_ROWS = 16_384
 BATCH_BYTES = 8 * MIB
 BATCH_CELLS = 500_000

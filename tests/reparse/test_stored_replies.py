@@ -121,6 +121,8 @@ def test_no_hint_is_better_than_a_wrong_one(save, command):
         ("Like:\n1 x\n2 y\n3 z\n\nThere are 2 items.\n\n1 a\n2 b", "Answer.", ["a", "b"]),
         ("", "Every item starts with: Is \nEvery item ends with: ?\n1 a\n2 b", ["Is a?", "Is b?"]),
         ("", "1 a\n2 b\nReply as <row_1>good</row_1>", ["a", "b"]),
+        ("", "Scale:\n1 bad\n2 fair\n3 good\n<row_1>a</row_1><row_2>b</row_2>", ["a", "b"]),
+        ("Scale:\n1 bad\n2 good", "Rate it.", ["Rate it."]),
         ("", "<row_1>a</row_1>\nReply as <row_1>label</row_1>", ["a"]),
         ("", "<row_1>a</row_1> As <row_1><v>...</v></row_1><row_2><v>...</v></row_2>", ["a"]),
         ("", "Is it? Reply as <row_1>label</row_1>", ["Is it? Reply as <row_1>label</row_1>"]),
@@ -138,6 +140,15 @@ def test_requests_and_replies_in_lines(save, reparse):
     save(jsonl(output_line("a", chat("1 x\n2 y"))), "got.jsonl")
     columns, _ = reparse("got.jsonl --requests sent.jsonl --wire lines")
     assert (columns["input"], columns["found"]) == (["a", "b", "c"], [True, True, False])
+
+
+@pytest.mark.parametrize("flags", ["--m 2", "--marker Q{n}:"])
+def test_a_scale_is_not_the_rows_of_a_request_in_another_format(flags, save, reparse):
+    save(jsonl(request_line("a", "1 bad\n2 fair\n3 good\nQ1: a\nQ2: b")), "sent.jsonl")
+    reply = answers(1, 2) if flags == "--m 2" else "Q1: 1\nQ2: 2"
+    save(jsonl(output_line("a", chat(reply))), "got.jsonl")
+    columns, done = reparse(f"got.jsonl --requests sent.jsonl {flags}")
+    assert (columns["input"], columns["text"], done.status) == (NONE, ["1", "2"], 0)
 
 
 def test_an_unclosed_quote_counts_all_that_it_swallows(save, reparse):

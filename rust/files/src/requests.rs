@@ -63,15 +63,17 @@ pub enum RequestRows {
 }
 
 impl RequestRows {
-    /// Tags that are not laid out as a run does it may be only a sample of the answer, so they give
-    /// way to as many rows in lines.
+    /// Tags that are not laid out as a run does it may be only a sample of the answer, and numbered
+    /// lines may be only a scale. Lines win if they open the text, or against a single tag.
     pub fn find(text: &[u8]) -> Self {
         let tagged = PackedRows::find(text);
         if !tagged.rows.is_empty() && !tagged.inline {
             return RequestRows::Tagged(tagged);
         }
         match Self::in_lines(text) {
-            lines if lines.count() >= tagged.rows.len() => lines,
+            lines if lines.count() > 0 && (tagged.rows.len() < 2 || text.starts_with(b"1 ")) => {
+                lines
+            }
             _ => RequestRows::Tagged(tagged),
         }
     }
@@ -109,12 +111,21 @@ impl RequestRows {
         }
     }
 
+    /// Their number, and whether they are in lines.
+    pub fn tally(&self) -> (u32, bool) {
+        (self.count() as u32, matches!(self, RequestRows::Lines(..)))
+    }
+
     /// Whether `text` ends with several rows, laid out as a run does it.
     fn is_payload_ending(&self, text: &[u8]) -> bool {
         match self {
             _ if self.count() < 2 => false,
             RequestRows::Tagged(tagged) => tagged.is_payload_ending(text),
-            RequestRows::Lines(rows, _) => trim(&text[rows[rows.len() - 1].end()..]).is_empty(),
+            RequestRows::Lines(rows, _) => {
+                let count = format!("There are {} items", rows.len());
+                trim(&text[rows[rows.len() - 1].end()..]).is_empty()
+                    && memchr::memmem::find(text, count.as_bytes()).is_some()
+            }
         }
     }
 

@@ -53,6 +53,34 @@ impl Entry for &[u8] {
     }
 }
 
+/// A text of some length, with all the bytes that follow it in its array.
+#[derive(Clone, Copy)]
+pub struct Followed<'a>(pub &'a [u8], pub usize);
+
+impl Entry for Followed<'_> {
+    #[inline(always)]
+    fn repeats(self, _: Self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn append(self, out: &mut Vec<u8>) {
+        // Copying a fixed window and dropping the excess avoids `memcpy`'s branches on length.
+        let Some(window) = self.0.first_chunk::<64>().filter(|_| self.1 <= 64) else {
+            return (&self.0[..self.1]).append(out);
+        };
+        let end = out.len() + 4 + self.1;
+        out.extend_from_slice(&(self.1 as u32).to_le_bytes());
+        out.extend_from_slice(window);
+        out.truncate(end);
+    }
+
+    #[inline(always)]
+    fn short_key(self) -> Option<ShortKey> {
+        (&self.0[..self.1]).short_key()
+    }
+}
+
 /// A number's bits, and how many bytes of them it has.
 #[derive(Clone, Copy)]
 pub struct Number<const BYTES: usize>(pub u64);

@@ -12,7 +12,7 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use rowpack_columns::Texts;
 
 use super::bounds::Bounds;
-use super::dictionary::{Dictionary, Entry, Number};
+use super::dictionary::{Dictionary, Entry, Followed, Number};
 use super::file::physical_type;
 use super::levels::{self, Leaf};
 
@@ -74,9 +74,11 @@ impl DraftPage {
             DataType::Utf8 if present == array.len() => {
                 let texts = array.as_string::<i32>();
                 let (bytes, ends) = (texts.value_data(), texts.value_offsets());
-                let text = |ends: &[i32]| &bytes[ends[0] as usize..ends[1] as usize];
+                let text = |ends: &[i32]| {
+                    Followed(&bytes[ends[0] as usize..], (ends[1] - ends[0]) as usize)
+                };
                 let size = (ends[present] - ends[0]) as usize;
-                page.bytes.reserve(size + 4 * present);
+                page.bytes.reserve(size + 4 * present + 64);
                 page.add(ends.windows(2).map(text), present);
             }
             _ => {

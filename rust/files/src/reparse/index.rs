@@ -27,6 +27,7 @@ pub struct Request {
     digest: u64,
     /// Its number of rows, or 0 if none were found.
     pub m: u32,
+    pub is_in_lines: bool,
     pub replies: AtomicU32,
     is_repeated: bool,
     /// The id has different requests, so no reply can tell which it answers.
@@ -62,13 +63,15 @@ impl Hashers {
             let start = bytes.len() as u64;
             bytes.extend_from_slice(id.as_bytes());
             bytes.extend_from_slice(prompt.as_bytes());
+            let (m, is_in_lines) = RequestRows::find(prompt.as_bytes()).tally();
             Request {
                 key: self.key(id),
                 start,
                 id_length: id.len() as u32,
                 prompt_length: prompt.len() as u32,
                 digest: self.1.hash_one(prompt),
-                m: RequestRows::find(prompt.as_bytes()).count() as u32,
+                m,
+                is_in_lines,
                 replies: AtomicU32::new(0),
                 is_repeated: false,
                 is_ambiguous: false,

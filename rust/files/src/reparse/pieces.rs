@@ -8,6 +8,7 @@ use arrow_array::types::Int64Type;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use rowpack_columns::{Input, highest_numbers};
 use rowpack_core::MAX_ROWS;
+use rowpack_core::numbered::Numbering;
 
 use super::counts::{Skipped, Trouble};
 use super::index::{Request, RequestIndex};
@@ -19,7 +20,7 @@ use crate::requests::RequestRows;
 /// row, and what is copied to the rows.
 const ROWS: usize = 200_000;
 const VALUES: usize = 2_000_000;
-const TEXT_BYTES: usize = 1_900_000;
+const TEXT_BYTES: usize = 2_090_000;
 const COPIED_BYTES: usize = 16 << 20;
 
 /// A record with its `m`.
@@ -29,6 +30,8 @@ pub struct Reply<'a> {
     pub is_guessed: bool,
     /// It answers a request in which no rows were found.
     pub is_bare: bool,
+    /// Its `m` is the number of rows in its request.
+    pub has_inputs: bool,
     pub request: Option<&'a Request>,
 }
 
@@ -46,11 +49,20 @@ pub fn replies<'a>(
 ) -> Result<Vec<Reply<'a>>, Error> {
     let (columns, progress) = (&records.columns, &mut records.progress);
     let mut replies = Vec::with_capacity(records.all.len());
+    let has_marker = matches!(plan.reading.numbering, Some(Numbering::Marker(_)));
     for (at, record) in records.all.iter().enumerate() {
         let id = text_at(&columns.id, at);
         let request = index.zip(id).and_then(|(index, id)| index.find(id));
-        let own = text_at(&columns.prompt, at).map(|own| RequestRows::find(own.as_bytes()).count());
-        let in_request = own.or(request.map(|request| request.m as usize));
+        let own = text_at(&columns.prompt, at).map(|own| RequestRows::find(own.as_bytes()).tally());
+        let written = text_at(&columns.m, at);
+        let given = written.and_then(whole_number).or(plan.m);
+        // Numbered lines may be a scale or a list of steps, so they yield to what the user says.
+        let in_request = match own.or(request.map(|it| (it.m, it.is_in_lines))) {
+            Some((rows, true)) if has_marker || given.is_some_and(|m| m != rows as usize) => {
+                Some(0)
+            }
+            found => found.map(|(rows, _)| rows as usize),
+        };
         if record.choice == 0 {
             request.inspect(|request| _ = request.replies.fetch_add(1, Relaxed));
             if index.is_some() && in_request.is_none() {
@@ -58,15 +70,11 @@ pub fn replies<'a>(
                 let Ok(()) = progress.unrequested.add(id);
             }
         }
-        let written = text_at(&columns.m, at);
         let is_bare = in_request == Some(0) && plan.has_bare_requests;
         let m = match in_request {
             _ if !plan.packed => Some(1),
             Some(rows @ 1..) => Some(rows.min(MAX_ROWS)),
-            _ => written
-                .and_then(whole_number)
-                .or(plan.m)
-                .or(is_bare.then_some(1)),
+            _ => given.or(is_bare.then_some(1)),
         };
         if m.is_none() && !plan.guesses {
             progress.skip(1, || Skipped {
@@ -84,6 +92,7 @@ pub fn replies<'a>(
             m: m.unwrap_or(1),
             is_guessed: m.is_none() && columns.text.is_valid(at),
             is_bare,
+            has_inputs: in_request.is_some_and(|rows| rows > 0),
             request,
         });
     }

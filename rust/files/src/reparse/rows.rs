@@ -317,7 +317,7 @@ impl Piece<'_> {
                 column.push(Some(prompt).filter(|prompt| !prompt.is_empty()));
                 continue;
             }
-            let rows = RequestRows::find(prompt);
+            let rows = RequestRows::find(if reply.has_inputs { prompt } else { b"" });
             (0..reply.m).for_each(|row| rows.push_row(prompt, row, &mut column));
         }
         Ok(column.into_array())

@@ -56,16 +56,18 @@ pub enum Output {
     Batch(RecordBatch),
 }
 
-/// What a worker sends, for one block.
+/// What a worker makes of one piece of its block.
 enum Made {
-    Block(Progress, Facts),
+    Nothing,
     Requests(Vec<Request>, Vec<u8>),
     Batch(Counts, RecordBatch),
     Text(Counts, Vec<u8>),
     Pages(Counts, Pages),
 }
 
-type Sent = Result<Made, Error>;
+/// A block's end goes with its last piece, since waking the caller is costly.
+type Message = (Made, Option<(Progress, Facts)>);
+type Sent = Result<Message, Error>;
 
 /// What the workers share.
 struct Work {
@@ -97,9 +99,9 @@ impl Work {
         let mut dealer = slot.take()?;
         let number = dealer.numbers.next()?;
         let block = caught(|| dealer.blocks.next()).transpose()?;
-        let (sender, receiver) = sync_channel(4);
+        let (sender, receiver) = sync_channel(2);
         dealer.queue.send(receiver).ok()?;
-        let block = block.map_err(|error| sender.send(Err(error))).ok()?;
+        let block = block.map_err(|error| drop(sender.send(Err(error)))).ok()?;
         *slot = Some(dealer);
         Some((number, block, sender))
     }
@@ -120,15 +122,15 @@ impl Work {
         number: usize,
         block: Block,
         (buffers, snappy): &mut (Buffers, Snappy),
-        send: &dyn Fn(Made) -> Result<(), Error>,
+        send: &dyn Fn(Message) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let (plan, sources, index) = (&*self.plan, &*self.sources, self.index.as_deref());
         let reader = Reader::new(plan, sources, &self.kinds, self.hashers.is_some());
         let mut records = reader.read(block, buffers)?;
         if let Some(hashers) = &self.hashers {
             let (requests, bytes) = hashers.requests(&records);
-            send(Made::Requests(requests, bytes))?;
-            return send(Made::Block(records.progress, Facts::default()));
+            let end = (records.progress, Facts::default());
+            return send((Made::Requests(requests, bytes), Some(end)));
         }
         let advance = |next: &mut usize| std::mem::replace(next, *next + records.entries);
         let first = self.entries.take(number, true, advance)?;
@@ -144,7 +146,7 @@ impl Work {
         for reply in replies.iter().filter(|reply| reply.is_guessed) {
             *seen.guesses.entry(reply.m).or_default() += 1;
         }
-        let all = pieces(plan, &records, &replies);
+        let (all, mut made) = (pieces(plan, &records, &replies), Made::Nothing);
         for (at, &replies) in all.iter().enumerate() {
             let piece = Piece {
                 plan,
@@ -163,21 +165,24 @@ impl Work {
                 continue;
             };
             let (rows, counts) = piece.rows(first, &self.kinds, &self.facts)?;
-            send(match sink.encode(rows)? {
+            let is_last = at + 1 == all.len();
+            made = match sink.encode(rows)? {
                 Encoded::Batch(batch) => Made::Batch(counts, batch),
                 Encoded::Text(text, guarded) => Made::Text(Counts { guarded, ..counts }, text),
                 Encoded::Parquet(mut draft) => {
-                    let is_last = at + 1 == all.len();
                     self.groups
                         .take(number, is_last, |groups| groups.admit(&mut draft))?;
                     Made::Pages(counts, draft.compress(snappy)?)
                 }
-            })?;
+            };
+            if !is_last {
+                send((std::mem::replace(&mut made, Made::Nothing), None))?;
+            }
         }
         if all.is_empty() && self.sink == Some(Sink::Parquet) {
             self.groups.take(number, true, |_| ())?;
         }
-        send(Made::Block(records.progress, seen))
+        send((made, Some((records.progress, seen))))
     }
 }
 
@@ -295,52 +300,49 @@ impl Run {
         let Some(queue) = &self.queue else {
             return Ok(None);
         };
-        loop {
-            let Some(current) = &self.current else {
-                match queue.recv_timeout(PATIENCE) {
-                    Ok(next) => self.current = Some(next),
-                    Err(RecvTimeoutError::Timeout) => return nothing,
-                    Err(RecvTimeoutError::Disconnected) => return self.finish().map(Some),
-                }
-                continue;
-            };
-            let bytes = match current.recv_timeout(PATIENCE) {
-                Err(RecvTimeoutError::Timeout) => return nothing,
-                Err(RecvTimeoutError::Disconnected) => return Err(Error::Closed),
-                Ok(made) => match made? {
-                    Made::Block(progress, facts) => {
-                        self.counts.advance(progress, &self.work.sources);
-                        self.facts.add(facts);
-                        (self.current, self.blocks) = (None, self.blocks + 1);
-                        return nothing;
-                    }
-                    Made::Requests(requests, bytes) => {
-                        let index = self.index.as_mut().ok_or(Error::Closed)?;
-                        index.add(requests, &bytes).map_err(Error::Spool)?;
-                        continue;
-                    }
-                    Made::Batch(counts, batch) => {
-                        self.counts.add(counts);
-                        return Ok(Some(Output::Batch(batch)));
-                    }
-                    Made::Text(counts, mut text) => {
-                        self.counts.add(counts);
-                        let opening = self.opening.take();
-                        if opening.is_some() && self.work.sink == Some(Sink::Json) {
-                            text.remove(0); // the comma
-                        }
-                        opening.into_iter().chain([text]).collect()
-                    }
-                    Made::Pages(counts, pages) => {
-                        self.counts.add(counts);
-                        self.file.as_mut().ok_or(Error::Closed)?.append(pages)?
-                    }
-                },
-            };
-            if !bytes.is_empty() {
-                return Ok(Some(Output::Bytes(bytes)));
-            }
+        let current = match self
+            .current
+            .take()
+            .map_or_else(|| queue.recv_timeout(PATIENCE), Ok)
+        {
+            Ok(current) => self.current.insert(current),
+            Err(RecvTimeoutError::Timeout) => return nothing,
+            Err(RecvTimeoutError::Disconnected) => return self.finish().map(Some),
+        };
+        let (made, end) = match current.recv_timeout(PATIENCE) {
+            Ok(message) => message?,
+            Err(RecvTimeoutError::Timeout) => return nothing,
+            Err(RecvTimeoutError::Disconnected) => return Err(Error::Closed),
+        };
+        if let Some((progress, facts)) = end {
+            self.counts.advance(progress, &self.work.sources);
+            self.facts.add(facts);
+            (self.current, self.blocks) = (None, self.blocks + 1);
         }
+        Ok(Some(match made {
+            Made::Nothing => return nothing,
+            Made::Requests(requests, bytes) => {
+                let index = self.index.as_mut().ok_or(Error::Closed)?;
+                index.add(requests, &bytes).map_err(Error::Spool)?;
+                return nothing;
+            }
+            Made::Batch(counts, batch) => {
+                self.counts.add(counts);
+                Output::Batch(batch)
+            }
+            Made::Text(counts, mut text) => {
+                self.counts.add(counts);
+                let opening = self.opening.take();
+                if opening.is_some() && self.work.sink == Some(Sink::Json) {
+                    text.remove(0); // the comma
+                }
+                Output::Bytes(opening.into_iter().chain([text]).collect())
+            }
+            Made::Pages(counts, pages) => {
+                self.counts.add(counts);
+                Output::Bytes(self.file.as_mut().ok_or(Error::Closed)?.append(pages)?)
+            }
+        }))
     }
 
     fn finish(&mut self) -> Result<Output, Error> {
