@@ -232,9 +232,18 @@ def arguments(case, source, target):
     return ["reparse", source, "-o", target, *case.flags, "--m", str(M), "--keep", "custom_id"]
 
 
+def cached(source):
+    """Reads a file, so that neither side is charged for the disk."""
+    for path in source.iterdir() if source.is_dir() else [source]:
+        with path.open("rb", buffering=0) as file:
+            while file.read(1 << 20):
+                pass
+    return source
+
+
 def reparse(case, source, target, cores=None):
     target.unlink(missing_ok=True)
-    return measure("-m", "rowpack", *arguments(case, source, target), cores=cores)
+    return measure("-m", "rowpack", *arguments(case, cached(source), target), cores=cores)
 
 
 def prepared(case, folder, count):
@@ -243,6 +252,13 @@ def prepared(case, folder, count):
         source.parent.mkdir(parents=True, exist_ok=True)
         aside(write_input, source, count)
     return source
+
+
+def size_of(source):
+    if source.is_dir():
+        return f"{len(list(source.iterdir())):,} files"
+    size = source.stat().st_size
+    return f"{size / 1e6:.0f} MB" if size > 1e6 else f"{size / 1e3:.0f} kB"
 
 
 def show(*cells):
@@ -257,14 +273,14 @@ def against_peers(folder, flags):
         count = max(round(flags.replies * case.share), 1)
         source, code = prepared(case, folder, count), PEERS[case.peer]
         turns = [
-            (reparse(case, source, ours).cpu, measure("-c", code, source, theirs).cpu)
+            (reparse(case, source, ours).cpu, measure("-c", code, cached(source), theirs).cpu)
             for _ in range(flags.repeats * (1 if case in LARGE else 3))
         ]
         found = aside(fingerprint, ours)
         if found[0] != count * M or found != aside(fingerprint, theirs):
             sys.exit(f"The outputs differ for {case.name}.")
         own, peer = map(min, zip(*turns, strict=True))
-        size = f"{count:,} files" if source.is_dir() else f"{source.stat().st_size / 1e6:.3g} MB"
+        size = size_of(source)
         times = f"{own:.2f} s", f"{case.peer} {peer:.2f} s", f"{peer / own:.1f}x"
         show(case.name, size, *times, f"{case.must}x", f"{case.aim}x")
     ours.unlink()

@@ -164,7 +164,7 @@ mod portable {
 }
 
 #[cfg(target_arch = "x86_64")]
-mod avx2 {
+pub(crate) mod avx2 {
     use std::arch::x86_64::*;
 
     use super::{BLOCK, Class};
@@ -184,6 +184,20 @@ mod avx2 {
             Class::Markup => super::fill(words, text, |block| hits(block, markup)),
             Class::StringStops => super::fill(words, text, |block| hits(block, stop)),
         }
+    }
+
+    /// As [`super::bytes_between`].
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn bytes_between(block: &[u8; BLOCK], low: u8, high: u8) -> u64 {
+        let all = |byte: u8| _mm256_set1_epi8(byte as i8);
+        hits(block, |lane| {
+            if low == high {
+                return _mm256_cmpeq_epi8(lane, all(low));
+            }
+            let above = _mm256_sub_epi8(lane, all(low));
+            _mm256_cmpeq_epi8(_mm256_min_epu8(above, all(high - low)), above)
+        })
     }
 
     #[inline]

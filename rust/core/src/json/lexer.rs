@@ -140,6 +140,28 @@ fn skip_comment(text: &[u8], at: usize) -> End {
 /// JSON that is stored in a string has an escape every few bytes, so it goes a block at a time.
 #[inline(never)]
 fn closing_quote(text: &[u8], start: usize) -> End {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has it.
+        return unsafe { closing_quote_avx2(text, start) };
+    }
+    closing_quote_with(text, start, bytes_between)
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn closing_quote_avx2(text: &[u8], start: usize) -> End {
+    closing_quote_with(text, start, |block, low, high| {
+        crate::marks::avx2::bytes_between(block, low, high)
+    })
+}
+
+#[inline(always)]
+fn closing_quote_with(
+    text: &[u8],
+    start: usize,
+    bytes_between: impl Fn(&[u8; BLOCK], u8, u8) -> u64,
+) -> End {
     let mut escapes = Escapes::default();
     for at in (start..text.len()).step_by(BLOCK) {
         let block = block_at(text, at);

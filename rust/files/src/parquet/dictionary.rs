@@ -143,19 +143,14 @@ impl Dictionary {
         next
     }
 
-    /// Puts the index of each value in `indices`, unless they are too seldom the same for a page of
-    /// `rows` rows.
+    /// Puts the index of each value in `indices`, unless they are too seldom the same.
     #[inline(always)]
-    pub fn of<T: Entry>(
-        values: impl Iterator<Item = T>,
-        indices: &mut [u32],
-        rows: usize,
-    ) -> Option<Self> {
+    pub fn of<T: Entry>(values: impl Iterator<Item = T>, indices: &mut [u32]) -> Option<Self> {
         let (mut dictionary, mut above) = (Self::default(), None::<(T, u32)>);
         dictionary
             .table
-            .reserve(indices.len().min(800), |each| each.0);
-        let rows_per_value = rows / indices.len().max(1);
+            .reserve(indices.len().min(400), |each| each.0);
+        let rows = indices.len();
         // Labels and row numbers come again and again, and are found here first.
         let mut recent = [((0, 0, 0), 0); 256];
         for (seen, (value, slot)) in values.zip(indices.iter_mut()).enumerate() {
@@ -168,7 +163,7 @@ impl Dictionary {
                     let known = &mut recent[(hash >> 56) as usize];
                     if key != Some(known.0) {
                         let index = dictionary.index(|out| value.append(out));
-                        let most = (seen * rows_per_value * 7 / 8).min(rows / 2);
+                        let most = (seen * 7 / 8).min(rows / 2);
                         if dictionary.count() > FREE_ENTRIES + most {
                             return None;
                         }
@@ -180,6 +175,23 @@ impl Dictionary {
             above = Some((value, *slot));
         }
         Some(dictionary)
+    }
+
+    /// As `of`, for values that each stand for a run of rows. Most are ids, so only a value that
+    /// repeats the one before is noticed. A row group's dictionary finds the others.
+    pub fn of_runs<T: Entry>(values: impl Iterator<Item = T>, indices: &mut [u32]) -> Self {
+        let mut dictionary = Self::default();
+        for (value, slot) in values.zip(indices) {
+            let (start, count) = (dictionary.plain.len(), dictionary.count() as u32);
+            value.append(&mut dictionary.plain);
+            if count > 0 && dictionary.entry(count - 1) == &dictionary.plain[start..] {
+                dictionary.plain.truncate(start);
+            } else {
+                dictionary.ends.push(dictionary.plain.len());
+            }
+            *slot = dictionary.count() as u32 - 1;
+        }
+        dictionary
     }
 
     /// Adds a page's entries to a row group's, if there is room, and returns their new indices.

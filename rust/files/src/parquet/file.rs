@@ -15,7 +15,7 @@ use parquet::schema::types::{self, ColumnDescPtr, SchemaDescPtr, SchemaDescripto
 
 use super::Pages;
 use super::bounds::Bounds;
-use super::pages::Page;
+use super::pages::{Page, physical_type};
 use crate::arrays::is_json;
 
 const MAGIC: &[u8] = b"PAR1";
@@ -133,16 +133,6 @@ impl FileWriter {
             .set_total_uncompressed_size(unpacked as i64)
             .set_statistics(bounds.statistics(physical, nulls as u64))
             .build()
-    }
-}
-
-pub(super) fn physical_type(kind: &DataType) -> Type {
-    match kind {
-        DataType::Boolean => Type::BOOLEAN,
-        DataType::Int32 => Type::INT32,
-        DataType::Int64 => Type::INT64,
-        DataType::Float64 => Type::DOUBLE,
-        _ => Type::BYTE_ARRAY,
     }
 }
 

@@ -13,7 +13,6 @@ use rowpack_columns::Texts;
 
 use super::bounds::Bounds;
 use super::dictionary::{Dictionary, Entry, Followed, Number};
-use super::file::physical_type;
 use super::levels::{self, Leaf};
 
 /// A compressor, with its buffer.
@@ -32,6 +31,16 @@ impl Snappy {
         out.resize(snap::raw::max_compress_len(page.len()).max(out.len()), 0);
         let length = encoder.compress(page, out)?;
         Ok(Bytes::copy_from_slice(&out[..length]))
+    }
+}
+
+pub fn physical_type(kind: &DataType) -> Type {
+    match kind {
+        DataType::Boolean => Type::BOOLEAN,
+        DataType::Int32 => Type::INT32,
+        DataType::Int64 => Type::INT64,
+        DataType::Float64 => Type::DOUBLE,
+        _ => Type::BYTE_ARRAY,
     }
 }
 
@@ -122,7 +131,11 @@ impl DraftPage {
 
     fn add<T: Entry>(&mut self, values: impl Iterator<Item = T> + Clone, count: usize) {
         let mut indices = vec![0; count];
-        if let Some(dictionary) = Dictionary::of(values.clone(), &mut indices, self.present) {
+        let dictionary = match self.present >= 2 * count && self.runs.is_some() {
+            true => Some(Dictionary::of_runs(values.clone(), &mut indices)),
+            false => Dictionary::of(values.clone(), &mut indices),
+        };
+        if let Some(dictionary) = dictionary {
             self.bounds = Bounds::of(self.physical, &dictionary.plain);
             self.coded = Some((dictionary, indices));
         } else {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
-use super::run::without_panic;
+use super::panics::without_panic;
 use super::{Body, Error, Fed, Feed, Foreign, Origin, Source};
 use crate::csv::{CsvReader, SplitRows};
 use crate::documents::{Document, Objects};

@@ -15,6 +15,7 @@ mod facts;
 mod first_row;
 mod fits;
 mod index;
+mod panics;
 mod pieces;
 mod records;
 mod rows;
@@ -34,7 +35,8 @@ pub use facts::{Facts, Kept};
 pub use first_row::FirstRow;
 pub use fits::Rule;
 pub use index::RequestIndex;
-pub use run::{Goal, Output, Run, without_panic};
+pub use panics::without_panic;
+pub use run::{Goal, Output, Run};
 pub use sink::Sink;
 
 use crate::csv::Layout;

@@ -9,7 +9,7 @@ use rowpack_core::json::{Surrogates, Tape, Type, Value};
 use super::blocks::{Block, Part, unreadable};
 use super::counts::{Progress, Skipped, Trouble};
 use super::facts::Kept;
-use super::run::without_panic;
+use super::panics::without_panic;
 use super::{Body, Error, Origin, Place, Plan, Source};
 use crate::csv::{self, Fault};
 use crate::documents::{Document, Objects};

@@ -1,9 +1,7 @@
 //! One pass over the sources: its workers, and the taking of what they make, in order.
 
-use std::cell::Cell;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -14,6 +12,7 @@ use super::blocks::{Block, Blocks};
 use super::counts::{Counts, Progress};
 use super::facts::{Facts, Kept};
 use super::index::{Hashers, Request, RequestIndex};
+use super::panics::without_panic;
 use super::pieces::{pieces, replies};
 use super::records::{Buffers, Reader};
 use super::rows::Piece;
@@ -373,30 +372,4 @@ impl Drop for Run {
 
 fn caught<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
     without_panic(|| Ok::<_, String>(work())).map_err(Error::Internal)?
-}
-
-/// Runs `work`, and gives a panic as quietly as any error. The `parquet` crate panics on some
-/// damaged files.
-pub fn without_panic<T, E: ToString>(work: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
-    thread_local!(static IS_CAUGHT: Cell<bool> = const { Cell::new(false) });
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |about| {
-            if !IS_CAUGHT.get() {
-                usual(about);
-            }
-        }));
-    });
-    let before = IS_CAUGHT.replace(true);
-    let result = panic::catch_unwind(AssertUnwindSafe(work));
-    IS_CAUGHT.set(before);
-    let words = |cause: Box<dyn std::any::Any + Send>| match cause.downcast::<String>() {
-        Ok(text) => *text,
-        Err(cause) => cause
-            .downcast_ref::<&str>()
-            .unwrap_or(&"a panic")
-            .to_string(),
-    };
-    result.map_err(words)?.map_err(|cause| cause.to_string())
 }
