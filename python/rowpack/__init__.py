@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from rowpack import reference as reference
     from rowpack import spark as spark
     from rowpack.concurrency import afan_out, fan_out
+    from rowpack.discovery import Discovery, discover
     from rowpack.history.report import report
     from rowpack.history.store import Store
     from rowpack.job import Job
@@ -66,6 +67,7 @@ __all__ = [
     "ArgumentTypeError",
     "Audit",
     "ConfigurationError",
+    "Discovery",
     "InputError",
     "Interrupted",
     "Job",
@@ -91,6 +93,7 @@ __all__ = [
     "amutate",
     "ask",
     "diagnose",
+    "discover",
     "escape",
     "fan_out",
     "map",
@@ -113,6 +116,7 @@ __all__ = [
 
 # Loaded on first use, since they bring in pyarrow or httpx.
 _LAZY = {
+    "discovery": ["Discovery", "discover"],
     "job": ["Job"],
     "parsing.columns": [
         "diagnose",

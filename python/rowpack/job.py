@@ -31,7 +31,8 @@ class Job(JobOptions):
     The answer is free text, or one of:
         choices: a list, a mapping from label to meaning, a `Literal` or an enum.
         tags: names, or a mapping from name to `str`, `int`, `float`, `bool`, `list[str]`, choices,
-            `[choices]` for a list of them, or `{"type": ..., "description": ...}`.
+            `[choices]` for a list of them, `"quote"` or `"list[quote]"` for the row's own words,
+            or `{"type": ..., "description": ...}`.
         schema: a JSON Schema or a pydantic model.
     """
 

@@ -55,18 +55,20 @@ class Entry(Flag):
     RUN = auto()
     ASK = auto()
     TUNE = auto()
+    DISCOVER = auto()
     QUERY = auto()
     SPARK = auto()
     ENGINES = QUERY | SPARK
     TABLES = RUN | ASK
     JOBS = RUN | TUNE | ENGINES
-    ALL = JOBS | ASK
+    ALL = JOBS | ASK | DISCOVER
 
 
 _WHO = {
     Entry.RUN: "A run",
     Entry.ASK: "ask",
     Entry.TUNE: "Tuning",
+    Entry.DISCOVER: "discover",
     Entry.QUERY: "A job in a query",
     Entry.SPARK: "rowpack.spark.run",
 }
@@ -264,6 +266,29 @@ class JobOptions(Checked):
         "ModelLike | None",
         _of_a_prompt("A stronger model, for rows that fail or split the votes.", ASKING, "NAME"),
     ] = None
+    split: Annotated[
+        int | None,
+        Option(
+            "Cut long texts into pieces of at most N characters.",
+            *(ASKING, "N"),
+            bounds={"ge": 10, "le": 100_000_000},
+            taken_by=Entry.JOBS,
+        ),
+    ] = None
+    combine: Annotated[
+        str | Mapping[str, str] | None,
+        Option(
+            "Join a text's pieces by a rule for each field: any, all, most, first, list, sum, "
+            "mean, min or max.",
+            *(COLUMNS, "FIELD=RULE,..."),
+            wanted='a mapping from field to rule, such as {"war": "any"}',
+            taken_by=Entry.JOBS,
+        ),
+    ] = field(default=None, hash=False)
+    explode: Annotated[
+        str | None,
+        Option("Give a row for each item of this list.", COLUMNS, "FIELD", taken_by=Entry.JOBS),
+    ] = None
 
     into: Annotated[str, Option("The name of the answer's column.", COLUMNS, "NAME")] = "answer"
     fields: Annotated[
@@ -329,7 +354,7 @@ def _warn(text: str) -> None:
 
 
 _COUNT, _RATE = {"ge": 1}, {"gt": 0}
-_NOT_ENGINES = Entry.TABLES | Entry.TUNE
+_NOT_ENGINES = Entry.TABLES | Entry.TUNE | Entry.DISCOVER
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -459,7 +484,9 @@ class Options(Checked):
     ] = None
     diagnostics: Annotated[
         bool,
-        Option("Add each row's tokens, pack and model.", COLUMNS, taken_by=Entry.ALL ^ Entry.TUNE),
+        Option(
+            "Add each row's tokens, pack and model.", COLUMNS, taken_by=Entry.TABLES | Entry.ENGINES
+        ),
     ] = False
     read: Annotated[
         "ReadOptions | None",
@@ -575,6 +602,36 @@ class TuneOptions(Checked):
     seed: Annotated[
         int | None, Option("Picks the sample and the packs. Default: the job's.", bounds={"ge": 0})
     ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiscoverOptions(Checked):
+    """How labels are looked for."""
+
+    #: Those of a job's options that it takes too. It chooses the others itself.
+    OF_JOB = ("split", "rows_per_prompt", "seed")
+
+    n: Annotated[
+        int | None,
+        Option(
+            "About how many labels to find. Default: 5 to 12.",
+            *(ASKING, "N"),
+            bounds={"ge": 2, "le": 100},
+            short="-n",
+        ),
+    ] = None
+    sample: Annotated[
+        int | None,
+        Option(
+            "Rows to read, and to try the labels on. Default: 300, or 60 locally.",
+            *(ASKING, "N"),
+            bounds={"ge": 2, "le": 10_000},
+        ),
+    ] = None
+    rounds: Annotated[
+        int, Option("The most times to try labels.", ASKING, "N", bounds={"ge": 1, "le": 10})
+    ] = 3
+    preview: Annotated[bool, Option("Show the cost to expect, and send nothing.", RUNNING)] = False
 
 
 def _cap(help: str, metavar: str = "N") -> Option:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from rowpack.cli import ask, providers, reparse, run, score, stores
+from rowpack.cli import ask, discover, providers, reparse, run, score, stores
 from rowpack.cli.flags import Flag, call_with, parameters_of
 
 
@@ -65,7 +65,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: list[Callable[..., None]] = [
-    *(run.run, run.preview, run.tune, ask.ask, score.score, score.review, score.correct),
+    *(
+        run.run,
+        run.preview,
+        run.tune,
+        ask.ask,
+        discover.discover,
+        score.score,
+        score.review,
+        score.correct,
+    ),
     *(
         stores.status,
         stores.cancel,

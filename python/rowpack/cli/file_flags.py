@@ -10,7 +10,9 @@ from rowpack.storage import AnyPath, as_path
 Input = Annotated[
     list[str],
     argument(
-        "CSV, Excel, JSON, Parquet or Arrow: files, folders, patterns, s3://... or -.", "INPUT..."
+        "Tables (CSV, Excel, JSON, Parquet, Arrow) or documents: files, folders, patterns, "
+        "s3://... or -.",
+        "INPUT...",
     ),
 ]
 

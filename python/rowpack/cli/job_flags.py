@@ -11,6 +11,7 @@ from rowpack.errors import ArgumentError
 
 _TYPES: dict[str, Any] = {"str": str, "int": int, "float": float, "bool": bool}
 _TYPES |= dict.fromkeys(["list", "list[str]"], list[str])
+_TYPES |= {name: name for name in ("quote", "list[quote]")}
 
 
 def value_of(name: str, text: str) -> Any:
@@ -27,7 +28,8 @@ def value_of(name: str, text: str) -> Any:
         "group_by": split_list,
         "rows_per_prompt": number_or_word,
         "audit": number_or_word,
-        "truth": _truth,
+        "truth": _one_or_each,
+        "combine": lambda text: _one_or_each(text if "=" in text else text.replace(":", "=")),
         "sizes": _sizes,
     }
     return readers.get(name, str)(text)
@@ -45,7 +47,7 @@ def _examples(text: str) -> Any:
     return read_examples(text)
 
 
-def _truth(text: str) -> str | dict[str, str]:
+def _one_or_each(text: str) -> str | dict[str, str]:
     items = split_list(text)
     if len(items) <= 1 and "=" not in text:
         return items[0] if items else text
@@ -97,8 +99,9 @@ def _tag_type(name: str, kind: str) -> Any:
     choices = [choice.strip() for choice in kind.split("|")]
     if len(choices) < 2 or not all(choices):
         raise ArgumentError(
-            f"The tag {name!r} has the type {kind!r}. A type is str, int, float, bool, list, or "
-            f"choices with bars between them, as in '{name}:yes|no', or '{name}:[a|b]' for several."
+            f"The tag {name!r} has the type {kind!r}. A type is str, int, float, bool, quote, "
+            f"list, or choices with bars between them, as in '{name}:yes|no', or '{name}:[a|b]' "
+            "for several."
         )
     return choices
 

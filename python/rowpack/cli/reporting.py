@@ -61,7 +61,8 @@ def run_and_report(
     wrote = "" if options.output == "-" else f"Wrote {label_of(options.output)}. "
     again = " Run the same command again to retry the failed rows." if run.failed else ""
     stderr.print(f"{wrote}The replies are kept in {run.store}.{again}")
-    raise typer.Exit(ExitStatus.ROWS_FAILED if run.failed or run.lacks_files else ExitStatus.OK)
+    has_gaps = run.failed or run.failed_in_output or run.lacks_files
+    raise typer.Exit(ExitStatus.ROWS_FAILED if has_gaps else ExitStatus.OK)
 
 
 def _has_something_to_show(error: RowpackError) -> bool:

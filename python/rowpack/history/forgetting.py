@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
+from itertools import chain
 
 import pyarrow as pa
 
 from rowpack.errors import ArgumentError
+from rowpack.history.stored_run import StoredRun
 from rowpack.packing.rows import Rows
 from rowpack.parsing import unescape
 from rowpack.stages.corrections import row_ids
@@ -15,7 +17,7 @@ from rowpack.store.batches import BatchQueue
 from rowpack.store.erasing import Eraser
 from rowpack.store.runs import RunRecord
 from rowpack.store.scratch import KeyMap
-from rowpack.store.spellings import UNASKED, variants
+from rowpack.store.spellings import DERIVED, UNASKED, variants
 from rowpack.store.sqlite import SqliteStore
 from rowpack.tables import as_text, find_column, listed
 from rowpack.tables.names import has_all
@@ -31,6 +33,7 @@ def forget(store: SqliteStore, table: pa.Table) -> int:
             "`rowpack cancel`, first."
         )
     store.index()
+    table, origins = _in_all_forms(store, table)
     with closing(KeyMap()) as keys, store.database.transaction():
         traces = _Traces(store, table, keys)
         traces.thin_chunks()
@@ -38,7 +41,17 @@ def forget(store: SqliteStore, table: pa.Table) -> int:
         eraser.erase_calls(traces.slots_in, traces.keys)
         eraser.erase_records(traces.corrected, traces.is_quoted)
     eraser.shrink()
-    return len(traces.found)
+    return len({origins[row] for row in traces.found})
+
+
+def _in_all_forms(store: SqliteStore, table: pa.Table) -> tuple[pa.Table, list[int]]:
+    """The rows, and what any run made of them, such as pieces; and the row that each came from."""
+    stages = (stage for run in store.runs.all() for stage in StoredRun(store, run).stages)
+    distinct = {(each.name, str(each.setup)): each for each in stages}.values()
+    forms = [(table, list(range(len(table))))]
+    forms += filter(None, (stage.stored_as(table) for stage in distinct))
+    tables, origins = zip(*forms, strict=True)
+    return pa.concat_tables(own.cast(tables[-1].schema) for own in tables), list(chain(*origins))
 
 
 class _Traces:
@@ -118,7 +131,8 @@ class _Traces:
     def _others(self, run: RunRecord, rows: Rows) -> list[int]:
         """The rows to keep. Equal rows share their answer and their text, and so go together."""
         texts = _texts(rows.table, run.setup.job.fields)
-        is_gone = [bool(values) and values in self._texts for values in texts]
+        is_derived = bool(self.found) and any(f.metadata == DERIVED for f in rows.table.schema)
+        is_gone = [is_derived or (bool(values) and values in self._texts) for values in texts]
         if not all(texts):  # a row with no text can be known only by its other columns
             for columns, wanted in self._ids.items():
                 if has_all(columns, rows.table.column_names):

@@ -1,7 +1,7 @@
 """The public `Store`. Reading works while a run is writing."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
@@ -27,7 +27,8 @@ from rowpack.run.batch.cancelling import Cancellation, cancel
 from rowpack.run.batch.stores import describe_batches
 from rowpack.run.places import locate_store
 from rowpack.run.summary import NO_ENDING, summarize
-from rowpack.stages.base import rereader
+from rowpack.stages import output
+from rowpack.stages.base import Stage, rereader
 from rowpack.stages.corrections import Corrections, row_ids
 from rowpack.store.records import Correction
 from rowpack.store.sqlite import SqliteStore, open_store
@@ -160,10 +161,8 @@ class Store:
     def stream_answers(self) -> pa.RecordBatchReader:
         def tables() -> Iterator[pa.Table]:
             with self._latest() as latest:
-                extra = {
-                    name: kind for stage in latest.stages for name, kind in stage.columns.items()
-                }
-                yield from _tables(latest.gathered(), latest.scope.layout, latest.scope.kind, extra)
+                scope, stages = latest.scope, list(latest.stages)
+                yield from _tables(latest.gathered(), scope.layout, scope.kind, stages)
 
         return _reader(tables())
 
@@ -185,10 +184,10 @@ class Store:
                 )
                 if wanted.family:
                     yield from _tables(
-                        _with_misfits_read(latest.store, gathered, wanted), layout, wanted, {}
+                        _with_misfits_read(latest.store, gathered, wanted), layout, wanted
                     )
                 else:
-                    yield from _tables(gathered, layout, FreeText() if own.family else own, {})
+                    yield from _tables(gathered, layout, FreeText() if own.family else own)
 
         return _reader(tables())
 
@@ -225,15 +224,16 @@ def _reviewable(run: StoredRun) -> StoredRun:
 
 
 def _tables(
-    gathered: _Gathered, layout: Layout, kind: AnswerType, extra: dict[str, pa.DataType]
+    gathered: _Gathered, layout: Layout, kind: AnswerType, stages: Sequence[Stage] = ()
 ) -> Iterator[pa.Table]:
     first = next(gathered)
     names = first[0].table.column_names
     # A run from Python keeps only the columns that it reads.
     before, after = (name if name in names else None for name in (layout.before, layout.after))
+    extra = {name: kind for stage in stages for name, kind in stage.columns.items()}
     columns = Columns(replace(layout, before=before, after=after), kind, extra, names)
-    for rows, new in columns.build_each(chain([first], gathered)):
-        yield columns.beside(rows, new)
+    for part in output(stages, columns, chain([first], gathered)):
+        yield columns.beside(part.own, part.new)
 
 
 def _with_misfits_read(store: SqliteStore, gathered: _Gathered, wanted: AnswerType) -> _Gathered:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rowpack.exchange import Reply
-from rowpack.packing import echo
+from rowpack.packing import echo, quotes
 from rowpack.packing.answers import FreeText, Structured, Tags
 from rowpack.packing.rows import Pack, RowError, Rows, Verdict
 from rowpack.packing.wires import Wires
@@ -32,7 +32,24 @@ class Judgement(NamedTuple):
     has_one_row_at_most: bool = False
 
 
-def judge(wires: Wires, rows: Rows, pack: Pack, reply: Reply, *, renumber_guard: bool) -> Judgement:
+def judge(
+    wires: Wires,
+    rows: Rows,
+    pack: Pack,
+    reply: Reply,
+    *,
+    renumber_guard: bool,
+    own_text: Callable[[str], str] = str,
+) -> Judgement:
+    """`own_text` is the part of a row's prompt that a quote may come from."""
+    judgement, kind = _read(wires, rows, pack, reply, renumber_guard), wires.alone.answer_type
+    if not (isinstance(kind, Tags) and kind.quotes) or rows.prompts is None:
+        return judgement
+    texts = [own_text(rows.prompt(row)) for row in pack.rows]
+    return judgement._replace(verdicts=quotes.checked(kind, judgement.verdicts, texts))
+
+
+def _read(wires: Wires, rows: Rows, pack: Pack, reply: Reply, renumber_guard: bool) -> Judgement:
     m = len(pack.rows)
     if failure := reply.failure:
         is_unparsable = failure.kind == "bad_output"

@@ -21,7 +21,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from rowpack.exchange import Failure, Reply
-from rowpack.packing.reading import judge
+from rowpack.packing.reading import Judgement, judge
 from rowpack.packing.rows import Decision, Pack, RowError, Rows, Verdict
 from rowpack.packing.sizing import Sizer
 from rowpack.packing.step import Step
@@ -46,7 +46,7 @@ def decide(
     `elsewhere` are rows of a failed pack that have since been answered on their own. With
     `blame_rows`, a server's fault is put down to the rows, and the pack is split as LLMR splits it.
     """
-    judgement = judge(step.wires, rows, pack, reply, renumber_guard=step.renumber_guard)
+    judgement = _judged(step, rows, pack, reply)
     pairs = list(zip(pack.rows, judgement.verdicts, strict=True))
     errors = {row: v for row, v in pairs if isinstance(v, RowError) and row not in elsewhere}
     if not errors and not elsewhere:
@@ -62,8 +62,13 @@ def decide(
 
 def row_errors(step: Step, rows: Rows, pack: Pack, reply: Reply) -> list[RowError]:
     """What is wrong with a reply, whether or not its rows are asked again."""
-    judgement = judge(step.wires, rows, pack, reply, renumber_guard=step.renumber_guard)
+    judgement = _judged(step, rows, pack, reply)
     return [verdict for verdict in judgement.verdicts if isinstance(verdict, RowError)]
+
+
+def _judged(step: Step, rows: Rows, pack: Pack, reply: Reply) -> Judgement:
+    guard, own_text = step.renumber_guard, step.prompter.own_text
+    return judge(step.wires, rows, pack, reply, renumber_guard=guard, own_text=own_text)
 
 
 def count_answers(decision: Decision) -> int:

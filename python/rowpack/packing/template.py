@@ -224,6 +224,10 @@ class Prompter(ABC):
         """The prompter for the rows that have this one of `systems`."""
         return self
 
+    def own_text(self, prompt: str) -> str:
+        """A row's prompt, less the template's words. A NUL stands between two fields."""
+        return prompt
+
     def under(self, key_fields: Sequence[str]) -> Self:
         renamed = copy.copy(self)
         renamed.key_fields = key_fields
@@ -260,6 +264,14 @@ class TextPrompter(Prompter):
     def with_system(self, text: str | None) -> Prompter:
         return self if text is None else _with_system(self, text)
 
+    def own_text(self, prompt: str) -> str:
+        first, *between, last = self._row.literals
+        text = prompt.removeprefix(first).removesuffix(last)
+        for literal in filter(None, between):
+            if text.count(literal) == between.count(literal):  # or the row has such words too
+                text = text.replace(literal, "\0")
+        return text
+
     def messages(self, prompt: str) -> list[Message]:
         user = Message("user", self.head + prompt + self.tail, shared=len(self.head))
         return [Message("system", self.system, shared=len(self.system)), user]
@@ -283,6 +295,9 @@ class ConversationPrompter(Prompter):
 
     def prompts(self, columns: Mapping[str, pa.Array]) -> pa.Array:
         return _as_json([columns[name] for name in self._template.fields], self.key_fields)
+
+    def own_text(self, prompt: str) -> str:
+        return "\0".join(json.loads(prompt).values())
 
     def messages(self, prompt: str) -> list[Message]:
         values = dict(zip(self._template.fields, json.loads(prompt).values(), strict=True))

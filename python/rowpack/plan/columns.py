@@ -15,7 +15,8 @@ from rowpack.store.records import StoredVerdict
 from rowpack.store.spellings import LEFT_OUT
 from rowpack.tables import as_text, find_column
 
-#: The types of the stages' columns, by what follows the answer's name.
+#: The types of the stages' columns, by what follows the answer's name. One such as `proof:start`
+#: belongs to a field, and makes the column `proof_start`.
 Extra = Mapping[str, pa.DataType]
 
 _FINISHES = {
@@ -77,7 +78,22 @@ class Columns:
         #: What a user should hear about the names.
         self.notes: list[str] = []
         own = self._status(Answers(answer_type)).column_names
-        self._names = self._value_names(layout.value_schema(answer_type).names, own, existing)
+        values = layout.value_schema(answer_type).names
+        tags = named_fields(layout.fields) if layout.fields else {name: name for name in values}
+        self._beside = [
+            (name, key)
+            for name in (values if layout.fields is not False else ())
+            for key in extra
+            if key.startswith(f"{tags[name]}:")
+        ]
+        wanted = [*values, *(f"{name}_{key.rpartition(':')[2]}" for name, key in self._beside)]
+        self._names, self.existing = self._value_names(wanted, own, existing), existing
+        #: By the name that the job gives a field: its column, and then those that go with it.
+        self.of_field: dict[str, list[str]] = {}
+        for name, column in zip([*values, *(n for n, _ in self._beside)], self._names, strict=True):
+            self.of_field.setdefault(name, []).append(column)
+        #: The columns that say whether a row has its answer, and why not.
+        self.outcome = own[:2]
         #: The existing columns that the new ones replace.
         self.drop = [name for name in existing if name in {*self._names, *own}]
         if self.drop and not layout.overwrite:
@@ -96,14 +112,17 @@ class Columns:
         return self.build(Answers(self._answer_type))
 
     def build(self, answers: Answers) -> pa.Table:
-        values = self.layout.values(self._answer_type, answers).rename_columns(self._names)
+        values = self.layout.values(self._answer_type, answers).columns
+        values += [
+            pa.array(answers.extra.get(key, ()), self._extra[key]) for _, key in self._beside
+        ]
         status = self._status(answers)
-        return pa.table([*values.columns, *status.columns], [*self._names, *status.column_names])
+        return pa.table([*values, *status.columns], [*self._names, *status.column_names])
 
     def build_each(
         self, gathered: Iterable[tuple[Rows, Answers]]
-    ) -> Iterator[tuple[pa.Table, pa.Table]]:
-        """Each chunk's own columns, and its new ones."""
+    ) -> Iterator[tuple[Rows, pa.Table]]:
+        """Each chunk, and its new columns."""
         if not self.layout.coerce:
             yield from (self._pair(rows, self.build(answers)) for rows, answers in gathered)
             return
@@ -124,19 +143,19 @@ class Columns:
             table = table.add_column(start + offset, new.field(offset), column)
         return table
 
-    def _pair(self, rows: Rows, new: pa.Table) -> tuple[pa.Table, pa.Table]:
+    def _pair(self, rows: Rows, new: pa.Table) -> tuple[Rows, pa.Table]:
         for name in self.drop if self.layout.keeps_others else ():
             is_left_out = pa.array([key == LEFT_OUT for key in rows.keys], pa.bool_())
             merged = _merged(is_left_out, rows.table[name], new[name])
             new = new.set_column(new.column_names.index(name), name, merged)
-        return rows.table, new
+        return rows, new
 
     def _status(self, answers: Answers) -> pa.Table:
         into = self.layout.into
         columns: Mapping[str, pa.Array] = {f"{into}_ok": answers.ok, f"{into}_err": answers.errors}
         if self.layout.marks_cut:
             columns = {**columns, f"{into}_truncated": answers.were_cut}
-        for name, kind in self._extra.items():
+        for name, kind in (pair for pair in self._extra.items() if ":" not in pair[0]):
             values = answers.by if name == "by" else answers.extra.get(name, ())
             columns = {**columns, f"{into}_{name}": pa.array(values, kind)}
         if self.layout.diagnostics:

@@ -58,6 +58,8 @@ class Plan:
     where: Condition | None = None
     #: By system text, the store's jobs that are this one with that text written out.
     twins: Mapping[str, str] = field(default_factory=dict)
+    #: The table's `Source.roles`.
+    roles: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def job(self) -> JobOptions:
@@ -83,7 +85,8 @@ class Plan:
     def columns(self) -> list[str]:
         """Those that asking reads."""
         tested = [self.where.column] if self.where else []
-        return list(dict.fromkeys([*self.template.fields, *self.group_columns, *tested]))
+        named = [*self.template.fields, *self.group_columns, *tested]
+        return list(dict.fromkeys([*named, *self.roles.values()]))
 
     @property
     def notes(self) -> list[str]:
@@ -224,6 +227,7 @@ def make_plan(spec: Spec, source: Source) -> Plan:
         attachments,
         source.faults,
         room,
+        roles=source.roles,
     )
 
 

@@ -34,6 +34,8 @@ class Run(Generic[TableKind]):
     asked_again: dict[str, int] = field(default_factory=dict)
     #: Whether some of the input's files could not be read as a table.
     lacks_files: bool = False
+    #: It differs from `failed` where the output has other rows than were asked, as with `combine`.
+    failed_in_output: int = 0
 
     @property
     def audit(self) -> Any:

@@ -27,7 +27,7 @@ from rowpack.run.live import Live
 from rowpack.run.places import answered_nearby, make_folder_for, store_path
 from rowpack.run.preview import Estimates, Preview
 from rowpack.run.recorder import Notes, Recorder, Transport
-from rowpack.stages import setups_for, stages_of
+from rowpack.stages import rows_for, setups_for, stages_of
 from rowpack.stages.base import Scope, Stage
 from rowpack.store.batches import BatchQueue
 from rowpack.store.jobs import recognised
@@ -58,7 +58,8 @@ class Runner:
         An engine brings its own `store`, and may bring an `account` that many processes share.
         A runner that `only_looks` writes nothing, and can estimate but not answer.
         """
-        plan, source = _narrowed(make_plan(spec, source), source, options)
+        plan, given = _narrowed(make_plan(spec, source), source, options)
+        plan, source = rows_for(plan, given)
         writes = not (only_looks or options.offline)
         with ExitStack() as cleanup:
             notes = []
@@ -75,7 +76,7 @@ class Runner:
                 if only_looks and path and not path.exists():
                     path = None
                 store = cleanup.enter_context(open_store(path, write=writes or path is None))
-            runner = cls(plan, source, options, store, account)
+            runner = cls(plan, given, source, options, store, account)
             for stage in () if only_looks else runner.stages:
                 stage.check()
             if writes:
@@ -86,12 +87,15 @@ class Runner:
     def __init__(
         self,
         plan: Plan,
+        given: Source,
         source: Source,
         options: Options,
         store: AnswerStore,
         account: Account | None,
     ) -> None:
-        self.source, self.options, self.store = source, options, store
+        #: The user's table, and the one that is asked about. A stage may make one from the other.
+        self.given, self.source = given, source
+        self.options, self.store = options, store
         self.notes = Notes(options.notify)
         self._jobs = store.jobs()
         known = recognised(plan.known, self._jobs, options.reuse, store.has_replies)
@@ -309,6 +313,7 @@ class Runner:
         last, known = self.file.runs.latest(purpose="run"), self.plan.known
         if (
             not last
+            or self.options.entry is Entry.DISCOVER  # which is several jobs
             or last.job in (known.fingerprint, *self.plan.twins.values())
             or self.file.is_empty
         ):

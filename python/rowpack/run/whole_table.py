@@ -10,23 +10,25 @@ from importlib.metadata import version
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rowpack.errors import OutputError, RowpackError, StoreError
 from rowpack.hints import PathLike
 from rowpack.options import Options
-from rowpack.packing.rows import Chunks, RowError
+from rowpack.packing.rows import Chunks, RowError, Rows
 from rowpack.plan.answers import PENDING, UNFINISHED, RowCounts
 from rowpack.plan.spec import Spec
+from rowpack.providers.accounts import Account
 from rowpack.run.batch.stores import discard_if_unnamed
 from rowpack.run.preview import Preview
 from rowpack.run.recorder import Pending
 from rowpack.run.result import Run
 from rowpack.run.runner import Runner
 from rowpack.run.summary import ending
-from rowpack.stages import gather
-from rowpack.stages.base import Finding
+from rowpack.stages import gather, output
+from rowpack.stages.base import Finding, Part
 from rowpack.storage import as_path
-from rowpack.tables import Source, open_table, open_writer
+from rowpack.tables import Source, Writer, open_table, open_writer
 from rowpack.usage import counted
 
 #: A run's cost is foretold from about this many rows, from all over the table.
@@ -42,12 +44,16 @@ def preview_table(spec: Spec, source: Source, options: Options) -> Preview:
         return runner.estimate(runner.chunks(()))
 
 
-async def run_table(spec: Spec, source: Source, options: Options) -> Run:
-    with Runner.open(spec, source, options) as runner:
+async def run_table(
+    spec: Spec, source: Source, options: Options, account: Account | None = None
+) -> Run:
+    """Runs that share an `account` are held to one `max_cost` together."""
+    with Runner.open(spec, source, options, account=account) as runner:
         if options.output is not None:  # refuse now what could not be written once it is paid for
-            columns, source = runner.columns, runner.source
-            empty = columns.beside(source.schema().empty_table(), columns.empty)
-            open_writer(options.output, empty.schema, options.write, source)
+            rows = Rows([], [], runner.source.schema().empty_table())
+            nothing = gather(runner.stages, [rows], RowCounts())
+            empty = next(output(runner.stages, runner.columns, nothing))
+            _writer(runner, options.output, runner.columns.beside(empty.own, empty.new))
         chunks = await runner.load()
         delivery = _Delivery(runner, chunks)
         async with runner.asking():
@@ -69,6 +75,15 @@ async def run_table(spec: Spec, source: Source, options: Options) -> Run:
                 raise
 
 
+def _keeps_rows(runner: Runner) -> bool:
+    return all(stage.keeps_rows for stage in runner.stages)
+
+
+def _writer(runner: Runner, path: PathLike, table: pa.Table) -> Writer:
+    write, source = runner.options.write, runner.source
+    return open_writer(path, table.schema, write, source, one_for_one=_keeps_rows(runner))
+
+
 def _seek_approval(runner: Runner, chunks: Chunks) -> None:
     options, usage = runner.options, runner.recorder.usage
     if not options.approve or options.max_cost is not None or options.offline:
@@ -86,6 +101,8 @@ class _Delivery:
     def __init__(self, runner: Runner, chunks: Chunks) -> None:
         self._runner, self._chunks, self._options = runner, chunks, runner.options
         self._store, self._counts = runner.file, RowCounts()
+        #: The output's rows that lack their answer.
+        self._failed = 0
 
     async def finish(self) -> Run:
         runner, table = self._runner, None
@@ -124,24 +141,44 @@ class _Delivery:
             self._runner.run, ending=ended, **({"method": method} if recorder.wires else {})
         )
 
-    def _built(self, waiting: RowError) -> Iterator[tuple[pa.Table, pa.Table]]:
+    def _built(self, waiting: RowError) -> Iterator[Part]:
         gathered = gather(self._runner.stages, self._chunks, self._counts, waiting)
-        return self._runner.columns.build_each(gathered)
+        columns, rows, self._failed = self._runner.columns, 0, 0
+        for part in output(self._runner.stages, columns, gathered):
+            rows += len(part.new)
+            self._failed += pc.sum(pc.invert(part.new[columns.outcome[0]])).as_py() or 0
+            yield part
+        if not _keeps_rows(self._runner) and waiting is UNFINISHED:
+            self._runner.note(
+                f"The output has {counted(rows, 'row')}, with {self._failed:,} failed."
+            )
 
     def _table(self, waiting: RowError) -> Any:
-        columns, new = (
-            self._runner.columns,
-            pa.concat_tables(new for _, new in self._built(waiting)),
-        )
-        return self._runner.source.attach(new, columns.position, columns.drop)
+        columns, source = self._runner.columns, self._runner.given
+        parts = [part._replace(own=part.own.select(part.made)) for part in self._built(waiting)]
+        for name in set(parts[0].made).intersection(source.names):
+            # Or a long text would first be copied once for each of its pieces.
+            source = self._with(source, pa.table({name: pa.nulls(source.count())}))
+        if not _keeps_rows(self._runner):
+            source = source.take([origin for part in parts for origin in part.origins])
+        for name in parts[0].made:
+            source = self._with(source, pa.concat_tables(part.own.select([name]) for part in parts))
+        new = pa.concat_tables(part.new for part in parts)
+        return source.attach(new, columns.position, columns.drop)
 
-    async def _write(self, output: PathLike) -> None:
-        runner, writer, name = self._runner, None, as_path(output).name
+    def _with(self, source: Source, column: pa.Table) -> Source:
+        """The same kind of table, with one column added or replaced."""
+        (name,) = column.column_names
+        frame = source.attach(column, self._runner.columns.existing.index(name), [name])
+        return open_table(frame, wanted=dict.fromkeys([*source.names, name]))
+
+    async def _write(self, path: PathLike) -> None:
+        runner, writer, name = self._runner, None, as_path(path).name
         with ExitStack() as writing:
-            for own, new in self._built(UNFINISHED):
-                table = runner.columns.beside(own, new)
+            for part in self._built(UNFINISHED):
+                table = runner.columns.beside(part.own, part.new)
                 if writer is None:
-                    writer = open_writer(output, table.schema, self._options.write, runner.source)
+                    writer = _writer(runner, path, table)
                     writer.known_digests = self._store.runs.output_digests(name)
                     writing.enter_context(writer)
                 writer.write(table)
@@ -171,4 +208,5 @@ class _Delivery:
             recorder.tally.retries,
             dict(recorder.asked_again.most_common()),
             bool(runner.source.left_out),
+            self._failed,
         )

@@ -10,17 +10,42 @@ from typing import Any
 from rowpack.options import Options
 from rowpack.packing.rows import RowError, Rows
 from rowpack.plan.answers import UNFINISHED, Answers, RowCounts
+from rowpack.plan.columns import Columns
 from rowpack.plan.plan import Plan
 from rowpack.stages.ask import Ask
 from rowpack.stages.audit import Auditing
-from rowpack.stages.base import Scope, Stage
+from rowpack.stages.base import Part, Scope, Stage
 from rowpack.stages.check import Check
+from rowpack.stages.combine import Combine
 from rowpack.stages.corrections import Corrections
 from rowpack.stages.escalate import Escalate
+from rowpack.stages.explode import Explode
+from rowpack.stages.quotes import Quotes
 from rowpack.stages.scores import Scoring
+from rowpack.stages.split import Splitting
 from rowpack.stages.votes import Votes
+from rowpack.tables import Source
 
-STAGES: list[type[Stage]] = [Ask, Check, Votes, Escalate, Auditing, Scoring, Corrections]
+STAGES: list[type[Stage]] = [
+    Splitting,
+    Ask,
+    Check,
+    Votes,
+    Escalate,
+    Auditing,
+    Scoring,
+    Corrections,
+    Quotes,
+    Combine,
+    Explode,
+]
+
+
+def rows_for(plan: Plan, source: Source) -> tuple[Plan, Source]:
+    """The table that a run asks about, and its plan."""
+    for stage in STAGES:
+        source = stage.rows_for(plan, source)
+    return replace(plan, roles=source.roles), source
 
 
 def setups_for(plan: Plan, options: Options) -> dict[str, Any]:
@@ -36,6 +61,17 @@ def stages_of(scope: Scope) -> Stage:
         if stage.name in scope.setup.stages:
             last = stage(scope, last)
     return last
+
+
+def output(
+    stages: Iterable[Stage], columns: Columns, gathered: Iterable[tuple[Rows, Answers]]
+) -> Iterator[Part]:
+    """The output's rows, for a run and for its export alike."""
+    built = columns.build_each(gathered)
+    parts: Iterator[Part] = (Part(rows.table, new, rows.positions) for rows, new in built)
+    for stage in stages:
+        parts = stage.reshape(parts, columns)
+    return parts
 
 
 def gather(

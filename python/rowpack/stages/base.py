@@ -14,19 +14,21 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import pyarrow as pa
 
+from rowpack.errors import ArgumentError
 from rowpack.exchange import Reply
-from rowpack.options import Options
+from rowpack.options import Entry, Options
 from rowpack.packing.answers import AnswerType
 from rowpack.packing.reading import judge
 from rowpack.packing.rows import Chunks, Pack, Rows, Verdict
 from rowpack.packing.step import Step
 from rowpack.packing.wires import choose_wires
 from rowpack.plan.answers import Answers
-from rowpack.plan.columns import Layout
+from rowpack.plan.columns import Columns, Layout
 from rowpack.plan.plan import Plan
 from rowpack.store.records import AnswerStore, CallSummary, RunSetup, StoredVerdict
 from rowpack.store.rulings import Ruling
 from rowpack.store.spellings import LAYOUT, in_order, variants
+from rowpack.tables import Source
 from rowpack.usage import Usage
 
 
@@ -115,14 +117,32 @@ class Section(NamedTuple):
     rows: Sequence[Sequence[str | tuple[str, str, str]]] = ()
 
 
+class Part(NamedTuple):
+    """Some rows of the output."""
+
+    own: pa.Table
+    new: pa.Table
+    #: For each, the number of the row in the user's table that it came from.
+    origins: Sequence[int]
+    #: Those of its own columns that a stage made or changed.
+    made: Sequence[str] = ()
+
+
 class Stage:
     """On its own, the empty start of a chain. Each default passes on to the stage before."""
 
     #: What its set-up is stored under.
     name: ClassVar[str] = ""
+    #: False if the output's rows may then differ from the input's.
+    keeps_rows: ClassVar[bool] = True
 
     def __init__(self, scope: Scope, before: "Stage | None" = None) -> None:
         self.scope, self._before = scope, before
+
+    @classmethod
+    def rows_for(cls, plan: Plan, source: Source) -> Source:
+        """The table to key and to ask about, in place of `source`."""
+        return source
 
     @classmethod
     def setup_for(cls, plan: Plan, options: Options) -> Mapping[str, Any] | None:
@@ -183,13 +203,36 @@ class Stage:
         """The rows' answers after this stage, from those before it."""
         return answers
 
+    def reshape(self, parts: Iterator[Part], columns: Columns) -> Iterator[Part]:
+        """The output after this stage. There is always a part, so that it has its columns."""
+        return parts
+
+    def stored_as(self, table: pa.Table) -> tuple[pa.Table, list[int]] | None:
+        """What `rows_for` made of such rows, if anything else, and the row that each came from."""
+        return None
+
     def conclude(self, note: Callable[[str], None], chunks: Chunks) -> Finding | None:
         """Called once a whole table has its answers."""
         return None
 
+    def evidence(self, rows: Rows, answers: Answers) -> Mapping[str, Sequence[str | None]]:
+        """Columns of text that help a person to check these rows, such as `proof_context`."""
+        return {}
+
     def sections(self, chunks: Chunks) -> Sequence[Section]:
         """What it adds to the report on a stored run."""
         return ()
+
+
+def require_whole_table(option: str, plan: Plan, options: Options) -> None:
+    """For a stage that changes the number of rows."""
+    if options.entry in Entry.ENGINES:
+        raise ArgumentError(
+            f"{option} changes the number of rows, which a job in Polars' expressions, DuckDB or "
+            "Spark cannot. Use job.run(table), or do that step in the engine."
+        )
+    if plan.job.overwrite and options.where is not None:
+        raise ArgumentError(f"With {option}, overwrite cannot keep the rows that where leaves out.")
 
 
 def rereader(

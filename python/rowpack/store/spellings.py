@@ -38,6 +38,8 @@ SHAPE, FIELDS, UNKEYED = "shape", "fields", "unkeyed"
 KEY_FIELDS = "key_fields"
 #: A lone surrogate, which no template can hold.
 FIELD_MARK = "\udfff"
+#: The metadata of a stored column that was made from other rows' answers, and is erased with any.
+DERIVED = {b"rowpack": b"derived"}
 
 CALL = (
     *("id", "run", "pack", "size", "finish", "response_id"),

@@ -24,6 +24,8 @@ class Encoder(ABC):
         self.stream, self.schema, self.options, self.style = stream, schema, options, style
         #: How many cells were protected from running as formulas.
         self.guarded = 0
+        #: What a user should hear about the file.
+        self.notes: list[str] = []
         self.start()
 
     @abstractmethod

@@ -20,8 +20,9 @@ from rowpack.tables.encoder import Encoder, runs_as_formula
 from rowpack.tables.names import (
     SAMPLE_ROWS,
 )
-from rowpack.tables.source import Source
+from rowpack.tables.source import LONG_TEXT, Source
 from rowpack.tables.values import exact_text, is_json, plain
+from rowpack.usage import counted
 
 # XML cannot hold these, or in the case of CR would not give it back.
 _CONTROLS = "\x00-\x08\x0b-\x1f\ufffe\uffff"
@@ -41,8 +42,8 @@ def why_sheet_cannot_hold(schema: pa.Schema, source: Source | None) -> str | Non
         return None
     if source.count() >= limits.EXCEL_ROWS:
         return _too_many_rows()
-    done = 0
-    for batch in source.batches([name for name in source.names if name in schema.names]):
+    done, kept = 0, {field.name for field in schema if field.metadata != LONG_TEXT}
+    for batch in source.batches([name for name in source.names if name in kept]):
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
             if reason := _too_long(name, exact_text(column), done):
                 return reason
@@ -54,15 +55,18 @@ def _too_many_rows() -> str:
     return f"A sheet holds at most {limits.EXCEL_ROWS - 1:,} rows under its header. {_INSTEAD}"
 
 
+def _long_rows(text: pa.Array) -> list[int]:
+    rows = pc.indices_nonzero(pc.greater(pc.binary_length(text), limits.EXCEL_CELL)).to_pylist()
+    return [n for n in rows if len(text[n].as_py().encode("utf-16-le")) > 2 * limits.EXCEL_CELL]
+
+
 def _too_long(name: str, text: pa.Array, rows_before: int) -> str | None:
-    is_long = pc.greater(pc.binary_length(text), limits.EXCEL_CELL)
-    for index in pc.indices_nonzero(is_long).to_pylist():
-        if len(text[index].as_py().encode("utf-16-le")) > 2 * limits.EXCEL_CELL:
-            return (
-                f"Row {rows_before + index + 1:,} of the column {name!r} is longer than "
-                f"the {limits.EXCEL_CELL:,} characters that Excel allows in a cell. {_INSTEAD}"
-            )
-    return None
+    if not (rows := _long_rows(text)):
+        return None
+    return (
+        f"Row {rows_before + rows[0] + 1:,} of the column {name!r} is longer than "
+        f"the {limits.EXCEL_CELL:,} characters that Excel allows in a cell. {_INSTEAD}"
+    )
 
 
 class ExcelEncoder(Encoder):
@@ -75,7 +79,7 @@ class ExcelEncoder(Encoder):
         self._sheet = self._workbook.create_sheet(re.sub(r"[][\\*?:/]", " ", self.style.sheet)[:31])
         self._sheet.freeze_panes = "A2"
         self._new_cell, self._uncut = WriteOnlyCell, CellRichText
-        self._rows = 0
+        self._rows = self._left_out = 0
         self._has_header = False
 
     def _write_header(self, columns: Sequence[pa.Array]) -> None:
@@ -94,11 +98,23 @@ class ExcelEncoder(Encoder):
     def write(self, batch: pa.RecordBatch) -> None:
         if self._rows + batch.num_rows >= limits.EXCEL_ROWS:
             raise OutputError(_too_many_rows())
+        columns = list(map(self._fitted, self.schema, batch.columns))
         if not self._has_header:
-            self._write_header(batch.columns)
-        for row in zip(*map(self._cells, self.schema.names, batch.columns), strict=True):
+            self._write_header(columns)
+        for row in zip(*map(self._cells, self.schema.names, columns), strict=True):
             self._sheet.append(row)
         self._rows += batch.num_rows
+
+    def _fitted(self, field: pa.Field, column: pa.Array) -> pa.Array:
+        if field.metadata != LONG_TEXT or not (rows := set(_long_rows(exact_text(column)))):
+            return column
+        self._left_out += len(rows)
+        self.notes[:] = [
+            f"Left out {counted(self._left_out, 'text')} too long for a workbook's cell. CSV and "
+            "Parquet hold any length."
+        ]
+        kept = [None if row in rows else row for row in range(len(column))]
+        return column.take(pa.array(kept, pa.int64()))
 
     def finish(self) -> None:
         from openpyxl.writer.excel import ExcelWriter

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import Any
@@ -27,6 +27,10 @@ _WILDCARD = re.compile(r"[*?\[]")
 _HIDDEN = (".", "_", "~$")
 #: What lies beside tables: notes, jobs, reports and attachments.
 _NEVER_ROWS = (".md", ".toml", ".py", ".html", ".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp")
+
+
+class NoTable(InputError):
+    """A folder or a pattern has no file to read."""
 
 
 def several_names(source: Any) -> list[FileName]:
@@ -54,16 +58,20 @@ def path_of(source: Any) -> AnyPath | None:
 
 
 def list_files(
-    inputs: Sequence[FileName], output: str = "-", left_out: list[str] | None = None
+    inputs: Sequence[FileName],
+    output: str = "-",
+    left_out: list[str] | None = None,
+    is_wanted: Callable[[FileName], bool] | None = None,
 ) -> list[FileName]:
     """Each file once, in the order given, with `part-2` before `part-10` inside a folder.
 
     A folder or a pattern never yields `output`, its store, its kept copies or a summary, so that
     the same command can be run again. `left_out` gets a sentence for each other file in a folder
-    that may hold rows, but is not read.
+    that may hold rows, but is not read. A folder yields its tables, or the files that `is_wanted`.
     """
     written = None if output == "-" else real_name(output)
     own = written and without_kept_mark(written)
+    what = "document" if is_wanted else "table"
     files: dict[str, FileName] = {}
     for given in inputs:
         found = {}
@@ -75,15 +83,15 @@ def list_files(
                     )
                 if file != name and (without_kept_mark(real) == own or _is_our_own(file)):
                     continue
-                if is_asked_for or _is_table(file):
+                if is_asked_for or (is_wanted or is_table)(file):
                     found[real] = file
                 elif left_out is not None and not real.lower().endswith(_NEVER_ROWS):
                     left_out.append(
-                        f"Left out {file}, which is not named as a table is. To read it, or to "
+                        f"Left out {file}, which is not named as a {what} is. To read it, or to "
                         "leave it out on purpose, give the files by name or by a pattern."
                     )
         if not found:
-            raise InputError(
+            raise NoTable(
                 f"No table was found at {label_of(given)}. The formats are {formats.KNOWN}."
             )
         files.update((real, file) for real, file in found.items() if real not in files)
@@ -157,7 +165,7 @@ def _files_in(folder: FileName, above: tuple[str, ...]) -> Iterator[tuple[FileNa
                 yield name, real + os.sep + entry.name
 
 
-def _is_table(file: FileName) -> bool:
+def is_table(file: FileName) -> bool:
     """Providers name a batch's results `file-abc123` or `x.jsonl.out`."""
     name = os.path.basename(str(file))
     if formats.by_name(name)[0]:

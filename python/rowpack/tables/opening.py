@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from rowpack.outputs import stamp_of
-from rowpack.storage import FileName
+from rowpack.storage import FileName, as_path, file_name
 from rowpack.tables.arrow_files import IpcSource, ParquetSource
 from rowpack.tables.csv_files import DelimitedSource
+from rowpack.tables.documents import DocumentsSource, are_documents, is_document
 from rowpack.tables.excel_files import ExcelSource
-from rowpack.tables.finding import list_files, path_of, several_names
+from rowpack.tables.finding import NoTable, list_files, path_of, reaching, several_names
 from rowpack.tables.formats import ReadOptions
 from rowpack.tables.frames import RecordsSource, open_frame, with_index_as_columns
 from rowpack.tables.json_files import JsonSource
@@ -47,9 +48,19 @@ def open_table(
             return None
 
         left_out: list[str] = []
-        files = list_files(several, os.fspath(output or "-"), left_out)
-        return FilesSource(files, path_of(source), open_part, names, left_out)
+        try:
+            files = list_files(several, os.fspath(output or "-"), left_out)
+        except NoTable:
+            files = list_files(several, os.fspath(output or "-"), left_out := [], is_document)
+        else:
+            if not are_documents(files, options, names):
+                return FilesSource(files, path_of(source), open_part, names, left_out)
+        return DocumentsSource(files, path_of(source), options.encoding, left_out)
     if isinstance(source, str | os.PathLike):
+        if are_documents(files := [file_name(source)], options, names):
+            with reaching(files[0]):
+                as_path(source).stat()
+            return DocumentsSource(files, path_of(source), options.encoding, [])
         return _open_file(os.fspath(source), options, names, as_shown)
     return open_frame(source if output is None else with_index_as_columns(source))
 

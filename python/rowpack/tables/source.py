@@ -66,6 +66,8 @@ class FileStyle:
 
 #: The metadata of a column that is read as shown. It tells it from an answer of the same name.
 SHOWN = {b"rowpack": b"shown"}
+#: The metadata of a column whose texts a workbook leaves out where they are too long for a cell.
+LONG_TEXT = {b"rowpack": b"long text"}
 
 
 def _is_shown(field: pa.Field) -> bool:
@@ -86,6 +88,8 @@ class Source(ABC):
         self.notes: list[str] = []
         #: Those of the notes that name a file in a folder that may hold rows, and was not read.
         self.left_out: list[str] = []
+        #: Columns that were made for the table, by what they say. A run always keeps them.
+        self.roles: Mapping[str, str] = {}
         self.format: str | None = None
         self.style = FileStyle()
         #: Whether the file holds things that the table does not, such as a title or other sheets.

@@ -84,7 +84,7 @@ class Writer:
         # A user's own table keeps what only pyarrow writes, such as statistics and metadata.
         if target.format == "parquet" and not source and FlatParquetEncoder.can_write(schema):
             self._new_encoder = FlatParquetEncoder
-        self._is_extending = False
+        self._is_extending, self._one_for_one, self._notes = False, one_for_one, list[str]()
         if target.format == "xlsx" and one_for_one and WorkbookExtender.can_extend(source, schema):
             self._new_encoder, self._is_extending = partial(WorkbookExtender, source), True
         self._encoder: Encoder | None = None
@@ -103,7 +103,7 @@ class Writer:
 
     @property
     def notes(self) -> list[str]:
-        return self._target.notes
+        return [*self._notes, *self._target.notes]
 
     def check(self) -> None:
         """Refuse now what would otherwise fail after the answers have been paid for."""
@@ -114,7 +114,9 @@ class Writer:
         self._target.check()
         if (source := self._source) and self._is_in_place and not self._is_extending:
             source.count()
-            if source.leaves_out:
+            if not self._one_for_one:
+                reason = "It is the input, and would get other rows. Choose another name."
+            elif source.leaves_out:
                 reason = (
                     "It is the input, and holds more than the table that was read from it. "
                     "Choose another name."
@@ -175,7 +177,7 @@ class Writer:
             return
         with self._writing():
             self._encoder.finish()
-            self._target.guarded = self._encoder.guarded
+            self._target.guarded, self._notes = self._encoder.guarded, self._encoder.notes
             self._target.flush()
             if file := self._target.file:
                 file.known_digests = self.known_digests

@@ -20,6 +20,8 @@ _TAG_HINTS: dict[object, str] = {
     float: "a number",
     bool: "true or false",
 }
+#: Whether each kind of quote is a list.
+_QUOTES = {"quote": False, "list[quote]": True}
 #: What a tag's two markers take.
 _TAG_TOKENS = 6
 
@@ -33,12 +35,16 @@ class _Tag:
     labels: Codebook | None = None
     is_list: bool = False
     description: str = ""
+    #: Whether its text must stand in the row.
+    is_quote: bool = False
 
     @classmethod
     def of(cls, name: str, kind: Any) -> "_Tag":
         if isinstance(kind, Mapping) and kind and kind.keys() <= {"type", "description"}:
             described = meaning(kind.get("description"), f"tag {name!r}")
             return replace(cls.of(name, kind.get("type", str)), description=described)
+        if isinstance(kind, str) and kind in _QUOTES:
+            return cls(is_list=_QUOTES[kind], is_quote=True)
         kind = _TAG_TYPES.get(kind, kind) if isinstance(kind, str) else kind
         inner = get_args(kind) if get_origin(kind) is list else kind
         is_list = (
@@ -51,8 +57,8 @@ class _Tag:
             return cls(labels=Codebook(one, f"The choices of tag {name!r}"), is_list=is_list)
         if not (isinstance(one, type) and one in _TAG_HINTS):
             raise ArgumentTypeError(
-                f"The type of tag {name!r} must be str, int, float, bool, list[str] or a list of "
-                f"choices, not {kind!r}."
+                f"The type of tag {name!r} must be str, int, float, bool, list[str], 'quote' or a "
+                f"list of choices, not {kind!r}."
             )
         return cls(one, is_list=is_list)
 
@@ -63,11 +69,15 @@ class _Tag:
         return [one] if self.is_list else one
 
     def spelled(self) -> Any:
+        if self.is_quote:
+            return "list[quote]" if self.is_list else "quote"
         one = self.labels.values if self.labels else self.type.__name__
         return {"list": one} if self.is_list else one
 
     @property
     def hint(self) -> str:
+        if self.is_quote:
+            return "one passage of the text, copied word for word"
         if self.labels is None:
             return _TAG_HINTS[self.type]
         return f"one of: {' | '.join(map(str, self.labels.values))}"
@@ -78,7 +88,8 @@ class _Tag:
 
     @property
     def tokens(self) -> int:
-        one = self.labels.mean_tokens if self.labels else 10 if self.is_free else 1
+        words = 25 if self.is_quote else 10
+        one = self.labels.mean_tokens if self.labels else words if self.is_free else 1
         return 2 * one + 1 if self.is_list else one + 2 * (self.type is float)
 
     def column(self, parsed: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -105,6 +116,7 @@ class Tags(AnswerType):
         self._set = TagSet({name: tag.kind for name, tag in self.tags.items()})
         self.kinds = self._set.kinds
         self.lists = [name for name, tag in self.tags.items() if tag.is_list]
+        self.quotes = [name for name, tag in self.tags.items() if tag.is_quote]
         self.rules = self._RULES + "".join(
             f" Repeat <{name}> for each item." for name in self.lists
         )
@@ -188,4 +200,4 @@ def _empty_as_null(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def stored_kind(kind: Any) -> Any:
     if isinstance(kind, dict):
         return [stored_kind(kind["list"])]
-    return _TAG_TYPES[kind] if isinstance(kind, str) else kind
+    return _TAG_TYPES.get(kind, kind) if isinstance(kind, str) else kind

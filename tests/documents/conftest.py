@@ -1,0 +1,1 @@
+from tables.conftest import command, folder, save  # noqa: F401
