@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from rowpack import spark as spark
     from rowpack.concurrency import afan_out, fan_out
     from rowpack.discovery import Discovery, discover
+    from rowpack.history.comparing import compare
     from rowpack.history.report import report
     from rowpack.history.store import Store
     from rowpack.job import Job
@@ -92,6 +93,7 @@ __all__ = [
     "amap",
     "amutate",
     "ask",
+    "compare",
     "diagnose",
     "discover",
     "escape",
@@ -133,6 +135,7 @@ _LAZY = {
     "quality.audit": ["Audit"],
     "reparsing": ["reparse_files"],
     "quality.report": ["Report", "Tuning"],
+    "history.comparing": ["compare"],
     "history.report": ["report"],
     "run.result": ["Run"],
     "concurrency": ["afan_out", "fan_out"],

@@ -18,6 +18,7 @@ from rowpack.quality.report import Tuning
 from rowpack.run.preview import Preview
 from rowpack.run.result import Run
 from rowpack.run.whole_table import opened, preview_table, run_table
+from rowpack.tables.job_parts import read_tags
 from rowpack.tuning.tune import tune
 
 
@@ -38,6 +39,8 @@ class Job(JobOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        # Now, so that the job stays the same wherever and whenever it runs.
+        object.__setattr__(self, "tags", read_tags(self.tags, Path(), lambda note: None))
         Spec(self)
 
     @classmethod

@@ -236,7 +236,9 @@ class JobOptions(Checked):
     ] = False
     tags: Annotated[
         Sequence[str] | Mapping[str, Any] | None,
-        _of_a_prompt("Fields to fill, with types: topic,stars:int,'ok:yes|no'.", ASKING, "A,B"),
+        _of_a_prompt(
+            "Fields to fill, with types: topic,stars:int,'ok:yes|no',x:@FILE.", ASKING, "A,B"
+        ),
     ] = field(default=None, hash=False)
     schema: Annotated[
         Any, _of_a_prompt("A JSON Schema, or a pydantic model, for the answer.", ASKING, "FILE")
@@ -448,6 +450,14 @@ class Options(Checked):
         bool | None,
         Option("Whether stored answers hold after a change of address or header.", RUNNING),
     ] = None
+    keep_corrections: Annotated[
+        bool | None,
+        Option(
+            "Whether a person's corrections hold after a change of prompt.",
+            RUNNING,
+            taken_by=Entry.RUN | Entry.QUERY,
+        ),
+    ] = None
     concurrency: Annotated[
         int | None, Option("Requests in flight. Default: adapts.", RUNNING, "N", bounds=_COUNT)
     ] = None
@@ -537,6 +547,7 @@ class RunArguments(TypedDict, total=False):
     finish_live: int
     offline: bool
     reuse: bool | None
+    keep_corrections: bool | None
     concurrency: int | None
     rpm: float | None
     tpm: float | None

@@ -157,3 +157,33 @@ def test_the_commands_tune_run_and_report(tmp_path):
     assert "(40 from the store)" in ran.stderr and "Audit: 100.0% agreement" in ran.stderr
     assert command.rowpack("report", "out.csv", cwd=tmp_path).returncode == 0
     assert "Audited agreement" in (tmp_path / "out.csv.rowpack.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("by", "groups"),
+    [
+        ("day", {"2026-03-02": 70, "2026-03-09": 30}),
+        ("day:month", {"2026-03": 100}),
+        ("Shop", {"north": 75, "(empty)": 25}),
+    ],
+)
+def test_the_page_opens_with_counts_by_group(by, groups, store):
+    rows = [
+        row | {"day": f"2026-03-{2 + n // 10:02}", "shop": "north" if n % 4 else None}
+        for n, row in enumerate(tickets(100))
+    ]
+    job = job_of(Labeller())
+    job.run(rows[:70], output=store.with_suffix(""))
+    opened = rowpack.Store(store)
+    opened.correct([row | {"checked": "yes"} for row in opened.review(40).to_pylist()])
+    assert "corrected (95%)" in Page(rowpack.report(store).html()).texts
+    job.run(rows, output=store.with_suffix(""))
+    page = Page(rowpack.report(store, by=by).html())
+    start = page.texts.index("all rows")
+    shown = page.texts[start - len(groups) : start], page.texts[start + 1 :]
+    assert dict(zip(shown[0], map(int, shown[1]), strict=False)) == groups
+    assert start < page.texts.index("How far to trust the answers")
+    assert "corrected (95%)" not in page.texts and "30 of the 100 rows" in "".join(page.texts)
+    assert ("Beneath is the corrected" in "".join(page.texts)) == (by == "day")
+    with pytest.raises(rowpack.ArgumentError, match="no date"):
+        rowpack.report(store, by="shop:week")

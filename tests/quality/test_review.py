@@ -64,37 +64,39 @@ def test_a_review_in_a_workbook_wins_under_a_new_prompt(serve, tmp_path):
         csv.writer(file).writerows([["text"], *([row["text"]] for row in tickets(200))])
     url = serve(answering(sloppy)).url
 
-    def run(prompt):
+    def run(prompt, *more):
         flags = ["-m", "m", "--base-url", url, "--choices", ",".join(LABELS), "-o", "out.jsonl"]
-        return command("run", "in.csv", "-p", prompt, *flags, cwd=tmp_path)
+        return command("run", "in.csv", "-p", prompt, *flags, *more, cwd=tmp_path)
 
     run(r"Which?\n{text}")
     assert (
         command("review", "out.jsonl", "-n", 40, "-o", "check.xlsx", cwd=tmp_path).returncode == 0
     )
     book = openpyxl.load_workbook(tmp_path / "check.xlsx")
-    (rule,) = book.active.data_validations.dataValidation
+    rule, tick = book.active.data_validations.dataValidation
     assert [
         (cell.value, cell.data_type) for cell in book["Choices"][rule.formula1.split("!")[1]][0]
     ] == [(label, "s") for label in LABELS]
+    assert book["Choices"][tick.formula1.split("!")[1]][0][0].value == "yes"
     header, *rows = book.active.iter_rows()
     assert [cell.value for cell in header] == [
         "review_row",
         "review_reason",
         "text",
         "answer",
+        "checked",
         "review_id",
     ]
     assert [cell.value for cell in rows[0][:4]] == [8, "doubtful", "ticket 7", None]
     at_random = [row[3].value == truth(row[2].value) for row in rows if row[1].value == "random"]
     for row in rows:
-        row[3].value, row[3].data_type = truth(row[2].value), "s"
+        row[3].value, row[3].data_type, row[4].value = truth(row[2].value), "s", "yes"
     book.save(tmp_path / "check.xlsx")
     assert command("review", "out.jsonl", "-o", "check.xlsx", cwd=tmp_path).returncode == 2
     done = command("correct", "out.jsonl", "check.xlsx", cwd=tmp_path)
     assert "Saved 40 checked rows" in done.stderr
 
-    done = run(r"Pick one.\n{text}")
+    done = run(r"Pick one.\n{text}", "--keep-corrections")
     assert done.returncode == 0
     assert f"Accuracy {sum(at_random) / 39:.1%}" in done.stderr and "on 39 rows" in done.stderr
     store = rowpack.Store(tmp_path / "out.jsonl")
@@ -127,11 +129,13 @@ def test_corrections_of_each_type(answers, said, edit, value, tmp_path):
     assert store.correct([row | edit for row in store.review(5).to_pylist()]) == 1
     other = Job("Which?\n{t}", job.model, **answers)
     for each in (job, other):
-        assert each.run(rows, tmp_path / "s").table[0][next(iter(edit))] == value
+        run = each.run(rows, tmp_path / "s", keep_corrections=True)
+        assert run.table[0][next(iter(edit))] == value
 
 
 @pytest.mark.parametrize(
-    ("edit", "message"), [({"answer": "c"}, "not one of"), ({"review_id": "r1"}, "no row")]
+    ("edit", "message"),
+    [({"answer": "c"}, "not one of"), ({"review_id": "r1"}, "no row|several jobs")],
 )
 def test_a_bad_review_saves_nothing(edit, message, tmp_path):
     Job("Which?\n{text}", versioned(answering(lambda row: "a")), choices=["a", "b"]).run(
@@ -140,5 +144,26 @@ def test_a_bad_review_saves_nothing(edit, message, tmp_path):
     store = rowpack.Store(tmp_path / "s")
     *good, last = store.review(3).to_pylist()
     with pytest.raises(InputError, match=message):
-        store.correct([*good, last | edit])
+        store.correct([row | {"checked": "yes"} for row in (*good, last | edit)])
     assert "answer_by" not in store.answers().column_names
+
+
+def test_a_tags_labels_come_from_a_file(tmp_path, monkeypatch):
+    from rowpack.cli.job_flags import parse_tags_flag
+
+    (tmp_path / "kinds.txt").write_text("a: the first\nb: the second\n")
+    (tmp_path / "job.toml").write_text('prompt = "{text}"\n[tags]\nk = "@kinds.txt"\n')
+    labels = {"a": "the first", "b": "the second"}
+    assert Job.load(tmp_path / "job.toml").tags == {"k": labels}
+    monkeypatch.chdir(tmp_path)
+    both = {"k": labels, "m": [labels]}
+    assert Job("{text}", tags={"k": "@kinds.txt", "m": ["@kinds.txt"]}).tags == both
+    assert parse_tags_flag("k:@kinds.txt,m:[@kinds.txt]") == both
+
+
+def test_a_summary_counts_the_rows_that_were_cut(tmp_path):
+    model = rowpack.Model(answering(lambda row: "a"), version="1", context_tokens=1000)
+    job = Job("{text}", model, choices=["a", "b"], too_long="truncate")
+    run = job.run({"text": ["short", "long " * 9000]}, tmp_path / "s")
+    assert "Cut to fit the model's context: 1 row." in str(run)
+    assert rowpack.Store(tmp_path / "s").status().summary["truncated"] == 1

@@ -128,3 +128,32 @@ def test_the_command(tmp_path):
     done = command("score", "in.csv", "--truth", "label", "--wrong", "wrong.csv", cwd=tmp_path)
     assert done.stdout.startswith("Accuracy 50.0%") and "1 row of b got a." in done.stdout
     assert (tmp_path / "wrong.csv").read_text() == "row,text,answer,Label\n2,two,a,b\n"
+
+
+def test_a_truth_from_another_table():
+    table = {"id": [1, 2, 3], "said": ["a", "b", "a"]}
+    gold = {"id": ["3", "2", "9"], "true": ["b", "b", "a"]}
+    scores = rowpack.score(table, "said", "true", truth_from=gold, on="id")
+    assert scores.rows == 2
+    assert scores.wrong.to_pylist() == [{"row": 3, "id": 3, "said": "a", "true": "b"}]
+    with pytest.raises(rowpack.InputError, match="Two rows with the id"):
+        rowpack.score(table, "said", "true", truth_from=gold | {"id": [3, 3, 3]}, on="id")
+
+
+@pytest.mark.parametrize(
+    ("text", "rows", "right"),
+    [
+        ("said,true\nA,A*\nA*,A*", 2, 1),
+        ("said,true\nCo,CO\nCO,CO", 2, 1),
+        ("said,true\nCo,CO\nCo,Co", 2, 1),
+        ("said,true\nham,Ham\nham,HAM", 2, 2),
+        ("said,true\na,NA\na,a\nNA,a\nNA,NA", 2, 1),
+        ("said,said_ok,true\nNA,true,NA\nEU,true,NA", 2, 1),
+        ("said,true\n\"['a', 'b']\",\"b, a\"", 1, 1),
+        ("said,true\n1.50,1.5", 1, 1),
+    ],
+)
+def test_what_is_equal_in_a_file(text, rows, right, tmp_path):
+    (tmp_path / "in.csv").write_text(text)
+    scores = rowpack.score(tmp_path / "in.csv", "said", "true")
+    assert (scores.rows, scores.rows - len(scores.wrong)) == (rows, right)

@@ -22,7 +22,7 @@ def test_a_row_is_erased_and_its_neighbours_keep_their_answers(options, serve, t
     job = Job("Shout.\n{text}", server.model, rows_per_prompt=10, **options)
     job.tune(TABLE, sizes=[4], store=store, progress=False)
     job.run(TABLE, store, audit=1.0)
-    Store(store).correct(Store(store).review(60))
+    Store(store).correct([row | {"checked": 1} for row in Store(store).review(60).to_pylist()])
     job.run({"text": TEXTS[30:]}, store)  # so that row 7 is only an earlier run's
     spent, size = Store(store).status().usage, store.stat().st_size
     assert traces(store, 7) and traces(store, 40)

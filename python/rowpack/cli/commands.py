@@ -65,16 +65,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: list[Callable[..., None]] = [
-    *(
-        run.run,
-        run.preview,
-        run.tune,
-        ask.ask,
-        discover.discover,
-        score.score,
-        score.review,
-        score.correct,
-    ),
+    *(run.run, run.preview, run.tune, ask.ask, discover.discover),
+    *(score.score, score.review, score.correct, score.agreement, score.compare),
     *(
         stores.status,
         stores.cancel,

@@ -94,7 +94,9 @@ def parse_tags_flag(text: str) -> list[str] | dict[str, Any]:
 def _tag_type(name: str, kind: str) -> Any:
     if kind.lower() in _TYPES:
         return _TYPES[kind.lower()]
-    if several := re.fullmatch(r"(?:list)?\[(.*\|.*)\]", kind):
+    if kind.startswith("@"):
+        return _choices(f'"{kind}"')
+    if several := re.fullmatch(r"(?:list)?\[(.*\|.*|@.*)\]", kind):
         return [_tag_type(name, several[1])]
     choices = [choice.strip() for choice in kind.split("|")]
     if len(choices) < 2 or not all(choices):

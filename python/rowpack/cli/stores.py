@@ -55,13 +55,13 @@ def status(
         if target is not None:
             if real_name(target) == real_name(opened.path):
                 raise ArgumentError(f"{target} is the store itself. Name another file.")
-            _export(read(), target, write)
+            export(read(), target, write)
     status = opened.status()
     text = json.dumps(status.summary, indent=2) if as_json else harmless(str(status))
     typer.echo(text, err="-" in (output, calls))
 
 
-def _export(rows: "pa.RecordBatchReader", target: str, write: WriteFlags) -> None:
+def export(rows: "pa.RecordBatchReader", target: str, write: WriteFlags) -> None:
     from rowpack.tables import open_writer
 
     with open_writer(target, rows.schema, write.options()) as writer:
@@ -122,24 +122,28 @@ def report(
             "-o",
         ),
     ] = None,
+    by: Annotated[
+        str | None,
+        flag(Panel.OUTPUT, "Count by this column. For dates, NAME:week or NAME:month.", "NAME"),
+    ] = None,
 ) -> None:
-    """Write one HTML page about a store's latest job: its tuning, run and audit.
+    """Write one HTML page: what a job's rows are about, how far to trust that, and the method.
 
-    The page needs no network. It quotes the rows that disagree, so share it as you would the data.
+    The page needs no network. It quotes some rows, so share it as you would the data.
 
     \b
     Example:
-      rowpack report labelled.csv.rowpack -o report.html
+      rowpack report labelled.csv.rowpack --by date -o report.html
     """
     from rowpack.history import report as reports
     from rowpack.quality.report import page_path
     from rowpack.run.places import locate_store
 
     if output == "-":
-        sys.stdout.buffer.write(reports.report(store).html().encode())
+        sys.stdout.buffer.write(reports.report(store, by).html().encode())
         return
     given = output and page_path(output)
-    page, target = reports.report(store), given or f"{locate_store(store)}.html"
+    page, target = reports.report(store, by), given or f"{locate_store(store)}.html"
     page.save(target, stderr.print)
     stderr.print(f"Wrote {target}.")
 

@@ -39,7 +39,8 @@ def forget(store: SqliteStore, table: pa.Table) -> int:
         traces.thin_chunks()
         eraser = Eraser(store)
         eraser.erase_calls(traces.slots_in, traces.keys)
-        eraser.erase_records(traces.corrected, traces.is_quoted)
+        eraser.erase_records(traces.is_quoted)
+        store.reviews.erase(traces.reviewed, traces.keys)
     eraser.shrink()
     return len({origins[row] for row in traces.found})
 
@@ -58,9 +59,9 @@ class _Traces:
     def __init__(self, store: SqliteStore, table: pa.Table, is_forgotten: KeyMap) -> None:
         self._store, self._table, self._is_forgotten = store, table, is_forgotten
         self._runs = {run.id: run for run in store.runs.all()}
-        self._corrected_by = {each.columns for each in store.corrections().values()}
-        #: The table's rows that were found, their keys, and the ids of their corrections.
-        self.found, self.keys, self.corrected = set[int](), set[bytes](), set[str]()
+        self._reviewed_by = store.reviews.columns()
+        #: The table's rows that were found, their keys, and their ids in reviews.
+        self.found, self.keys, self.reviewed = set[int](), set[bytes](), set[str]()
         #: What each forgotten row put into a prompt, and its row in the table.
         self._texts: dict[tuple[str, ...], int] = {}
         self._is_matchable = False
@@ -69,7 +70,7 @@ class _Traces:
             if has_all(fields, table.column_names):
                 self._is_matchable = True
                 self._texts.update(zip(_texts(table, fields), range(len(table)), strict=True))
-        self._add_corrections(table, range(len(table)))
+        self._add_review_ids(table, range(len(table)))
 
     def thin_chunks(self) -> None:
         """Twice, since a row that one run knows by an id, another may know only by its text."""
@@ -125,7 +126,7 @@ class _Traces:
             for row, given in hits.items():
                 self.found.update(given)
                 self._texts[texts[row]] = given[0]
-            self._add_corrections(rows.table, list(hits))
+            self._add_review_ids(rows.table, list(hits))
         return list(range(len(rows.keys)))
 
     def _others(self, run: RunRecord, rows: Rows) -> list[int]:
@@ -147,10 +148,10 @@ class _Traces:
             self._is_forgotten.put((key, key in self.keys) for key, _ in pairs)
         return [row for row, gone in enumerate(is_gone) if not gone]
 
-    def _add_corrections(self, table: pa.Table, rows: Sequence[int]) -> None:
-        for columns in self._corrected_by:
+    def _add_review_ids(self, table: pa.Table, rows: Sequence[int]) -> None:
+        for columns in self._reviewed_by:
             if rows and has_all(columns, table.column_names):
-                self.corrected.update(map(row_ids(table, columns).__getitem__, rows))
+                self.reviewed.update(map(row_ids(table, columns).__getitem__, rows))
 
 
 def _texts(table: pa.Table, fields: Sequence[str]) -> list[tuple[str, ...]]:

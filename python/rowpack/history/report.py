@@ -6,12 +6,15 @@ from typing import Any
 
 from rowpack.errors import StoreError
 from rowpack.hints import PathLike
+from rowpack.history.breakdown import breakdowns
 from rowpack.history.stored_run import StoredRun
+from rowpack.packing.rows import Chunks
 from rowpack.plan.answers import RowCounts
 from rowpack.quality.audit import Audit
 from rowpack.quality.comparing import Comparer
 from rowpack.quality.evidence import tally
 from rowpack.quality.report import Report, Tuning
+from rowpack.quality.sections import of_a_stage
 from rowpack.run.places import locate_store
 from rowpack.store.runs import RunLog, RunRecord
 from rowpack.store.spellings import read_report
@@ -23,10 +26,11 @@ _ASKED = (
 )
 
 
-def report(store: PathLike) -> Report:
-    """A page about a store's latest job: its tuning, its run and its audit, whichever it has.
+def report(store: PathLike, by: str | None = None) -> Report:
+    """A page about a store's latest job: what its rows are about, how far to trust that, and how.
 
-    `store` is the store, or the output that it lies beside. No call is made.
+    store: the store, or the output that it lies beside. No call is made.
+    by: a column to count by. Dates go by week or month, or as in `"date:month"`.
     """
     path = locate_store(store)
     with open_store(path, write=False) as opened:
@@ -44,9 +48,15 @@ def report(store: PathLike) -> Report:
         if not (record := runs.latest(job=latest.job, purpose="run")):
             return Report(*about)
         run, count = StoredRun(opened, record), RowCounts()
-        comparer = Comparer(run.scope.kind, run.scope.layout)
-        tallies = tally(comparer.table(answers) for _, answers in run.gathered(count))
-        return Report(*about, count, tallies, run.scores(), _method(runs, record))
+        scored = run.scoring.fields(run.chunks())
+        labelled = breakdowns(run, scored, by)
+        comparer, charted = Comparer(run.scope.kind, run.scope.layout), {e.name for e in labelled}
+        rest = [name for name in comparer.fields if name not in charted]
+        tallies = tally(comparer.table(answers).select(rest) for _, answers in run.gathered(count))
+        scores = {name: field.scores() for name, field in scored.items()}
+        chunks = Chunks(count.rows, run.chunks)
+        own = [of_a_stage(*each) for stage in run.stages for each in stage.sections(chunks)]
+        return Report(*about, count, labelled, tallies, scores, own, _method(runs, record))
 
 
 def _latest(runs: RunLog) -> RunRecord | None:

@@ -1,8 +1,9 @@
 """The public `Store`. Reading works while a run is writing."""
 
+import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -11,17 +12,20 @@ import pyarrow as pa
 
 from rowpack.checks import whole_number
 from rowpack.concurrency import run_sync
-from rowpack.errors import ArgumentError, InputError
+from rowpack.errors import StoreError
 from rowpack.hints import PathLike, TagTypes
+from rowpack.history.coders import Coders, coders_of
+from rowpack.history.correcting import correct
 from rowpack.history.forgetting import forget
-from rowpack.history.review import ID, asked_columns, read_review, rows_to_review
+from rowpack.history.review import ID, TICK, answer_names, draw_rows, sheet
 from rowpack.history.stored_run import StoredRun
-from rowpack.packing.answers import AnswerType, FreeText, Tags, answer_type_of
+from rowpack.packing.answers import AnswerType, FreeText, answer_type_of
 from rowpack.packing.rows import RowError, Rows
 from rowpack.parsing.schema import JsonSchema
 from rowpack.plan.answers import Answers, RowCounts
 from rowpack.plan.columns import Columns, Layout
 from rowpack.providers.model import Model
+from rowpack.quality.alpha import Level
 from rowpack.quality.scores import Scores
 from rowpack.run.batch.cancelling import Cancellation, cancel
 from rowpack.run.batch.stores import describe_batches
@@ -29,10 +33,9 @@ from rowpack.run.places import locate_store
 from rowpack.run.summary import NO_ENDING, summarize
 from rowpack.stages import output
 from rowpack.stages.base import Stage, rereader
-from rowpack.stages.corrections import Corrections, row_ids
-from rowpack.store.records import Correction
+from rowpack.stages.scores import by_field
 from rowpack.store.sqlite import SqliteStore, open_store
-from rowpack.tables import ReadOptions, open_table, quoted
+from rowpack.tables import ReadOptions, open_table
 from rowpack.usage import Usage
 
 _Gathered = Iterator[tuple[Rows, Answers]]
@@ -103,30 +106,42 @@ class Store:
         """Every row of the latest job, with new columns from its stored answer. No call is made."""
         return self.stream_reparsed(tags=tags, schema=schema, coerce=coerce).read_all()
 
-    def review(self, n: int = 200) -> pa.Table:
-        """Up to `n` rows for a person to check: the least certain, and a random sample."""
+    def review(
+        self, n: int = 200, keep: Sequence[str] | None = None, blind: bool = False
+    ) -> pa.Table:
+        """Up to `n` unchecked texts for a person: the least certain, and a random sample.
+
+        keep: more of the table's columns to show, such as an id.
+        blind: leave the answers empty, so that the person is not led by the model.
+        """
         count = whole_number(n, "n")
         with self._latest() as latest:
-            return rows_to_review(_reviewable(latest).scope, latest.gathered(), count)
+            listed, draw = draw_rows(latest, count)
+            table = sheet(latest, listed, keep, blind)
+        # In a store that is busy or read-only, `correct` records the draw.
+        with suppress(StoreError), open_store(self.path, write=True) as store:
+            store.reviews.add_draw(draw)
+        return table
 
-    def correct(self, table: Any, *, read: ReadOptions | None = None) -> int:
-        """Take a checked review back, and return the number of rows saved.
+    def correct(
+        self,
+        table: Any,
+        coder: str | None = None,
+        *,
+        read: ReadOptions | None = None,
+        notify: Callable[[str], None] = warnings.warn,
+    ) -> int:
+        """Take a review back, and return how many rows were changed, or ticked in `checked`.
 
-        Each row that has an answer counts as checked, changed or not. It then wins in every run.
+        Those then win over the model's answers. Each `coder`'s checks are kept beside the others'.
         """
         with open_table(table, read, [ID]) as source, open_store(self.path, write=True) as store:
-            scope, earlier = _reviewable(StoredRun(store)).scope, store.corrections()
-            checked = {id: rest for id, *rest in read_review(source, scope)}
-            columns = _columns_by_id(store, set(checked))
-            store.add_corrections(
-                {
-                    id: Correction(
-                        columns[id], values, is_random or (id in earlier and earlier[id].is_random)
-                    )
-                    for id, (values, is_random) in checked.items()
-                }
-            )
-        return len(checked)
+            return correct(store, source, coder, notify)
+
+    def agreement(self, level: Level = "nominal", keep: Sequence[str] | None = None) -> Coders:
+        """How far the coders agree, among themselves and with the model, and the rows to settle."""
+        with self._latest() as latest:
+            return coders_of(latest, level, keep)
 
     def forget(self, table: Any, *, read: ReadOptions | None = None) -> int:
         """Erase some rows' text and answers from the file, and return how many were found.
@@ -199,28 +214,29 @@ class Store:
         return _reader(tables())
 
     def scores(self) -> dict[str, Scores]:
-        """The latest run's, by field, against its truth or a review."""
-        with self._latest() as latest:
-            return latest.scores()
+        """The latest run's, by field, where its truth or a review can support them."""
+        return {name: each for name, each in self._scores().items() if isinstance(each, Scores)}
 
-    def labels(self) -> dict[str, list[str]]:
-        """The choices of each answer column that has some."""
+    def score_lines(self) -> list[str]:
+        """The same as text, with why a field has none."""
+        return by_field({name: str(each) for name, each in self._scores().items()})
+
+    def drop_downs(self) -> dict[str, list[str]]:
+        """The choices of a review's columns."""
         with self._latest() as latest:
-            kind, into = latest.scope.kind, latest.scope.layout.into
-        if isinstance(kind, Tags):
-            return {name: tag.labels.texts for name, tag in kind.tags.items() if tag.labels}
-        return {into: kind.all_labels()} if kind.all_labels() else {}
+            kind, names = latest.scope.kind, answer_names(latest)
+        labels = {names[name]: kind.labels_of(name) for name in names}
+        return {name: own for name, own in labels.items() if own} | {TICK: ["yes"]}
+
+    def _scores(self) -> dict[str, Scores | str]:
+        with self._latest() as latest:
+            fields = latest.scoring.fields(latest.chunks())
+            return {name: each.scores() for name, each in fields.items()}
 
     @contextmanager
     def _latest(self) -> Iterator[StoredRun]:
         with open_store(self.path, write=False) as store:
             yield StoredRun(store)
-
-
-def _reviewable(run: StoredRun) -> StoredRun:
-    if not any(isinstance(stage, Corrections) for stage in run.stages):
-        raise ArgumentError("Typed questions have no review. Sort by their probabilities.")
-    return run
 
 
 def _tables(
@@ -249,21 +265,6 @@ def _with_misfits_read(store: SqliteStore, gathered: _Gathered, wanted: AnswerTy
             if stored.call.size == 1 or answers.kind.family == wanted.family
         }
         yield rows, answers.taking({row: each for row, each in misfits.items() if each.is_answer})
-
-
-def _columns_by_id(store: SqliteStore, ids: set[str]) -> dict[str, tuple[str, ...]]:
-    """The columns that each reviewed row's id was made from. The prompt may have changed since."""
-    found: dict[str, tuple[str, ...]] = {}
-    for run in reversed(store.runs.all(purpose="run")):
-        for rows in store.chunks.of(run.id) if len(found) < len(ids) else ():
-            columns = tuple(asked_columns(run.setup.job, rows.table))
-            found = dict.fromkeys(ids.intersection(row_ids(rows.table, columns)), columns) | found
-    if unknown := ids - found.keys():
-        raise InputError(
-            f"This store has no row with the {ID} {quoted(min(unknown))}. Name the store that the "
-            "review came from, and leave that column as it is. Nothing was saved."
-        )
-    return found
 
 
 def _reader(tables: Iterator[pa.Table]) -> pa.RecordBatchReader:

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from rowpack.errors import StoreError
+from rowpack.errors import ArgumentError, StoreError
 from rowpack.packing.answers import stored_answer_type
 from rowpack.packing.rows import Rows
 from rowpack.plan.answers import PENDING, UNFINISHED, Answers, RowCounts
-from rowpack.quality.scores import Scores
 from rowpack.stages import gather, stages_of
 from rowpack.stages.base import Scope
 from rowpack.stages.scores import Scoring
@@ -19,7 +18,7 @@ from rowpack.store.runs import RunRecord
 from rowpack.store.scratch import KeyMap
 from rowpack.store.spellings import UNASKED
 from rowpack.store.sqlite import SqliteStore
-from rowpack.tables import as_text
+from rowpack.tables import as_text, find_column
 
 
 class StoredRun:
@@ -73,9 +72,19 @@ class StoredRun:
                         yield _in(schema, own), stages.answers(own)
         yield from ((_in(schema, rows), answers) for rows, answers in self.gathered())
 
-    def scores(self) -> dict[str, Scores]:
-        (scoring,) = (stage for stage in self.stages if isinstance(stage, Scoring))
-        return scoring.scores(self.chunks())
+    @property
+    def scoring(self) -> Scoring:
+        """Its answers are the models' own, with no person's among them."""
+        return next(stage for stage in self.stages if isinstance(stage, Scoring))
+
+    def column(self, name: str, table: pa.Table) -> str:
+        """One of the stored rows' columns, as their table spells it."""
+        try:
+            return find_column(name, table.column_names)
+        except ArgumentError as error:
+            raise ArgumentError(
+                f"{error} A store has all of a table's columns only after a run with an output."
+            ) from None
 
 
 def _common(schemas: list[pa.Schema]) -> pa.Schema:

@@ -19,7 +19,7 @@ from rowpack.providers.model import Model, secret_headers
 from rowpack.providers.prices import Price
 from rowpack.storage import is_address
 from rowpack.tables import ReadOptions, WriteOptions, find_column
-from rowpack.tables.job_parts import read_choices, read_examples, read_json, read_text
+from rowpack.tables.job_parts import read_choices, read_examples, read_json, read_tags, read_text
 from rowpack.tables.names import has_all
 
 _PATHS = ("store", "output")
@@ -152,6 +152,8 @@ def _argument(key: str, value: Any, folder: Path, notify: Callable[[str], None])
         return replace(Model("local"), **_model_arguments(value, folder))
     if key == "choices":
         return read_choices(value, folder, notify)
+    if key == "tags":
+        return read_tags(value, folder, notify)
     if key == "examples" and isinstance(value, str):
         return read_examples(value, folder)
     if key in ("read", "write"):

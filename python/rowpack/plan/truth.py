@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.packing.answers.equality import is_blank
+from rowpack.packing.answers.equality import Equality
 from rowpack.packing.rows import Rows
 from rowpack.tables import Source, find_column
 from rowpack.tables.names import has_all
@@ -15,7 +15,8 @@ from rowpack.tables.names import has_all
 class Truth:
     """`truth` is a column's name or a value for each row, or a mapping from field to either."""
 
-    def __init__(self, truth: Any, fields: list[str], source: Source) -> None:
+    def __init__(self, truth: Any, fields: list[str], source: Source, equality: Equality) -> None:
+        self._is_missing = equality.is_missing
         #: By field, for the truths that are columns.
         self.columns: dict[str, str] = {}
         self._lists: dict[str, list[Any]] = {}
@@ -36,7 +37,11 @@ class Truth:
             field: [values[at] for at in chunk.positions] for field, values in self._lists.items()
         }
         return [
-            {field: values[row] for field, values in labels.items() if not is_blank(values[row])}
+            {
+                field: values[row]
+                for field, values in labels.items()
+                if not self._is_missing(values[row])
+            }
             for row in range(len(chunk.keys))
         ]
 

@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, Literal, get_args
 
 from rowpack.errors import ArgumentError, ArgumentTypeError, InputError
+from rowpack.quality.cells import Cell, Spellings, read_columns
 from rowpack.quality.evidence import Estimate, t_quantile
-from rowpack.quality.scores import Spellings, read_columns
 from rowpack.tables import ReadOptions, open_table, quoted
 
 Level = Literal["nominal", "ordinal", "interval"]
@@ -28,20 +28,29 @@ def agreement(
         raise ArgumentTypeError("columns is a list of the raters' columns.")
     if len(columns) < 2:
         raise ArgumentError("Agreement needs two columns or more.")
+    with open_table(table, read, columns) as source:
+        given = read_columns(source, columns)
+        spellings = Spellings.of(source, given, columns[0])
+    if alpha := alpha_of(zip(*map(spellings.cells, given), strict=True), spellings, level):
+        return alpha
+    raise InputError("Alpha needs rows with two ratings or more, and two different values.")
+
+
+def alpha_of(
+    table: Iterable[Sequence[Cell]], spellings: Spellings, level: Level
+) -> Estimate | None:
+    """From each row's ratings. None if they are too few, or all the same."""
     if level not in get_args(Level):
         raise ArgumentError(f"level is one of {', '.join(get_args(Level))}; not {level!r}.")
-    spellings = Spellings()
-    with open_table(table, read, columns) as source:
-        given = Counter(zip(*map(spellings.cells, read_columns(source, columns)), strict=True))
     rows = Counter[_Ratings]()
-    for cells, count in given.items():
+    for cells, count in Counter(map(tuple, table)).items():
         values = [
             c if level == "nominal" else _number(spellings.name(c)) for c in cells if c is not None
         ]
         if len(values) > 1:
             rows[tuple(sorted(values))] += count
     if len({value for ratings in rows for value in ratings}) < 2:
-        raise InputError("Alpha needs rows with two ratings or more, and two different values.")
+        return None
     return _alpha(_ranked(rows) if level == "ordinal" else rows, level == "nominal")
 
 

@@ -31,6 +31,14 @@ def joined(parts: Iterable[str]) -> Markup:
     return Markup("".join(p if isinstance(p, Markup) else _escaped(p) for p in parts))
 
 
+def side_by_side(*cards: Markup) -> Markup:
+    return tag("div", "rp-row", *cards) if any(cards) else Markup("")
+
+
+def card(title: str, caption: str, *content: Markup) -> Markup:
+    return tag("section", "", tag("h2", "", title), tag("p", "rp-soft", caption), *content)
+
+
 def table(classes: str, headings: Sequence[str], lines: Iterable[Markup]) -> Markup:
     head = tag("thead", "", tag("tr", "", *(tag("th", "", text) for text in headings)))
     return tag("div", "rp-scroll", tag("table", classes, head, tag("tbody", "", *lines)))

@@ -13,11 +13,11 @@ from rowpack.outputs import OutputFile
 from rowpack.plan.answers import RowCounts
 from rowpack.quality import sections
 from rowpack.quality.audit import Audit
-from rowpack.quality.charts import Markup, tag
+from rowpack.quality.charts import Markup, side_by_side, tag
 from rowpack.quality.evidence import Tally
 from rowpack.quality.findings import Findings
+from rowpack.quality.overview import Breakdown, overview
 from rowpack.quality.scores import Scores
-from rowpack.quality.sections import side_by_side
 from rowpack.storage import local_path
 from rowpack.usage import Usage
 
@@ -55,8 +55,12 @@ class Report:
     #: By purpose: `run`, `audit` or `tune`.
     spend: dict[str, Usage]
     _count: RowCounts | None = None
+    #: The fields that hold labels, and the others.
+    _breakdowns: list[Breakdown] = field(default_factory=list)
     _tallies: list[Tally] = field(default_factory=list)
-    _scores: dict[str, Scores] = field(default_factory=dict)
+    #: By field, its scores or why it has none.
+    _scores: dict[str, Scores | str] = field(default_factory=dict)
+    _of_stages: list[Markup] = field(default_factory=list)
     _method: dict[str, str] = field(default_factory=dict)
 
     def html(self) -> str:
@@ -87,27 +91,31 @@ class Report:
 
     def _parts(self) -> Iterator[Markup]:
         tuning, audit, count = self.tuning, self.audit, self._count
-        yield tag("h1", "", "Did packing change the answers?")
+        title = "What the rows are about" if count else "Did packing change the answers?"
+        yield tag("h1", "", title)
         yield tag("p", "rp-soft", f"A rowpack report on {self.model}")
+        if count:
+            yield from overview(self._breakdowns)
+            yield side_by_side(sections.answers(self._tallies, "The commonest."))
+            yield tag("h1", "rp-part", "How far to trust the answers")
         yield side_by_side(
             *sections.figures(tuning, audit, count, sum(self.spend.values(), Usage()))
         )
+        for name, scores in self._scores.items():
+            yield from sections.scores(name, scores)
+        yield from map(side_by_side, self._of_stages)
         yield side_by_side(sections.conclusions(tuning, audit))
         yield side_by_side(sections.sizes(tuning), sections.positions(tuning, audit))
         yield side_by_side(sections.trials(tuning))
-        for name, scores in self._scores.items():
-            yield from sections.scores(name, scores)
         if count:
             yield side_by_side(
-                sections.answers(self._tallies, "The latest run's."),
-                sections.failures(count.failures, count.examples, "Rows that the run failed"),
+                sections.failures(count.failures, count.examples, "Rows that the run failed")
             )
         elif tuning:
             yield side_by_side(
                 sections.answers(tuning.tallies, "The sample's, asked singly."),
                 sections.failures(tuning.failures, {}, "Answers that tuning failed to get"),
             )
-        yield side_by_side(sections.spend(self.spend))
         if audit:
             yield side_by_side(
                 sections.disagreements("Rows that disagree in the audit", audit.disagreements)
@@ -116,6 +124,9 @@ class Report:
             yield side_by_side(
                 sections.disagreements("Rows that disagree in tuning", tuning.disagreements)
             )
+        if count:
+            yield tag("h1", "rp-part", "How they were made")
+        yield side_by_side(sections.spend(self.spend))
         yield side_by_side(sections.method(self._method))
 
 

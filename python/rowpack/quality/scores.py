@@ -2,27 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rowpack.errors import ArgumentTypeError, InputError, printable
+from rowpack.errors import ArgumentError, ArgumentTypeError, InputError, printable
 from rowpack.packing.answers import free_name
-from rowpack.packing.answers.equality import Equality, is_blank
-from rowpack.quality.evidence import Estimate, RowScore, Z, difference, in_points, wilson
-from rowpack.tables import ReadOptions, Source, as_text, find_column, open_table
+from rowpack.quality.cells import Cell, Spellings, matched, numbered, read_columns
+from rowpack.quality.evidence import Estimate, in_points
+from rowpack.quality.samples import Case, Sample, most_astray
+from rowpack.tables import ReadOptions, open_table
 from rowpack.usage import counted
 
-#: One cell's labels, by their keys, in order. None for an empty cell.
-Cell = tuple[str, ...] | None
-
-NO_ANSWER = "(no answer)"
 _MOST_LABELS_SHOWN = 20
 _MOST_MISTAKES_SHOWN = 5
-#: With fewer true cases of a label, or of the others, the normal interval is too narrow.
-_FEW_CASES = 10
 
 
 class LabelScore(NamedTuple):
@@ -37,7 +32,7 @@ class LabelScore(NamedTuple):
 class Scores:
     """How a column of answers compares with the truth. Print it for a summary."""
 
-    #: The rows that have a truth. One of them with no answer counts as wrong.
+    #: The rows that have a truth; of a review, the texts. One with no answer counts as wrong.
     rows: int
     #: With several labels to a row, the share of rows that have exactly the right ones.
     accuracy: Estimate
@@ -47,15 +42,18 @@ class Scores:
     by_label: dict[Any, LabelScore]
     #: Rows, as `confusion[truth][answer]`.
     confusion: dict[Any, dict[Any, int]]
-    #: Each label's share of all the rows, corrected. The rows with a truth must be random.
+    #: Each label's share of all the rows, corrected. Empty if they are withheld.
     shares: dict[Any, Estimate]
     #: The wrong rows, with their numbers from 1 in the first column.
     wrong: pa.Table = field(default=None, compare=False)
     #: With `against`: how much more accurate the answers are than that column's.
     gain: Estimate | None = None
+    #: What a reader must know, such as why the shares are withheld.
+    notes: Sequence[str] = ()
 
     def __str__(self) -> str:
-        return "\n".join([self.headline(), *self._gain_lines(), *self._label_lines()])
+        gain = [f"Against the other column: {shown_gain(self.gain)}."] if self.gain else []
+        return "\n".join([self.headline(), *self.notes, *gain, *self._label_lines()])
 
     __repr__ = __str__
 
@@ -70,23 +68,12 @@ class Scores:
             f"Macro F1 {self.macro_f1:.2f}, kappa {self.shown_kappa}."
         )
 
-    def _gain_lines(self) -> Iterator[str]:
-        if gain := self.gain:
-            finding = (
-                "better"
-                if gain.low > 0
-                else "worse"
-                if gain.high < 0
-                else "not surely better or worse"
-            )
-            yield f"Against the other column: {in_points(gain)} points, which is {finding}."
-
     def _label_lines(self) -> Iterator[str]:
         worst = sorted(self.by_label.items(), key=lambda item: item[1].f1)[:_MOST_LABELS_SHOWN]
         yield f"{'':28}{'rows':>7}{'precision':>10}{'recall':>7}{'F1':>6}  share"
         for label, each in worst:
             figures = f"{each.rows:>7,}{each.precision:>10.2f}{each.recall:>7.2f}{each.f1:>6.2f}"
-            yield f"{_shown(label, 28):28}{figures}  {self.shares[label]}"
+            yield f"{_shown(label, 28):28}{figures}  {self.shares.get(label, 'withheld')}"
         if more := len(self.by_label) - len(worst):
             yield f"and {counted(more, 'label')} with a higher F1."
         for truth, answer, count in self.mistakes()[:_MOST_MISTAKES_SHOWN]:
@@ -100,182 +87,118 @@ class Scores:
         return sorted(cells, key=lambda cell: -cell[2])
 
 
-class Spellings:
-    """Reads cells as labels, and remembers how each was first written."""
-
-    def __init__(self, equality: Equality | None = None) -> None:
-        self._equality = equality or Equality()
-        self.names: dict[str, Any] = {}
-        self._keys: dict[Hashable, str] = {}
-        self.has_lists = False
-
-    def cells(self, column: pa.Array | pa.ChunkedArray) -> list[Cell]:
-        """Give the answers first: whether they are lists decides how a truth's text is read."""
-        is_plain = pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
-        values = (column if is_plain else as_text(column)).to_pylist()
-        distinct = dict.fromkeys(values)
-        self.has_lists |= any(type(self._equality.canonical(each)) is tuple for each in distinct)
-        for value in sorted(distinct, key=lambda value: not str(value).startswith("[")):
-            distinct[value] = self._cell(value)
-        return [distinct[value] for value in values]
-
-    def name(self, cell: Cell) -> Any:
-        if cell is None:
-            return NO_ANSWER
-        if not self.has_lists:
-            return self.names[cell[0]]
-        return ", ".join(str(self.names[key]) for key in cell) or "none"
-
-    def _cell(self, value: Any) -> Cell:
-        if is_blank(value):
-            return None
-        is_listed = self.has_lists and self._key(value) not in self.names
-        keyed = {
-            self._key(each): each
-            for each in (self._equality.items(str(value)) if is_listed else [value])
-        }
-        for key, item in keyed.items():
-            self.names.setdefault(key, item)
-        return tuple(sorted(keyed))
-
-    def _key(self, value: Any) -> str:
-        canonical = self._equality.canonical(value)
-        return self._keys.setdefault(canonical, str(canonical))
-
-
 def score(
     table: Any,
     answer: str,
     truth: str,
     *,
     against: str | None = None,
+    truth_from: Any = None,
+    on: str | None = None,
     read: ReadOptions | None = None,
 ) -> Scores:
     """Score the column `answer` against the column `truth`, on the rows that have a truth.
 
     table: a table of any kind that a job takes.
     against: another column of answers, such as an older prompt's, to compare on the same rows.
+    truth_from: another table, which has `truth`. Rows are matched by the column `on`.
     """
-    wanted = [answer, truth, *([] if against is None else [against])]
-    if not all(isinstance(name, str) for name in wanted):
-        raise ArgumentTypeError("answer, truth and against are the names of columns.")
-    with open_table(table, read, wanted) as source:
-        spellings = Spellings()
-        columns = read_columns(source, [*wanted[:1], *wanted[2:], truth])
+    said = [answer, *([] if against is None else [against])]
+    if not all(isinstance(name, str) for name in (*said, truth, on or "")):
+        raise ArgumentTypeError("answer, truth, against and on are the names of columns.")
+    if (truth_from is None) != (on is None):
+        raise ArgumentError(
+            "A truth from another table (--truth-from) goes with a column that both have (--on)."
+        )
+    with open_table(table, read, [*said, on or truth]) as source:
+        if on is None:
+            columns = read_columns(source, [*said, truth])
+        else:
+            with open_table(truth_from, None, [on, truth]) as other:
+                given = read_columns(other, [truth])[0].take(matched(source, other, on, truth))
+            columns = [*read_columns(source, said), given]
+        spellings = Spellings.of(source, columns, answer)
         answers, *others, truths = map(spellings.cells, columns)
         if truths.count(None) == len(truths):
             raise InputError(f"The column {truth!r} is empty, so there is nothing to score.")
         wrong = [row for row, true in enumerate(truths) if true not in (None, answers[row])]
         shown = numbered(source.take(wrong).table(), wrong)
-    return scores_of(answers, truths, spellings, shown, *others)
+    if on is not None:
+        beside = given.take(pa.array(wrong, pa.int64()))
+        shown = shown.append_column(free_name(truth, shown.column_names), beside)
+    sample, why_not = given_sample(answers, truths, spellings)
+    found = replace(scores_of(sample, spellings, why_not), wrong=shown)
+    return replace(found, gain=sample.gain(others[0])) if others else found
 
 
-def read_columns(source: Source, names: Sequence[str]) -> list[pa.ChunkedArray]:
-    found = [find_column(name, source.names) for name in names]
-    distinct = list(dict.fromkeys(found))
-    table = pa.Table.from_batches(source.batches(distinct), source.schema(distinct))
-    return [table[name] for name in found]
+def given_sample(
+    answers: Sequence[Cell], truths: Sequence[Cell], spellings: Spellings
+) -> tuple[Sample, str | None]:
+    """The rows that have a truth, and why they cannot be a random sample, if that shows."""
+    cases = [Case(true, answers[n], 1, n) for n, true in enumerate(truths) if true is not None]
+    said, sampled = Counter(answers), Counter(case.answer for case in cases)
+    why_not = None
+    for answer in most_astray(sampled, said) or ():
+        why_not = (
+            f"The rows with a truth are no random sample: {sampled[answer] / len(cases):.0%} of "
+            f"them got {_shown(spellings.name(answer), 40)}, and {said[answer] / len(answers):.0%} "
+            "of all rows did. So the shares are withheld, and the rest holds for these rows alone."
+        )
+    return Sample([], cases, said), why_not
 
 
-def numbered(table: pa.Table, positions: Iterable[int]) -> pa.Table:
-    """The table after a column of its rows' numbers."""
-    numbers = pa.array((position + 1 for position in positions), pa.int64())
-    return table.add_column(0, free_name("row", table.column_names), numbers)
-
-
-def scores_of(
-    answers: Sequence[Cell],
-    truths: Sequence[Cell],
-    spellings: Spellings,
-    wrong: pa.Table,
-    others: Sequence[Cell] | None = None,
-) -> Scores:
-    known = [row for row, truth in enumerate(truths) if truth is not None]
-    pairs = Counter((truths[row] or (), answers[row]) for row in known)
-    true, said, both, everywhere = (Counter[str]() for _ in range(4))
+def scores_of(sample: Sample, spellings: Spellings, why_no_shares: str | None = None) -> Scores:
+    """Cases count as they weigh, but for the numbers of rows."""
+    cases, names = sample.cases, spellings.names
+    counts = Counter((case.truth, case.answer) for case in cases)
+    pairs = dict.fromkeys(counts, 0.0)
+    for case in cases:
+        pairs[case.truth, case.answer] += case.weight
+    rows, true, said, both = (Counter[str]() for _ in range(4))
     confusion: dict[Any, dict[Any, int]] = {}
-    for (truth, answer), count in pairs.most_common():
-        true.update(dict.fromkeys(truth, count))
-        said.update(dict.fromkeys(answer or (), count))
-        both.update(dict.fromkeys(set(truth).intersection(answer or ()), count))
+    for (truth, answer), count in counts.most_common():
+        weight = pairs[truth, answer]
+        rows.update(dict.fromkeys(truth, count))
+        true.update(dict.fromkeys(truth, weight))
+        said.update(dict.fromkeys(answer or (), weight))
+        both.update(dict.fromkeys(set(truth).intersection(answer or ()), weight))
         confusion.setdefault(spellings.name(truth), Counter())[spellings.name(answer)] = count
-    for answer, count in Counter(answers).items():
-        everywhere.update(dict.fromkeys(answer or (), count))
     by_label = {
-        spellings.names[key]: _label_score(true[key], said[key], both[key])
+        names[key]: LabelScore(
+            both[key] / (said[key] or 1),
+            both[key] / (true[key] or 1),
+            2 * both[key] / (true[key] + said[key]),
+            rows[key],
+        )
         for key in sorted(true | said)
     }
-    counts = {
-        key: _Counts(len(known), true[key], said[key], both[key]) for key in true | everywhere
-    }
-    right = [float(answers[row] == truths[row]) for row in known]
-    gains = [
-        own - (others[row] == truths[row]) for row, own in zip(known, right, strict=True) if others
-    ]
+    shares = {} if why_no_shares else sample.shares(is_single=not spellings.has_lists)
     return Scores(
-        rows=len(known),
-        accuracy=wilson(sum(right) / len(known), len(known)),
+        rows=len(cases),
+        accuracy=sample.accuracy(),
         macro_f1=sum(each.f1 for each in by_label.values()) / max(len(by_label), 1),
         kappa=_kappa(pairs),
         by_label=by_label,
         confusion=confusion,
-        shares={
-            spellings.names[key]: _corrected_share(each, len(answers), everywhere[key])
-            for key, each in sorted(counts.items())
-        },
-        wrong=wrong,
-        gain=difference(_independent(gains)) if gains else None,
+        shares={names[key]: share for key, share in shares.items()},
+        notes=[why_no_shares] if why_no_shares else [],
     )
 
 
-class _Counts(NamedTuple):
-    """Of the rows with a truth: all, and those where a label is true, was answered, or both."""
-
-    rows: int
-    true: int
-    said: int
-    both: int
+def shown_gain(gain: Estimate) -> str:
+    unsure = "worse" if gain.high < 0 else "not surely better or worse"
+    return f"{in_points(gain)} points, which is {'better' if gain.low > 0 else unsure}"
 
 
-def _corrected_share(sample: _Counts, rows: int, said: int) -> Estimate:
-    """Prediction-powered inference, with the weight of PPI++ (Angelopoulos, Duchi and Zrnic).
-
-    The sample's true share is moved by how much more often the model gave the label elsewhere.
-    """
-    known, rest = sample.rows, rows - sample.rows
-    true, here = sample.true / known, sample.said / known
-    alone = wilson(true, known)
-    if not rest or not 0 < said < rows:
-        return alone
-    elsewhere, overall = (said - sample.said) / rest, said / rows
-    covariance = sample.both / known - true * here
-    weight = min(max(covariance / ((1 + known / rest) * overall * (1 - overall)), 0.0), 1.0)
-    left = true * (1 - true) - 2 * weight * covariance + weight**2 * here * (1 - here)
-    half = Z * math.sqrt(max(left, 0.0) / known + weight**2 * elsewhere * (1 - elsewhere) / rest)
-    value = min(max(true + weight * (elsewhere - here), 0.0), 1.0)
-    low, high = value - half, value + half
-    if min(sample.true, known - sample.true) < _FEW_CASES:
-        low, high = min(low, alone.low), max(high, alone.high)
-    return Estimate(value, max(low, 0.0), min(high, 1.0))
-
-
-def _label_score(true: int, said: int, both: int) -> LabelScore:
-    return LabelScore(both / max(said, 1), both / max(true, 1), 2 * both / (true + said), true)
-
-
-def _kappa(pairs: Mapping[tuple[tuple[str, ...], Cell], int]) -> float:
+def _kappa(pairs: dict[tuple[tuple[str, ...], Cell], float]) -> float:
     truths, answers = Counter[Cell](), Counter[Cell]()
-    for (truth, answer), count in pairs.items():
-        truths[truth] += count
-        answers[answer] += count
+    for (truth, answer), weight in pairs.items():
+        truths.update({truth: weight})
+        answers.update({answer: weight})
     rows = truths.total()
-    right = sum(count for (truth, answer), count in pairs.items() if truth == answer) / rows
-    chance = sum(count * answers[cell] for cell, count in truths.items()) / rows**2
-    return (right - chance) / (1 - chance) if chance < 1 else math.nan
-
-
-def _independent(values: Iterable[float]) -> list[RowScore]:
-    return [RowScore(row, row, value) for row, value in enumerate(values)]
+    right = sum(weight for (truth, answer), weight in pairs.items() if truth == answer) / rows
+    chance = sum(weight * answers[cell] for cell, weight in truths.items()) / rows**2
+    return (right - chance) / (1 - chance) if chance < 1 - 1e-12 else math.nan
 
 
 def _shown(label: Any, width: int) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from rowpack.plan.answers import RowCounts
 from rowpack.quality import charts
 from rowpack.quality.audit import Audit
-from rowpack.quality.charts import Markup, joined, line, table, tag
+from rowpack.quality.charts import Markup, card, joined, line, side_by_side, table, tag
 from rowpack.quality.evidence import MOST_DISAGREEMENTS, Disagreement, Estimate, Tally, cut
 from rowpack.quality.findings import Findings, advice, field_cells, size_cells
 from rowpack.quality.scores import Scores
@@ -16,14 +16,6 @@ from rowpack.usage import Usage, counted, dollars
 _MOST_COLUMNS = 10
 _MOST_WRONG = 100
 _NOTHING = Markup("")
-
-
-def side_by_side(*cards: Markup) -> Markup:
-    return tag("div", "rp-row", *cards) if any(cards) else _NOTHING
-
-
-def _card(title: str, caption: str, *content: Markup) -> Markup:
-    return tag("section", "", tag("h2", "", title), tag("p", "rp-soft", caption), *content)
 
 
 def _figure(label: str, value: str, detail: str, classes: str = "") -> Markup:
@@ -73,7 +65,7 @@ def sizes(tuning: Findings | None) -> Markup:
         return _NOTHING
     what = "accuracy" if tuning.trials[0].accuracy else "agreement"
     chart = charts.sizes_chart(tuning.trials, tuning.picked, tuning.tolerance)
-    return _card(f"Cost against {what}", "The shaded column is the one to use.", chart)
+    return card(f"Cost against {what}", "The shaded column is the one to use.", chart)
 
 
 def positions(tuning: Findings | None, audit: Audit | None) -> Markup:
@@ -84,7 +76,7 @@ def positions(tuning: Findings | None, audit: Audit | None) -> Markup:
         return _NOTHING
     caption = "With the single answers, from a pack's first row to its last. Redder is lower."
     usual = tuning.trials[0].agreement.value if tuning and tuning.trials else 1.0
-    return _card("Agreement by position", caption, charts.positions_chart(strips, usual))
+    return card("Agreement by position", caption, charts.positions_chart(strips, usual))
 
 
 def trials(tuning: Findings | None) -> Markup:
@@ -105,34 +97,27 @@ def trials(tuning: Findings | None) -> Markup:
         "Size 1 holds two single answers against each other: the model's own noise. Loss is what "
         "a size gives up beyond that, in its worst field. Tokens are input + output."
     )
-    return _card("Every trial", caption, *tables)
+    return card("Every trial", caption, *tables)
 
 
-def scores(name: str, found: Scores) -> Iterator[Markup]:
+def scores(name: str, found: Scores | str) -> Iterator[Markup]:
     """Whether the answers are right, where the truth is known."""
-    rows = f"{name}, on {counted(found.rows, 'row')} with a truth"
+    if isinstance(found, str):
+        yield side_by_side(card(f"Accuracy of {name}", found))
+        return
+    rows = f"on {counted(found.rows, 'row')} with a truth"
     yield side_by_side(
-        _share("Accuracy", found.accuracy),
+        _share(f"Accuracy of {name}", found.accuracy),
         _figure("Macro F1", f"{found.macro_f1:.2f}", rows),
         _figure("Kappa", found.shown_kappa, "1 is full agreement, and 0 is chance"),
     )
     by_label = (
-        line(
-            [
-                str(label),
-                f"{each.rows:,}",
-                *(f"{x:.2f}" for x in each[:3]),
-                str(found.shares[label]),
-            ]
-        )
-        for label, each in sorted(found.by_label.items(), key=lambda item: item[1].f1)
+        line([cut(str(label)), f"{each.rows:,}", *(f"{x:.2f}" for x in each[:3])])
+        for label, each in sorted(found.by_label.items(), key=lambda item: item[1].f1)[:_MOST_WRONG]
     )
-    headings = ["label", "rows", "precision", "recall", "F1", "share"]
-    caption = (
-        "The weakest first. A share is of all rows, and holds if the truths are a random sample."
-    )
-    yield side_by_side(_card("By label", caption, table("", headings, by_label)))
-    yield side_by_side(_confusion(found))
+    headings = ["label", "rows", "precision", "recall", "F1"]
+    caption = " ".join(["The weakest first.", *found.notes])
+    yield side_by_side(card("By label", caption, table("", headings, by_label)), _confusion(found))
     if wrong := found.wrong[:_MOST_WRONG]:
         shown = wrong.select(
             [0, *range(1, wrong.num_columns - 2)[:3], wrong.num_columns - 2, wrong.num_columns - 1]
@@ -141,7 +126,7 @@ def scores(name: str, found: Scores) -> Iterator[Markup]:
         lines = (line(cut(text or "") for text in row) for row in cells)
         caption = f"{len(wrong):,} of {len(found.wrong):,}."
         yield side_by_side(
-            _card("Wrong rows", caption, table("rp-texts rp-even", shown.column_names, lines))
+            card("Wrong rows", caption, table("rp-texts rp-even", shown.column_names, lines))
         )
 
 
@@ -153,22 +138,39 @@ def _confusion(found: Scores) -> Markup:
             line([str(true), str(answer), f"{n:,}"])
             for true, answer, n in found.mistakes()[:_MOST_WRONG]
         )
-        return _card(
-            "Confusion", "The commonest mistakes.", table("", ["truth", "answer", "rows"], mistakes)
+        return card(
+            "Confusion",
+            "The commonest mistakes.",
+            table("rp-texts rp-even", ["truth", "answer", "rows"], mistakes),
         )
     lines = (
         line([str(true), *(f"{row[label]:,}" for label in labels)])
         for true, row in found.confusion.items()
     )
-    return _card(
+    return card(
         "Confusion", "Truths down, answers across.", table("", ["", *map(str, labels)], lines)
     )
+
+
+def of_a_stage(
+    title: str,
+    caption: str,
+    headings: Sequence[str],
+    rows: Sequence[Sequence[str | tuple[str, str, str]]],
+) -> Markup:
+    def cell(text: str | tuple[str, str, str]) -> str:
+        return (
+            text if isinstance(text, str) else joined([text[0], tag("mark", "", text[1]), text[2]])
+        )
+
+    lines = [line(map(cell, row)) for row in rows]
+    return card(title, caption, table("rp-texts rp-even", headings, lines) if lines else _NOTHING)
 
 
 def method(facts: Mapping[str, str]) -> Markup:
     lines = (line(fact) for fact in facts.items())
     return (
-        _card("Method", "How the answers were made.", table("rp-texts rp-facts", [], lines))
+        card("Method", "How the answers were made.", table("rp-texts rp-facts", [], lines))
         if facts
         else _NOTHING
     )
@@ -180,15 +182,15 @@ def answers(tallies: Sequence[Tally], whose: str) -> Markup:
         for each in tallies
         if each.bars()
     )
-    return _card("Answers", whose, *parts) if any(each.bars() for each in tallies) else _NOTHING
+    return card("Answers", whose, *parts) if any(each.bars() for each in tallies) else _NOTHING
 
 
 def failures(reasons: Mapping[str, int], examples: Mapping[str, str], whose: str) -> Markup:
     if not reasons:
-        return _card("Failures", f"{whose}: none.")
+        return card("Failures", f"{whose}: none.")
     ordered = sorted(reasons.items(), key=lambda item: -item[1])
     details = (tag("p", "rp-soft", f"{name}: {text:.300}") for name, text in examples.items())
-    return _card("Failures", f"{whose}, by reason.", charts.bars(ordered, "rp-failures"), *details)
+    return card("Failures", f"{whose}, by reason.", charts.bars(ordered, "rp-failures"), *details)
 
 
 def spend(by_purpose: Mapping[str, Usage]) -> Markup:
@@ -201,12 +203,12 @@ def spend(by_purpose: Mapping[str, Usage]) -> Markup:
     if len(lines) > 1:
         lines.append(line(cells("all", sum(by_purpose.values(), Usage()))))
     headings = ["", "calls", "input tokens", "cached", "output tokens", "reasoning", "cost"]
-    return _card("Spend", "Failed and repeated calls count too.", table("", headings, lines))
+    return card("Spend", "Failed and repeated calls count too.", table("", headings, lines))
 
 
 def disagreements(title: str, rows: Sequence[Disagreement]) -> Markup:
     if not rows:
-        return _card(title, "None.")
+        return card(title, "None.")
     has_truth = any(each.truth for each in rows)
     headings = ["row", "text", "alone", "in a pack", *["truth"] * has_truth, "position"]
     lines = (
@@ -221,4 +223,4 @@ def disagreements(title: str, rows: Sequence[Disagreement]) -> Markup:
     )
     first = "The first " if len(rows) == MOST_DISAGREEMENTS else ""
     caption = f"{first}{counted(len(rows), 'row')}. The table's first row is number 1."
-    return _card(title, caption, table("rp-texts", headings, lines))
+    return card(title, caption, table("rp-texts", headings, lines))

@@ -290,7 +290,9 @@ class Runner:
         if self.options.truth is None:
             return None
         fields = self.plan.spec.layout.field_schema(self.plan.answer_type).names
-        return Truth(self.options.truth, fields, self.source).columns
+        return Truth(
+            self.options.truth, fields, self.source, self.plan.answer_type.equality
+        ).columns
 
     def _refuse_unversioned(self) -> None:
         """Nothing that we can see of a function tells when it has begun to call another model."""

@@ -43,6 +43,7 @@ def summarize(
         "failed": counts.failed,
         "skipped": counts.rows - counts.answered - counts.failed - counts.waiting,
         "waiting": counts.waiting,
+        "truncated": counts.truncated,
         "failures": dict(counts.failures.most_common()),
         "usage": asdict(usage),
         **ended,

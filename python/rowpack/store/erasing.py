@@ -48,10 +48,8 @@ class Eraser:
             if text not in used:
                 self._rows("DELETE FROM texts WHERE id = ?", text)
 
-    def erase_records(self, corrected: Collection[str], is_quoted: Callable[[str], bool]) -> None:
-        """Corrections, and what reports and endings quote."""
-        for id in corrected:
-            self._rows("DELETE FROM corrections WHERE id = ?", id)
+    def erase_records(self, is_quoted: Callable[[str], bool]) -> None:
+        """What reports and endings quote."""
         self._rows("DELETE FROM packs")
         for run, kind, data in self._rows("SELECT run, kind, data FROM reports"):
             report = json.loads(data)

@@ -12,6 +12,7 @@ from typing import Any
 from rowpack.packing.template import Pattern
 from rowpack.providers.masking import without_secrets
 from rowpack.store.spellings import FIELD_MARK, fingerprint, served_by
+from rowpack.store.subjects import Subject, subjects_of
 
 #: SQLite's `application_id`: "rwpk".
 APPLICATION_ID = 0x7277706B
@@ -78,10 +79,20 @@ CREATE TABLE lessons (
 _SECOND = """
 -- Each way in which a job has been asked, and the fingerprint that its rows' keys are made from.
 CREATE TABLE jobs (id INTEGER PRIMARY KEY, fingerprint TEXT NOT NULL, settings TEXT NOT NULL);
--- A person's answers, by a hash of the row's text in `columns`.
-CREATE TABLE corrections (
-    id TEXT PRIMARY KEY, columns TEXT NOT NULL, answer TEXT NOT NULL, is_random INTEGER NOT NULL
+-- Reviews; store/reviews.py explains them. Subjects in one `pool` share their checks.
+CREATE TABLE subjects (
+    id TEXT PRIMARY KEY, name TEXT NOT NULL, type TEXT NOT NULL, prompt TEXT NOT NULL,
+    pool TEXT NOT NULL
 );
+CREATE TABLE checks (
+    subject TEXT NOT NULL, row TEXT NOT NULL, coder TEXT NOT NULL, columns TEXT NOT NULL,
+    value TEXT NOT NULL, PRIMARY KEY (subject, row, coder)
+);
+CREATE TABLE draws (
+    run INTEGER NOT NULL, columns TEXT NOT NULL, rate REAL NOT NULL, population BLOB NOT NULL,
+    PRIMARY KEY (run, rate)
+);
+CREATE TABLE files (key BLOB PRIMARY KEY, hash TEXT NOT NULL) WITHOUT ROWID;
 -- What was written under each file name, so that an unchanged output is known on any machine.
 CREATE TABLE outputs (name TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (name, digest));
 -- As JSON: each stage's set-up by its name, how the run ended, and its wires and version.
@@ -123,6 +134,7 @@ def _to_second(db: sqlite3.Connection) -> None:
     db.create_function("served_by", 1, served_by)
     db.execute("UPDATE calls SET served = served_by(raw) WHERE raw IS NOT NULL AND failure IS NULL")
     _fill_runs(db)
+    _fill_checks(db)
     _fill_from_reports(db)
     _fill_batches(db)
 
@@ -217,16 +229,38 @@ def _with_single_braces(settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield changed | {"shape": _shape(changed, settings["fields"])}
 
 
+def _fill_checks(db: sqlite3.Connection) -> None:
+    """Corrections held for every job. They stay with those that have been run with them.
+
+    Nothing recorded what their samples were drawn from, so they give no draws.
+    """
+    saved = dict(db.execute("SELECT run, data FROM reports WHERE kind = 'corrections'"))
+    pools: dict[tuple[str, str], str] = {}
+    earlier: dict[str, Any] = {}
+    ways: list[list[Subject]] = []
+    query = "SELECT id, purpose, settings, layout FROM runs ORDER BY id"
+    for run, purpose, settings, layout in db.execute(query).fetchall() if saved else ():
+        if purpose == "run" and "questions" not in (settings := json.loads(settings)):
+            into = json.loads(layout)["into"]
+            ways = [subjects_of(each, into) for each in (settings, *_with_single_braces(settings))]
+        now = json.loads(saved[run]) if run in saved else earlier
+        for subject in (each for way in ways for each in way) if now else ():
+            pool = pools.setdefault((subject.name, subject.type), subject.id)
+            db.execute("REPLACE INTO subjects VALUES (?, ?, ?, ?, ?)", (*subject, pool))
+        for id, (columns, answer, _) in now.items():
+            for subject in ways[0] if earlier.get(id) != now[id] else ():
+                value = answer.get(subject.name, answer) if isinstance(answer, dict) else answer
+                row = (subject.id, id, json.dumps(columns), json.dumps(value))
+                db.execute("REPLACE INTO checks VALUES (?, ?, '', ?, ?)", row)
+        earlier = now
+
+
 def _fill_from_reports(db: sqlite3.Connection) -> None:
     """Only tunings and audits stay in `reports`."""
     query = "SELECT run, job, kind, data FROM reports JOIN runs ON run = id ORDER BY run"
     for run, job, kind, text in db.execute(query).fetchall():
         data = json.loads(text)
-        if kind == "corrections":
-            db.execute("DELETE FROM corrections")
-            rows = ((id, *map(json.dumps, each[:2]), each[2]) for id, each in data.items())
-            db.executemany("INSERT INTO corrections VALUES (?, ?, ?, ?)", rows)
-        elif kind.startswith("output "):
+        if kind.startswith("output "):
             name = kind.removeprefix("output ")
             db.execute("REPLACE INTO outputs VALUES (?, ?)", (name, data["sha256"]))
         elif kind == "part":

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from rowpack.exchange import Reply, Request
 from rowpack.packing.rows import Rows, Verdict
 from rowpack.store.jobs import KnownJob
+from rowpack.store.reviews import ReviewLog
 from rowpack.store.rulings import Ruling, Rulings
 from rowpack.store.spellings import served_by
 
@@ -82,18 +83,11 @@ class RunSetup(NamedTuple):
     stages: Mapping[str, Any]
 
 
-class Correction(NamedTuple):
-    """A person's answer. It is stored under a hash of the row's text in `columns`."""
-
-    columns: tuple[str, ...]
-    #: The value, or the values by field.
-    values: Any
-    is_random: bool
-
-
 class AnswerStore(ABC):
     #: Whether it keeps the rows too, for `rowpack status`.
     shows_rows = False
+    #: None if its rows cannot be reviewed.
+    reviews: ReviewLog | None = None
 
     @abstractmethod
     def jobs(self) -> Sequence[KnownJob]:
@@ -124,10 +118,6 @@ class AnswerStore(ABC):
     @abstractmethod
     def spend_by_row(self, run: int) -> Iterator[tuple[Any, ...]]:
         """(row, input, output, cached and reasoning tokens, seconds), in the order of the rows."""
-
-    def corrections(self) -> Mapping[str, Correction]:
-        """By the id of the row."""
-        return {}
 
     def fruitless_replies(self, job: str) -> Sequence[str]:
         """The short replies to a job's packs that answered no row."""

@@ -12,7 +12,7 @@ import threading
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from itertools import chain, islice
@@ -32,11 +32,11 @@ from rowpack.store.records import (
     AnswerStore,
     Call,
     CallSummary,
-    Correction,
     RunSetup,
     StoredVerdict,
 )
 from rowpack.store.rescue import Rescue, Write
+from rowpack.store.reviews import ReviewLog
 from rowpack.store.rulings import Ruling, Rulings
 from rowpack.store.runs import TOKEN_SUMS, RunLog
 from rowpack.store.scratch import among
@@ -92,6 +92,7 @@ def open_store(path: Path | None, *, write: bool) -> Iterator["SqliteStore"]:
 class SqliteStore(AnswerStore):
     def __init__(self, database: Database, *, write: bool) -> None:
         self.database, self.runs, self.chunks = database, RunLog(database), ChunkTable(database)
+        self.reviews: ReviewLog = ReviewLog(database)
         self.shows_rows = database.path is not None
         #: Set once a write has failed. Verdicts can still be recorded and found.
         self.fault: StoreError | None = None
@@ -172,25 +173,6 @@ class SqliteStore(AnswerStore):
     def add_rows(self, run: int, rows: Rows) -> None:
         if self.shows_rows:
             self.chunks.add(run, rows)
-
-    def corrections(self) -> dict[str, Correction]:
-        try:
-            return {
-                id: Correction(tuple(json.loads(columns)), json.loads(answer), bool(is_random))
-                for id, columns, answer, is_random in self.database.rows(
-                    "SELECT * FROM corrections"
-                )
-            }
-        except (ValueError, TypeError):
-            raise self.database.damaged("its corrections cannot be read") from None
-
-    def add_corrections(self, corrections: Mapping[str, Correction]) -> None:
-        rows = (
-            (id, _encode(c.columns), _encode(c.values), c.is_random)
-            for id, c in corrections.items()
-        )
-        with self.database.transaction() as db:
-            db.executemany("REPLACE INTO corrections VALUES (?, ?, ?, ?)", rows)
 
     def record(self, call: Call) -> None:
         reply, tokens, failure = call.reply, call.reply.tokens, call.reply.failure

@@ -40,6 +40,9 @@ class DelimitedSource(Source):
         self.notes, self.style.unnamed = head.notes, head.unnamed
         self.leaves_out = bool(self.notes or (options.header_line or 0) > 1)
 
+    def row_number(self, row: int) -> int:
+        return row + 2 + int(self._head.layout["lines_above"])
+
     def _schema(self, columns: list[int]) -> pa.Schema:
         return pa.schema([(self.names[index], pa.string()) for index in columns])
 

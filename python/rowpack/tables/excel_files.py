@@ -69,6 +69,9 @@ class ExcelSource(UntypedSource):
         except Exception as error:  # openpyxl has no error of its own for a damaged file
             raise InputError(f"{label} is damaged, and cannot be read: {error}") from error
 
+    def row_number(self, row: int) -> int:
+        return self._numbers[row]
+
     def _choose_sheet(self, sheets: dict[str, Sheet]) -> str:
         titles, wanted = list(sheets), self._options.sheet
         if wanted is None:

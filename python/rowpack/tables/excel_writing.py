@@ -102,7 +102,7 @@ class ExcelEncoder(Encoder):
         if not self._has_header:
             self._write_header(columns)
         for row in zip(*map(self._cells, self.schema.names, columns), strict=True):
-            self._sheet.append(row)
+            self._sheet.append(list(map(self._wrapped, row)) if self.style.wraps else row)
         self._rows += batch.num_rows
 
     def _fitted(self, field: pa.Field, column: pa.Array) -> pa.Array:
@@ -135,7 +135,9 @@ class ExcelEncoder(Encoder):
         lists = self._workbook.create_sheet("Choices")
         lists.sheet_state = "hidden"
         fitting = (
-            each for each in self.style.choices.items() if len(each[1]) <= limits.MAX_COLUMNS
+            (name, choices)
+            for name, choices in self.style.choices.items()
+            if name in self.schema.names and len(choices) <= limits.MAX_COLUMNS
         )
         for row, (name, choices) in enumerate(fitting, 1):
             lists.append(self._cells("", pa.array(choices, pa.string())))
@@ -163,6 +165,13 @@ class ExcelEncoder(Encoder):
             else self._cell(value, code or "General")
             for value, shown, is_formula, code in cells
         ]
+
+    def _wrapped(self, value: Any) -> Any:
+        from openpyxl.styles import Alignment
+
+        cell = value if hasattr(value, "alignment") else self._new_cell(self._sheet, value)
+        cell.alignment = Alignment(wrap_text=True, vertical="top")
+        return cell
 
     def _cell(self, value: Any, code: str) -> Any:
         if code == "General" and type(value) is int and abs(value) >= 10**11:

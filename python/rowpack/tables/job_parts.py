@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +88,20 @@ def read_choices(given: Any, folder: Path, notify: Callable[[str], None]) -> Any
         commas = quoted(",".join(part.strip() for part in only.split("|")))
         raise ArgumentError(f"{start} Put commas between choices, as in --choices {commas}.")
     return given
+
+
+def read_tags(tags: Any, folder: Path, notify: Callable[[str], None]) -> Any:
+    """Tags, with the labels in place of each type that is `@FILE`, or `[@FILE]` for several."""
+
+    def read(kind: Any) -> Any:
+        if isinstance(kind, dict) and "type" in kind and kind.keys() <= {"type", "description"}:
+            return kind | {"type": read(kind["type"])}
+        if isinstance(kind, list) and len(kind) == 1 and isinstance(kind[0], str):
+            return [read(kind[0])]
+        is_file = isinstance(kind, str) and kind.startswith("@")
+        return read_choices(kind, folder, notify) if is_file else kind
+
+    return {name: read(kind) for name, kind in tags.items()} if isinstance(tags, Mapping) else tags
 
 
 def _read_labels(path: Path) -> dict[str, str]:

@@ -37,6 +37,8 @@ class FileStyle:
     shown: dict[str, tuple[pa.Array, pa.Array]] = field(default_factory=dict)
     #: What a workbook offers in a drop-down, by column.
     choices: dict[str, list[str]] = field(default_factory=dict)
+    #: Whether a workbook shows long text on several lines, for a person who must read it all.
+    wraps: bool = False
     sheet: str = "Sheet1"
 
     def stored_schema(self, schema: pa.Schema) -> pa.Schema:
@@ -140,6 +142,10 @@ class Source(ABC):
                 what = "a formula with no result" if text[0] == "=" else f"the error {text}"
                 found[row] = f"{name!r} holds {what}. Open the workbook, mend it and save it"
         return found
+
+    def row_number(self, row: int) -> int:
+        """The number that a person sees beside a row, given its position from 0."""
+        return row + 1
 
     def take(self, rows: Sequence[int]) -> "Source":
         """The table with only these rows, which are in order."""

@@ -75,7 +75,8 @@ def _schedule(
 ) -> tuple[Schedule, list[str]]:
     """What to ask, and notes on it."""
     plan = runner.plan
-    truth = None if design.truth is None else Truth(design.truth, comparer.fields, runner.source)
+    given = (design.truth, comparer.fields, runner.source, plan.answer_type.equality)
+    truth = None if design.truth is None else Truth(*given)
     seed = plan.job.seed if design.seed is None else design.seed
     chunks = runner.chunks(list(truth.columns.values()) if truth else ())
     sampler, by_wire = Sampler(plan, chunks, truth, seed), _steps_by_wire(plan)

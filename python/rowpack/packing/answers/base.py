@@ -58,6 +58,9 @@ class AnswerType(ABC):
     def all_labels(self) -> list[str]:
         return []
 
+    def labels_of(self, field: str) -> list[str]:
+        return self.all_labels()
+
     def canonical(self, field: pa.Field, value: Any) -> Hashable:
         """What a field's equal values have in common, whether a model or a person wrote them."""
         return self.equality.canonical(value, pa.types.is_list(field.type))
@@ -77,6 +80,13 @@ class AnswerType(ABC):
         if isinstance(values, list) and not self.is_list:
             raise Misfit("the job's answer is not a list")
         return self.check(self.spell(values))
+
+    def corrected(self, values: Mapping[str, Any]) -> str:
+        """As `written`, from a person's values by field. A person may leave any field empty."""
+        if self.has_fields:
+            return self.written(dict(values))
+        (value,) = values.values()
+        return "" if value is None and not self.is_list else self.written(value)
 
     def check_fields(self, fields: Fields) -> None:  # noqa: B027
         """Refuse a new job's fields if no answer could have them. A stored run keeps its own."""

@@ -27,6 +27,12 @@ def properties(document: Document) -> Mapping[str, Any]:
     return found
 
 
+def unrequiring(document: Document) -> dict[str, Any]:
+    """An object's schema, in which any member may be left out."""
+    definitions = {name: document[name] for name in _DEFINITIONS if name in document}
+    return {"type": "object", "properties": properties(document), **definitions}
+
+
 def takes_row(document: Document) -> bool:
     """Whether a `row` member can join the schema's own."""
     keywords = set(document) - set(_ONLY_AT_THE_ROOT)

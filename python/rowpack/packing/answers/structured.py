@@ -1,12 +1,15 @@
 """An answer that is JSON, valid under a schema."""
 
 import json
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
 from rowpack.packing.answers import schemas
 from rowpack.packing.answers.base import AnswerType, Fields, named_fields
+from rowpack.packing.answers.equality import Equality
 from rowpack.parsing import Misfit, Schema, SchemaReader, check_fields
 from rowpack.parsing.columns import parse_json_column
 
@@ -57,6 +60,25 @@ class Structured(AnswerType):
             raise Misfit("the job's answers have other fields")
         return self.check(self.spell(values))
 
+    def corrected(self, values: Mapping[str, Any]) -> str:
+        given = {name: value for name, value in values.items() if value is not None}
+        if self.has_fields and given.keys() != schemas.properties(self._given).keys():
+            return self._unrequiring.written(given)
+        return super().corrected(values)
+
+    @cached_property
+    def _unrequiring(self) -> "Structured":
+        return Structured(schemas.unrequiring(self._given))
+
+    def labels_of(self, field: str) -> list[str]:
+        member = schemas.properties(self._given)[field] if self.has_fields else self._given
+        return _enumerated(member, self._given)
+
+    @cached_property
+    def equality(self) -> Equality:
+        fields = schemas.properties(self._given) if self.has_fields else [""]
+        return Equality(label for field in fields for label in self.labels_of(field))
+
     def check(self, text: str) -> str:
         if self._is_wrapped and text.lstrip().startswith("["):
             text = f'{{"{_VALUE}":{text}}}'
@@ -77,12 +99,20 @@ class Structured(AnswerType):
 
 def _is_listed(node: Any, document: Any) -> bool:
     """Whether a part of a schema allows only values that it lists, or dates."""
+    return any(each.keys() & {"enum", "const", "format"} for each in _forms(node, document))
+
+
+def _enumerated(node: Any, document: Any) -> list[str]:
+    values = (value for each in _forms(node, document) for value in each.get("enum", ()))
+    return [value for value in values if isinstance(value, str)]
+
+
+def _forms(node: Any, document: Any) -> list[dict[str, Any]]:
+    """A part of a schema, with its alternatives and its items."""
     if not isinstance(node, dict):
-        return False
+        return []
     if "$ref" in node:
         definitions = document.get("$defs", {}) | document.get("definitions", {})
-        return _is_listed(definitions.get(node["$ref"].rpartition("/")[2]), {})
+        return _forms(definitions.get(node["$ref"].rpartition("/")[2]), {})
     inner = [*node.get("anyOf", ()), *node.get("allOf", ()), node.get("items")]
-    return bool(node.keys() & {"enum", "const", "format"}) or any(
-        _is_listed(each, document) for each in inner
-    )
+    return [node, *(form for each in inner for form in _forms(each, document))]

@@ -138,6 +138,10 @@ class Tags(AnswerType):
     def all_labels(self) -> list[str]:
         return [text for tag in self.tags.values() if tag.labels for text in tag.labels.texts]
 
+    def labels_of(self, field: str) -> list[str]:
+        labels = self.tags[field].labels
+        return labels.texts if labels else []
+
     def is_free(self, field: pa.Field) -> bool:
         return self.tags[field.name].is_free
 
