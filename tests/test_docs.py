@@ -1,22 +1,20 @@
-"""The manual: its examples run, its links lead somewhere, and it names all that is public.
+"""The manual: its examples run as shown, its links lead somewhere, and it names all that is public.
 
-A page's `python` blocks and the `rowpack` lines of its `sh` blocks run in order, in a folder that
-holds `examples/`. A `csv` block must be in the file that the last command wrote.
-Providers are stand-ins, and `local` is the smallest real model.
+`manual_page.py` says how a page is run. Providers are stand-ins, and `local` is the smallest real
+model. With `REWRITE_DOCS=1`, each page gets the outputs and tables of this run.
 """
 
 import dataclasses
 import inspect
+import os
 import re
-import shlex
 import shutil
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import rowpack
-from rowpack.cli.commands import app
+from manual_page import STEP, as_run, says_the_same
 from rowpack.options import Options, TuneOptions
 from rowpack.providers.local import source
 from rowpack.providers.registry import PROVIDERS
@@ -27,9 +25,8 @@ from standins.server import point_at
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(python|sh|csv)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # Spark's executors are other processes, so its page runs in tests/spark.
-WITH_EXAMPLES = [p for p in PAGES if BLOCK.search(p.read_text("utf-8")) and p.stem != "spark"]
+WITH_EXAMPLES = [p for p in PAGES if STEP.search(p.read_text("utf-8")) and p.stem != "spark"]
 
 
 @pytest.fixture
@@ -48,18 +45,21 @@ def providers(monkeypatch):
 def test_the_examples_run(page, providers, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    names, arguments = {"__name__": __name__}, []
-    for language, code in BLOCK.findall(page.read_text("utf-8")):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), names)
-        if language == "csv":
-            assert code in Path(arguments[arguments.index("-o") + 1]).read_text("utf-8")
-        for line in code.replace("\\\n", " ").splitlines() if language == "sh" else ():
-            if line.startswith("rowpack "):
-                arguments = shlex.split(line, comments=True)[1:]
-                result = CliRunner().invoke(app, arguments, catch_exceptions=False)
-                status = re.search(r"# exits with (\d)|$", line)[1] or 0
-                assert result.exit_code == int(status), result.output
+    text = page.read_text("utf-8")
+    true_text, outputs = as_run(text, page.name)
+    if os.environ.get("REWRITE_DOCS"):
+        page.write_text(true_text, "utf-8")
+        return
+    for shown, true in outputs:
+        assert says_the_same(shown, true), f"The page shows:\n{shown}\nThe run gave:\n{true}"
+
+
+def test_an_output_may_differ_only_in_its_bill_and_by_further_sentences():
+    true = "8 rows: 7 answered. A note.\n2 calls, 90 input tokens, cost $0.01."
+    assert says_the_same("8 rows: 7 answered.\n1 call, 1,090 input\ntokens, cost $0.02.", true)
+    assert not says_the_same("8 rows: 8 answered.", true)
+    assert not says_the_same("A note. 8 rows: 7 answered.", true)
+    assert not says_the_same("", true)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

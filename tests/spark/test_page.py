@@ -12,7 +12,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "spark.md"
 
 
 @pytest.mark.filterwarnings("ignore:PySpark does not yet:FutureWarning")
-def test_the_examples_run(spark, bucket):
+def test_the_examples_run(spark, bucket, capsys):
     code = "".join(re.findall(r"^```python\n(.*?)^```", PAGE.read_text("utf-8"), re.M | re.S))
     with ChatServer(answering(lambda row: "bad" if "Late" in row else "good")) as server:
         hosted, store = '"openai/gpt-6-luna"', "s3://shop/answers"
@@ -21,4 +21,5 @@ def test_the_examples_run(spark, bucket):
         names = {}
         exec(code.replace(hosted, f"rowpack.Model('m', {server.url!r}, price={hosted})"), names)
         assert [row.answer for row in names["labelled"].collect()] == ["bad", "good"]
-    assert [tuple(row) for row in names["rows"].collect()] == [(1, 1, True, 5)]
+    assert f"```output\n{capsys.readouterr().out.strip()}\n```" in PAGE.read_text("utf-8")
+    assert [tuple(row) for row in names["rows"].collect()] == [(1, 1, True, 5, None)]
