@@ -26,6 +26,7 @@ _HEAD = (
     '<meta http-equiv="Content-Security-Policy" '
     "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )
+_OF_PACKING = "Did packing change the answers?"
 # Notebooks would read the text between two dollar signs as mathematics.
 _CLASSES = "rowpack tex2jax_ignore mathjax_ignore"
 
@@ -91,7 +92,7 @@ class Report:
 
     def _parts(self) -> Iterator[Markup]:
         tuning, audit, count = self.tuning, self.audit, self._count
-        title = "What the rows are about" if count else "Did packing change the answers?"
+        title = "What the rows are about" if count else _OF_PACKING
         yield tag("h1", "", title)
         yield tag("p", "rp-soft", f"A rowpack report on {self.model}")
         if count:
@@ -104,14 +105,15 @@ class Report:
         for name, scores in self._scores.items():
             yield from sections.scores(name, scores)
         yield from map(side_by_side, self._of_stages)
-        yield side_by_side(sections.conclusions(tuning, audit))
-        yield side_by_side(sections.sizes(tuning), sections.positions(tuning, audit))
-        yield side_by_side(sections.trials(tuning))
         if count:
             yield side_by_side(
                 sections.failures(count.failures, count.examples, "Rows that the run failed")
             )
-        elif tuning:
+            yield tag("h1", "rp-part", _OF_PACKING)
+        yield side_by_side(sections.conclusions(tuning, audit))
+        yield side_by_side(sections.sizes(tuning), sections.positions(tuning, audit))
+        yield side_by_side(sections.trials(tuning))
+        if tuning and not count:
             yield side_by_side(
                 sections.answers(tuning.tallies, "The sample's, asked singly."),
                 sections.failures(tuning.failures, {}, "Answers that tuning failed to get"),
@@ -125,7 +127,7 @@ class Report:
                 sections.disagreements("Rows that disagree in tuning", tuning.disagreements)
             )
         if count:
-            yield tag("h1", "rp-part", "How they were made")
+            yield tag("h1", "rp-part", "How the answers were made")
         yield side_by_side(sections.spend(self.spend))
         yield side_by_side(sections.method(self._method))
 
