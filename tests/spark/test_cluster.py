@@ -173,9 +173,9 @@ def test_a_job_files_cap_and_store_hold_unless_overridden(cluster, tmp_path):
         settings = f'model = {model}\nrows_per_prompt = 10\nmax_cost = 0\nstore = "answers"'
         (tmp_path / "job.toml").write_text(f'prompt = "Shout:\\n{{text}}"\n{settings}')
         job, frame = rowpack.Job.load(tmp_path / "job.toml"), reviews(cluster, 20, 1)
-        assert not any(row.answer_ok for row in rowpack.spark.run(frame, job, False).collect())
+        assert not any(row.answer_ok for row in rowpack.spark.run(frame, job).collect())
         assert not server.requests
-        assert_answered(rowpack.spark.run(frame, job, False, max_cost=1).collect(), 20)
+        assert_answered(rowpack.spark.run(frame, job, max_cost=1).collect(), 20)
     assert rowpack.spark.usage(tmp_path / "answers").calls == 2
 
 
@@ -210,7 +210,7 @@ def test_on_s3_no_action_or_partitioning_pays_again_and_the_cap_holds(cluster, b
 
 def test_votes_are_counted_and_paid_for_once(cluster, tmp_path):
     with ChatServer(answering(lambda row: "yes")) as server:
-        job = job_for(server, choices=["yes", "no"], votes=3)
+        job = job_for(server, choices=["yes", "no"], votes=3, wire="tags")
         answered = rowpack.spark.run(reviews(cluster, 40, 2), job, tmp_path)
         rows = answered.orderBy("id").collect()
     assert [(row.answer, row.answer_agreement) for row in rows] == [("yes", 1.0)] * 40

@@ -268,6 +268,8 @@ def test_no_file_is_changed_moved_or_locked(server, plan_for, tmp_path, set_limi
         return good(seen)
 
     server.answer = answer
+    # The day's counts are kept on each machine, outside the store.
+    monkeypatch.setattr("rowpack.providers.ledger.add_to_day", lambda counts: None)
     for name in ("os.rename", "os.replace", "fcntl.flock", "fcntl.lockf"):
         monkeypatch.setattr(name, None)
     plan = replace(plan, options=replace(plan.options, concurrency=1))
