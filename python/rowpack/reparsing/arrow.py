@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from rowpack import _core, limits, tables
 from rowpack.errors import InputError
-from rowpack.reparsing.inputs import Input, Paths, Place, Source
+from rowpack.reparsing.inputs import Input, NativeInput, Paths, Place
 from rowpack.storage import FileName
 from rowpack.tables import Located, ReadOptions
 
@@ -31,7 +31,7 @@ class TableInput(Input):
             return None
         return kind if kind in _CORE_TYPES else cells.type
 
-    def source(self, id: str | None, kinds: Sequence[Any]) -> Source:
+    def source(self, id: str | None, kinds: Sequence[Any]) -> NativeInput:
         asked: list[str] = []
 
         def place(path: str) -> Place:

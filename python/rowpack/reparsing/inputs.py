@@ -29,7 +29,7 @@ _ID_NAMES = ("custom_id", "key", "id")
 _KEYS_SEARCHED = 1000
 
 
-class Source(NamedTuple):
+class NativeInput(NamedTuple):
     """What the core is told of a file."""
 
     label: str
@@ -97,7 +97,7 @@ class Input:
         """The type of the values at a path, by name if the core knows it. None if they are JSON."""
         return None
 
-    def source(self, id: str | None, kinds: Sequence[Any]) -> Source:
+    def source(self, id: str | None, kinds: Sequence[Any]) -> NativeInput:
         """`kinds` has the type of each kept column."""
         raise NotImplementedError
 
@@ -112,11 +112,11 @@ class Input:
 
     def _source(
         self, form: str, origin: Any, layout: Any, id: str | None, place: Callable[[str], Place]
-    ) -> Source:
+    ) -> NativeInput:
         label, paths = self.label.encode(errors="replace").decode(), self.paths
         text, m, own_id = (place(path) if path else None for path in (paths.text, paths.m, id))
         kept = list(map(place, paths.kept))
-        return Source(label, self.size, form, origin, layout, text, m, own_id, kept)
+        return NativeInput(label, self.size, form, origin, layout, text, m, own_id, kept)
 
 
 class JsonInput(Input):
@@ -159,7 +159,7 @@ class JsonInput(Input):
     def first_row(self) -> dict[str, Any]:
         return next((record for record, _ in self._reader().records()), {})
 
-    def source(self, id: str | None, kinds: Sequence[Any]) -> Source:
+    def source(self, id: str | None, kinds: Sequence[Any]) -> NativeInput:
         form = "lines" if self.unit == "Line" or self._origin == self._unwrapped else "document"
         return self._source(form, self._origin, None, id, lambda path: (0, self._steps(path)))
 
@@ -217,7 +217,7 @@ class CsvInput(Input):
     def declared_type(self, path: str) -> Any:
         return "string" if len(self._steps(path)) == 1 else None
 
-    def source(self, id: str | None, kinds: Sequence[Any]) -> Source:
+    def source(self, id: str | None, kinds: Sequence[Any]) -> NativeInput:
         def place(path: str) -> Place:
             column, *steps = self._steps(path)
             return self.names.index(column), steps
@@ -252,7 +252,7 @@ class ParquetInput(Input):
         column, *steps = self._steps(path)
         return None if steps else self._leaves[column][1]
 
-    def source(self, id: str | None, kinds: Sequence[Any]) -> Source:
+    def source(self, id: str | None, kinds: Sequence[Any]) -> NativeInput:
         leaves: list[int] = []
 
         def place(path: str) -> Place:
