@@ -81,7 +81,8 @@ def says_the_same(shown, true):
 
 def _like(shown, printed):
     wrapped = (
-        textwrap.wrap(line, _WIDTH, break_on_hyphens=False) or [""] for line in printed.splitlines()
+        textwrap.wrap(line, _WIDTH, subsequent_indent=indent, break_on_hyphens=False) or [""]
+        for indent, line in re.findall(r"^(?=( *))(.*)\n", printed, re.M)
     )
     lines = [line for each in wrapped for line in each]
     if shown.endswith("...\n"):
@@ -102,7 +103,7 @@ def _table(file, shown):
 
 
 def _check(file, person):
-    """Fill in each label and tick each row."""
+    """Fill in each label. A sheet of tickets is not blind, so its rows are ticked too."""
     book = openpyxl.load_workbook(file)
     head, *rows = book.active.rows
     lists = book.active.data_validations.dataValidation
@@ -112,7 +113,7 @@ def _check(file, person):
         for name in cells.keys() & {"answer", "topic", "theme"}:
             (listed,) = (each.formula1 for each in lists if cells[name].coordinate in each.sqref)
             cells[name].value = keywords.persons_label(text, _labels(book, listed), person)
-        if "checked" in cells:
+        if "message" in cells:
             cells["checked"].value = "yes"
     book.save(file)
 
