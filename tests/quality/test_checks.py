@@ -1,15 +1,20 @@
 """Which of a person's checks count, and for which question."""
 
 import csv
+import json
 import sqlite3
 from contextlib import closing
 
 import openpyxl
 import pytest
+from typer.testing import CliRunner
 
 import rowpack
 from rowpack import ArgumentError, InputError, Job, Store
+from rowpack.cli.commands import app
+from rowpack.stages.corrections import row_ids
 from rowpack.store.sqlite import open_store
+from rowpack.tables import open_table
 from standins.model import answering, versioned
 
 pytestmark = pytest.mark.filterwarnings("ignore:The job changed")
@@ -195,7 +200,7 @@ def test_a_check_lapses_with_its_attachment(tmp_path, monkeypatch):
 
 def test_forgetting_a_row_erases_its_checks_and_draws(store):
     check(store)
-    (gone,) = rowpack.stages.corrections.row_ids(Store(store).answers()[7:8], ["text"])
+    (gone,) = row_ids(Store(store).answers()[7:8], ["text"])
     Store(store).forget([ROWS[7]])
     with open_store(store, write=False) as opened:
         (draw,) = opened.reviews.draws()
@@ -206,10 +211,6 @@ def test_forgetting_a_row_erases_its_checks_and_draws(store):
 
 @pytest.mark.parametrize("name", ["check.xlsx", "check.csv"])
 def test_a_sheet_keeps_ids_fits_long_texts_and_names_its_own_rows(name, tmp_path, monkeypatch):
-    from typer.testing import CliRunner
-
-    from rowpack.cli.commands import app
-
     monkeypatch.chdir(tmp_path)
     rows = [{"id": 7, "text": "long " * 9000}, {"id": 8, "text": "short"}]
     asking("Price?").run(rows, output="out.csv")
@@ -235,3 +236,37 @@ def test_a_sheet_keeps_ids_fits_long_texts_and_names_its_own_rows(name, tmp_path
     edit(2, "Yes")
     assert Store("out.csv").correct(name) == 1
     assert Store("out.csv").answers()["answer"].to_pylist() == ["yes", "no"]
+
+
+EVERY_TYPE = {
+    "words": "=1+1 and\n  R&D ",
+    "number": 0.1 + 0.2,
+    "whole": 3,
+    "flag": False,
+    "none": None,
+    "region": "NA",
+    "items": ["a, b", "c"],
+    "inner": {"x": 1.0, "y": ["z"]},
+}
+
+
+@pytest.mark.filterwarnings("ignore:No row is changed")
+@pytest.mark.parametrize("name", ["check.xlsx", "check.csv", "check.jsonl"])
+def test_a_file_respells_no_answer(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    strings = {"type": "array", "items": {"type": "string"}}
+    types = {"words": "string", "number": "number", "whole": "integer", "flag": "boolean"}
+    fields = {name: {"type": kind} for name, kind in types.items()} | {
+        "none": {"type": ["string", "null"]},
+        "region": {"enum": ["NA", "EU"]},
+        "items": strings,
+        "inner": {"type": "object", "properties": {"x": {"type": "number"}, "y": strings}},
+    }
+    model = versioned(lambda messages: json.dumps(EVERY_TYPE))
+    job = Job("{text}", model, schema={"type": "object", "properties": fields})
+    before = job.run(ROWS[:1], "s").table[0]
+    CliRunner().invoke(app, ["review", "s", "-o", name], catch_exceptions=False)
+    assert Store("s").correct(name) == 0
+    with open_table(name) as sheet:
+        Store("s").correct([row | {"checked": "yes"} for row in sheet.table().to_pylist()])
+    assert job.run(ROWS[:1], "s").table[0] == before | {"answer_by": "person"}

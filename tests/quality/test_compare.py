@@ -1,7 +1,9 @@
 import pytest
+from typer.testing import CliRunner
 
 import rowpack
 from rowpack import Job, Store
+from rowpack.cli.commands import app
 from standins.model import answering, versioned
 
 pytestmark = pytest.mark.filterwarnings("ignore:The job changed")
@@ -37,7 +39,7 @@ def test_a_stores_last_two_jobs_by_their_own_answers(checked_first, tmp_path):
         rowpack.compare(store)
     if checked_first:
         check(store)
-    NEW.run(ROWS[::-1][::-1], store, keep_corrections=False)
+    NEW.run(ROWS, store, keep_corrections=False)
     if not checked_first:
         assert "rowpack review" in rowpack.compare(store).withheld["kind"]
         check(store)
@@ -60,3 +62,18 @@ def test_two_outputs(tmp_path):
     assert found.changed.column_names[-2:] == ["kind_before", "kind_after"]
     check(old)
     assert rowpack.compare(old, new, on="id").gains["kind"].value == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("compare a.csv b.csv --on id -o changed.csv", "1 of 2 rows changed"),
+        ("score a.csv --truth label --truth-from b.csv --on id", "Accuracy 50.0%"),
+        ("agreement b.csv --columns answer,label", "Alpha 1.00"),
+    ],
+)
+def test_the_commands_on_plain_tables(command, said, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_text("id,answer\n1,x\n2,x\n3,x\n")
+    (tmp_path / "b.csv").write_text("id,answer,label\n2,y,y\n1,x,x\n")
+    assert said in CliRunner().invoke(app, command.split(), catch_exceptions=False).output

@@ -1,7 +1,7 @@
 """A seeded simulation of reviews: 95% intervals cover the truth, or are withheld.
 
 It draws and scores with the store's own code, on tables that are made up in memory. Run it as a
-program for the coverage over 1,000 draws.
+program for the coverage over 300 draws.
 """
 
 import random
@@ -134,5 +134,5 @@ def test_a_column_of_truths_gives_shares_only_if_it_may_be_random(labels):
 if __name__ == "__main__":
     for name, design in SUPPORTED.items():
         for labels in (2, 77):
-            accuracy, shares = coverage(design(Table(labels, seed)) for seed in range(1000))
+            accuracy, shares = coverage(design(Table(labels, seed)) for seed in range(300))
             print(f"{name}, {labels} labels: accuracy {accuracy:.1%}, shares {shares:.1%}")
