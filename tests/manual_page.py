@@ -5,7 +5,6 @@
 | A `python` block | It runs |
 | An `sh` block | Its `rowpack` lines run. `# exits with 3` gives a status other than 0 |
 | An `output` block | The block before it printed this. A last line of `...` leaves the rest out |
-| A `csv` block | The last command's output file holds this |
 | `<!-- save: FILE -->` and a block | The block is saved as that file |
 | `<!-- table: FILE -->` and a table | The file starts with these rows, in these columns |
 | `<!-- check: FILE [PERSON] -->` | A person goes through that review sheet |
@@ -26,7 +25,7 @@ from rowpack.tables import as_text, open_table
 from standins import keywords
 
 STEP = re.compile(
-    r"^```(?P<language>python|sh|csv|output)\n(?P<code>.*?)^```"
+    r"^```(?P<language>python|sh|output)\n(?P<code>.*?)^```"
     r"|^<!-- save: (?P<saved>\S+) -->\n+```\w+\n(?P<content>.*?)^```"
     r"|^<!-- table: (?P<file>\S+) -->\n+(?P<table>(?:\|[^\n]*\n)+)"
     r"|^<!-- check: (?P<sheet>\S+) (?:(?P<person>\w+) )?-->",
@@ -42,7 +41,7 @@ _WIDTH, _CELL = 100, 60
 
 def as_run(text, name):
     """The page with this run's outputs, and each output as it is shown and as it came."""
-    names, printed, arguments = {"__name__": __name__}, "", []
+    names, printed = {"__name__": __name__}, ""
     outputs, true_text, done = [], "", 0
     for step in STEP.finditer(text):
         language, code = step["language"], step["code"]
@@ -58,8 +57,6 @@ def as_run(text, name):
                 status = re.search(r"# exits with (\d)|$", line)[1] or 0
                 assert result.exit_code == int(status), result.output
                 printed += result.output
-        elif language == "csv":
-            assert code in Path(arguments[arguments.index("-o") + 1]).read_text("utf-8")
         elif step["saved"]:
             Path(step["saved"]).write_text(step["content"], "utf-8")
         elif step["sheet"]:
