@@ -1,9 +1,9 @@
 """Accuracy and tokens of the default local model on 600 bank queries of ten intents.
 
-    python benches/real_model.py banking77-full.csv FOLDER [alone] [packs-of-80]
+    python benches/real_model.py banking77-full.csv FOLDER [alone] [packs-of-80] [default] [--offline]
 
-Each way of asking keeps its own store in FOLDER, so the same command resumes, and prints a finished
-way's figures with no call. The rows are the table's first 600 that have one of the intents.
+Each way of asking keeps its own store in FOLDER, so the same command resumes. With --offline it
+only prints what the stores hold. The rows are the table's first 600 that have one of the intents.
 """
 
 import argparse
@@ -31,6 +31,7 @@ INTENTS = [
 WAYS = {
     "alone": {"rows_per_prompt": 1},
     "packs-of-80": {"rows_per_prompt": 80, "wire": "lines"},
+    "default": {},
 }
 
 
@@ -42,14 +43,15 @@ def read_queries(path):
     return rows[:ROWS]
 
 
-def measure(rows, way, folder):
-    """The rows answered and right, then the calls and tokens of every run on this way's store."""
+def measure(rows, way, folder, offline):
+    """The rows answered and right, the calls and tokens of the store's runs, and any checks."""
     store = folder / f"{way}.rowpack"
     job = rowpack.Job(PROMPT, MODEL, choices=INTENTS, **WAYS[way])
-    run = job.run(rows, store=store, audit=0, progress=True)
+    run = job.run(rows, store=store, offline=offline, progress=not offline)
     right = sum(row["answer"] == row["label"] for row in run.table)
     usage = rowpack.Store(store).status().usage
-    return run.answered, right, usage.calls, usage.input_tokens, usage.output_tokens
+    checks = run.findings["check"].lines if "check" in run.findings else []
+    return (run.answered, right, usage.calls, usage.input_tokens, usage.output_tokens), checks
 
 
 def main():
@@ -57,7 +59,8 @@ def main():
     parser.add_argument("table", help="it needs the columns text and label")
     parser.add_argument("folder", type=Path)
     parser.add_argument("ways", nargs="*", default=list(WAYS))
-    given = parser.parse_args()
+    parser.add_argument("--offline", action="store_true")
+    given = parser.parse_intermixed_args()
     if unknown := set(given.ways) - set(WAYS):
         parser.error(f"{', '.join(unknown)}: the ways are {', '.join(WAYS)}")
     rows = read_queries(given.table)
@@ -65,9 +68,12 @@ def main():
 
     print("| Asked | Answered | Right | Calls | Input tokens | Output tokens |")
     print("|---|--:|--:|--:|--:|--:|")
+    said = []
     for way in given.ways:
-        cells = " | ".join(f"{figure:,}" for figure in measure(rows, way, given.folder))
-        print(f"| {way} | {cells} |", flush=True)
+        figures, checks = measure(rows, way, given.folder, given.offline)
+        print(f"| {way} | {' | '.join(f'{figure:,}' for figure in figures)} |", flush=True)
+        said += checks
+    print("", *said, sep="\n")
 
 
 if __name__ == "__main__":
