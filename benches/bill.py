@@ -2,8 +2,9 @@
 
     python benches/bill.py FOLDER
 
-FOLDER holds sentiment.csv and banking77.csv, each with the columns `text` and `label`. A stand-in
-on loopback gives every row its label and counts tokens with o200k, whose vocabulary cargo fetches.
+FOLDER holds sentiment.csv, banking77.csv and banking77-full.csv, each with the columns `text` and
+`label`. The default's bill includes its checks. A stand-in on loopback gives every row its label
+and counts tokens with o200k, whose vocabulary cargo fetches.
 Output costs five times input, and no prompt is long enough for a provider's cache. The exit
 status is 1 if a job misses its target, a row is wrong, or `preview` is over 20% out.
 """
@@ -88,10 +89,13 @@ def cases(folder):
         "tags": {"topic": TOPICS, "stars": int},
     }
     return [
-        Case("sentiment.csv, a one-line prompt", reviews, mood, label, 1.5),
+        Case("sentiment.csv, a one-line prompt", reviews, mood, label, 1.6),
         Case("sentiment.csv, two tags", reviews, tags, two_tags),
         Case("sentiment.csv, examples/codebook.txt", reviews, codebook, topic),
-        Case("banking77.csv, 77 labels", queries, intent, label, 7.5),
+        Case("banking77.csv, 77 labels", queries, intent, label, 7),
+        Case(
+            "banking77-full.csv, 77 labels", read(folder / "banking77-full.csv"), intent, label, 8.5
+        ),
     ]
 
 

@@ -1,6 +1,6 @@
 """Accuracy and tokens of the default local model on 600 bank queries of ten intents.
 
-    python benches/real_model.py banking77-full.csv FOLDER [alone] [packs-of-80] [default] [--offline]
+    python benches/real_model.py banking77-full.csv FOLDER [WAY ...] [--offline]
 
 Each way of asking keeps its own store in FOLDER, so the same command resumes. With --offline it
 only prints what the stores hold. The rows are the table's first 600 that have one of the intents.

@@ -73,6 +73,7 @@ class Request:
     max_tokens: int | None = None
     #: GBNF of the whole reply, where it has no schema. The messages describe that form too.
     grammar: str | None = None
+    wants_logprobs: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,6 +166,8 @@ class Reply:
     lacks_counts: bool = False
     #: The service tier that served it, where it says.
     tier: str | None = None
+    #: Each token of the text, with its log probability, if they were asked for.
+    logprobs: tuple[tuple[str, float], ...] = field(default=(), repr=False)
 
     @classmethod
     def failed(cls, failure: Failure, *, unsent: bool = False) -> "Reply":
@@ -244,6 +247,10 @@ class Backend(ABC):
     def thinking_room(self) -> int:
         """Output tokens to allow for beyond the answer."""
         return THINKING_ROOM
+
+    @property
+    def why_no_logprobs(self) -> str | None:
+        return f"{self.label} gives none"
 
     def check_cap(self, max_cost: float) -> None:  # noqa: B027
         """Raise `ConfigurationError` if a setting's cost cannot be bounded by this many dollars."""

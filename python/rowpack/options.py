@@ -268,6 +268,19 @@ class JobOptions(Checked):
         "ModelLike | None",
         _of_a_prompt("A stronger model, for rows that fail or split the votes.", ASKING, "NAME"),
     ] = None
+    confidence: Annotated[
+        bool, Option("Add the probability of each answer's tokens.", ASKING, taken_by=Entry.JOBS)
+    ] = False
+    recheck: Annotated[
+        float,
+        Option(
+            "Ask this share of the least sure rows again: alone, or of the escalate model.",
+            *(ASKING, "SHARE"),
+            bounds={"ge": 0, "le": 1},
+            wanted="a share from 0 to 1, such as 0.2",
+            taken_by=Entry.JOBS,
+        ),
+    ] = 0.0
     split: Annotated[
         int | None,
         Option(

@@ -40,6 +40,8 @@ class Step:
     seeks_failures: bool = False
     #: Whether to pack the rows in a random order of the step's own.
     shuffles: bool = False
+    #: Whether to ask for the probabilities of the reply's tokens.
+    wants_logprobs: bool = False
     #: What the progress bar says.
     title: str = "Asking"
     #: Whether `auto` asks rows alone where packing would cost more.
@@ -65,7 +67,8 @@ class Step:
     def request(self, rows: Rows, pack: Sequence[int]) -> Request:
         """Raises `RowFault` if a row can no longer be sent as it was keyed."""
         prompter = self.prompter.with_system(rows.system(pack[0]))
-        return self.wires.of(len(pack)).request(prompter, rows, pack)
+        request = self.wires.of(len(pack)).request(prompter, rows, pack)
+        return replace(request, wants_logprobs=True) if self.wants_logprobs else request
 
     @cached_property
     def alone_overhead(self) -> int:

@@ -168,8 +168,9 @@ class Plan:
     def put_to(self, backend: Backend) -> Step:
         """The first step, put to another model."""
         step = self.steps[0]
+        wants_logprobs = step.wants_logprobs and not backend.why_no_logprobs
         plain = replace(step, backend=backend, wires=self.spec.wires(step.answer_type))
-        return _cheapest(self.spec, replace(plain, safer_wires=None))
+        return _cheapest(self.spec, replace(plain, safer_wires=None, wants_logprobs=wants_logprobs))
 
     def _written_out(self, system: str) -> KnownJob:
         template = self.template.with_system(system)
@@ -210,6 +211,7 @@ def make_plan(spec: Spec, source: Source) -> Plan:
             _AUTO_HALVES_ABOVE if is_auto else math.inf,
             job.renumber_guard,
             key_suffix=part_suffix(number),
+            wants_logprobs=job.confidence or job.recheck > 0,
             title=f"Asking, part {number + 1} of {len(parts)}" if len(parts) > 1 else "Asking",
         )
         for number, part in enumerate(parts)

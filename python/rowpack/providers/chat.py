@@ -34,6 +34,7 @@ _LONGEST_WAIT = 900.0
 # The slowest that Anthropic's SDK expects a model to write.
 _SLOWEST_TOKENS_PER_SECOND = 128_000 / 3600
 _GPT_VERSION = re.compile(r"gpt-([0-9])(?:\.([0-9]+))?(?![0-9])")
+_THINKER = re.compile(r"gpt-[5-9]|o[0-9]")
 
 
 class ChatBackend(Backend):
@@ -65,6 +66,7 @@ class ChatBackend(Backend):
             model.structured_output or self.provider.structured,
             room,
             cache_marks=_cache_marks(self.provider, self._billing.listed_name),
+            counts_logprobs=self.provider.logprobs == "count",
         )
         self._stated_context = model.context_tokens or self.provider.context_tokens
         self._key_works: bool | None = None
@@ -123,6 +125,15 @@ class ChatBackend(Backend):
     @property
     def thinking_room(self) -> int:
         return self.settings.thinking_room
+
+    @property
+    def why_no_logprobs(self) -> str | None:
+        if self.dialect_name != "openai" or not self.provider.logprobs:
+            return super().why_no_logprobs
+        is_thinking = _THINKER.match(self._billing.listed_name) and self.thinking_room
+        if self.provider.logprobs == "unless thinking" and is_thinking:
+            return f'{self.label} gives them only with extra={{"reasoning_effort": "none"}}'
+        return None
 
     def body(self, request: Request) -> dict[str, Any]:
         body = self.build(request)

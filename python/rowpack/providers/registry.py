@@ -127,6 +127,8 @@ class Provider:
     passes_cache_marks: bool = False
     #: Headers that name an account. They are no secret, and a stored batch keeps them.
     account_headers: tuple[str, ...] = ()
+    #: How it is asked for log probabilities, if it is known to give them.
+    logprobs: Literal["flag", "count", "unless thinking"] | None = None
     has_flex: bool = False
     lists_models: bool = True
     #: False where a document is known to be taken only as bytes.
@@ -179,7 +181,7 @@ def _chat(name: str, label: str, base_url: str, key_env: str) -> Provider:
 
 def _own_server(name: str, label: str, port: int, *key_envs: str) -> Provider:
     base_url = f"http://localhost:{port}/v1"
-    return Provider(name, label, base_url, key_envs, "openai", key_required=False)
+    return Provider(name, label, base_url, key_envs, "openai", key_required=False, logprobs="flag")
 
 
 _NEW_LIMIT = "max_completion_tokens"
@@ -203,6 +205,7 @@ _ALL = [
         has_flex=True,
         fetches_documents=False,
         batches="openai",
+        logprobs="unless thinking",
         account_headers=("openai-organization", "openai-project"),
         terms=Terms("openai", _BATCH_AND_FLEX, unseen_tier="priority"),
         questions=replace(
@@ -224,6 +227,7 @@ _ALL = [
         fetches_documents=False,
         limit_field=_NEW_LIMIT,
         batches="azure",
+        logprobs="unless thinking",
         names_deployments=True,
         terms=Terms("azure", _BATCH_AND_FLEX, unseen_tier="priority"),
         questions=replace(
@@ -317,7 +321,10 @@ _ALL = [
             own_models=JEV,
         ),
     ),
-    _chat("together", "Together", "https://api.together.xyz/v1", "TOGETHER_API_KEY"),
+    replace(
+        _chat("together", "Together", "https://api.together.xyz/v1", "TOGETHER_API_KEY"),
+        logprobs="count",
+    ),
     replace(
         _chat("deepseek", "DeepSeek", "https://api.deepseek.com", "DEEPSEEK_API_KEY"),
         structured="json",
@@ -406,6 +413,7 @@ def custom_provider(base_url: str, dialect: str, key_env: str | None) -> Provide
         origin.partition("://")[2],
         origin + path,
         dialect=dialect,
+        logprobs="flag",
         has_flex=True,
         batches="azure" if _AZURE_URL.fullmatch(origin + path) else dialect,
         account_headers=tuple(name for each in _ALL for name in each.account_headers),

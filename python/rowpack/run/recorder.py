@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from rowpack.exchange import Failure, Reply, Request, Tokens
 from rowpack.packing.rows import Chunks, Decision, Pack, RowError, RowFault, Rows, Verdict
 from rowpack.packing.step import CHECKS, Step
+from rowpack.packing.sureness import sureness
 from rowpack.progress import Progress
 from rowpack.run.savings import Savings
 from rowpack.store.records import AnswerStore, Call
@@ -115,9 +116,10 @@ class Recorder:
         self.progress.advance(len(verdicts) - verdicts.count(None))
         keys = [rows.keys[row] for row in pack.rows]
         row = rows.positions[pack.rows[_slot_that_shows_spend(verdicts)]]
-        self.store.record(
-            Call(self.run, step.billed_to, pack.id, row, keys, verdicts, request, reply, in_batch)
+        call = Call(
+            self.run, step.billed_to, pack.id, row, keys, verdicts, request, reply, in_batch
         )
+        self.store.record(call._replace(sureness=sureness(step.wires, reply, verdicts)))
 
 
 class Pending(Exception):

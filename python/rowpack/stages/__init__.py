@@ -17,10 +17,12 @@ from rowpack.stages.audit import Auditing
 from rowpack.stages.base import Part, Scope, Stage
 from rowpack.stages.check import Check
 from rowpack.stages.combine import Combine
+from rowpack.stages.confidence import Confidence
 from rowpack.stages.corrections import Corrections
 from rowpack.stages.escalate import Escalate
 from rowpack.stages.explode import Explode
 from rowpack.stages.quotes import Quotes
+from rowpack.stages.recheck import Recheck
 from rowpack.stages.scores import Scoring
 from rowpack.stages.split import Splitting
 from rowpack.stages.votes import Votes
@@ -32,6 +34,8 @@ STAGES: list[type[Stage]] = [
     Check,
     Votes,
     Escalate,
+    Recheck,
+    Confidence,
     Auditing,
     Scoring,
     Corrections,

@@ -45,9 +45,11 @@ class Escalate(Stage):
     async def ask(self, asker: Asker, chunks: Chunks) -> None:
         await self.before.ask(asker, only(chunks, self._are_open))
         doubted = only(chunks, lambda rows: _doubts(self.before.answers(rows)))
-        # No check has seen this model's packs.
-        most_rows = self.most_rows if math.isinf(self.most_rows) else min(self.most_rows, USUAL)
-        await asker.carry(self.steps[0], within(doubted, most_rows))
+        await asker.carry(self.steps[0], self.in_packs(doubted))
+
+    def in_packs(self, chunks: Chunks) -> Chunks:
+        """Where packs must earn their size: no check has seen this model's."""
+        return chunks if math.isinf(self.most_rows) else within(chunks, min(self.most_rows, USUAL))
 
     def estimate(self, estimator: Estimator, chunks: Chunks) -> None:
         self.before.estimate(estimator, only(chunks, self._are_open))

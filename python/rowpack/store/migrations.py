@@ -110,6 +110,8 @@ CREATE TABLE rulings (
 );
 -- The model as the provider named it.
 ALTER TABLE calls ADD served TEXT;
+-- As JSON, for each slot, each typed field's probability.
+ALTER TABLE calls ADD sureness TEXT;
 -- The system text of a pack's rows, where it has fields.
 ALTER TABLE packs ADD system TEXT;
 -- By model, whether it has followed the cheapest wire.

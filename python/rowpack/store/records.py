@@ -28,12 +28,13 @@ class Call(NamedTuple):
     request: Request
     reply: Reply
     in_batch: bool = False
+    sureness: str | None = None
 
     def summary(self, id: int) -> "CallSummary":
         reply, failure = self.reply, self.reply.failure
         about = (failure.kind, failure.status, failure.code, failure.param) if failure else ()
         own = CallSummary(id, self.run, self.pack, len(self.keys), reply.finish, reply.id, *about)
-        return own if failure else own._replace(served=served_by(reply.raw))
+        return own if failure else own._replace(served=served_by(reply.raw), sureness=self.sureness)
 
 
 class CallSummary(NamedTuple):
@@ -51,6 +52,8 @@ class CallSummary(NamedTuple):
     param: str | None = None
     #: The model, as the provider named it.
     served: str | None = None
+    #: What `packing.sureness` made of its log probabilities.
+    sureness: str | None = None
 
 
 class StoredVerdict(NamedTuple):

@@ -43,7 +43,7 @@ DERIVED = {b"rowpack": b"derived"}
 
 CALL = (
     *("id", "run", "pack", "size", "finish", "response_id"),
-    *("failure", "status", "code", "param", "served"),
+    *("failure", "status", "code", "param", "served", "sureness"),
 )
 USAGE = ("calls", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost")
 PRICE = ("input", "output", "cached", "cache_write", "batch_factor")

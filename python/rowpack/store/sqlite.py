@@ -65,10 +65,10 @@ _CALLS = pa.schema(
 )
 #: A call's columns, in the order that `record` gives them.
 _CALL_COLUMNS = (
-    *CALL[:-1],
+    *CALL[:-2],
     *("keys", "verdicts", "checksum", "purpose", "batch", "row", "time", "seconds"),
     *("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost"),
-    *("error", "request", "reply", "raw", "served"),
+    *("error", "request", "reply", "raw", "served", "sureness"),
 )
 
 
@@ -182,10 +182,10 @@ class SqliteStore(AnswerStore):
         if self.database.path:
             texts = (spell_request(call.request, self.intern), reply.text, reply.raw)
         row = (
-            *(*summary[:-1], keys, verdicts, checksum_of(keys, verdicts)),
+            *(*summary[:-2], keys, verdicts, checksum_of(keys, verdicts)),
             *(call.account, call.in_batch, call.row, time.time(), reply.seconds),
             *(tokens.input, tokens.output, tokens.cached, tokens.reasoning, reply.cost),
-            *(failure and failure.message, *texts, summary.served),
+            *(failure and failure.message, *texts, *summary[-2:]),
         )
         self._write(("calls", row))
         self._remember(summary, call.keys, call.verdicts)

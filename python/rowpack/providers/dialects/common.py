@@ -39,6 +39,8 @@ class RequestSettings:
     default_limit: int | None = None
     #: How to mark the text worth caching in OpenAI's dialect: in whose style, if at all.
     cache_marks: Literal["openai", "anthropic"] | None = None
+    #: Whether `logprobs` is a number, where it is usually a flag.
+    counts_logprobs: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,6 +32,7 @@ _CACHE_MARKS = {
     "anthropic": {"cache_control": {"type": "ephemeral"}},
 }
 _TICKS_PER_DOLLAR = 1e10
+_LEAST_LOGPROB = -9999
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
 
 
@@ -56,6 +57,10 @@ def build(request: Request, settings: RequestSettings) -> dict[str, Any]:
         body[settings.limit_field] = limit
     if request.schema is not None and (wanted := _format(request.schema, request, settings)):
         body["response_format"] = wanted
+    if request.wants_logprobs:
+        # llama.cpp would list 20 other tokens at each place.
+        usual = {"logprobs": True, "top_logprobs": 1}
+        body |= {"logprobs": 1} if settings.counts_logprobs else usual
     return common.with_extra(body, settings.extra)
 
 
@@ -131,7 +136,22 @@ def read(body: dict[str, Any]) -> Reply:
         stated_charge(usage),
         string(body.get("id")) or None,
         tier=common.tier_named(body.get("service_tier")),
+        logprobs=_logprobs(mapping(choice.get("logprobs"))),
     )
+
+
+def _logprobs(given: dict[str, Any]) -> tuple[tuple[str, float], ...]:
+    """None at all, if any token lacks its own."""
+    pairs = [(each.get("token"), each.get("logprob")) for each in mappings(given.get("content"))]
+    tokens, logs = given.get("tokens"), given.get("token_logprobs")
+    if isinstance(tokens, list) and isinstance(logs, list) and len(tokens) == len(logs):
+        pairs = list(zip(tokens, logs, strict=True))
+    valid = [
+        (string(token), float(max(min(log, 0), _LEAST_LOGPROB)))
+        for token, log in pairs
+        if isinstance(token, str) and isinstance(log, int | float) and log < 1
+    ]
+    return tuple(valid) if len(valid) == len(pairs) else ()
 
 
 def stated_charge(usage: dict[str, Any]) -> float | None:

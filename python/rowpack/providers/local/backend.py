@@ -60,6 +60,10 @@ class LocalBackend(Backend):
     def cost(self, tokens: Tokens, *, batch: bool = False) -> float:
         return 0.0
 
+    @property
+    def why_no_logprobs(self) -> None:
+        return None
+
     def body(self, request: Request) -> dict[str, Any]:
         limit = self._max_tokens or request.answer_tokens
         settings = RequestSettings(

@@ -13,6 +13,7 @@ from rowpack.errors import ArgumentError, ArgumentTypeError, ProviderError, RunS
 from rowpack.exchange import Reply
 from rowpack.packing.answers import stored_answer_type
 from rowpack.packing.reading import judge
+from rowpack.packing.sureness import sureness
 from rowpack.packing.wires import Wires
 from rowpack.providers.allowing import require_allowed
 from rowpack.providers.batches import batch_api
@@ -179,11 +180,8 @@ class _Canceller:
         read = judge(wires, rows, pack.as_pack, reply, renumber_guard=guard).verdicts
         verdicts = [each if type(each) is str else None for each in read]
         row, request = rows.positions[0], self._queue.request(pack)
-        self._store.record(
-            Call(
-                batch.run, "run", pack.name, row, rows.keys, verdicts, request, reply, in_batch=True
-            )
-        )
+        call = Call(batch.run, "run", pack.name, row, rows.keys, verdicts, request, reply)
+        self._store.record(call._replace(in_batch=True, sureness=sureness(wires, reply, verdicts)))
 
     def _end_runs(self) -> None:
         """A run goes on being pending only if a batch of it could not be cancelled."""

@@ -11,6 +11,7 @@ import pyarrow as pa
 from rowpack.packing.answers import AnswerType
 from rowpack.packing.rows import Chunks, Rows
 from rowpack.packing.step import CHECKS, Step
+from rowpack.packing.sureness import typed_fields
 from rowpack.plan.answers import Answers
 from rowpack.plan.loading import only
 from rowpack.quality.checking import ROUND, SMALL, Ballot, SizeChecks
@@ -35,8 +36,7 @@ class Packed(NamedTuple):
 
 def comparable(kind: AnswerType) -> list[pa.Field]:
     """The fields in which two right answers are equal."""
-    fields = Answers(kind).values.schema
-    return [each for each in fields if not kind.is_free(each) and "double" not in str(each.type)]
+    return [field for field in typed_fields(kind) if "double" not in str(field.type)]
 
 
 def among(chunks: Iterable[Rows], keys: Container[bytes]) -> Chunks:
