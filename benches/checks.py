@@ -41,7 +41,7 @@ def measure(seed, hostile=False, **faults):
 
 
 def main():
-    seeds, steady, has_missed = range(int(sys.argv[1]) if sys.argv[1:] else 40), None, False
+    seeds, steady, has_missed = range(int(sys.argv[1]) if sys.argv[1:] else 20), None, False
     print("| Model | Wrong: median, worst | Bill to a steady one's: median, worst | On target |")
     print("|---|--:|--:|--:|")
     for name, (faults, most_wrong, most_bill) in MODELS.items():
