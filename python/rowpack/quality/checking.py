@@ -57,9 +57,10 @@ class Tally:
 
     def outcome(self, is_last: bool) -> Outcome | None:
         checks, loss, change = self.checks, self.plus - self.minus, self.firm - self.soft
-        spread = math.sqrt(self.plus + self.minus + 1)
         # A loss shows only in rows whose answers hold still.
         margin = min(_MOST_MARGIN * checks, _LOSS * self.steady)
+        # A lucky sample of a bad size has too little spread, so a bad size's own is the least.
+        spread = math.sqrt(max(self.plus + self.minus + 1, margin))
         if change > _SMALL_CHANGE * checks and (
             is_last or _is_above(self.firm, self.soft, _SMALL_CHANGE / 2 * checks, 3.5)
         ):
