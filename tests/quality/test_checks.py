@@ -270,3 +270,26 @@ def test_a_file_respells_no_answer(name, tmp_path, monkeypatch):
     with open_table(name) as sheet:
         Store("s").correct([row | {"checked": "yes"} for row in sheet.table().to_pylist()])
     assert job.run(ROWS[:1], "s").table[0] == before | {"answer_by": "person"}
+
+
+def test_an_empty_cell_of_a_blind_sheet_erases_nothing_that_was_not_coded(tmp_path):
+    said = {"kind": "a", "size": 1, "why": "words"}
+    tags = {"kind": ["a", "b"], "size": int, "why": str}
+    job, store = (
+        Job("{text}", versioned(answering(lambda _: said, "tags")), tags=tags),
+        tmp_path / "s",
+    )
+    job.run(ROWS[:3], store)
+    sheet = [row | {"checked": "yes"} for row in Store(store).review(2, blind=True).to_pylist()]
+
+    def answered():
+        table = job.run(ROWS[:3], store).table
+        return [[table[row["review_row"] - 1][name] for name in said] for row in sheet]
+
+    Store(store).correct([sheet[0] | {"kind": "b"}, sheet[1]], "ana")
+    assert answered() == [["b", 1, "words"], [None, 1, "words"]]
+    Store(store).correct([row | {"kind": "b", "size": 2} for row in sheet], "ben")
+    assert len(Store(store).review(blind=True)) == 1
+    (disputed,) = Store(store).agreement().to_settle.to_pylist()
+    Store(store).correct([disputed | {"checked": "yes"}])
+    assert answered() == [["b", 2, "words"], [None, 2, "words"]]

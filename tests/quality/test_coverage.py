@@ -53,7 +53,7 @@ class Table:
         scope = SimpleNamespace(
             kind=kind, setup=SimpleNamespace(job=SimpleNamespace(fields=["id"]))
         )
-        field = ScoredField(scope, self.draws, {(): ids})
+        field = ScoredField(scope, pa.field("answer", pa.string()), self.draws, {(): ids})
         rows = Rows(ids, range(len(ids)), pa.table({"id": ids}))
         answers = Answers(kind, keys=ids, verdicts=said, stored=[None] * len(ids))
         checked = {row: truths[row] for row, id in enumerate(ids) if id in self.checked}

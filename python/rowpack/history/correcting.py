@@ -132,14 +132,19 @@ def _checked(
     schema = run.scope.layout.field_schema(kind)
     changed, ticked = (dict[str, tuple[_Line, dict[str, Any]]]() for _ in range(2))
     rows = _cells(source, list(review.answer_names(run).values()))
-    for line, cells in zip(lines, rows, strict=True):
-        values = review.read_cells(kind, schema, cells)
+    read = [review.read_cells(kind, schema, cells) for cells in rows]
+    # An empty cell of a blind sheet may be a column that the coder was not asked to fill.
+    coded = {n for n in review.coded_fields(run) if any(each[n] is not None for each in read)}
+    coded, checks = coded or set(review.coded_fields(run)), Checks(run.scope)
+    for line, values in zip(lines, read, strict=True):
         filled = {name: value for name, value in values.items() if value is not None}
         if line.mark == BLIND or not line.id:
-            is_changed, values = bool(filled), values if line.is_ticked else filled
+            meant = checks.disputed(line.id) if line.why == review.TO_SETTLE else coded
+            is_changed = bool(filled)
+            values = {name: None for name in values if line.is_ticked and name in meant} | filled
         else:
             is_changed = review.mark(kind, schema, values) != (line.mark or marks.get(line.id))
-        if not (is_changed or line.is_ticked):
+        if not (values and (is_changed or line.is_ticked)):
             continue
         if line.id not in marks:
             raise _unknown(line)

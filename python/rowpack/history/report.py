@@ -53,7 +53,7 @@ def report(store: PathLike, by: str | None = None) -> Report:
         comparer, charted = Comparer(run.scope.kind, run.scope.layout), {e.name for e in labelled}
         rest = [name for name in comparer.fields if name not in charted]
         tallies = tally(comparer.table(answers).select(rest) for _, answers in run.gathered(count))
-        scores = {name: field.scores() for name, field in scored.items()}
+        scores = {name: field.shown() for name, field in scored.items()}
         chunks = Chunks(count.rows, run.chunks)
         own = [of_a_stage(*each) for stage in run.stages for each in stage.sections(chunks)]
         return Report(*about, count, labelled, tallies, scores, own, _method(runs, record))

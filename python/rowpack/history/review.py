@@ -42,19 +42,20 @@ class SheetLine(NamedTuple):
     copies: int = 1
 
 
-def draw_rows(run: StoredRun, count: int) -> tuple[dict[int, SheetLine], Draw]:
+def draw_rows(run: StoredRun, count: int, blind: bool = False) -> tuple[dict[int, SheetLine], Draw]:
     """By position, `count` unchecked texts. Up to half are the least certain; the rest are random.
 
     Those that are checked already count for the random sample without being listed again.
     """
     checks, population = Checks(run.scope), Counter[str]()
+    fields = coded_fields(run) if blind else list(answer_names(run))
     first, doubts = dict[str, int](), dict[str, float]()
     for rows, answers in run.gathered():
         columns = asked_columns(run.scope, rows.table)
-        ids, truths = checks.ids(rows, columns), list(checks.truths(rows).values())
+        ids, truths = checks.ids(rows, columns), checks.truths(rows)
         for row in answers.decided:
             population[ids[row]] += 1
-            if ids[row] not in first and not (truths and all(row in each for each in truths)):
+            if ids[row] not in first and not all(row in truths.get(name, ()) for name in fields):
                 first[ids[row]] = rows.positions[row]
                 if (certainty := _certainty(answers, row)) < 1:
                     doubts[ids[row]] = certainty
@@ -178,6 +179,13 @@ def answer_names(run: StoredRun) -> dict[str, str]:
     taken = [*run.record.setup.job.fields, ID, WHY, ROW, COPIES, TICK]
     names = run.scope.layout.field_schema(run.scope.kind).names
     return {name: free_name(name, taken) for name in names}
+
+
+def coded_fields(run: StoredRun) -> list[str]:
+    """Those that a person fills in unaided. Nobody would write the model's own words again."""
+    kind = run.scope.kind
+    schema = run.scope.layout.field_schema(kind)
+    return [field.name for field in schema if not kind.is_free(field)] or schema.names
 
 
 def marks_of(kind: AnswerType, values: pa.Table) -> list[str]:

@@ -33,7 +33,7 @@ from rowpack.run.places import locate_store
 from rowpack.run.summary import NO_ENDING, summarize
 from rowpack.stages import output
 from rowpack.stages.base import Stage, rereader
-from rowpack.stages.scores import by_field
+from rowpack.stages.scores import ScoredField, by_field
 from rowpack.store.sqlite import SqliteStore, open_store
 from rowpack.tables import ReadOptions, open_table
 from rowpack.usage import Usage
@@ -116,7 +116,7 @@ class Store:
         """
         count = whole_number(n, "n")
         with self._latest() as latest:
-            listed, draw = draw_rows(latest, count)
+            listed, draw = draw_rows(latest, count, blind)
             table = sheet(latest, listed, keep, blind)
         # In a store that is busy or read-only, `correct` records the draw.
         with suppress(StoreError), open_store(self.path, write=True) as store:
@@ -215,11 +215,12 @@ class Store:
 
     def scores(self) -> dict[str, Scores]:
         """The latest run's, by field, where its truth or a review can support them."""
-        return {name: each for name, each in self._scores().items() if isinstance(each, Scores)}
+        found = {name: field.scores() for name, field in self._scored().items()}
+        return {name: each for name, each in found.items() if isinstance(each, Scores)}
 
     def score_lines(self) -> list[str]:
         """The same as text, with why a field has none."""
-        return by_field({name: str(each) for name, each in self._scores().items()})
+        return by_field({name: str(field.shown()) for name, field in self._scored().items()})
 
     def drop_downs(self) -> dict[str, list[str]]:
         """The choices of a review's columns."""
@@ -228,10 +229,9 @@ class Store:
         labels = {names[name]: kind.labels_of(name) for name in names}
         return {name: own for name, own in labels.items() if own} | {TICK: ["yes"]}
 
-    def _scores(self) -> dict[str, Scores | str]:
+    def _scored(self) -> dict[str, ScoredField]:
         with self._latest() as latest:
-            fields = latest.scoring.fields(latest.chunks())
-            return {name: each.scores() for name, each in fields.items()}
+            return latest.scoring.fields(latest.chunks())
 
     @contextmanager
     def _latest(self) -> Iterator[StoredRun]:

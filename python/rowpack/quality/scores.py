@@ -53,7 +53,8 @@ class Scores:
 
     def __str__(self) -> str:
         gain = [f"Against the other column: {shown_gain(self.gain)}."] if self.gain else []
-        return "\n".join([self.headline(), *self.notes, *gain, *self._label_lines()])
+        labels = self._label_lines() if self.by_label else ()
+        return "\n".join([self.headline(), *self.notes, *gain, *labels])
 
     __repr__ = __str__
 

@@ -117,9 +117,10 @@ def scores(name: str, found: Scores | str) -> Iterator[Markup]:
     )
     headings = ["label", "rows", "precision", "recall", "F1"]
     caption = " ".join(["The weakest first.", *found.notes])
-    yield side_by_side(
-        card("By label", caption, table("rp-labels", headings, by_label)), _confusion(found)
-    )
+    if found.by_label:
+        yield side_by_side(
+            card("By label", caption, table("rp-labels", headings, by_label)), _confusion(found)
+        )
     if wrong := found.wrong[:_MOST_WRONG]:
         shown = wrong.select(
             [0, *range(1, wrong.num_columns - 2)[:3], wrong.num_columns - 2, wrong.num_columns - 1]

@@ -147,6 +147,12 @@ class Checks:
         is_agreed = len(set(map(self._scope.kind.equality.canonical, values))) == 1
         return values[-1] if is_agreed else DISPUTED
 
+    def disputed(self, id: str) -> set[str]:
+        """The fields of a row on which coders differ, whether or not that has been settled."""
+        own = ((name, values.get(id, {})) for name, values in self._values.items())
+        unsettled = ((n, {c: v for c, v in coders.items() if c != SETTLED}) for n, coders in own)
+        return {name for name, coders in unsettled if coders and self.truth(coders) is DISPUTED}
+
     def answers(self, rows: Rows, model: Answers | None = None) -> dict[int, str]:
         """Checked rows' whole answers. Fields with no truth are the `model`'s, if it has them."""
         kind, by_row = self._scope.kind, defaultdict[int, dict[str, Any]](dict)

@@ -24,6 +24,8 @@ from rowpack.usage import counted
 
 #: If more of a table than this was never drawn from, an interval that allows for it says little.
 _MOST_UNDRAWN = 0.05
+#: Numbers that take no more values than this are a scale, such as stars.
+_MOST_POINTS = 7
 
 
 class Scoring(Stage):
@@ -55,7 +57,8 @@ class Scoring(Stage):
         given, checks = scope.layout.truth or {}, Checks(scope)
         draws = log.draws() if log and checks else []
         ids: dict[tuple[str, ...], list[str]] = {draw.columns: [] for draw in draws}
-        fields = defaultdict[str, ScoredField](lambda: ScoredField(scope, draws, ids))
+        schema = scope.layout.field_schema(scope.kind)
+        fields = {each.name: ScoredField(scope, each, draws, ids) for each in schema}
         for rows in chunks if given or checks else ():
             answers = self.before.answers(rows)
             said = answers.columns(scope.kind, scope.layout.into)
@@ -90,9 +93,13 @@ class ScoredField:
     """One field's answers and truths, for each decided row. Only the wrong rows are kept whole."""
 
     def __init__(
-        self, scope: Scope, draws: Sequence[Draw], ids: Mapping[tuple[str, ...], Sequence[str]]
+        self,
+        scope: Scope,
+        field: pa.Field,
+        draws: Sequence[Draw],
+        ids: Mapping[tuple[str, ...], Sequence[str]],
     ) -> None:
-        self._scope, self._draws, self._ids = scope, draws, ids
+        self._scope, self._field, self._draws, self._ids = scope, field, draws, ids
         self.spellings = Spellings(scope.kind.equality)
         self.answers: list[Cell] = []
         self._truths: list[Cell] = []
@@ -135,13 +142,21 @@ class ScoredField:
             table = table.append_column(free_name(name, table.column_names), texts)
         self._wrong.append(numbered(table, (rows.positions[row] for row in wrong)))
 
-    def scores(self, rows: Sequence[int] | None = None) -> Scores | str:
-        """Of all the decided rows or of some; or why there are none."""
-        sample, note = self.sample(rows)
+    def scores(self) -> Scores | str:
+        """Or why there are none."""
+        sample, note = self.sample()
         if sample is None:
             return f"No score: {note}"
         found = scores_of(sample, self.spellings, None if self.is_reviewed else note)
         return replace(found, wrong=pa.concat_tables(self._wrong), notes=[note] if note else [])
+
+    def shown(self) -> Scores | str:
+        """For a reader, who wants no line for each of a field's quotes or amounts."""
+        found, kind = self.scores(), self._scope.kind
+        if isinstance(found, str) or kind.labels_of(self._field.name):
+            return found
+        is_scale = not kind.is_free(self._field) and len(found.by_label) <= _MOST_POINTS
+        return found if is_scale else replace(found, by_label={})
 
     def sample(self, rows: Sequence[int] | None = None) -> tuple[Sample | None, str | None]:
         """What speaks for these rows, and what must be said of it."""
