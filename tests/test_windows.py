@@ -10,6 +10,7 @@ import pytest
 import typer.core
 
 from rowpack.cli.app import main
+from rowpack.errors import shell_word
 from rowpack.store.database import _uri
 
 
@@ -32,3 +33,8 @@ def test_sqlite_takes_the_address_of_a_store_on_a_share(tmp_path):
     assert not share.as_uri().startswith("file:///")
     sqlite3.connect(_uri(share), uri=True).close()
     assert (tmp_path / "a b.rowpack").exists()
+
+
+def test_a_suggested_command_has_quotes_that_cmd_knows(monkeypatch):
+    monkeypatch.setattr("rowpack.errors.sys", SimpleNamespace(platform="win32"))
+    assert list(map(shell_word, ["a.csv", r"C:\my files\a"])) == ["a.csv", r'"C:\my files\a"']

@@ -13,6 +13,8 @@ RowpackError
     └── Interrupted (KeyboardInterrupt)
 """
 
+import shlex
+import sys
 from typing import Any
 
 
@@ -89,3 +91,9 @@ class Interrupted(RunStopped, KeyboardInterrupt):
 
     def __init__(self, message: str, reason: str = "interrupted") -> None:
         super().__init__(message, reason)
+
+
+def shell_word(text: str) -> str:
+    """Text as one argument of a command that a message suggests. cmd.exe knows no single quotes."""
+    quoted = shlex.quote(text)
+    return f'"{text}"' if sys.platform == "win32" and quoted != text else quoted

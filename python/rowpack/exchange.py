@@ -78,13 +78,14 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Tokens:
-    """`input` includes `cached` and `cache_write`; `output` includes `reasoning`."""
+    """`input` includes `cached`, `cache_write` and `audio`; `output` includes `reasoning`."""
 
     input: int = 0
     output: int = 0
     cached: int = 0
     cache_write: int = 0
     reasoning: int = 0
+    audio: int = 0
 
     def __add__(self, other: "Tokens") -> "Tokens":
         return Tokens(
@@ -93,6 +94,7 @@ class Tokens:
             self.cached + other.cached,
             self.cache_write + other.cache_write,
             self.reasoning + other.reasoning,
+            self.audio + other.audio,
         )
 
 
@@ -168,6 +170,8 @@ class Reply:
     tier: str | None = None
     #: Each token of the text, with its log probability, if they were asked for.
     logprobs: tuple[tuple[str, float], ...] = field(default=(), repr=False)
+    #: The region in which it was served, where it says.
+    region: str | None = None
 
     @classmethod
     def failed(cls, failure: Failure, *, unsent: bool = False) -> "Reply":
@@ -215,6 +219,8 @@ class Traits:
     is_function: bool = False
     #: A fixed number of requests in flight, for a backend that gains nothing from more.
     concurrency: int | None = None
+    #: It is known to think before it answers, which no estimate can count.
+    thinks: bool = False
 
 
 class Backend(ABC):
@@ -264,6 +270,9 @@ class Backend(ABC):
 
     async def open(self) -> None:  # noqa: B027
         """Get ready to send. Not called when a run has nothing to ask."""
+
+    async def meet(self) -> None:  # noqa: B027
+        """Follows `open` in a live run: learn what the server says of itself, for `traits`."""
 
     async def close(self) -> None:  # noqa: B027
         """Let go of what `open` took."""

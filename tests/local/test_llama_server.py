@@ -1,5 +1,6 @@
 """The HTTP dialects against llama.cpp's own server, which `LLAMA_SERVER` names."""
 
+import asyncio
 import os
 import re
 import shutil
@@ -10,6 +11,8 @@ import httpx
 import pytest
 
 from rowpack import Job, Model, RunStopped
+from rowpack.providers.client import ModelClient
+from rowpack.providers.resolve import resolve
 
 CONTEXT = 256
 KEY = "a-key-for-this-test-server"
@@ -82,6 +85,24 @@ def test_a_wrong_key_stops_the_run(model):
     with pytest.raises(RunStopped, match="key") as caught:
         Job("Hello, {x}", model=model(api_key="not-the-key-of-this-server")).run([{"x": "you"}])
     assert caught.value.partial.answered == 0
+
+
+def test_the_servers_grammar_and_context_are_found_and_used(base_url):
+    """Unbound, this model follows no format."""
+    model = Model("smol", base_url, api_key=KEY, temperature=0)
+    rows = [{"x": name} for name in ("apple", "brick", "pear")]
+    job = Job("What is this? {x}", model=model, choices=["fruit", "a <thing>"], rows_per_prompt=3)
+    run = job.run(rows)
+    assert (run.answered, run.usage.calls) == (3, 1)
+    tags = {"letters": int, "edible": bool}
+    assert Job("Describe {x}.", model=model, tags=tags).run(rows[:1]).answered == 1
+
+    async def context(backend):
+        async with ModelClient(backend) as client:
+            await client.meet()
+        return backend.traits.context_tokens
+
+    assert asyncio.run(context(resolve(model))) == CONTEXT
 
 
 def test_a_reply_that_fills_the_context_is_cut(base_url, ask):

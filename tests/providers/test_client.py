@@ -3,7 +3,10 @@
 import asyncio
 import itertools
 import math
+import os
 import socket
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -275,3 +278,32 @@ def test_a_long_attempt_that_times_out_is_not_paid_for_seven_times():
     backend = in_turn(Reply.failed(Failure("server", "timed out", code="timeout")), latency=600)
     run(backend)
     assert len(backend.times) == 3
+
+
+def test_nothing_but_rate_limits_for_two_minutes_is_no_quota():
+    backend = in_turn(refusal(429))
+
+    async def main():
+        async with ModelClient(backend) as client:
+            while not client.stopped:
+                await asyncio.gather(*map(client.call, [REQUEST] * 8), return_exceptions=True)
+            return client.fatal
+
+    fatal = simulate(main)
+    assert fatal.kind == "quota" and "may be 0" in fatal.message
+    assert 120 < backend.times[-1] < 180
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such limit")
+@pytest.mark.parametrize(("hard", "window"), [(2048, 256), (128, 32)])
+def test_a_low_limit_on_open_files_is_raised_or_kept_to(hard, window):
+    script = f"""
+import resource, socket
+from rowpack.providers.client import ModelClient
+from rowpack.providers.resolve import resolve
+resource.setrlimit(resource.RLIMIT_NOFILE, (128, {hard}))
+window = ModelClient(resolve("ollama/m"), concurrency=256).window
+print(window, len([socket.socket() for _ in range(2 * window)]))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == [str(window), str(2 * window)], done.stderr

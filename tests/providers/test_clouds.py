@@ -15,7 +15,7 @@ from providers.jobs import PROMPT, answers, expected, good, table
 from rowpack import ConfigurationError, Job, Model, RunStopped
 from rowpack.exchange import Tokens
 from rowpack.providers.resolve import resolve
-from standins.clouds import CloudServer
+from standins.clouds import AT_OPENAIS_PATH, CloudServer
 from standins.server import point_at
 
 HELLO = [{"role": "user", "content": "number 1"}]
@@ -113,7 +113,7 @@ def test_the_addresses_are_the_sdks(location, monkeypatch):
     theirs = anthropic.AnthropicBedrockMantle(api_key=KEY, aws_region="eu-west-1").base_url
     assert resolve("bedrock/anthropic.claude-x").base_url == f"{theirs}v1"
     theirs = openai.OpenAI(provider=bedrock(region="eu-west-1", api_key=KEY)).base_url
-    assert f"{resolve('bedrock/openai.x').base_url}/" == str(theirs)
+    assert f"{resolve('bedrock/openai.gpt-6-luna').base_url}/" == str(theirs)
 
 
 @pytest.mark.parametrize("value", ["", "a.example/#", "a b"])
@@ -135,10 +135,30 @@ def test_a_private_vertex_endpoint(maker, dialect, cloud):
         job.run(table(1), batch=True)
 
 
-def test_flex_is_a_header_on_vertex(cloud):
+@pytest.mark.parametrize(
+    "name", [*AT_OPENAIS_PATH, "openai.gpt-oss-120b", "google.gemma-3-4b-it", "qwen.qwen3-32b"]
+)
+def test_each_of_bedrocks_families_has_its_path(name, cloud):
+    cloud("bedrock")
+    job = Job(PROMPT, model=Model(f"bedrock/{name}", api_key=lambda: KEY))
+    assert answers(job.run(table(1))) == expected(1)
+
+
+def test_mistrals_models_on_azure_get_the_older_limit(cloud):
+    server = cloud("azure")
+    for name in ("Mistral-Large-3", "mine"):
+        Job(PROMPT, model=Model(f"azure/{name}", api_key=KEY, max_tokens=99)).run(table(1))
+    assert [seen.body.get("max_tokens") for seen in server.requests] == [99, None]
+
+
+def test_flex_is_a_header_on_vertex_and_only_global(cloud):
     server = cloud("vertex")
-    Job(PROMPT, model=Model("vertex/gemini-3.5-flash", api_key=KEY, tier="flex")).run(table(1))
+    with pytest.raises(ConfigurationError, match="only at the location global"):
+        Job(PROMPT, model=Model("vertex/gemini-3.5-flash", api_key=KEY, tier="flex")).run(table(1))
+    url = f"{server.url}/projects/p/locations/global/publishers/google"
+    Job(PROMPT, model=Model("m", url, "gemini", api_key=KEY, tier="flex")).run(table(1))
     [seen] = server.requests
+    assert seen.headers["x-server-timeout"] == "1800"
     assert seen.headers["x-vertex-ai-llm-shared-request-type"] == "flex"
     assert "serviceTier" not in seen.body
 

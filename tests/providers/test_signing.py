@@ -160,7 +160,7 @@ def test_the_header_flag(rowpack, tmp_path, monkeypatch):
         for bad in (KEY, "x-gate: $UNSET_GATE", "host: a"):
             assert rowpack(*run, "--header", bad)[0] == 2
     sent = [(each.headers["x-team"], each.headers["x-gate-auth"]) for each in server.calls]
-    assert sent == [("a:b", f"Bearer {KEY}")] * 2
+    assert sent == [("a:b", f"Bearer {KEY}")] * 3  # a run reads the list of models too
 
 
 def test_connections_are_kept_alive(monkeypatch):

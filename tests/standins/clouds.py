@@ -7,9 +7,10 @@ from standins.batch_openai import OpenAIRoutes
 from standins.server import Response
 
 _PROJECT = "projects/[^/]+/locations/[^/]+/publishers"
+AT_OPENAIS_PATH = ("openai.gpt-6-luna", "google.gemma-4-31b", "xai.grok-4.6")
 PATHS = {
     "azure": r"/openai/v1/(chat/completions|files.*|batches.*)",
-    "bedrock": r"/openai/v1/chat/completions|/anthropic/v1/messages",
+    "bedrock": r"(/openai)?/v1/chat/completions|/anthropic/v1/messages|/v1/models",
     "vertex": rf"/v1(beta1)?/{_PROJECT}/google/models/[^/]+:generateContent"
     rf"|/v1/{_PROJECT}/anthropic/models/[^/]+:rawPredict",
 }
@@ -33,7 +34,10 @@ class CloudServer(BatchServer):
         if token not in self.tokens or call.headers.keys() & {"x-api-key", "x-goog-api-key"}:
             self.refused.append(token)
             return self.refuse("openai", 401, f"The token {token} has expired")
-        if call.path.endswith(":rawPredict"):
+        if self.cloud == "bedrock" and call.path.endswith("/completions"):
+            if call.path.startswith("/openai") != (call.json()["model"] in AT_OPENAIS_PATH):
+                return self.refuse("openai", 400, "the model is not served at this path")
+        elif call.path.endswith(":rawPredict"):
             if "model" in call.json() or "anthropic_version" not in call.json():
                 return self.refuse("anthropic", 400, "the model goes in the path, the version here")
         elif call.path.endswith("/messages") and "anthropic-version" not in call.headers:

@@ -1,7 +1,6 @@
 """Telling how a run ended: in words, in a summary file, and by the exit status."""
 
 import json
-import shlex
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ import typer
 
 from rowpack.cli.console import ExitStatus, stderr
 from rowpack.cli.flags import Panel, flag
-from rowpack.errors import ArgumentError, Interrupted, RowpackError
+from rowpack.errors import ArgumentError, Interrupted, RowpackError, shell_word
 from rowpack.files import hold
 from rowpack.options import Options
 from rowpack.outputs import OutputFile
@@ -47,7 +46,7 @@ def run_and_report(
             raise
         stderr.print(str(error.partial))
         stderr.print("Interrupted." if isinstance(error, Interrupted) else f"rowpack: {error}")
-        store = shlex.quote(str(error.partial.store))
+        store = shell_word(str(error.partial.store))
         stderr.print(
             f"The answers so far are saved in {store}. Run the same command again to resume, "
             f"or export them with: rowpack status {store} -o FILE"

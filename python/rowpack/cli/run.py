@@ -1,7 +1,6 @@
 """`rowpack run`, `preview` and `tune`. They share their flags, so one can stand for another."""
 
 import json
-import shlex
 from typing import Annotated, Any
 
 import typer
@@ -13,7 +12,7 @@ from rowpack.cli.model_flags import ModelFlags
 from rowpack.cli.option_flags import arguments_of, flags_for
 from rowpack.cli.overrides import JobPath, Overrides, Verbose
 from rowpack.cli.reporting import Prepared, SummaryPath, run_and_report
-from rowpack.errors import Interrupted, RowpackError
+from rowpack.errors import Interrupted, RowpackError, shell_word
 from rowpack.options import Entry, JobOptions, Options, TuneOptions
 
 JobFlags = Annotated[dict[str, Any], flags_for(JobOptions, Entry.RUN)]
@@ -140,7 +139,7 @@ def tune(
     page = report and page_path(report)
     given, table = Overrides(context, job_file), table_of(inputs)
     spec, options = given.job(job, model), given.options(Entry.TUNE, how, verbose, read)
-    quoted = shlex.quote(str(store_path(options, path_of(table))))
+    quoted = shell_word(str(store_path(options, path_of(table))))
     tried = TuneOptions(**arguments_of(design))
     try:
         with opened(spec, table, options) as source:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rowpack.exchange import Failure, Reply, Request, estimate_tokens
 from rowpack.parsing import without_thinking
-from rowpack.providers.dialects.common import RequestSettings, output_limit
+from rowpack.providers.dialects.common import RequestSettings, output_limit, sends_grammar
 
 _MOST_THINKING_ROOM = 65536
 # No provider's own default for the output limit is known to be lower.
@@ -16,6 +16,7 @@ _ABOUT_FORMAT = re.compile(
     r"|structured.?output|grammar",
     re.IGNORECASE,
 )
+_ABOUT_GRAMMAR = re.compile(r"grammar|ebnf|structured.?output|constraint", re.IGNORECASE)
 _ABOUT_CACHE = re.compile(r"prompt_cache|cache_control")
 _ABOUT_LIMIT = re.compile(r"max_?(completion_?|output_?)?tokens", re.IGNORECASE)
 _STATED_LIMIT = re.compile(
@@ -46,6 +47,8 @@ def after_refusal(
         return None
     if settings.cache_marks and _ABOUT_CACHE.search(complaint):
         return replace(settings, cache_marks=None)
+    if sends_grammar(request, settings) and _ABOUT_GRAMMAR.search(complaint):
+        return replace(settings, grammar_field=())
     if _ABOUT_LIMIT.search(complaint):
         if stated := _STATED_LIMIT.search(complaint):
             return _with_most_output(settings, int(stated[1]))

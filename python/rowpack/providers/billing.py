@@ -1,6 +1,7 @@
 """What one model's requests cost: by its tier, by what replies state, and at the very most."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, cached_property
 
@@ -17,7 +18,7 @@ _BATCH_SECONDS = 86400.0
 # These add charges that no count of the request's own tokens can bound.
 _UNBOUNDED_EXTRAS = (
     *("tools", "web_search_options", "search_parameters", "plugins", "mcp_servers"),
-    *("models", "cachedContent", "data_sources", "prediction", "best_of"),
+    *("models", "cachedContent", "data_sources", "prediction", "best_of", "audio"),
 )
 _THINKS_PAST_THE_LIMIT = re.compile(r"grok(?!.*non-reasoning)", re.IGNORECASE)
 
@@ -38,6 +39,7 @@ class Billing:
             or model.tier
         )
         self._tier = "fast" if extra.get("speed") == "fast" else self._asked_tier or STANDARD
+        self._asked_region = extra.get("inference_geo")
         self._tariff = cache(self._find_tariff)
 
     @cached_property
@@ -49,21 +51,29 @@ class Billing:
             return self._model.price
         return self.listed and self.listed.at_tier(tier)
 
-    def cost(self, tokens: Tokens, batch: bool = False) -> float | None:
-        tariff = self._tariff(STANDARD if batch else self._tier)
-        return tariff.cost(tokens, batch=batch) if tariff else None
+    def cost(self, tokens: Tokens, batch: bool = False, region: str | None = None) -> float | None:
+        return self._cost_at(STANDARD if batch else self._tier, tokens, batch, region)
+
+    def _cost_at(self, tier: str, tokens: Tokens, batch: bool, region: str | None) -> float | None:
+        tariff = self._tariff(tier)
+        cost = tariff.cost(tokens, batch=batch) if tariff else None
+        return cost and cost * self._regions.get(str(region or self._asked_region), 1.0)
+
+    @property
+    def _regions(self) -> Mapping[str, float]:
+        """A price that the user gave is the whole price."""
+        return {} if isinstance(self._model.price, Price) else self._terms.dearer_regions
 
     def charge(self, reply: Reply) -> float | None:
-        """Dollars for a live reply, where it says what it cost or which tier served it."""
+        """Dollars for a live reply, where it says what it cost, or how it was served."""
         if reply.cost is not None and self._terms.states_charge:
             return None if isinstance(self._model.price, Price) else reply.cost
-        if reply.tier is None or not reply.can_be_priced:
+        if not (reply.tier or reply.region) or not reply.can_be_priced:
             return None
-        if (tariff := self._tariff(reply.tier)) is None:
+        if self._tariff(tier := reply.tier or self._tier) is None:
             # No later request can be priced either, so a run with max_cost stops.
-            self._tier = reply.tier
-            return None
-        return tariff.cost(reply.tokens)
+            self._tier = tier
+        return self._cost_at(tier, reply.tokens, False, reply.region)
 
     def most_cost(self, tokens: Tokens, batch: bool = False) -> float | None:
         tiers = {STANDARD} if batch else {STANDARD, self._tier}
@@ -79,7 +89,9 @@ class Billing:
             for tariff in filter(None, map(self._tariff, tiers))
             for ahead in (0.0, _BATCH_SECONDS if batch else _LIVE_SECONDS)
         ]
-        return max(costs) * self._terms.most_markup if costs else None
+        # A workspace can make a dearer region its default, with no sign in the request.
+        markup = max([self._terms.most_markup, *self._regions.values()])
+        return max(costs) * markup if costs else None
 
     def check_cap(self, max_cost: float) -> None:
         name = self._model.label

@@ -1,9 +1,9 @@
 """A chat model behind HTTP: signing in, sending, and learning from what the endpoint refuses."""
 
 import hashlib
+import math
 import re
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -15,14 +15,23 @@ from rowpack.providers.billing import Billing
 from rowpack.providers.cures import explain
 from rowpack.providers.cuts import overflow, with_cuts_marked
 from rowpack.providers.dialects import DIALECTS, RequestSettings, read_reply
-from rowpack.providers.dialects.common import output_limit, roomy_limit, take_limit, thinking_room
+from rowpack.providers.dialects.common import (
+    asks_to_think,
+    output_limit,
+    roomy_limit,
+    sends_grammar,
+    take_limit,
+    thinking_room,
+)
 from rowpack.providers.dialects.failures import allowances
 from rowpack.providers.http import HttpSession, Response, TransportError, parse_json
 from rowpack.providers.keys import Key, require_key
 from rowpack.providers.masking import Masker, masked
 from rowpack.providers.model import USUAL_TIMEOUT, Model, secret_headers, secrets_of
+from rowpack.providers.own_servers import served
 from rowpack.providers.registry import (
     CUSTOM,
+    THINKS_UNASKED,
     Provider,
     custom_provider,
     split_model_name,
@@ -67,7 +76,12 @@ class ChatBackend(Backend):
             room,
             cache_marks=_cache_marks(self.provider, self._billing.listed_name),
             counts_logprobs=self.provider.logprobs == "count",
+            grammar_field=self.provider.grammar_field,
         )
+        is_thinker = THINKS_UNASKED.search(self._billing.listed_name.lower())
+        self._thinks = asks_to_think(extra) or bool(is_thinker and room)
+        self._is_unmet = self.provider.may_be_own
+        self._served_context: int | None = None
         self._stated_context = model.context_tokens or self.provider.context_tokens
         self._key_works: bool | None = None
         self._users = 0
@@ -76,6 +90,10 @@ class ChatBackend(Backend):
         """The fields for the body. Some providers take a header instead."""
         if not self.provider.has_flex or self.dialect_name == "anthropic":
             raise ConfigurationError(f"{self.label} has no flex tier; drop tier (--tier)", "tier")
+        if self.provider.timeout_header:
+            self._headers.setdefault(
+                self.provider.timeout_header, str(math.ceil(self.model.timeout))
+            )
         if self.provider.tier_header:
             self._headers.setdefault(self.provider.tier_header, tier)
             return {}
@@ -85,12 +103,14 @@ class ChatBackend(Backend):
     def base_url(self) -> str:
         return self.provider.located().base_url
 
-    @cached_property
+    @property
     def traits(self) -> Traits:
-        context = self._stated_context
+        context = self._stated_context or self._served_context
         if context is None and self._billing.listed:
             context = self._billing.listed.context_tokens
-        return Traits(context_tokens=context, output_tokens=self.settings.max_tokens)
+        return Traits(
+            context_tokens=context, output_tokens=self.settings.max_tokens, thinks=self._thinks
+        )
 
     def identity(self) -> dict[str, Any]:
         is_custom = self.provider.name == CUSTOM
@@ -115,6 +135,9 @@ class ChatBackend(Backend):
 
     def cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
         return self._billing.cost(tokens, batch)
+
+    def batch_cost(self, reply: Reply) -> float | None:
+        return self._billing.cost(reply.tokens, True, reply.region) if reply.can_be_priced else None
 
     def most_cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
         return self._billing.most_cost(tokens, batch)
@@ -155,6 +178,13 @@ class ChatBackend(Backend):
 
     def check(self) -> None:
         require_key(self.provider.located(), self.model.api_key)
+        only = self.provider.tier_location
+        if self.model.tier and only and f"/locations/{only}/" not in self.base_url:
+            raise ConfigurationError(
+                f"{self.provider.label} has flex only at the location {only}; use that, or drop "
+                "tier (--tier)",
+                "tier",
+            )
 
     async def open(self) -> None:
         if not self._users:
@@ -167,6 +197,14 @@ class ChatBackend(Backend):
                 timeout=self.model.timeout,
             )
         self._users += 1
+
+    async def meet(self) -> None:
+        if self._is_unmet:
+            self._is_unmet = False
+            field, self._served_context = await served(self.session, self.name)
+            self.settings = replace(
+                self.settings, grammar_field=field or self.provider.grammar_field
+            )
 
     async def close(self) -> None:
         if self._users:
@@ -227,6 +265,9 @@ class ChatBackend(Backend):
                 and (output_limit(request, self.settings) or 0) > reply.tokens.output
                 and is_mostly_thinking(reply)
             )
+            # A server that starts the reply inside the model's thoughts puts all of it there.
+            if sends_grammar(request, settings) and not reply.text.strip():
+                self.settings, resend = replace(self.settings, grammar_field=()), True
         else:
             resend = self.adapt(settings, request, failure)
             if failure.kind == "rate_limit" and (failure.retry_after or 0) > _LONGEST_WAIT:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import math
 import random
+import sys
 from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Self
@@ -35,6 +36,14 @@ _OUTAGE_STATUSES = (429, 502, 503, 529)
 _LONGEST_OUTAGE = 600.0
 # A pause is this share of the outage so far, and so is the delay in noticing its end.
 _SHARE_OF_AN_OUTAGE = 1 / 8
+# A limit for each minute has had time to lift, twice over.
+_LONGEST_WITH_NO_QUOTA = 120.0
+_NO_QUOTA_HINT = (
+    "No request has got through, so your quota for this model may be 0, or less than one request. "
+    "Have the provider raise it, or lower rows_per_prompt."
+)
+# A run may hold two models' connections, beside its own files and its caller's.
+_FILES_PER_SOCKET = 4
 _TOO_LARGE_HINT = "If other requests get through, this one may be too large: lower rows_per_prompt."
 
 
@@ -83,6 +92,7 @@ class ModelClient:
         self._turned_away: set[int] = set()
         #: When the last answer came, and the latest time at which an answered request was sent.
         self._answered_at = self._worked_at = -math.inf
+        self._first_limited_at = math.inf
 
     async def __aenter__(self) -> Self:
         return self
@@ -109,6 +119,12 @@ class ModelClient:
         self._stopping.set()
         self._settled.set()
         self._gate.close()
+
+    async def meet(self) -> None:
+        """Open the backend now, so that its `traits` are its server's before rows are packed."""
+        with contextlib.suppress(NotSent):  # each call will say so
+            await self._open()
+            await self.backend.meet()
 
     async def call(
         self, request: Request, *, retries: int | None = None, is_outage: bool = False
@@ -140,6 +156,10 @@ class ModelClient:
                 return total
             moment = loop_time()
             failed_at = min(failed_at, moment)
+            if failure.kind == "rate_limit" and self._has_no_quota(moment):
+                self.fatal = self.fatal or replace(self._advised(failure), kind="quota")
+                self.stop()
+                return replace(total, failure=self.fatal)
             if is_down := reply.unsent or failure.status in _OUTAGE_STATUSES:
                 self._turned_away.add(id(asyncio.current_task()))
                 # One call that fails while those beside it are answered shows no outage.
@@ -147,7 +167,7 @@ class ModelClient:
             is_down |= is_outage
             is_waiting = is_down and retries is None and self._may_be_outage(failed_at)
             if not is_waiting and spent >= self._retries_for(reply, retries):
-                return self._given_up(total, failure)
+                return replace(total, failure=self._advised(failure))
             logging.getLogger(__name__).info("Trying a request again: %s.", failure.kind)
             if is_waiting:
                 await self._rest(failure, 0.0, (moment - failed_at) * _SHARE_OF_AN_OUTAGE)
@@ -159,6 +179,11 @@ class ModelClient:
                 spent += _RETRIES_PER_LONG_TIMEOUT
             else:
                 spent += _SHARE_OF_A_RETRY if is_crowded else 1
+
+    def _has_no_quota(self, limited_at: float) -> bool:
+        self._first_limited_at = min(self._first_limited_at, limited_at)
+        is_long = limited_at - self._first_limited_at > _LONGEST_WITH_NO_QUOTA
+        return is_long and self._answered_at == -math.inf and not self._throttle.in_flight
 
     def _may_be_outage(self, failed_at: float) -> bool:
         """Whether the provider answered of late, but nothing that was sent after `failed_at`."""
@@ -257,17 +282,36 @@ class ModelClient:
             self._resting -= makes_room
         return False
 
-    def _given_up(self, total: Reply, failure: Failure) -> Reply:
+    def _advised(self, failure: Failure) -> Failure:
         if failure.kind != "rate_limit":
-            return total
-        message = f"{failure.message.rstrip('.')}. {_TOO_LARGE_HINT}"
-        return replace(total, failure=replace(failure, message=message))
+            return failure
+        hint = _NO_QUOTA_HINT if self._answered_at == -math.inf else _TOO_LARGE_HINT
+        return replace(failure, message=f"{failure.message.rstrip('.')}. {hint}")
 
 
 def _first_window(concurrency: int | None, backend: Backend) -> Concurrency:
     chosen = None if concurrency is None else whole_number(concurrency, "concurrency")
     ceiling = min(filter(None, (chosen, backend.traits.concurrency)), default=None)
-    return Concurrency(ceiling or _FIRST_WINDOW, ceiling or _LARGEST_WINDOW)
+    most = _room_for_sockets(ceiling or _LARGEST_WINDOW)
+    return Concurrency(min(ceiling or _FIRST_WINDOW, most), most)
+
+
+def _room_for_sockets(wanted: int) -> int:
+    """macOS lets a process open only 256 files, unless it asks for more."""
+    if sys.platform == "win32":
+        return wanted
+    import resource
+
+    def files(limit: int) -> int:
+        needed = wanted * _FILES_PER_SOCKET
+        return needed if limit == resource.RLIM_INFINITY else min(limit, needed)
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if files(soft) < files(hard):
+        with contextlib.suppress(ValueError, OSError):  # the system may allow fewer than `hard`
+            resource.setrlimit(resource.RLIMIT_NOFILE, (files(hard), hard))
+            soft = files(hard)
+    return max(files(soft) // _FILES_PER_SOCKET, 1)
 
 
 def _guess_tokens(request: Request) -> int:

@@ -7,9 +7,10 @@ from rowpack.errors import printable
 from rowpack.exchange import Failure
 from rowpack.providers.http import HttpSession
 from rowpack.providers.keys import Key
-from rowpack.providers.registry import CUSTOM, Provider
+from rowpack.providers.registry import Provider
 
 _LONGEST_QUOTE = 500
+_NOT_FOR_CHAT = re.compile(r"only supported in v1/responses|not a chat model", re.IGNORECASE)
 _REFUSED = re.compile("support|deprecated|not permitted|not allowed|removed|only")
 
 
@@ -49,14 +50,13 @@ def _cure(failure: Failure, provider: Provider, key: Key) -> str | None:
         return f"Check the key in {key.source}, and that it may use this model."
     if failure.kind == "quota":
         return "Add credit, raise the limit or wait for it to reset, then run again."
+    if failure.kind in ("not_found", "bad_request") and _NOT_FOR_CHAT.search(failure.message):
+        return "This model has no Chat Completions, which rowpack uses. Choose another."
     if failure.kind == "not_found":
         if (failure.status or 404) in range(300, 400):
             return "That is a redirect, which rowpack did not follow: set base_url to its target."
-        if provider.name == CUSTOM:
-            return "Check the model's name, the dialect, and that base_url ends with the version."
-        if not provider.lists_models:
-            return "Check the model's name, and that your account has it in this region."
-        return f"Check the model's name: `rowpack models {provider.name}` lists them."
+        usual = f"Check the model's name: `rowpack models {provider.name}` lists them."
+        return provider.model_cure or usual
     if failure.kind == "bad_request":
         return _cure_for_setting(f"{failure.param} {failure.message}".lower(), provider)
     return None
@@ -68,6 +68,11 @@ def _cure_for_setting(complaint: str, provider: Provider) -> str | None:
     if "temperature" in complaint and _REFUSED.search(complaint):
         cure = "Leave temperature unset for this model"
         if provider.dialect == "openai":
-            return f'{cure}, or turn its reasoning off: extra={{"reasoning_effort": "none"}}.'
+            off = 'extra={"reasoning_effort": "none"}'
+            return f"{cure}, or turn its reasoning off, if it allows that: {off}."
         return f"{cure}."
+    if re.search("reasoning.effort", complaint) and "none" in complaint:
+        return 'This model cannot turn its reasoning off. Use "low", and leave temperature unset.'
+    if "max_completion_tokens" in complaint and "not permitted" in complaint:
+        return 'Give the limit under its older name, as in extra={"max_tokens": 4000}.'
     return None

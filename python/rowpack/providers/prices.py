@@ -60,6 +60,7 @@ class _Band:
     above: int
     price: Price
     reasoning_surcharge: float
+    audio_surcharge: float
     per_request: float
 
 
@@ -93,7 +94,8 @@ class ListedPrice:
         for band in bands:
             if tokens.input > band.above:
                 fee = band.per_request if tokens.input else 0.0
-                return band.price.cost(tokens) + tokens.reasoning * band.reasoning_surcharge + fee
+                thought = tokens.reasoning * band.reasoning_surcharge
+                return band.price.cost(tokens) + thought + tokens.audio * band.audio_surcharge + fee
         return None
 
     def base_price(self) -> Price | None:
@@ -137,7 +139,8 @@ def _band(rates: dict[str, Any], above: int) -> _Band:
     output = at["output_mtok"]
     price = Price(at["input_mtok"], output, at.get("cache_read_mtok"), at.get("cache_write_mtok"))
     surcharge = (at.get("output_reasoning_mtok", output) - output) / 1e6
-    return _Band(above, price, surcharge, at.get("requests_kcount", 0.0) / 1000)
+    audio = (at.get("input_audio_mtok", price.input) - price.input) / 1e6
+    return _Band(above, price, surcharge, audio, at.get("requests_kcount", 0.0) / 1000)
 
 
 def _halved(band: _Band, terms: Terms) -> _Band:
@@ -146,7 +149,8 @@ def _halved(band: _Band, terms: Terms) -> _Band:
     cached = None if share is None else full.cached and full.cached * share
     written = full.cache_write and full.cache_write / 2
     price = Price(full.input / 2, full.output / 2, cached, written)
-    return _Band(band.above, price, band.reasoning_surcharge / 2, band.per_request)
+    surcharges = band.reasoning_surcharge / 2, band.audio_surcharge / 2
+    return _Band(band.above, price, *surcharges, band.per_request)
 
 
 def listed_price(terms: Terms, model: str) -> ListedPrice | None:

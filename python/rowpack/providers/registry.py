@@ -22,6 +22,12 @@ CUSTOM = "custom"
 EXAMPLE_MODEL = "openai/gpt-6-luna"
 #: How the names of TypeSafe's models start.
 JEV = r"(~?typesafe/)?jev(-|$)"
+#: The models, at any provider, that think unless they are told not to.
+THINKS_UNASKED = re.compile(
+    r"gpt-(6|5\.[5-9]|5(?![.0-9]|-chat)|oss)|(^|/)o[134]\b"
+    r"|claude-(fable|mythos|(opus|sonnet)-5|haiku-5[-.]5)|gemini-(2\.5|[3-9])(?!.*(lite|image))"
+    r"|(?<!non-)reason(er|ing)|thinking|magistral|deepseek-r1"
+)
 
 
 def check_key_env(value: object, field: str = "key_env") -> str:
@@ -59,6 +65,8 @@ class Terms:
     unseen_tier: str | None = None
     #: The most that it charges, as a multiple of the listed price.
     most_markup: float = 1.0
+    #: By the region that a reply names, what it costs as a multiple of the listed price.
+    dearer_regions: Mapping[str, float] = field(default_factory=dict, hash=False)
     #: Whether a listed price with no rate for output is whole.
     has_free_output: bool = False
 
@@ -92,6 +100,17 @@ class QuestionRoute:
 
 
 @dataclass(frozen=True, slots=True)
+class Family:
+    """Models that a cloud serves in another way than the rest."""
+
+    #: Found anywhere in a model's name.
+    pattern: str
+    base_url: str
+    dialect: str = "openai"
+    limit_field: str = "max_tokens"
+
+
+@dataclass(frozen=True, slots=True)
 class Provider:
     """A vendor's profile: all that is particular to it, as data."""
 
@@ -112,13 +131,16 @@ class Provider:
     bearer: bool = False
     #: For a cloud, whose `base_url` is a path: makes the whole address from the environment.
     locate: Callable[[str], str] | None = None
-    #: For a cloud that serves Claude in Anthropic's dialect: the `base_url` for that.
-    claude_url: str | None = None
+    families: tuple[Family, ...] = ()
     #: For Claude, where the cloud has its own path for a `{model}`, and more fields for the body.
     claude_path: str | None = None
     claude_fields: Mapping[str, Any] = field(default_factory=dict, hash=False)
     #: The header that asks for a tier, where no field of the body does.
     tier_header: str | None = None
+    #: The header that says how many seconds a request in a tier may wait.
+    timeout_header: str | None = None
+    #: The only location that has tiers.
+    tier_location: str | None = None
     #: Its batch API, by its name in `providers.batches`.
     batches: str | None = None
     #: Whether a model is named by its deployment, which says nothing of what it is.
@@ -135,6 +157,12 @@ class Provider:
     fetches_documents: bool = True
     limit_field: str = "max_tokens"
     structured: StructuredOutput = "schema"
+    #: Where in the body a reply's GBNF goes, if it takes one.
+    grammar_field: tuple[str, ...] = ()
+    #: Whether it may be a server of the user's own, which is asked what it is.
+    may_be_own: bool = False
+    #: What to do about a model that it does not know, where its list of models is no help.
+    model_cure: str | None = None
     #: The context to plan for when the user names none, where it is not the model's own.
     context_tokens: int | None = None
     terms: Terms = Terms()
@@ -162,11 +190,12 @@ class Provider:
 
     def serving(self, model: str) -> "Provider":
         """This provider as it serves one model."""
-        if self.claude_url is None or "claude" not in model.lower():
-            return self
-        return replace(
-            self, base_url=self.claude_url, dialect="anthropic", limit_field="max_tokens"
-        )
+        for own in self.families:
+            if re.search(own.pattern, model, re.IGNORECASE):
+                return replace(
+                    self, base_url=own.base_url, dialect=own.dialect, limit_field=own.limit_field
+                )
+        return self
 
     def located(self) -> "Provider":
         """This provider with a whole `base_url`."""
@@ -181,7 +210,16 @@ def _chat(name: str, label: str, base_url: str, key_env: str) -> Provider:
 
 def _own_server(name: str, label: str, port: int, *key_envs: str) -> Provider:
     base_url = f"http://localhost:{port}/v1"
-    return Provider(name, label, base_url, key_envs, "openai", key_required=False, logprobs="flag")
+    return Provider(
+        name,
+        label,
+        base_url,
+        key_envs,
+        "openai",
+        key_required=False,
+        logprobs="flag",
+        may_be_own=True,
+    )
 
 
 _NEW_LIMIT = "max_completion_tokens"
@@ -229,6 +267,11 @@ _ALL = [
         batches="azure",
         logprobs="unless thinking",
         names_deployments=True,
+        families=(Family("m(ag|in)?istral|codestral", "/openai/v1"),),
+        model_cure=(
+            "Name your deployment, not its model. Claude needs a base_url of the form "
+            "https://RESOURCE.services.ai.azure.com/anthropic/v1, with the dialect anthropic."
+        ),
         terms=Terms("azure", _BATCH_AND_FLEX, unseen_tier="priority"),
         questions=replace(
             _DECISIONS,
@@ -240,15 +283,16 @@ _ALL = [
     Provider(
         "bedrock",
         "Bedrock",
-        "/openai/v1",
+        "/v1",
         ("AWS_BEARER_TOKEN_BEDROCK",),
         "openai",
         login=False,
         bearer=True,
         locate=at_bedrock,
-        claude_url="/anthropic/v1",
-        lists_models=False,
-        limit_field=_NEW_LIMIT,
+        families=(
+            Family("claude", "/anthropic/v1", "anthropic"),
+            Family(r"openai\.(?!gpt-oss)|gemma-4|xai\.", "/openai/v1", limit_field=_NEW_LIMIT),
+        ),
         terms=Terms("aws"),
     ),
     Provider(
@@ -260,11 +304,20 @@ _ALL = [
         login=False,
         bearer=True,
         locate=at_vertex,
-        claude_url="/v1/projects/{project}/locations/{location}/publishers/anthropic",
+        families=(
+            Family(
+                "claude",
+                "/v1/projects/{project}/locations/{location}/publishers/anthropic",
+                "anthropic",
+            ),
+        ),
         claude_path="/models/{model}:rawPredict",
         # The null takes the model out of the body.
         claude_fields={"anthropic_version": "vertex-2023-10-16", "model": None},
         tier_header="x-vertex-ai-llm-shared-request-type",
+        timeout_header="x-server-timeout",
+        tier_location="global",
+        model_cure="Check the model's name, and that your account has it in this region.",
         has_flex=True,
         lists_models=False,
         terms=_GOOGLE,
@@ -274,7 +327,7 @@ _ALL = [
         dialect="anthropic",
         batches="anthropic",
         account_headers=("anthropic-workspace-id",),
-        terms=Terms("anthropic", ("batch",)),
+        terms=Terms("anthropic", ("batch",), dearer_regions={"us": 1.1}),
     ),
     Provider(
         "gemini",
@@ -344,6 +397,7 @@ _ALL = [
     replace(
         _own_server("ollama", "Ollama", 11434),
         context_tokens=4096,
+        may_be_own=False,  # its list of models tells nothing, and it takes no grammar
         questions=QuestionRoute(
             models_field="data",
             models_id_field="id",
@@ -352,8 +406,15 @@ _ALL = [
             usd_per_mtok=0.0,
         ),
     ),
-    replace(_own_server("vllm", "vLLM", 8000, "VLLM_API_KEY"), fetches_documents=False),
-    _own_server("llamacpp", "llama.cpp", 8080, "LLAMA_API_KEY"),
+    replace(
+        _own_server("vllm", "vLLM", 8000, "VLLM_API_KEY"),
+        fetches_documents=False,
+        grammar_field=("structured_outputs", "grammar"),
+    ),
+    replace(_own_server("sglang", "SGLang", 30000, "SGLANG_API_KEY"), grammar_field=("ebnf",)),
+    replace(
+        _own_server("llamacpp", "llama.cpp", 8080, "LLAMA_API_KEY"), grammar_field=("grammar",)
+    ),
     Provider(
         "typesafe",
         "TypeSafe",
@@ -415,11 +476,12 @@ def custom_provider(base_url: str, dialect: str, key_env: str | None) -> Provide
         dialect=dialect,
         logprobs="flag",
         has_flex=True,
+        may_be_own=dialect == "openai",
         batches="azure" if _AZURE_URL.fullmatch(origin + path) else dialect,
         account_headers=tuple(name for each in _ALL for name in each.account_headers),
     )
     if dialect != "openai" and _VERTEX_PATH.fullmatch(path):
-        vertex = replace(PROVIDERS["vertex"], locate=None, claude_url=None)
+        vertex = replace(PROVIDERS["vertex"], locate=None, families=())
         bare = replace(vertex, label=bare.label, base_url=bare.base_url, dialect=dialect)
     known = (p for p in PROVIDERS.values() if (p.base_url, p.dialect) == (bare.base_url, dialect))
     return replace(
@@ -427,4 +489,7 @@ def custom_provider(base_url: str, dialect: str, key_env: str | None) -> Provide
         name=CUSTOM,
         key_envs=(key_env,) if key_env else (),
         key_required=key_env is not None,
+        # Anything may listen on a server's usual port, so it has to say what it is.
+        grammar_field=(),
+        model_cure="Check the model's name, the dialect, and that base_url ends with the version.",
     )

@@ -32,8 +32,10 @@ def worst_case(
     """
     limit = _output_limit(backend, request, room)
     most = most_input_tokens(backend, request)
+    kinds = (file.media_type for message in request.messages for file in message.attachments)
+    heard = most if any(kind.startswith(("audio/", "video/")) for kind in kinds) else 0
     cases = [
-        Tokens(most, limit, cache_write=written, reasoning=thought)
+        Tokens(most, limit, cache_write=written, reasoning=thought, audio=heard)
         for written in (0, most)
         for thought in (0, limit)
     ]

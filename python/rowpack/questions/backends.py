@@ -108,6 +108,9 @@ class OwnModel(Backend):
     async def open(self) -> None:
         await self.chat.open()
 
+    async def meet(self) -> None:
+        await self.chat.meet()
+
     async def close(self) -> None:
         await self.chat.close()
 

@@ -1,8 +1,9 @@
 """The live transport: keeps a model's client busy with packs from a few chunks at a time."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from rowpack.errors import RunStopped, StoreError
@@ -10,7 +11,7 @@ from rowpack.exchange import Backend, Reply, Request
 from rowpack.options import Options
 from rowpack.packing.breaker import Breaker, symptom_of
 from rowpack.packing.recovery import PackQueue, count_answers, row_errors
-from rowpack.packing.rows import Chunks, Decision, Pack
+from rowpack.packing.rows import Chunks, Decision, Pack, Rows
 from rowpack.packing.sizing import Sizer, sizer_for
 from rowpack.packing.step import Step
 from rowpack.providers.client import ModelClient, NotSent
@@ -30,7 +31,7 @@ class Live(Transport):
         self._recorder = recorder
         self._options, self._ledger = options, ledger
         self._clients: dict[Backend, ModelClient] = {}
-        self._sizer = cache(sizer_for)
+        self._sizer = cache(self._new_sizer)
         self._breaker = cache(lambda step: Breaker(in_waves=False))
 
     async def carry(self, step: Step, chunks: Chunks) -> None:
@@ -46,10 +47,15 @@ class Live(Transport):
             )
         self._recorder.progress.start(step.title, chunks.count)
         client = self._clients[step.backend]
-        sizer, breaker, repeats = self._sizer(step), self._breaker(step), self._options.retries > 0
+        sizer, breaker = partial(self._sizer, step), self._breaker(step)
+        repeats = self._options.retries > 0
+        await _Calls(step, chunks, sizer, breaker, client, self._recorder, repeats).run()
+
+    def _new_sizer(self, step: Step) -> Sizer:
+        sizer = sizer_for(step)
         if self._options.rpm:
             sizer.pack_whatever_it_costs()
-        await _Calls(step, chunks, sizer, breaker, client, self._recorder, repeats).run()
+        return sizer
 
     async def close(self) -> None:
         while self._clients:
@@ -72,13 +78,13 @@ class _Calls:
         self,
         step: Step,
         chunks: Chunks,
-        sizer: Sizer,
+        sizer: Callable[[], Sizer],
         breaker: Breaker,
         client: ModelClient,
         recorder: Recorder,
         may_repeat: bool,
     ) -> None:
-        self._step, self._sizer, self._client, self._recorder = step, sizer, client, recorder
+        self._step, self._get_sizer, self._client, self._recorder = step, sizer, client, recorder
         self._breaker, self._may_repeat = breaker, may_repeat
         breaker.unanswered += chunks.count
         self._chunks = iter(chunks)
@@ -96,6 +102,11 @@ class _Calls:
         self._stopped: BaseException | None = None
 
     async def run(self) -> None:
+        if not (rows := self._next_chunk()):
+            return
+        await self._client.meet()
+        self._sizer = self._get_sizer()  # only now is the server's context window known
+        self._queue(rows)
         while True:
             try:
                 self._launch()
@@ -156,12 +167,12 @@ class _Calls:
         for queue in self._queues:
             if pack := queue.next_pack():
                 return queue, pack
-        while opened := self._open_chunk():
-            if pack := opened.next_pack():
+        while rows := self._next_chunk():
+            if pack := (opened := self._queue(rows)).next_pack():
                 return opened, pack
         return None
 
-    def _open_chunk(self) -> PackQueue | None:
+    def _next_chunk(self) -> Rows | None:
         """The next chunk that has rows to ask, if there is room for it."""
         self._queues = [queue for queue in self._queues if not queue.done]
         while len(self._queues) < _MOST_OPEN_CHUNKS and (rows := next(self._chunks, None)):
@@ -175,10 +186,12 @@ class _Calls:
             if rows.has_answers:
                 self._breaker.answered += len(set(rows.keys)) - len(wanted)
             if wanted:
-                numbers = self._recorder.pack_numbers
-                self._queues.append(PackQueue(self._step, rows, self._sizer, numbers))
-                return self._queues[-1]
+                return rows
         return None
+
+    def _queue(self, rows: Rows) -> PackQueue:
+        self._queues.append(PackQueue(self._step, rows, self._sizer, self._recorder.pack_numbers))
+        return self._queues[-1]
 
     def _send(self, queue: PackQueue, pack: Pack) -> None:
         self._sent += 1
@@ -263,8 +276,8 @@ class _Calls:
         breaker.check()
         wanted = breaker.probes_wanted
         # Bad rows come in stretches, so the next chunk is tried too.
-        if sum(not queue.done for queue in self._queues) <= 1:
-            self._open_chunk()
+        if sum(not queue.done for queue in self._queues) <= 1 and (rows := self._next_chunk()):
+            self._queue(rows)
         for place, queue in enumerate(self._queues):
             held = (held.pack.rows for held in self._held if held.queue is queue)
             avoided = {rows[0] for rows in held if len(rows) == 1}

@@ -2,11 +2,10 @@
 
 import hashlib
 import os
-import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from rowpack.errors import ArgumentError, ArgumentTypeError, RowpackError
+from rowpack.errors import ArgumentError, ArgumentTypeError, RowpackError, shell_word
 from rowpack.hints import PathLike
 from rowpack.options import Options
 from rowpack.plan.loading import read_chunks
@@ -75,7 +74,7 @@ def answered_nearby(plan: Plan, source: Source, path: Path) -> list[str]:
                 return [
                     f"{other} has answers to this job, but this run starts the new store {path}. "
                     "Not to pay for them again, stop, and run this with "
-                    f"--store {shlex.quote(str(other))} (store=)."
+                    f"--store {shell_word(str(other))} (store=)."
                 ]
     return []
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from rowpack.exchange import Request
+from rowpack.exchange import Request, Tokens
 from rowpack.options import Options
 from rowpack.packing.rows import Chunks, Rows
 from rowpack.packing.sizing import sizer_for
@@ -16,6 +16,7 @@ from rowpack.store.scratch import KeyMap
 from rowpack.usage import Usage, counted, dollars
 
 _LONGEST_SHOWN = 6000
+_THOUGHT = 50
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +34,8 @@ class Preview:
     packed: Usage
     unpacked: Usage
     notes: list[str]
+    #: Whether the model thinks before it answers, so that the costs are only the least.
+    thinks: bool = False
 
     def __str__(self) -> str:
         return "\n".join([*self._estimate_lines(), *self.notes, *self._request_lines()])
@@ -47,11 +50,8 @@ class Preview:
 
     def _estimate_lines(self) -> Iterator[str]:
         fewer = f", {self.asked:,} to ask" if self.asked != self.rows else ""
-        price = (
-            "No price is known"
-            if self.packed.cost is None
-            else f"About {dollars(self.packed.cost)}"
-        )
+        price = f"{'More than' if self.thinks else 'About'} {dollars(self.packed.cost)}"
+        price = "No price is known" if self.packed.cost is None else price
         yield f"{price} for {counted(self.rows, 'row')}{fewer}. Nothing was sent."
         yield f"{'':10}{'calls':>12}{'input tokens':>16}{'output tokens':>16}{'cost':>12}"
         for name, usage in (("packed", self.packed), ("unpacked", self.unpacked)):
@@ -91,6 +91,7 @@ class Estimates:
             packed=sum((each.packed() for each in counts), Usage()),
             unpacked=sum((each.unpacked() for each in counts if not each.is_check), Usage()),
             notes=[*notes, *self._notes, *counts[0].notes()],
+            thinks=step.backend.traits.thinks and first is not None,
         )
 
     def _count(self, step: Step, chunks: Chunks) -> "_Count":
@@ -144,6 +145,15 @@ class _Count:
 
     def notes(self) -> Iterator[str]:
         step = self._step
+        if step.backend.traits.thinks and self.rows:
+            each = step.backend.cost(Tokens(output=_THOUGHT, reasoning=_THOUGHT), batch=self._batch)
+            more = (
+                f": {_THOUGHT} tokens a row would add {dollars(each * self.rows)}" if each else ""
+            )
+            yield (
+                f"{step.backend.label} thinks before it answers, which is not counted{more}. "
+                "Run a sample to measure it, or turn it off with extra (--extra)."
+            )
         if self._too_long:
             yield (
                 f"{counted(self._too_long, 'row')} may not fit the model's context of "

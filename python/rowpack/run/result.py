@@ -36,6 +36,8 @@ class Run(Generic[TableKind]):
     lacks_files: bool = False
     #: It differs from `failed` where the output has other rows than were asked, as with `combine`.
     failed_in_output: int = 0
+    #: The dollars of `usage.cost` that went on thinking, where that is known.
+    thinking_cost: float | None = None
 
     @property
     def audit(self) -> Any:
@@ -69,6 +71,9 @@ class Run(Generic[TableKind]):
 
     def __str__(self) -> str:
         lines = [*self.counts.lines(), f"{self.usage}."]
+        if self.thinking_cost and self.usage.cost:
+            share = min(self.thinking_cost / self.usage.cost, 1)
+            lines.append(f"Thinking was {share:.0%} of the cost.")
         if self.asked_again:
             reasons = ", ".join(f"{count:,} {why}" for why, count in self.asked_again.items())
             lines.append(

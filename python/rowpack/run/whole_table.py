@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import shlex
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -12,7 +11,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowpack.errors import OutputError, RowpackError, StoreError
+from rowpack.errors import OutputError, RowpackError, StoreError, shell_word
+from rowpack.exchange import Tokens
 from rowpack.hints import PathLike
 from rowpack.options import Options
 from rowpack.packing.rows import Chunks, RowError, Rows
@@ -65,7 +65,7 @@ async def run_table(
                 return delivery.so_far(PENDING)
             except (Exception, asyncio.CancelledError) as error:
                 if isinstance(error, OutputError) and options.store is None:
-                    store = shlex.quote(str(runner.file.database.path))
+                    store = shell_word(str(runner.file.database.path))
                     error.args = (
                         f"{error} If you name another output, add --store {store} (store=), so "
                         "that the answers are not paid for again.",
@@ -188,6 +188,14 @@ class _Delivery:
                 self._store.runs.add_output(name, writer.digest)
         runner.notes.add(*(writer.notes if writer else ()))
 
+    def _thinking_cost(self) -> float | None:
+        """Unknown where two models share the count."""
+        first, *others = dict.fromkeys(step.backend for step in self._runner.steps)
+        thought = self._runner.recorder.usage.reasoning_tokens
+        if others or not thought:
+            return None
+        return first.cost(Tokens(output=thought, reasoning=thought), batch=self._options.batch)
+
     def _run(self, table: Any, findings: dict[str, Finding], *, pending: bool = False) -> Run:
         runner, recorder, database = self._runner, self._runner.recorder, self._store.database
         runner.notes.add(*recorder.notes)
@@ -209,4 +217,5 @@ class _Delivery:
             dict(recorder.asked_again.most_common()),
             bool(runner.source.left_out),
             self._failed,
+            thinking_cost=self._thinking_cost(),
         )

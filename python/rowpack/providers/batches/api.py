@@ -250,7 +250,7 @@ class BatchApi(ABC):
             id, reply = self._result(entry)
             failure = reply.failure and self.backend.explain(reply.failure)
             raw = self.backend.session.mask(raw) if failure else raw
-            cost = self.backend.cost(reply.tokens, batch=True) if reply.can_be_priced else None
+            cost = self.backend.batch_cost(reply)
             yield string(id) or None, replace(reply, failure=failure, cost=cost, raw=raw.strip())
 
     async def clean_up(self, submission: Submission) -> None:

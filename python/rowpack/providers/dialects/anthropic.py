@@ -107,6 +107,7 @@ def read(body: dict[str, Any]) -> Reply:
         failure,
         id=string(body.get("id")) or None,
         tier=_SPEEDS.get(string(usage.get("speed"))),
+        region=string(usage.get("inference_geo")) or None,
     )
 
 

@@ -11,6 +11,7 @@ from rowpack.providers.registry import StructuredOutput
 
 _HARD_THINKING_ROOM = 32768
 _LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
+_THINKING_FIELDS = {"reasoning_effort", "reasoning", "thinking", "thinkingConfig"}
 _MOST_TOKENS = 10**12
 # No model caches fewer than 512 tokens, so a shorter prefix is not worth splitting a message for.
 SHORTEST_CACHED_CHARACTERS = 512
@@ -41,6 +42,8 @@ class RequestSettings:
     cache_marks: Literal["openai", "anthropic"] | None = None
     #: Whether `logprobs` is a number, where it is usually a flag.
     counts_logprobs: bool = False
+    #: Where in the body a reply's GBNF goes, if the server takes one.
+    grammar_field: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +65,11 @@ def output_limit(request: Request, settings: RequestSettings) -> int | None:
         return settings.max_tokens
     roomy = roomy_limit(request, settings)
     return roomy if roomy > settings.default_limit else None
+
+
+def sends_grammar(request: Request, settings: RequestSettings) -> bool:
+    is_wanted = request.grammar and request.schema is None and settings.structured != "off"
+    return bool(is_wanted and settings.grammar_field)
 
 
 def roomy_limit(request: Request, settings: RequestSettings) -> int:
@@ -133,6 +141,12 @@ def thinking_room(extra: Mapping[str, Any] | None) -> int:
     return count(budget or reasoning.get("max_tokens")) or default
 
 
+def asks_to_think(extra: Mapping[str, Any]) -> bool:
+    """Whether a user's own settings speak of thinking, and leave room for it."""
+    named = {*extra, *mapping(extra.get("generationConfig"))}
+    return bool(named & _THINKING_FIELDS and thinking_room(extra))
+
+
 def with_extra(body: dict[str, Any], extra: Mapping[str, Any] | None) -> dict[str, Any]:
     """Lay the user's fields over ours. A null removes a field."""
     for name, value in (extra or {}).items():
@@ -178,7 +192,10 @@ def count(value: Any) -> int:
     return int(value) if type(value) in (int, float) and 0 < value < _MOST_TOKENS else 0
 
 
-def tokens(input: int, output: int, cached: int, cache_write: int, reasoning: int) -> Tokens:
+def tokens(
+    input: int, output: int, cached: int, cache_write: int, reasoning: int, audio: int = 0
+) -> Tokens:
     """Counts whose parts fit inside their wholes, which providers' own do not always."""
     cached = min(cached, input)
-    return Tokens(input, output, cached, min(cache_write, input - cached), min(reasoning, output))
+    written = min(cache_write, input - cached)
+    return Tokens(input, output, cached, written, min(reasoning, output), min(audio, input))

@@ -69,12 +69,14 @@ def _attached(attachment: Attachment) -> dict[str, Any]:
 def read(body: dict[str, Any]) -> Reply:
     usage = mapping(body.get("usageMetadata"))
     thoughts = count(usage.get("thoughtsTokenCount"))
+    parts = mappings(usage.get("promptTokensDetails"))
     tokens = common.tokens(
         count(usage.get("promptTokenCount")),
         count(usage.get("candidatesTokenCount")) + thoughts,
         count(usage.get("cachedContentTokenCount")),
         0,
         thoughts,
+        sum(count(each.get("tokenCount")) for each in parts if each.get("modality") == "AUDIO"),
     )
     candidate = next(iter(mappings(body.get("candidates"))), {})
     reason = string(candidate.get("finishReason"))

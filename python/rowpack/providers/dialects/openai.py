@@ -61,6 +61,9 @@ def build(request: Request, settings: RequestSettings) -> dict[str, Any]:
         # llama.cpp would list 20 other tokens at each place.
         usual = {"logprobs": True, "top_logprobs": 1}
         body |= {"logprobs": 1} if settings.counts_logprobs else usual
+    if common.sends_grammar(request, settings):
+        outer, *inner = settings.grammar_field
+        body[outer] = {inner[0]: request.grammar} if inner else request.grammar
     return common.with_extra(body, settings.extra)
 
 
@@ -189,6 +192,7 @@ def _tokens(usage: dict[str, Any]) -> Tokens:
         count(cached),
         count(details.get("cache_write_tokens")),
         count(mapping(usage.get("completion_tokens_details")).get("reasoning_tokens")),
+        count(details.get("audio_tokens")),
     )
 
 

@@ -1,13 +1,12 @@
 """Which store a batch run uses, and what a user is told about the batches in one."""
 
 import hashlib
-import shlex
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from rowpack.errors import ArgumentError, RowpackError, StoreError
+from rowpack.errors import ArgumentError, RowpackError, StoreError, shell_word
 from rowpack.files import data_home
 from rowpack.options import Options
 from rowpack.packing.rows import Chunks, Rows
@@ -136,4 +135,4 @@ def _names(batches: list[Batch]) -> str:
 
 
 def _cancel(store: SqliteStore) -> str:
-    return f"rowpack cancel {shlex.quote(str(store.database.path))}"
+    return f"rowpack cancel {shell_word(str(store.database.path))}"
