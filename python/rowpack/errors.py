@@ -13,8 +13,10 @@ RowpackError
     └── Interrupted (KeyboardInterrupt)
 """
 
+import os
 import shlex
 import sys
+from types import TracebackType
 from typing import Any
 
 
@@ -28,6 +30,19 @@ class RowpackError(Exception):
 
     #: The run so far, when the error ended one.
     partial: Any = None
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this: the user's own lines and the message, without rowpack's insides."""
+        shell, own = sys.modules["IPython"].get_ipython(), None
+        steps = [self.__traceback__] if self.__traceback__ else []
+        while steps and (step := steps[-1].tb_next):
+            is_ours = step.tb_frame.f_globals.get("__name__", "").startswith("rowpack.")
+            if is_ours and not os.environ.get("ROWPACK_DEBUG"):
+                break
+            steps.append(step)
+        for step in reversed(steps):
+            own = TracebackType(own, step.tb_frame, step.tb_lasti, step.tb_lineno)
+        return list(shell.InteractiveTB.structured_traceback(type(self), self, own))
 
 
 class ArgumentError(RowpackError, ValueError):

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -240,6 +240,10 @@ class Backend(ABC):
     def unkeyed_settings(self) -> dict[str, str]:
         """What may shape an answer but is no part of `identity`. It is safe to store and show."""
         return {}
+
+    def access(self) -> Hashable | None:
+        """The address and keys, to compare and never to store. None if it may be any model."""
+        return None
 
     @abstractmethod
     def cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:

@@ -21,6 +21,20 @@ class DataFrame(Protocol):
     def pipe(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
+class Series(Protocol):
+    """pandas' or Polars'."""
+
+    def to_frame(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def sample(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class Flags(Protocol):
+    """True or false for each row: a Series, an array or a list."""
+
+    def __len__(self) -> int: ...
+
+
 class ArrowTable(Protocol):
     """pyarrow's table or record batch."""
 

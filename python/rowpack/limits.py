@@ -25,6 +25,9 @@ CHUNK_ROWS = 20_000
 CHUNK_BYTES = 16 * MIB
 #: A store indexes its newest verdicts once it has this many.
 UNINDEXED_ROWS = 250_000
+#: The runs that a notebook's kernel remembers, and the memory for each. The rest is on disk.
+KEPT_RUNS = 100
+KEPT_CACHE_BYTES = 2 * MIB
 
 #: In a shared folder: the seconds between saves of a task's replies, and between its signs of
 #: life, and how long a task may give none before it counts as killed.

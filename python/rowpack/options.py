@@ -10,14 +10,14 @@ import os
 import sys
 import textwrap
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set, Sized
 from dataclasses import KW_ONLY, dataclass, field, fields
 from enum import Flag, auto
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict, get_args, get_origin
 
 from rowpack.checks import refuse_unknown, reusable, whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.hints import PathLike
+from rowpack.hints import Flags, PathLike
 
 if TYPE_CHECKING:
     from rowpack.packing.answers import Fields
@@ -118,6 +118,15 @@ def _file_options(value: Any, name: str) -> Any:
     if type(value).__name__ != (kind := f"{name.title()}Options"):
         raise ArgumentTypeError(f"{name} takes a rowpack.{kind}.")
     return value
+
+
+def _selection(where: Any, name: str) -> Any:
+    if isinstance(where, bytes | Mapping | Set) or not isinstance(where, Sized):
+        raise ArgumentTypeError(
+            f"{name} must be a boolean column's name, or COLUMN=VALUE, or a boolean Series or "
+            f"array; not a {type(where).__name__}."
+        )
+    return where
 
 
 def _pack_size(size: Any, name: str) -> Any:
@@ -420,11 +429,11 @@ class Options(Checked):
         ),
     ] = None
     where: Annotated[
-        str | None,
+        str | Flags | None,
         Option(
             "Ask only rows where COLUMN is true, or COLUMN=VALUE.",
             *(RUNNING, "TEST"),
-            wanted="a boolean column's name, or COLUMN=VALUE",
+            check=_selection,
             taken_by=_NOT_ENGINES,
             refused_by=Entry.ENGINES,
         ),
@@ -554,7 +563,7 @@ class RunArguments(TypedDict, total=False):
     max_cost: float | None
     limit: int | None
     sample: int | None
-    where: str | None
+    where: str | Flags | None
     batch: bool
     wait: bool
     finish_live: int

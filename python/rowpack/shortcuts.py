@@ -8,13 +8,14 @@ import pyarrow as pa
 
 from rowpack.checks import refuse_unknown
 from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.hints import PathLike, TagTypes
+from rowpack.hints import PathLike, Series, TagTypes
 from rowpack.job import Job
 from rowpack.options import Entry, Options, RunArguments, WireName, picked
 from rowpack.plan.spec import Spec
 from rowpack.providers.resolve import ModelLike
 from rowpack.run.preview import Preview
 from rowpack.run.result import Run, table_or_run
+from rowpack.tables.series import as_records, series_as_frame
 from rowpack.usage import counted
 
 
@@ -47,6 +48,10 @@ async def amutate(
 
 
 @overload
+def map(
+    values: Series, prompt: str | None = None, model: ModelLike = "local", **options: Any
+) -> Any: ...
+@overload
 def map(  # type: ignore[overload-overlap]
     values: Iterable[object],
     prompt: str | None = None,
@@ -77,18 +82,20 @@ def map(
 def map(
     values: Iterable[object], prompt: str | None = None, model: ModelLike = "local", **options: Any
 ) -> list[Any]: ...
-def map(
-    values: Iterable[Any], prompt: str | None = None, model: ModelLike = "local", **options: Any
-) -> Any:
-    """A list of answers, one for each value. The prompt's field is `{x}`.
+def map(values: Any, prompt: str | None = None, model: ModelLike = "local", **options: Any) -> Any:
+    """An answer for each value: a list, or a Series for a Series. The prompt's field is `{x}`.
 
     With tags or a schema an answer is a dict. A row that failed is None, and a warning says why.
     A batch that is still pending gives its `Run`.
     """
     job, rest = _split(prompt, model, options)
-    return _values_of(job, job.run(_column(values, rest), **rest))
+    return _values_of(job, job.run(_column(values, options), **rest))
 
 
+@overload
+async def amap(
+    values: Series, prompt: str | None = None, model: ModelLike = "local", **options: Any
+) -> Any: ...
 @overload
 async def amap(
     values: Iterable[object],
@@ -103,11 +110,11 @@ async def amap(
     values: Iterable[object], prompt: str | None = None, model: ModelLike = "local", **options: Any
 ) -> list[Any]: ...
 async def amap(
-    values: Iterable[Any], prompt: str | None = None, model: ModelLike = "local", **options: Any
+    values: Any, prompt: str | None = None, model: ModelLike = "local", **options: Any
 ) -> Any:
     """`map`, on the caller's event loop."""
     job, rest = _split(prompt, model, options)
-    return _values_of(job, await job.arun(_column(values, rest), **rest))
+    return _values_of(job, await job.arun(_column(values, options), **rest))
 
 
 def preview(
@@ -126,9 +133,13 @@ def _split(
     return Job(prompt, model, **picked(options, of_job)), picked(options, of_run)
 
 
-def _column(values: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+def _column(values: Any, options: Mapping[str, Any]) -> Any:
     if options.get("output") is not None or options.get("diagnostics"):
         raise ArgumentError("map gives just the answers. For output or diagnostics, use mutate.")
+    if any(options.get(name) is not None for name in ("split", "explode")):
+        raise ArgumentError("map gives one answer for each value. To split or explode, use mutate.")
+    if (frame := series_as_frame(values, "x")) is not None:
+        return frame
     is_table = isinstance(values, Mapping) or hasattr(values, "columns")
     if is_table or isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise ArgumentTypeError(
@@ -140,15 +151,17 @@ def _column(values: Any, options: Mapping[str, Any]) -> dict[str, Any]:
 def _values_of(job: Job, run: Run) -> Any:
     if run.pending:
         return run
-    columns = [values for name, values in run.table.items() if name != "x" or job.into == "x"]
-    flags, errors = run.table[f"{job.into}_ok"], run.table[f"{job.into}_err"]
+    table, is_lists = run.table, isinstance(run.table, dict)
     if run.failed:
-        first = next(error for error in errors if error)
+        first = next(error for error in table[f"{job.into}_err"] if isinstance(error, str))
         warnings.warn(f"{counted(run.failed, 'row')} failed. The first: {first}", stacklevel=3)
-    spec = Spec(job)
+    spec, flag = Spec(job), f"{job.into}_ok"
     names = spec.layout.value_schema(spec.answer_type).names
-    new = columns[: len(names)]
+    columns = table if is_lists else table.columns
+    new = [name for name in columns if name != "x" or job.into == "x"][: len(names)]
     if not spec.answer_type.has_fields or job.fields is False:
-        return new[0]
-    rows = zip(flags, zip(*new, strict=True), strict=True)
+        return table[new[0]]
+    if not is_lists:
+        return as_records(table, job.into, dict(zip(new, names, strict=True)), flag)
+    rows = zip(table[flag], zip(*(table[name] for name in new), strict=True), strict=True)
     return [dict(zip(names, row, strict=True)) if ok else None for ok, row in rows]

@@ -26,6 +26,7 @@ from rowpack.plan.answers import Answers, RowCounts
 from rowpack.plan.columns import Columns, Layout
 from rowpack.providers.model import Model
 from rowpack.quality.alpha import Level
+from rowpack.quality.display import as_html, spend_grid
 from rowpack.quality.scores import Scores
 from rowpack.run.batch.cancelling import Cancellation, cancel
 from rowpack.run.batch.stores import describe_batches
@@ -55,13 +56,18 @@ class Status:
     #: What all the store's runs spent.
     usage: Usage
     _lines: list[str] = field(compare=False)
+    _spend: dict[str, Usage] = field(compare=False)
     #: What `rowpack status --json` prints.
     summary: dict[str, Any] = field(compare=False, default_factory=dict)
 
     def __str__(self) -> str:
-        return "\n".join(self._lines)
+        spend = (f"{name}: {usage}." for name, usage in self._spend.items())
+        return "\n".join([*self._lines, *spend])
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return as_html(*self._lines, spend_grid(self._spend))
 
 
 class Store:
@@ -86,11 +92,11 @@ class Store:
             if summary["stopped"]:
                 lines.append(f"Why it stopped: {summary['stopped']['message']}")
             lines += describe_batches(store)
-            lines.append(f"Latest run: {own}.")
-            if usage != own:
-                lines.append(f"All runs: {usage}.")
+        spend = {"Latest run": own} | ({"All runs": usage} if usage != own else {})
         failures = dict(count.failures.most_common())
-        return Status(state, model, count.rows, count.answered, failures, usage, lines, summary)
+        return Status(
+            state, model, count.rows, count.answered, failures, usage, lines, spend, summary
+        )
 
     def answers(self) -> pa.Table:
         """The latest run's rows, with the answers so far."""

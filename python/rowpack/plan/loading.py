@@ -63,7 +63,7 @@ def keyed(
     for row in found.faults:
         keys[row] = FAULTY
     if plan.where:
-        for row in pc.indices_nonzero(pc.invert(plan.where.holds(table))).to_pylist():
+        for row in pc.indices_nonzero(pc.invert(plan.where.holds(table, start))).to_pylist():
             keys[row] = LEFT_OUT
     if ids is not None:
         keys = list(map(identified_key, keys, ids))

@@ -22,7 +22,7 @@ from rowpack.packing.template import ConversationPrompter, Prompter, Template
 from rowpack.packing.wires.lines import Lines
 from rowpack.plan.attachments import OUTSIDE, Attachments
 from rowpack.plan.fitting import cut_to_fit, room_for_a_row
-from rowpack.plan.selection import Condition
+from rowpack.plan.selection import Selection
 from rowpack.plan.spec import Spec
 from rowpack.store.jobs import KnownJob
 from rowpack.store.spellings import cut_key, example_settings, job_settings, part_suffix, row_keys
@@ -55,7 +55,7 @@ class Plan:
     #: With `too_long="truncate"`, the most bytes that a row's fields may hold together.
     row_bytes: int | None = None
     #: Which rows to ask, if not all.
-    where: Condition | None = None
+    where: Selection | None = None
     #: By system text, the store's jobs that are this one with that text written out.
     twins: Mapping[str, str] = field(default_factory=dict)
     #: The table's `Source.roles`.
@@ -84,7 +84,7 @@ class Plan:
     @property
     def columns(self) -> list[str]:
         """Those that asking reads."""
-        tested = [self.where.column] if self.where else []
+        tested = self.where.columns if self.where else []
         named = [*self.template.fields, *self.group_columns, *tested]
         return list(dict.fromkeys([*named, *self.roles.values()]))
 

@@ -25,7 +25,7 @@ from rowpack.providers.dialects.common import (
 )
 from rowpack.providers.dialects.failures import allowances
 from rowpack.providers.http import HttpSession, Response, TransportError, parse_json
-from rowpack.providers.keys import Key, require_key
+from rowpack.providers.keys import Key, find_key, require_key
 from rowpack.providers.masking import Masker, masked
 from rowpack.providers.model import USUAL_TIMEOUT, Model, secret_headers, secrets_of
 from rowpack.providers.own_servers import served
@@ -132,6 +132,10 @@ class ChatBackend(Backend):
             if value not in secrets
         }
         return found | self.provider.resource()
+
+    def access(self) -> tuple[str | Key, ...]:
+        others = (Key("explicit", secret) for secret in secrets_of(self.model))
+        return self.base_url, find_key(self.provider.located(), self.model.api_key), *others
 
     def cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
         return self._billing.cost(tokens, batch)

@@ -87,13 +87,14 @@ class Findings:
         return {name: getattr(self, name) for name in names} | public
 
     def __str__(self) -> str:
-        return summary(self)
+        parts = filter(None, summary_parts(self))
+        return "\n\n".join(part if isinstance(part, str) else _aligned(part) for part in parts)
 
     __repr__ = __str__
 
 
-def summary(tuning: Findings) -> str:
-    """For a terminal of 80 columns. The page has the other figures."""
+def summary_parts(tuning: Findings) -> tuple[str, list[list[str]], list[list[str]], str]:
+    """For a notebook, or a terminal of 80 columns. The page has the other figures."""
     trials = tuning.trials
     score = "accuracy" if trials and trials[0].accuracy else "agreement"
     price = "1,000 rows" if any(trial.cost for trial in trials) else "tokens/row"
@@ -101,13 +102,12 @@ def summary(tuning: Findings) -> str:
     # Of many trials, those that say most of a field: the pick, and the one that lost most.
     worst = max(trials, key=lambda trial: trial.loss.value, default=None)
     telling = [t for t in trials if t.size == 1 or t is worst or t is tuning.picked]
-    parts = [
+    return (
         f"Tuned {tuning.model} on {tuning.sample:,} of {counted(tuning.table_rows, 'row')}.",
-        _aligned(size_cells(trials, brief)),
-        _aligned(field_cells(tuning, telling if len(telling) > 1 else trials[:2])),
+        size_cells(trials, brief),
+        field_cells(tuning, telling if len(telling) > 1 else trials[:2]),
         "\n".join([*advice(tuning), f"Spent: {tuning.usage}."]),
-    ]
-    return "\n\n".join(filter(None, parts))
+    )
 
 
 def size_cells(trials: Sequence[Trial], only: Sequence[str] = ()) -> list[list[str]]:
@@ -204,6 +204,6 @@ def _cells(trial: Trial, *, intervals: bool) -> dict[str, str]:
     }
 
 
-def _aligned(lines: list[list[str]]) -> str:
+def _aligned(lines: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)

@@ -11,6 +11,7 @@ from rowpack.options import Options
 from rowpack.packing.rows import Chunks, Rows
 from rowpack.packing.sizing import sizer_for
 from rowpack.packing.step import CHECKS, Step
+from rowpack.quality.display import as_html, folded, spend_grid
 from rowpack.run.savings import Comparison, estimated_usage
 from rowpack.store.scratch import KeyMap
 from rowpack.usage import Usage, counted, dollars
@@ -42,6 +43,16 @@ class Preview:
 
     __repr__ = __str__
 
+    def _repr_html_(self) -> str:
+        spend = spend_grid({"packed": self.packed, "unpacked": self.unpacked})
+        title, *messages = [*self._request_lines()] or [""]
+        request = title and folded(title.strip("\n:"), "\n".join(messages).strip())
+        return as_html(next(self._estimate_lines()), spend, *self._savings(), *self.notes, request)
+
+    def _savings(self) -> list[str]:
+        packs = self.packed.calls < self.unpacked.calls
+        return Comparison(self.packed, self.unpacked).lines() if packs else []
+
     def _request_lines(self) -> Iterator[str]:
         if self.messages:
             yield f"\nThe first request to {self.model}:"
@@ -57,8 +68,7 @@ class Preview:
         for name, usage in (("packed", self.packed), ("unpacked", self.unpacked)):
             tokens = f"{usage.input_tokens:>16,}{usage.output_tokens:>16,}"
             yield f"{name:10}{usage.calls:>12,}{tokens}{dollars(usage.cost):>12}"
-        if self.packed.calls < self.unpacked.calls:
-            yield from Comparison(self.packed, self.unpacked).lines()
+        yield from self._savings()
 
 
 class Estimates:

@@ -6,6 +6,7 @@ from typing import Any, Generic
 
 from rowpack.hints import TableKind
 from rowpack.plan.answers import RowCounts
+from rowpack.quality.display import as_html, spend_grid
 from rowpack.run.savings import Comparison
 from rowpack.stages.base import Finding
 from rowpack.usage import Usage, counted
@@ -85,6 +86,11 @@ class Run(Generic[TableKind]):
             lines += self.comparison.lines()
         lines += [line for finding in self.findings.values() for line in finding.lines]
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        headline, *lines = (line for line in str(self).split("\n") if line != f"{self.usage}.")
+        state = "Pending. " if self.pending else ""
+        return as_html(state + headline, spend_grid({"This run": self.usage}), *lines, *self.notes)
 
     def __repr__(self) -> str:
         state = "pending, " if self.pending else ""

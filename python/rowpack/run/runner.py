@@ -14,7 +14,7 @@ from rowpack.parsing import without_thinking
 from rowpack.plan.columns import Columns
 from rowpack.plan.loading import read_chunks, unanswered
 from rowpack.plan.plan import Plan, make_plan
-from rowpack.plan.selection import Condition, trial_rows
+from rowpack.plan.selection import selection_of, trial_rows
 from rowpack.plan.spec import Spec
 from rowpack.plan.truth import Truth
 from rowpack.progress import Progress
@@ -23,6 +23,7 @@ from rowpack.providers.batches import batch_api
 from rowpack.providers.ledger import Ledger
 from rowpack.run.batch.stores import note_left_behind, refuse_if_pending, unnamed_store
 from rowpack.run.batch.transport import Batches
+from rowpack.run.kernel import temporary_store
 from rowpack.run.live import Live
 from rowpack.run.places import answered_nearby, make_folder_for, store_path
 from rowpack.run.preview import Estimates, Preview
@@ -73,9 +74,13 @@ class Runner:
                 if path is None and options.batch and writes:
                     batch_api(plan.backend)
                     path = unnamed_store(plan, source)
-                if only_looks and path and not path.exists():
-                    path = None
-                store = cleanup.enter_context(open_store(path, write=writes or path is None))
+                if path is None:
+                    opening = temporary_store(plan, options, only_looks=only_looks)
+                elif only_looks and not path.exists():
+                    opening = open_store(None, write=True)
+                else:
+                    opening = open_store(path, write=writes)
+                store = cleanup.enter_context(opening)
             runner = cls(plan, given, source, options, store, account)
             for stage in () if only_looks else runner.stages:
                 stage.check()
@@ -332,7 +337,7 @@ class Runner:
 
 def _narrowed(plan: Plan, source: Source, options: Options) -> tuple[Plan, Source]:
     """The plan and the table, less the rows that `where`, `limit` or `sample` leave out."""
-    where = None if options.where is None else Condition.of(options.where, source.names)
+    where = None if options.where is None else selection_of(options.where, source)
     if count := options.limit or options.sample:
         return plan, trial_rows(source, where, count, plan.job.seed if options.sample else None)
     return replace(plan, where=where), source

@@ -14,12 +14,13 @@ import pyarrow.compute as pc
 from rowpack.errors import OutputError, RowpackError, StoreError, shell_word
 from rowpack.exchange import Tokens
 from rowpack.hints import PathLike
-from rowpack.options import Options
+from rowpack.options import Entry, Options
 from rowpack.packing.rows import Chunks, RowError, Rows
 from rowpack.plan.answers import PENDING, UNFINISHED, RowCounts
 from rowpack.plan.spec import Spec
 from rowpack.providers.accounts import Account
 from rowpack.run.batch.stores import discard_if_unnamed
+from rowpack.run.kernel import closing_line, current_cell
 from rowpack.run.preview import Preview
 from rowpack.run.recorder import Pending
 from rowpack.run.result import Run
@@ -120,7 +121,11 @@ class _Delivery:
                 self._store.runs.end(runner.run, "finished")
                 self._save_ending(None)
                 discard_if_unnamed(self._store, runner.plan, self._options, self._chunks)
-        return self._run(table, findings)
+        run = self._run(table, findings)
+        if current_cell() is not None and self._options.entry in Entry.TABLES:
+            line = closing_line(run.counts, run.usage, has_store=bool(self._store.database.path))
+            runner.recorder.progress.say(line)
+        return run
 
     def so_far(self, waiting: RowError, error: BaseException | None = None) -> Run:
         if not self._options.offline:

@@ -12,6 +12,7 @@ from rowpack.packing.rows import RowError, Rows
 from rowpack.plan.answers import UNFINISHED, Answers, RowCounts
 from rowpack.plan.columns import Columns
 from rowpack.plan.plan import Plan
+from rowpack.plan.selection import Mask
 from rowpack.stages.ask import Ask
 from rowpack.stages.audit import Auditing
 from rowpack.stages.base import Part, Scope, Stage
@@ -49,7 +50,8 @@ def rows_for(plan: Plan, source: Source) -> tuple[Plan, Source]:
     """The table that a run asks about, and its plan."""
     for stage in STAGES:
         source = stage.rows_for(plan, source)
-    return replace(plan, roles=source.roles), source
+    where = plan.where.over(source) if isinstance(plan.where, Mask) else plan.where
+    return replace(plan, roles=source.roles, where=where), source
 
 
 def setups_for(plan: Plan, options: Options) -> dict[str, Any]:

@@ -90,7 +90,9 @@ def open_store(path: Path | None, *, write: bool) -> Iterator["SqliteStore"]:
 
 
 class SqliteStore(AnswerStore):
-    def __init__(self, database: Database, *, write: bool) -> None:
+    def __init__(self, database: Database, *, write: bool, keeps_replies: bool = False) -> None:
+        """A file always keeps the replies. A temporary store need not, if it serves one run."""
+        self._keeps_replies = keeps_replies
         self.database, self.runs, self.chunks = database, RunLog(database), ChunkTable(database)
         self.reviews: ReviewLog = ReviewLog(database)
         self.shows_rows = database.path is not None
@@ -178,7 +180,7 @@ class SqliteStore(AnswerStore):
         reply, tokens, failure = call.reply, call.reply.tokens, call.reply.failure
         summary = call.summary(self._last_call + 1)
         keys, verdicts = b"".join(call.keys), _encode(call.verdicts)
-        texts: tuple[str | None, ...] = (None, None, None)
+        texts: tuple[str | None, ...] = (None, reply.text if self._keeps_replies else None, None)
         if self.database.path:
             texts = (spell_request(call.request, self.intern), reply.text, reply.raw)
         row = (

@@ -18,19 +18,19 @@ from rowpack.tables.values import python_values, strings, text_of
 def open_frame(frame: Any) -> Source:
     if isinstance(frame, pa.Table | pa.RecordBatch):
         return ArrowSource(frame)
-    if _is_a(frame, "pandas", "DataFrame"):
+    if is_a(frame, "pandas", "DataFrame"):
         return PandasSource(frame)
-    if _is_a(frame, "polars", "DataFrame") or _is_a(frame, "polars", "LazyFrame"):
+    if is_a(frame, "polars", "DataFrame") or is_a(frame, "polars", "LazyFrame"):
         return PolarsSource(frame)
-    if any(_is_a(frame, "pyarrow.dataset", name) for name in ("Dataset", "Scanner")):
+    if any(is_a(frame, "pyarrow.dataset", name) for name in ("Dataset", "Scanner")):
         reader = (frame.scanner() if hasattr(frame, "scanner") else frame).to_reader()
         return StreamSource(reader.schema, reader)
-    if _is_a(frame, "datasets", "Dataset"):
+    if is_a(frame, "datasets", "Dataset"):
         # Its `.data` would ignore a shuffle, a filter or a selection.
         view = frame.with_format("arrow")
         tables = view.iter(batch_size=4096)
         return StreamSource(view[:0].schema, (b for t in tables for b in t.to_batches()))
-    if _is_a(frame, "datasets", "DatasetDict"):
+    if is_a(frame, "datasets", "DatasetDict"):
         raise ArgumentTypeError(f"Choose one split of the dataset: {', '.join(map(str, frame))}.")
     if isinstance(frame, Mapping):
         return ColumnsSource(frame)
@@ -45,7 +45,7 @@ def open_frame(frame: Any) -> Source:
                 "rowpack.map, or pass {'name': column}."
             ) from None
         return StreamSource(reader.schema, reader)
-    if isinstance(frame, Iterator) or _is_a(frame, "datasets", "IterableDataset"):
+    if isinstance(frame, Iterator) or is_a(frame, "datasets", "IterableDataset"):
         return RecordsSource(list(frame))
     raise ArgumentTypeError(
         f"A {type(frame).__name__} is not a table. Pass a pandas, Polars or Arrow table, an Arrow "
@@ -56,14 +56,14 @@ def open_frame(frame: Any) -> Source:
 
 def with_index_as_columns(frame: Any) -> Any:
     """A file has no place for the named levels of a pandas index but among its columns."""
-    if not _is_a(frame, "pandas", "DataFrame"):
+    if not is_a(frame, "pandas", "DataFrame"):
         return frame
     names = enumerate(frame.index.names)
     levels = [level for level, name in names if name is not None and name not in frame.columns]
     return frame.reset_index(level=levels) if levels else frame
 
 
-def _is_a(value: Any, module: str, name: str) -> bool:
+def is_a(value: Any, module: str, name: str) -> bool:
     """A library that nobody has imported cannot have made the value."""
     kind = getattr(sys.modules.get(module), name, None)
     return isinstance(kind, type) and isinstance(value, kind)
@@ -207,7 +207,7 @@ def _to_pandas(column: pa.ChunkedArray) -> Any:
 
 class PolarsSource(_ConvertedSource):
     def __init__(self, frame: Any) -> None:
-        self._is_lazy = _is_a(frame, "polars", "LazyFrame")
+        self._is_lazy = is_a(frame, "polars", "LazyFrame")
         # Collected once: a second run of the query could give the rows in another order.
         self._frame = frame.collect() if self._is_lazy else frame
         super().__init__(self._frame.columns, self._frame.height)

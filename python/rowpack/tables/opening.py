@@ -14,7 +14,7 @@ from rowpack.tables.documents import DocumentsSource, are_documents, is_document
 from rowpack.tables.excel_files import ExcelSource
 from rowpack.tables.finding import NoTable, list_files, path_of, reaching, several_names
 from rowpack.tables.formats import ReadOptions
-from rowpack.tables.frames import RecordsSource, open_frame, with_index_as_columns
+from rowpack.tables.frames import RecordsSource, is_a, open_frame, with_index_as_columns
 from rowpack.tables.json_files import JsonSource
 from rowpack.tables.locating import EmptyFile, Located, locate
 from rowpack.tables.many_files import FilesSource
@@ -62,7 +62,9 @@ def open_table(
                 as_path(source).stat()
             return DocumentsSource(files, path_of(source), options.encoding, [])
         return _open_file(os.fspath(source), options, names, as_shown)
-    return open_frame(source if output is None else with_index_as_columns(source))
+    table = open_frame(source if output is None else with_index_as_columns(source))
+    table.index = source.index if is_a(source, "pandas", "DataFrame") else None
+    return table
 
 
 def _open_file(

@@ -86,6 +86,8 @@ class Source(ABC):
         #: The number of rows, if it is known without reading them. See `count`.
         self.rows = rows
         self.path = path
+        #: A pandas frame's index, by which a Series is matched to the rows.
+        self.index: Any = None
         #: What reading decided that a user should hear.
         self.notes: list[str] = []
         #: Those of the notes that name a file in a folder that may hold rows, and was not read.

@@ -84,7 +84,7 @@ class SplitSource(Source):
         whole: Source,
         size: int,
         roles: Mapping[str, str],
-        is_asked: Callable[[pa.RecordBatch], pa.Array] | None = None,
+        is_asked: Callable[[pa.RecordBatch, int], pa.Array] | None = None,
     ) -> None:
         """`roles` name the column to cut, `text`, and those to add. Other rows stay whole."""
         added = {role: roles[role] for role in _ADDED if role in roles}
@@ -104,10 +104,11 @@ class SplitSource(Source):
         return select(pa.schema([*own, *added], own.metadata), columns)
 
     def _batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
-        schema, cut, pieces = self._schema(columns), 0, 0
+        schema, cut, pieces, first = self._schema(columns), 0, 0, 0
         for batch in self._whole.batches():
             batch = without_views(batch, schema_without_views(batch.schema))
-            parents, texts, added = self._cut(batch)
+            parents, texts, added = self._cut(batch, first)
+            first += len(batch)
             others = batch.set_column(self._column, "", pa.nulls(len(batch)))
             # The other cells are repeated for each piece, so they may come to far more.
             step = rows_per_batch(len(others), size_of(others), limits.BATCH_BYTES)
@@ -121,9 +122,13 @@ class SplitSource(Source):
         if cut:
             self.note(f"Cut {counted(cut, 'long text')} into {pieces:,} pieces.")
 
-    def _cut(self, batch: pa.RecordBatch) -> tuple[list[int], pa.Array, dict[str, pa.Array]]:
+    def _cut(
+        self, batch: pa.RecordBatch, first: int
+    ) -> tuple[list[int], pa.Array, dict[str, pa.Array]]:
         """Each piece's row in the batch, its text, and its values by role."""
-        are_asked = self._is_asked(batch).to_pylist() if self._is_asked else [True] * len(batch)
+        are_asked = (
+            self._is_asked(batch, first).to_pylist() if self._is_asked else [True] * len(batch)
+        )
         parents, texts, added = [], [], {role: list[object]() for role in _ADDED}
         for row, cell in enumerate(exact_text(batch.column(self._column)).to_pylist()):
             text = cell or ""

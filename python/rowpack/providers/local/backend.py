@@ -57,6 +57,9 @@ class LocalBackend(Backend):
             "extra": self._extra,
         }
 
+    def access(self) -> str:
+        return "this machine"
+
     def cost(self, tokens: Tokens, *, batch: bool = False) -> float:
         return 0.0
 

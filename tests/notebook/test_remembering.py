@@ -1,0 +1,170 @@
+"""What a kernel remembers. A counter stands in for its cells; `test_kernel.py` has a real one."""
+
+import asyncio
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pydantic
+import pytest
+
+import rowpack
+from rowpack.run import kernel
+from standins.chat import Error
+from standins.model import answering
+from standins.server import point_at
+
+ROWS = [f"row {number}" for number in range(6)]
+TABLE = {"x": ROWS}
+
+
+@pytest.fixture
+def cell(monkeypatch):
+    """Call it to begin the next cell."""
+    shell = SimpleNamespace(kernel=None, execution_count=1)
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+    monkeypatch.setattr(kernel, "_KEPT", {})
+
+    def begin():
+        shell.execution_count += 1
+
+    return begin
+
+
+@pytest.fixture
+def calls(cell):
+    """Runs a job in a new cell, and gives the number of its calls."""
+
+    def run(model, table=TABLE, prompt="{x}", reuse=None, **options):
+        cell()
+        return rowpack.Job(prompt, model, **options).run(table, reuse=reuse).usage.calls
+
+    return run
+
+
+def test_a_cell_that_runs_again_pays_only_for_new_rows_and_says_so(cell, serve, capsys):
+    server = serve(price=rowpack.Price(1, 1))
+
+    def line(rows):
+        cell()
+        answers = rowpack.map(rows, "{x}", server.model, rows_per_prompt=3, progress=True)
+        assert answers == [row.upper() for row in rows]
+        return capsys.readouterr().err.splitlines()[-1]
+
+    assert line(ROWS).startswith("6 rows: 6 answered, 0 failed. 2 calls, cost $0.000")
+    assert line(ROWS[::-1]) == (
+        "6 rows: 6 answered, 0 failed. Nothing was paid: the kernel had 6 answers. "
+        "reuse=False asks again."
+    )
+    assert "1 call, cost $" in (last := line([*ROWS, "new"])) and "had 6 answers" in last
+    assert len(server.requests) == 3
+
+
+def test_outside_a_kernel_nothing_is_remembered_or_said(serve, capsys):
+    job = rowpack.Job("{x}", serve().model)
+    assert job.run(TABLE).usage.calls == job.run(TABLE).usage.calls > 0
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"name": "other"},
+        {"api_key": "another-key-0123456789"},
+        {"api_key": lambda: "another-key-0123456789"},
+        {"headers": {"x-model": "large"}},
+        {"headers": {"x-api-key": "another-key-0123456789"}},
+        {"extra": {"top_p": 0.5}},
+    ],
+    ids=str,
+)
+def test_another_way_to_the_model_asks_again_and_keeps_both(change, calls, serve):
+    first = serve().model
+    second = replace(first, **change)
+    assert calls(first) and calls(second)
+    assert not calls(first) and not calls(second)
+
+
+def test_another_address_or_key_in_the_environment_asks_again(calls, serve, monkeypatch):
+    for server, key in [(one := serve(), "a"), (one, "b"), (serve(), "b")]:
+        point_at(monkeypatch, "openai", server)
+        monkeypatch.setenv("OPENAI_API_KEY", key * 20)
+        assert calls("openai/m") and not calls("openai/m")
+    assert "b" * 20 not in repr(kernel._KEPT)
+
+
+@pytest.mark.parametrize(
+    "change", [{"prompt": "Say {x}"}, {"rows_per_prompt": 1}, {"seed": 1}, {"reuse": False}]
+)
+def test_another_way_of_asking_asks_again(change, calls, serve):
+    model = serve().model
+    assert calls(model) and calls(model, **change) and not calls(model)
+
+
+def test_a_function_and_a_temperature_are_never_remembered(calls, serve):
+    model, function = serve().model, rowpack.Model(answering(str.upper), version="1")
+    for each in (
+        function,
+        replace(model, temperature=0.05),
+        replace(model, extra={"options": {"temperature": 1}}),
+    ):
+        assert calls(each) and calls(each)
+        assert calls(model, escalate=each) and calls(model, escalate=each)
+    assert calls(cold := replace(model, temperature=0)) and not calls(cold)
+
+
+def test_a_cell_that_asks_twice_gets_two_opinions_and_both_are_remembered(cell, serve):
+    server = serve(answering(lambda row: f"opinion {len(server.requests)}"))
+    job = rowpack.Job("{x}", server.model)
+
+    def twice():
+        cell()
+        return [job.run({"x": ["a"]}).table["answer"] for _ in range(2)]
+
+    first = twice()
+    assert first[0] != first[1] and twice() == first
+
+
+def test_runs_at_the_same_time_are_each_remembered(cell, serve):
+    server = serve()
+
+    async def both():
+        cell()
+        halves = (rowpack.amap(rows, "{x}", server.model) for rows in (ROWS[:3], ROWS[3:]))
+        return await asyncio.gather(*halves)
+
+    first, count = asyncio.run(both()), len(server.requests)
+    assert asyncio.run(both()) == first and len(server.requests) == count
+
+
+def test_a_stopped_run_goes_on_and_a_preview_knows_it(cell, serve):
+    shout = answering(str.upper)
+    server = serve(lambda seen: Error(402) if len(server.requests) == 3 else shout(seen))
+    job = rowpack.Job("{x}", server.model, rows_per_prompt=1)
+    with pytest.raises(rowpack.RunStopped) as stop:
+        job.run(TABLE, concurrency=1)
+    assert 0 < (left := 6 - stop.value.partial.answered) < 6
+    assert job.preview(TABLE).asked == left and job.preview(TABLE, reuse=False).asked == 6
+    assert job.run(TABLE).usage.calls == left
+
+
+def test_a_changed_validator_reads_the_remembered_replies_anew(cell, serve):
+    model = serve(answering(lambda row: {"word": "Rain"}, "json")).model
+
+    def run(change):
+        class Answer(pydantic.BaseModel):
+            word: str
+            changed = pydantic.field_validator("word")(lambda cls, word: change(word))
+
+        cell()
+        run = rowpack.Job("{x}", model, schema=Answer).run({"x": ["a"]})
+        return run.table["word"], run.usage.calls
+
+    assert [run(str.upper), run(str.lower)] == [(["RAIN"], 1), (["rain"], 0)]
+
+
+def test_only_the_latest_runs_are_kept(calls, serve, set_limits):
+    set_limits(KEPT_RUNS=2)
+    model = serve().model
+    asked = [bool(calls(model, prompt=f"{name} {{x}}")) for name in "abacab"]
+    assert asked == [True, True, False, True, False, True]
