@@ -144,3 +144,16 @@ def test_a_grammar_holds_the_reply_to_its_wire(smallest, tmp_path, wire, form, r
     job.run({"text": ["Good.", "Bad."]}, store=tmp_path / "store")
     (text,) = Store(tmp_path / "store").calls()["reply"].to_pylist()
     assert re.fullmatch(reply, text.strip(), re.DOTALL)
+
+
+def test_llama_cpp_gives_each_packed_row_its_confidence(smallest):
+    job = Job(
+        "Is this good or bad?\n{text}",
+        smallest,
+        choices=["good", "bad"],
+        rows_per_prompt=3,
+        confidence=True,
+    )
+    run = job.run([{"text": text} for text in ("I love it.", "It broke.", "It is blue.")])
+    found = [row["answer_confidence"] for row in run.table]
+    assert all(0 < each < 1 for each in found) and len(set(found)) == 3

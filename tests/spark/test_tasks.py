@@ -15,6 +15,7 @@ import pytest
 from pyspark import TaskContext
 
 import rowpack
+from release import cases
 from rowpack.engines.spark.task import SparkRun
 from rowpack.options import Entry, Options
 from rowpack.storage import as_path
@@ -329,3 +330,11 @@ def test_one_task_s_checks_serve_the_others_and_later_actions(server, plan_for):
     before = len(model.sizes)
     assert sorted(run_task(plan, shuffled(texts), stage=2)) == sorted(rows)
     assert len(model.sizes) == before
+
+
+def test_a_task_finds_a_release_s_answers(released):
+    folder = str(released.folder / "spark")
+    options = Options.of(Entry.SPARK, {"store": folder}, {})
+    plan = SparkRun(cases.SPARK_JOB, ["text"], options, new_name(), folder)
+    start_run(as_path(folder), plan.run)
+    assert sorted(map(list, run_task(plan, cases.TEXTS))) == sorted(released.held["spark"]["rows"])
