@@ -22,6 +22,7 @@ def test_a_steady_model_earns_large_packs_with_forty_checks_and_only_once(tmp_pa
     assert model.sizes.count(1) == 40 and sum(model.sizes) == 1540
     assert abs(preview.packed.calls - run.usage.calls) < 6 and preview.unpacked.calls == 1500
     assert "Checked 40 rows alone: packs of up to 100 changed 0 answers." in str(run)
+    assert "Checked 40 rows alone" in rowpack.report(store).html()
     model.sizes.clear()
     assert job.run(tickets(1500), store).usage.calls == 0
     job.run(tickets(1700), store)

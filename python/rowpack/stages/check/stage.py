@@ -30,7 +30,7 @@ from rowpack.quality.checking import (
     Oddity,
     odd_packs,
 )
-from rowpack.stages.base import Asker, Estimator, Finding, Stage
+from rowpack.stages.base import Asker, Estimator, Finding, Section, Stage
 from rowpack.stages.check.evidence import Evidence
 from rowpack.stages.check.referee import Packed, Referee, among, comparable, in_drawing_order
 from rowpack.store.records import CallSummary
@@ -111,6 +111,10 @@ class Check(Stage):
         if self._evidence.rows <= USUAL and not self._evidence.sizes:
             return None
         return Finding(self._evidence, [self._evidence.line(self._rulings)])
+
+    def sections(self, chunks: Chunks) -> Sequence[Section]:
+        found = self.conclude(lambda note: None, chunks)
+        return [Section("The checks", " ".join(found.lines))] if found else []
 
     @cached_property
     def _referee(self) -> Referee:
