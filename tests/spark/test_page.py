@@ -19,7 +19,7 @@ def test_the_examples_run(spark, bucket, capsys):
         assert hosted in code and store in code
         code = code.replace(store, bucket.address())
         names = {}
-        exec(code.replace(hosted, f"rowpack.Model('m', {server.url!r}, price={hosted})"), names)
+        exec(code.replace(hosted, f"'m', {server.url!r}, price={hosted}"), names)
         assert [row.answer for row in names["labelled"].collect()] == ["bad", "good"]
     assert f"```output\n{capsys.readouterr().out.strip()}\n```" in PAGE.read_text("utf-8")
     assert [tuple(row) for row in names["rows"].collect()] == [(1, 1, True, 5, None)]
