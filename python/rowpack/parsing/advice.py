@@ -1,9 +1,9 @@
 """What to tell a user whose replies hold no row: the option that would read them."""
 
 import re
-import shlex
 
 from rowpack import _core
+from rowpack.errors import shell_word
 
 _SHOWN = 200
 _SEARCHED = 4000
@@ -42,7 +42,7 @@ def nothing_found(reply: str) -> str:
             if '"' not in value
             else f"Read it with {name}={value!r}"
         )
-        cure += f" (--{name.replace('_', '-')} {shlex.quote(value)})."
+        cure += f" (--{name.replace('_', '-')} {shell_word(value)})."
     else:
         cure = (
             "If each reply is one answer, pass --unpacked. If its rows are numbered some other "

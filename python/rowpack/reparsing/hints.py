@@ -2,10 +2,11 @@
 
 import json
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
+
+from rowpack.errors import shell_word
 
 _NAMED = 4
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
@@ -30,7 +31,7 @@ def likeliest(row: dict[str, Any]) -> str:
     """A sentence, after a space; or nothing, if the row has no text that could be a reply."""
     found = sorted(_candidates(row, (), False), reverse=True)
     best = [each for each in found if each[:2] == found[0][:2]]
-    flags = [f"--column {shlex.quote(_spelled(each.path, row))}" for each in best[:_NAMED]]
+    flags = [f"--column {shell_word(_spelled(each.path, row))}" for each in best[:_NAMED]]
     if len(best) > 1 and not best[0].is_named_so:  # the longest might be the prompt
         return f" Choose the one that is not the prompt: {' or '.join(flags)}"
     return f" The likeliest is {flags[0]}" if flags else ""
