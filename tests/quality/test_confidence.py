@@ -97,6 +97,12 @@ def test_confidence_is_a_column_that_the_store_keeps(serve, tmp_path):
     assert rowpack.Store(store).answers()["answer_confidence"].to_pylist() == expected
 
 
+def test_a_review_lists_the_least_sure_rows(serve, tmp_path):
+    job_for(serve(unsure), confidence=True).run(TABLE[::-1], tmp_path / "store")
+    sheet = rowpack.Store(tmp_path / "store").review(6).to_pylist()
+    assert {row["review_confidence"] for row in sheet} >= {0.02, 0.04, 0.06}
+
+
 @pytest.mark.parametrize("escalates", [False, True])
 def test_the_least_sure_fifth_is_asked_again_once(serve, escalates, tmp_path):
     server = serve(unsure)
