@@ -32,6 +32,7 @@ _WRAP = re.compile(r"""(?<![.!?؟।。！？:"”)\r\n])\r?\n(?![ \t\r]*+\n)"""
 #: A text that has a break at least this often is taken for prose, and not for a list or a log.
 _LONG_SENTENCE = 400
 _HASHED = 48
+_AT_ONCE = 4
 
 
 def spans_in(text: str, size: int) -> list[tuple[int, int]]:
@@ -40,12 +41,16 @@ def spans_in(text: str, size: int) -> list[tuple[int, int]]:
         return [(0, len(text))]
     from semantic_text_splitter import TextSplitter
 
-    splitter = TextSplitter(size)
-    spans = [
-        (start + offset, start + offset + len(piece))
-        for start, end in pairwise([0, *_anchors(text, size), len(text)])
-        for offset, piece in splitter.chunk_indices(_unwrapped(text[start:end]))
-    ]
+    splitter, spans = TextSplitter(size), list[tuple[int, int]]()
+    for start, end in pairwise([0, *_anchors(text, size), len(text)]):
+        while start < end:
+            # Given a long stretch with no breaks, the splitter's time would grow with its square.
+            stop = min(start + _AT_ONCE * size, end)
+            pieces = splitter.chunk_indices(_unwrapped(text[start:stop]))
+            found = [(start + at, start + at + len(piece)) for at, piece in pieces]
+            # The last piece may go on past the stop, and is then cut anew.
+            start = found.pop()[0] if stop < end and found and found[-1][0] > start else stop
+            spans += found
     return spans or [(0, 0)]
 
 
