@@ -90,6 +90,16 @@ def test_pieces_and_quotes_go_through_a_batch(folder, monkeypatch, set_limits):
     assert (run.table["proof"], run.table["proof_start"]) == ([["one", "two"]], [[8, 21]])
 
 
+def test_the_review_and_the_report_show_a_quote_in_its_context(folder):
+    job(lambda _: "WAR").run({"text": ["The <b> war is over.", "A war began."]}, store="store")
+    sheet = rowpack.Store("store").review(2)
+    assert set(sheet["proof_context"].to_pylist()) == {
+        "The <b> [[war]] is over.",
+        "A [[war]] began.",
+    }
+    assert "The &lt;b&gt; <mark>war</mark> is over." in rowpack.report("store").html()
+
+
 def test_a_folder_of_speeches_from_the_command(serve, command, folder):
     def answer(row):
         found = [s.strip() for s in row.replace("\n", ".").split(".") if " war" in s]
