@@ -1,6 +1,5 @@
 """Whether the answers are right: `rowpack score`, `review`, `correct`, `agreement`, `compare`."""
 
-import shlex
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -9,7 +8,7 @@ from rowpack.cli.console import stderr
 from rowpack.cli.file_flags import Input, ReadFlags, WriteFlags, table_of
 from rowpack.cli.flags import Panel, argument, flag, split_list
 from rowpack.cli.stores import StorePath, export
-from rowpack.errors import ArgumentError
+from rowpack.errors import ArgumentError, shell_word
 from rowpack.storage import as_path, label_of, real_name
 from rowpack.usage import counted
 
@@ -222,8 +221,8 @@ def _write_sheet(
     writer.write_all([table])
     for note in writer.notes:
         stderr.print(note)
-    file = "FILE" if output == "-" else shlex.quote(output)
+    file = "FILE" if output == "-" else shell_word(output)
     stderr.print(
         f"Wrote {counted(len(table), 'row')}. {task}, and run: "
-        f"rowpack correct {shlex.quote(str(store.path))} {file}"
+        f"rowpack correct {shell_word(str(store.path))} {file}"
     )

@@ -22,7 +22,7 @@ _TICKS = {1, "y", "x", "ok", "checked", "✓", "✔", "✅", "ja", "oui", "sí",
 _NO_TICKS = {None, 0, "n"}
 
 
-class _Line(NamedTuple):
+class _Returned(NamedTuple):
     """A row of a sheet."""
 
     #: Where it is, in the words of whoever has the sheet open.
@@ -74,7 +74,7 @@ def correct(store: SqliteStore, source: Source, coder: Any, notify: Callable[[st
     return len(checked)
 
 
-def _lines(source: Source) -> Iterator[_Line]:
+def _lines(source: Source) -> Iterator[_Returned]:
     ticks = [TICK] if has_all([TICK], source.names) else []
     for row, (id, why, *tick) in enumerate(_cells(source, [ID, WHY, *ticks])):
         place = f"row {source.row_number(row):,} of the review"
@@ -85,7 +85,7 @@ def _lines(source: Source) -> Iterator[_Line]:
                 "Nothing was saved."
             )
         id, job, mark, *_ = *(id or "").strip().split("-"), "", ""
-        yield _Line(place, id, job, mark, (why or "").strip(), said in _TICKS)
+        yield _Returned(place, id, job, mark, (why or "").strip(), said in _TICKS)
 
 
 def _cells(source: Source, names: list[str]) -> Iterator[tuple[str | None, ...]]:
@@ -93,7 +93,7 @@ def _cells(source: Source, names: list[str]) -> Iterator[tuple[str | None, ...]]
         yield from zip(*(as_text(column).to_pylist() for column in batch.columns), strict=True)
 
 
-def _run_of(store: SqliteStore, source: Source, lines: list[_Line]) -> StoredRun:
+def _run_of(store: SqliteStore, source: Source, lines: list[_Returned]) -> StoredRun:
     """The sheet's own job, which need not be the store's latest."""
     if len(jobs := {line.job for line in lines if line.id}) > 1:
         raise InputError("The rows come from reviews of several jobs. Take each back by itself.")
@@ -106,7 +106,7 @@ def _run_of(store: SqliteStore, source: Source, lines: list[_Line]) -> StoredRun
     return next(fitting, None) or StoredRun(store, records[-1])
 
 
-def _rows_by_id(run: StoredRun, lines: list[_Line]) -> dict[str, tuple[tuple[str, ...], str]]:
+def _rows_by_id(run: StoredRun, lines: list[_Returned]) -> dict[str, tuple[tuple[str, ...], str]]:
     """The columns that each id was made from, and for a line with no mark, that of its answers."""
     wanted, unmarked = {line.id for line in lines}, {line.id for line in lines if not line.mark}
     checks, scope = Checks(run.scope), run.scope
@@ -125,12 +125,12 @@ def _rows_by_id(run: StoredRun, lines: list[_Line]) -> dict[str, tuple[tuple[str
 
 
 def _checked(
-    run: StoredRun, source: Source, lines: list[_Line], marks: Mapping[str, str]
-) -> dict[str, tuple[_Line, dict[str, Any]]]:
+    run: StoredRun, source: Source, lines: list[_Returned], marks: Mapping[str, str]
+) -> dict[str, tuple[_Returned, dict[str, Any]]]:
     """By id, the values that a person has vouched for."""
     kind = run.scope.kind
     schema = run.scope.layout.field_schema(kind)
-    changed, ticked = (dict[str, tuple[_Line, dict[str, Any]]]() for _ in range(2))
+    changed, ticked = (dict[str, tuple[_Returned, dict[str, Any]]]() for _ in range(2))
     rows = _cells(source, list(review.answer_names(run).values()))
     read = [review.read_cells(kind, schema, cells) for cells in rows]
     # An empty cell of a blind sheet may be a column that the coder was not asked to fill.
@@ -161,7 +161,7 @@ def _checked(
     return ticked | changed
 
 
-def _record_draw(run: StoredRun, lines: list[_Line]) -> None:
+def _record_draw(run: StoredRun, lines: list[_Returned]) -> None:
     """For a sheet that was drawn while the store could not be written."""
     log, drawn = run.store.reviews, [line for line in lines if line.why == review.RANDOM]
     runs = {each.id for each in run.store.runs.all(job=run.record.job)}
@@ -172,7 +172,7 @@ def _record_draw(run: StoredRun, lines: list[_Line]) -> None:
             log.add_draw(draw._replace(rate=math.nextafter(last, 1)))
 
 
-def _unknown(line: _Line) -> InputError:
+def _unknown(line: _Returned) -> InputError:
     return InputError(
         f"This store has no row with the {ID} in {line.place}. Name the store that the review "
         "came from, and leave that column as it is. Nothing was saved."

@@ -14,8 +14,9 @@ from rowpack.plan.answers import RowCounts
 from rowpack.quality import sections
 from rowpack.quality.audit import Audit
 from rowpack.quality.charts import Markup, side_by_side, tag
+from rowpack.quality.display import NO_MATHEMATICS, as_html, folded
 from rowpack.quality.evidence import Tally
-from rowpack.quality.findings import Findings
+from rowpack.quality.findings import Findings, summary_parts
 from rowpack.quality.overview import Breakdown, overview
 from rowpack.quality.scores import Scores
 from rowpack.storage import local_path
@@ -27,8 +28,6 @@ _HEAD = (
     "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )
 _OF_PACKING = "Did packing change the answers?"
-# Notebooks would read the text between two dollar signs as mathematics.
-_CLASSES = "rowpack tex2jax_ignore mathjax_ignore"
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +39,8 @@ class Tuning(Findings):
         self._report().save(path, notify)
 
     def _repr_html_(self) -> str:
-        return self._report()._repr_html_()
+        charts = folded("The charts", Markup(self._report()._repr_html_()))
+        return as_html(*summary_parts(self), charts)
 
     def _report(self) -> "Report":
         return Report(self.model, self, None, {"tune": self.total})
@@ -88,7 +88,7 @@ class Report:
         return f"<Report on {self.model}: write it with .save(path)>"
 
     def _body(self) -> str:
-        return tag("div", _CLASSES, *self._parts())
+        return tag("div", f"rowpack {NO_MATHEMATICS}", *self._parts())
 
     def _parts(self) -> Iterator[Markup]:
         tuning, audit, count = self.tuning, self.audit, self._count

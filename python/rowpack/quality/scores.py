@@ -11,6 +11,7 @@ import pyarrow as pa
 from rowpack.errors import ArgumentError, ArgumentTypeError, InputError, printable
 from rowpack.packing.answers import free_name
 from rowpack.quality.cells import Cell, Spellings, matched, numbered, read_columns
+from rowpack.quality.display import as_html
 from rowpack.quality.evidence import Estimate, in_points
 from rowpack.quality.samples import Case, Sample, most_astray
 from rowpack.tables import ReadOptions, open_table
@@ -52,11 +53,14 @@ class Scores:
     notes: Sequence[str] = ()
 
     def __str__(self) -> str:
-        gain = [f"Against the other column: {shown_gain(self.gain)}."] if self.gain else []
-        labels = self._label_lines() if self.by_label else ()
-        return "\n".join([self.headline(), *self.notes, *gain, *labels])
+        widths = "{:28.28}{:>7}{:>10}{:>7}{:>6}  {}"
+        table = (widths.format(*cells) for cells in self._label_cells())
+        return "\n".join([*self._opening(), *table, *self._mistake_lines()])
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return as_html(*self._opening(), [*self._label_cells()], *self._mistake_lines())
 
     @property
     def shown_kappa(self) -> str:
@@ -69,15 +73,23 @@ class Scores:
             f"Macro F1 {self.macro_f1:.2f}, kappa {self.shown_kappa}."
         )
 
-    def _label_lines(self) -> Iterator[str]:
+    def _opening(self) -> list[str]:
+        gain = [f"Against the other column: {shown_gain(self.gain)}."] if self.gain else []
+        return [self.headline(), *self.notes, *gain]
+
+    def _label_cells(self) -> Iterator[list[str]]:
         worst = sorted(self.by_label.items(), key=lambda item: item[1].f1)[:_MOST_LABELS_SHOWN]
-        yield f"{'':28}{'rows':>7}{'precision':>10}{'recall':>7}{'F1':>6}  share"
+        if worst:
+            yield ["", "rows", "precision", "recall", "F1", "share"]
         for label, each in worst:
-            figures = f"{each.rows:>7,}{each.precision:>10.2f}{each.recall:>7.2f}{each.f1:>6.2f}"
-            yield f"{_shown(label, 28):28}{figures}  {self.shares.get(label, 'withheld')}"
-        if more := len(self.by_label) - len(worst):
+            figures = (f"{figure:.2f}" for figure in (each.precision, each.recall, each.f1))
+            share = str(self.shares.get(label, "withheld"))
+            yield [_shown(label, 80), f"{each.rows:,}", *figures, share]
+
+    def _mistake_lines(self) -> Iterator[str]:
+        if (more := len(self.by_label) - _MOST_LABELS_SHOWN) > 0:
             yield f"and {counted(more, 'label')} with a higher F1."
-        for truth, answer, count in self.mistakes()[:_MOST_MISTAKES_SHOWN]:
+        for truth, answer, count in self.mistakes()[:_MOST_MISTAKES_SHOWN] if self.by_label else ():
             yield f"{counted(count, 'row')} of {_shown(truth, 40)} got {_shown(answer, 40)}."
 
     def mistakes(self) -> list[tuple[Any, Any, int]]:
