@@ -246,7 +246,7 @@ class JobOptions(Checked):
     tags: Annotated[
         Sequence[str] | Mapping[str, Any] | None,
         _of_a_prompt(
-            "Fields to fill, with types: topic,stars:int,'ok:yes|no',x:@FILE.", ASKING, "A,B"
+            "Fields to fill, with types: topic,stars:int or 'ok:yes|no' or x:@FILE.", ASKING, "A,B"
         ),
     ] = field(default=None, hash=False)
     schema: Annotated[

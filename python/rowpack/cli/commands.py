@@ -10,7 +10,13 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from rowpack.cli import ask, discover, providers, reparse, run, score, stores
-from rowpack.cli.flags import Flag, call_with, parameters_of
+from rowpack.cli.flags import Flag, Panel, call_with, parameters_of
+
+#: `run` and `preview` show these first.
+USUAL_FLAGS = (
+    *("prompt", "prompt_file", "choices", "tags", "model", "output"),
+    *("into", "limit", "max_cost", "batch", "truth", "job_file"),
+)
 
 
 def _unlabelled(parameters: list[Any]) -> list[Any]:
@@ -31,7 +37,7 @@ class _Group(TyperGroup):
         return _unlabelled(super().get_params(ctx))
 
 
-def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:
+def _for_typer(parameter: inspect.Parameter, is_usual: bool) -> inspect.Parameter:
     parameter = parameter.replace(kind=parameter.KEYWORD_ONLY)
     declared = getattr(parameter.annotation, "__metadata__", [None])[0]
     if not isinstance(declared, Flag):
@@ -40,7 +46,8 @@ def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:
     if declared.panel is None:
         own = typer.Argument(**shown)
     else:
-        shown |= dict(declared.rules, rich_help_panel=declared.panel.value)
+        panel = Panel.USUAL if is_usual else declared.panel
+        shown |= dict(declared.rules, rich_help_panel=panel.value)
         own = typer.Option(*declared.names, **shown)
     return parameter.replace(annotation=Annotated[get_args(parameter.annotation)[0], own])
 
@@ -52,7 +59,9 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     def call(**values: Any) -> None:
         call_with(command, values)
 
-    flat = list(map(_for_typer, parameters_of(command)))
+    usual = USUAL_FLAGS if command in (run.run, run.preview) else ()
+    named = {parameter.name: parameter for parameter in parameters_of(command)}
+    flat = [_for_typer(named[name], name in usual) for name in dict.fromkeys([*usual, *named])]
     call.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return call
@@ -79,10 +88,10 @@ _COMMANDS: list[Callable[..., None]] = [
 for command in _COMMANDS:
     app.command(cls=_Command)(with_groups(command))
 _auth = typer.Typer(cls=_Group, no_args_is_help=True, help="Manage providers' keys.")
-_auth.command(cls=_Command)(providers.login)
+_auth.command(cls=_Command)(with_groups(providers.login))
 _auth.command("status", cls=_Command)(providers.key_status)
 _auth.command(cls=_Command)(providers.logout)
-_auth.command(cls=_Command)(providers.allow)
+_auth.command(cls=_Command)(with_groups(providers.allow))
 app.add_typer(_auth, name="auth")
 
 

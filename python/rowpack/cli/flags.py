@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 class Panel(StrEnum):
     """The headings that flags stand under in `--help`."""
 
+    USUAL = "What most runs need"
     ASKING = "What to ask"
     COLUMNS = "New columns"
     MODEL = "Model"
