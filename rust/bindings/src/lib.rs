@@ -9,6 +9,7 @@ mod files;
 mod objects;
 mod quotes;
 mod strings;
+mod student;
 mod texts;
 mod typed;
 mod workspace;
@@ -33,6 +34,8 @@ mod _core {
     };
     #[pymodule_export]
     use crate::quotes::find_quotes;
+    #[pymodule_export]
+    use crate::student::Learner;
     #[pymodule_export]
     use crate::texts::{
         escape, guess_encoding, pack, parse_rowpack_tags, parse_tags, split_results, split_rows,

@@ -27,6 +27,7 @@ pub use diagnose::{DIAGNOSIS, diagnose};
 pub use error::Error;
 pub use input::{Chunks, Input};
 pub use packer::Packer;
+pub use parallel::map as map_in_parallel;
 pub use parse::{Format, Options, POSITION, Parsed, highest_numbers, parse};
 pub use readers::json::JsonColumns;
 pub use readers::tags::TagColumns;
