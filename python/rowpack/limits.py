@@ -23,6 +23,9 @@ BATCH_CELLS = 500_000
 #: The most rows in a chunk, and the most bytes.
 CHUNK_ROWS = 20_000
 CHUNK_BYTES = 16 * MIB
+#: The most rows that a student chooses its lessons from, and the most bytes.
+POOL_ROWS = 100_000
+POOL_BYTES = 128 * MIB
 #: A store indexes its newest verdicts once it has this many.
 UNINDEXED_ROWS = 250_000
 #: The runs that a notebook's kernel remembers, and the memory for each. The rest is on disk.

@@ -313,6 +313,16 @@ class JobOptions(Checked):
         str | None,
         Option("Give a row for each item of this list.", COLUMNS, "FIELD", taken_by=Entry.JOBS),
     ] = None
+    student: Annotated[
+        float | None,
+        Option(
+            "Let a student answer easy rows. This share of all rows gets the model's answer.",
+            *(ASKING, "SHARE"),
+            bounds={"gt": 0, "lt": 1},
+            wanted="a share below 1, such as 0.95",
+            taken_by=Entry.JOBS,
+        ),
+    ] = None
 
     into: Annotated[str, Option("The name of the answer's column.", COLUMNS, "NAME")] = "answer"
     fields: Annotated[

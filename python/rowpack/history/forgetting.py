@@ -38,6 +38,7 @@ def forget(store: SqliteStore, table: pa.Table) -> int:
         traces = _Traces(store, table, keys)
         traces.thin_chunks()
         eraser = Eraser(store)
+        eraser.erase_guesses(traces.keys)
         eraser.erase_calls(traces.slots_in, traces.keys)
         eraser.erase_records(traces.is_quoted)
         store.reviews.erase(traces.reviewed, traces.keys)

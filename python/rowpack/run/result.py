@@ -50,6 +50,11 @@ class Run(Generic[TableKind]):
         """With a truth or a review: the `Scores`, or for an answer with fields, a dict of them."""
         return self._found("scores")
 
+    @property
+    def student(self) -> Any:
+        """With a student: the share `paid` for, the share `promised`, and recall `by_label`."""
+        return self._found("student")
+
     def _found(self, stage: str) -> Any:
         return self.findings[stage].value if stage in self.findings else None
 

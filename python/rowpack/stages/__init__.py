@@ -26,6 +26,7 @@ from rowpack.stages.quotes import Quotes
 from rowpack.stages.recheck import Recheck
 from rowpack.stages.scores import Scoring
 from rowpack.stages.split import Splitting
+from rowpack.stages.student import Student
 from rowpack.stages.votes import Votes
 from rowpack.tables import Source
 
@@ -37,6 +38,7 @@ STAGES: list[type[Stage]] = [
     Escalate,
     Recheck,
     Confidence,
+    Student,
     Auditing,
     Scoring,
     Corrections,

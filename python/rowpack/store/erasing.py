@@ -62,6 +62,12 @@ class Eraser:
                 ending = run.ending | {"stopped": stopped | {"message": stopped["reason"]}}
                 self._store.runs.set(run.id, ending=ending)
 
+    def erase_guesses(self, keys: Collection[bytes]) -> None:
+        """A student keeps nothing else of a row, since its weights are never stored."""
+        for table in ("taught", "guesses"):
+            for key in keys:
+                self._rows(f"DELETE FROM {table} WHERE key = ?", key)
+
     def shrink(self) -> None:
         """Write the file anew, so that no free page and no log holds what was erased."""
         self._rows("VACUUM")

@@ -108,6 +108,15 @@ ALTER TABLE chunks ADD faults TEXT NOT NULL DEFAULT '[]';
 CREATE TABLE rulings (
     job TEXT NOT NULL, kind TEXT NOT NULL, run INTEGER NOT NULL, number INTEGER NOT NULL
 );
+-- A student's rows to learn from, and its guesses. store/guesses.py explains the columns.
+CREATE TABLE taught (
+    key BLOB NOT NULL, course TEXT NOT NULL, wave INTEGER NOT NULL, PRIMARY KEY (key, course)
+) WITHOUT ROWID;
+CREATE TABLE guesses (
+    key BLOB NOT NULL, course TEXT NOT NULL, test INTEGER NOT NULL, copies INTEGER NOT NULL,
+    label TEXT, sureness REAL NOT NULL, draws INTEGER NOT NULL, passes INTEGER NOT NULL,
+    PRIMARY KEY (key, course)
+) WITHOUT ROWID;
 -- The model as the provider named it.
 ALTER TABLE calls ADD served TEXT;
 -- As JSON, for each slot, each typed field's probability.
