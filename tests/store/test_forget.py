@@ -41,7 +41,10 @@ def test_the_command_finds_rows_by_an_id(serve, tmp_path):
     Job("{text}", serve().model).run(TABLE, output=tmp_path / "out.csv")
     (tmp_path / "gone.csv").write_text("id\nid-003\n")
     done = command("forget", tmp_path / "out.csv", tmp_path / "gone.csv")
-    assert done.stderr == "Erased 1 row.\n" and not traces(tmp_path / "out.csv.rowpack", 3)
+    assert done.stderr == "Erased all that the store had for 1 row.\n"
+    assert not traces(tmp_path / "out.csv.rowpack", 3)
+    again = command("forget", tmp_path / "out.csv", tmp_path / "gone.csv")
+    assert again.returncode == 3 and "none of these rows" in again.stderr
 
 
 def test_a_table_that_can_match_nothing_is_refused(serve, tmp_path):

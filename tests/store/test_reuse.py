@@ -178,3 +178,18 @@ def test_an_answer_that_did_not_fit_is_reparsed_from_its_reply(mode, recovery, s
     assert job.run({"x": list(values)}, store).failures == {"misfit": 2}
     table = Store(store).reparse(**typed(float, "number"))[:3].to_pydict()
     assert (table["n"], table["answer_ok"]) == ([4.0, 4.5, None], [True, True, False])
+
+
+def test_the_escalation_model_is_known_as_the_first_is(serve, tmp_path):
+    def run(strong, max_tokens=None, **options):
+        second = Model("strong", strong.url, max_tokens=max_tokens)
+        job = Job("{text}", weak.model, choices=["yes", "no"], escalate=second, rows_per_prompt=1)
+        return job.run({"text": ["a", "b"]}, tmp_path / "s", **options).table["answer"]
+
+    weak, first, moved = (serve(answering(lambda _, a=a: a)) for a in ("eh", "yes", "no"))
+    assert run(first) == run(first, max_tokens=900) == ["yes", "yes"]
+    with pytest.raises(rowpack.ArgumentError, match="the address of the escalate model changed"):
+        run(moved)
+    assert run(moved, reuse=True) == run(moved) == run(moved, offline=True) == ["yes", "yes"]
+    assert (len(first.requests), len(moved.requests)) == (2, 0)
+    assert run(moved, reuse=False) == ["no", "no"]

@@ -165,4 +165,8 @@ def forget(
     """
     from rowpack.history.store import Store
 
-    stderr.print(f"Erased {counted(Store(store).forget(file, read=read.options()), 'row')}.")
+    if found := Store(store).forget(file, read=read.options()):
+        stderr.print(f"Erased all that the store had for {counted(found, 'row')}.")
+        return
+    stderr.print("The store has none of these rows. Spell them as in the table that was run.")
+    raise typer.Exit(ExitStatus.ROWS_FAILED)

@@ -24,6 +24,7 @@ from rowpack.plan.attachments import OUTSIDE, Attachments
 from rowpack.plan.fitting import cut_to_fit, room_for_a_row
 from rowpack.plan.selection import Selection
 from rowpack.plan.spec import Spec
+from rowpack.providers.resolve import resolve
 from rowpack.store.jobs import KnownJob
 from rowpack.store.spellings import cut_key, example_settings, job_settings, part_suffix, row_keys
 from rowpack.tables import Source, as_text, find_column
@@ -60,6 +61,12 @@ class Plan:
     twins: Mapping[str, str] = field(default_factory=dict)
     #: The table's `Source.roles`.
     roles: Mapping[str, str] = field(default_factory=dict)
+    #: The model that rows are escalated to.
+    second: KnownJob | None = None
+
+    @property
+    def all_known(self) -> list[KnownJob]:
+        return [self.known, self.second] if self.second else [self.known]
 
     @property
     def job(self) -> JobOptions:
@@ -230,6 +237,7 @@ def make_plan(spec: Spec, source: Source) -> Plan:
         source.faults,
         room,
         roles=source.roles,
+        second=None if job.escalate is None else KnownJob.of_model(resolve(job.escalate)),
     )
 
 

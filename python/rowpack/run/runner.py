@@ -104,7 +104,10 @@ class Runner:
         self.notes = Notes(options.notify)
         self._jobs = store.jobs()
         known = recognised(plan.known, self._jobs, options.reuse, store.has_replies)
-        self.plan = plan = plan.known_as(known, self._jobs)
+        second = plan.second and recognised(
+            plan.second, self._jobs, options.reuse, lambda _: store.has_replies(known.fingerprint)
+        )
+        self.plan = plan = replace(plan.known_as(known, self._jobs), second=second)
         layout = replace(
             plan.spec.layout,
             diagnostics=options.diagnostics,
@@ -165,9 +168,10 @@ class Runner:
 
     def remember(self) -> None:
         """Have the store know the job, so that a change of route is asked about once."""
-        if self.plan.known not in self._jobs:
-            self.store.add_job(self.plan.known)
-            self._jobs = [*self._jobs, self.plan.known]
+        for known in self.plan.all_known:
+            if known not in self._jobs:
+                self.store.add_job(known)
+                self._jobs = [*self._jobs, known]
 
     def chunks(self, columns: Sequence[str] | None) -> Chunks:
         """The table, read anew each time, with the columns that asking needs and these."""

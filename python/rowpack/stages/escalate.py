@@ -17,7 +17,6 @@ from rowpack.plan.plan import Plan
 from rowpack.providers.resolve import resolve
 from rowpack.quality.checking import USUAL
 from rowpack.stages.base import Asker, Estimator, Stage
-from rowpack.store.spellings import fingerprint
 from rowpack.usage import dollars
 
 
@@ -26,10 +25,10 @@ class Escalate(Stage):
 
     @classmethod
     def setup_for(cls, plan: Plan, options: Options) -> Mapping[str, Any] | None:
-        if plan.job.escalate is None:
+        if plan.job.escalate is None or plan.second is None:
             return None
-        strong = resolve(plan.job.escalate)
-        return {"model": strong.label, "suffix": f"escalate {fingerprint(strong.identity())}"}
+        label = resolve(plan.job.escalate).label
+        return {"model": label, "suffix": f"escalate {plan.second.fingerprint}"}
 
     @cached_property
     def steps(self) -> Sequence[Step]:

@@ -22,6 +22,7 @@ from rowpack.store.spellings import FIELDS, KEY_FIELDS, SHAPE, UNKEYED, fingerpr
 _LENGTH_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _TEMPLATE = ("prompt", "system", "messages")
 _SHOWN, _CONTEXT = 120, 30
+_SECOND = "a second model"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,14 @@ class KnownJob:
         besides = {SHAPE: shape_of(template), FIELDS: template.fields}
         whole = without_secrets(settings) | besides | {UNKEYED: backend.unkeyed_settings()}
         return cls(fingerprint(settings), json.loads(json.dumps(whole, default=str)))
+
+    @classmethod
+    def of_model(cls, backend: Backend) -> "KnownJob":
+        """A second model, whose answers are keyed by a job's fingerprint and then by its own."""
+        identity = backend.identity()
+        settings = without_secrets({"model": identity}) | {SHAPE: _SECOND, FIELDS: []}
+        settings |= {UNKEYED: backend.unkeyed_settings()}
+        return cls(fingerprint(identity), json.loads(json.dumps(settings, default=str)))
 
     @property
     def fields(self) -> list[str]:
@@ -99,10 +108,11 @@ def recognised(
         same = [each for each in same if not job.other_route(first[each.fingerprint])]
     others = [] if same or reuse is False else [e for e in alike if is_used(e.fingerprint)]
     if others and reuse is None:
+        whose = " of the escalate model" if job.settings[SHAPE] == _SECOND else ""
         raise ArgumentError(
             "The store has answers to this job, but since they were given, "
-            f"{' and '.join(job.other_route(others[-1]))} changed. If it is the same model, add "
-            "--reuse (reuse=True). To ask every row again, add --no-reuse (reuse=False)."
+            f"{' and '.join(job.other_route(others[-1]))}{whose} changed. If it is the same model, "
+            "add --reuse (reuse=True). To ask every row again, add --no-reuse (reuse=False)."
         )
     if found := same or others:
         *_, closest = [each for each in found if not any(job.changes_since(each))] or found

@@ -79,7 +79,7 @@ def run(
             start_run(as_path(folder), name)
         runner.remember()
         # The driver has settled which stored job this is, and the tasks follow it.
-        options, known = replace(options, reuse=True), [runner.plan.known]
+        options, known = replace(options, reuse=True), runner.plan.all_known
     shipped = SparkRun(job, frame.columns, options, name, folder, _tally(frame, options), known)
     answered = map_batches(rows, shipped.answer, fields)
     _USAGE[answered] = partial(_usage_so_far, shipped)
