@@ -44,7 +44,7 @@ class OutputFile:
 
     def __init__(self, target: AnyPath, worth: Worth = Worth.EXTRACT) -> None:
         self._file = Upload(target) if isinstance(target, RemotePath) else AtomicFile(target)
-        self._worth = worth
+        self.worth = worth
         self.target, self.path, self.stream = self._file.target, self._file.path, self._file.stream
         #: Digests of runs' outputs of this name, from a store, which outlives the record.
         self.known_digests: Collection[str] = ()
@@ -58,14 +58,14 @@ class OutputFile:
 
     def commit(self) -> None:
         self.stream.flush()
-        if self._worth > Worth.EXTRACT or self.path.stat().st_size <= _HASHED_BYTES:
+        if self.worth > Worth.EXTRACT or self.path.stat().st_size <= _HASHED_BYTES:
             self.digest = digest_of(self.path)
         if reason := self._why_keep():
             self._commit_keeping(*reason)
         else:
             self._file.commit()
         with suppress(OSError):
-            record = {"worth": self._worth, "guards": self.has_guards, "sha256": self.digest}
+            record = {"worth": self.worth, "guards": self.has_guards, "sha256": self.digest}
             write_settings(_record_path(self.target), record | {"stamp": stamp_of(self.target)})
 
     def discard(self) -> None:
@@ -95,15 +95,15 @@ class OutputFile:
         if not is_ours:
             digest = digest_of(old)
             if size == self.path.stat().st_size and digest == (self.digest or digest_of(self.path)):
-                self._worth = max(self._worth, record.get("worth", 0))
+                self.worth = max(self.worth, record.get("worth", 0))
                 return None
             is_ours = digest == record.get("sha256") or digest in self.known_digests
         if is_ours:
             worth = record.get("worth", Worth.FINISHED)
-            return ("finished", "holds a whole run") if worth > self._worth else None
+            return ("finished", "holds a whole run") if worth > self.worth else None
         if record or self.known_digests:
             return "edited", "was changed after rowpack wrote it"
-        return None if self._worth == Worth.IN_PLACE else ("edited", "may hold work of yours")
+        return None if self.worth == Worth.IN_PLACE else ("edited", "may hold work of yours")
 
     def _commit_keeping(self, mark: str, reason: str) -> None:
         old: Any = self.target

@@ -52,3 +52,21 @@ def test_a_table_that_can_match_nothing_is_refused(serve, tmp_path):
     with pytest.raises(rowpack.ArgumentError, match="columns that the prompt names"):
         Store(tmp_path / "s").forget({"id": ["id-003"]})
     assert Store(tmp_path / "s").status().answered == 60
+
+
+def test_a_row_with_an_id_takes_its_earlier_text_with_it(serve, tmp_path):
+    job, output = Job("{text}", serve().model), tmp_path / "out.csv"
+    job.run(TABLE, output=output)
+    job.run(TABLE | {"text": ["edited", *TEXTS[1:]]}, output=output)
+    assert Store(output).forget({"id": ["id-000"], "text": ["edited"]}) == 1
+    store = tmp_path / "out.csv.rowpack"
+    assert not traces(store, 0) and traces(store, 1)
+
+
+def test_rows_that_were_stored_without_the_id_are_not_passed_over(serve, tmp_path):
+    job, store = Job("{text}", serve().model), tmp_path / "s"
+    job.run(TABLE, store)
+    job.run({name: values[10:] for name, values in TABLE.items()}, store, output=tmp_path / "o.csv")
+    with pytest.raises(rowpack.ArgumentError, match=r"Nothing was erased.* names: '?text"):
+        Store(store).forget({"id": ["id-003", "id-020"]})
+    assert Store(store).forget({"text": [TEXTS[3], TEXTS[20]]}) == 2

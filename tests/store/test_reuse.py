@@ -193,3 +193,11 @@ def test_the_escalation_model_is_known_as_the_first_is(serve, tmp_path):
     assert run(moved, reuse=True) == run(moved) == run(moved, offline=True) == ["yes", "yes"]
     assert (len(first.requests), len(moved.requests)) == (2, 0)
     assert run(moved, reuse=False) == ["no", "no"]
+
+
+def test_an_offline_run_with_rows_unanswered_keeps_the_finished_output(serve, tmp_path):
+    model, output = serve(SHOUT).model, tmp_path / "out.csv"
+    Job("{x}", model).run({"x": ROWS}, output=output)
+    finished = output.read_bytes()
+    Job("A typo: {x}", model).run({"x": ROWS}, output=output, offline=True)
+    assert (tmp_path / "out.finished.csv").read_bytes() == finished != output.read_bytes()

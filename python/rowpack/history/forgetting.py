@@ -22,6 +22,7 @@ from rowpack.store.sqlite import SqliteStore
 from rowpack.tables import as_text, find_column, listed
 from rowpack.tables.names import has_all
 
+_ID_NAME = re.compile(r"(?i:(\b|_)(id|key|no|number)$)|[a-z]I[dD]$")
 _MARKERS = (re.compile(r"^<row_\d+>$", re.M), re.compile(r"^\d+ ", re.M))
 
 
@@ -65,11 +66,11 @@ class _Traces:
         self.found, self.keys, self.reviewed = set[int](), set[bytes](), set[str]()
         #: What each forgotten row put into a prompt, and its row in the table.
         self._texts: dict[tuple[str, ...], int] = {}
-        self._is_matchable = False
+        #: A prompt's columns, for stored rows that share no column with the table.
+        self._lacking: list[str] = []
         self._ids: dict[tuple[str, ...], dict[str, list[int]]] = {}
         for fields in {tuple(run.setup.job.fields) for run in self._runs.values()}:
             if has_all(fields, table.column_names):
-                self._is_matchable = True
                 self._texts.update(zip(_texts(table, fields), range(len(table)), strict=True))
         self._add_review_ids(table, range(len(table)))
 
@@ -79,11 +80,13 @@ class _Traces:
         for look in (self._match, self._others):
             for run, start in chunks.all():
                 chunks.thin(run, start, partial(look, self._runs[run]), keeps_empty=True)
-        if not self._is_matchable:
-            raise ArgumentError(
-                f"The store's rows have none of the columns {listed(self._table.column_names)}. "
-                "Give the columns that the prompt names."
-            )
+            if self._lacking or not (self._texts or self._ids):
+                wanted = f": {listed(self._lacking)}" if self._lacking else ""
+                raise ArgumentError(
+                    "Nothing was erased, since the store has rows with none of the columns "
+                    f"{listed(self._table.column_names)}. Give the columns that the prompt "
+                    f"names{wanted}."
+                )
         chunks.drop_unused_blocks()
 
     def slots_in(self, keys: Sequence[bytes], request: Sequence[str]) -> list[int]:
@@ -110,9 +113,13 @@ class _Traces:
         """Note a chunk's forgotten rows, and keep them all for now."""
         names, fields = self._table.column_names, run.setup.job.fields
         shared = [name for name in rows.table.column_names if has_all([name], names)]
-        columns = tuple(fields if set(fields) <= set(shared) else shared)
-        if columns:
-            self._is_matchable = True
+        ways = [tuple(shared)] if shared else []
+        if set(fields) <= set(shared):
+            # An id finds what the row said before it was edited.
+            ways = [tuple(fields), *((n,) for n in shared if n not in fields and _is_id(rows, n))]
+        if rows.keys and not ways:
+            self._lacking = fields
+        for columns in ways:
             if columns not in self._ids:
                 self._ids[columns] = {}
                 for row, id in enumerate(row_ids(self._table, columns)):
@@ -153,6 +160,13 @@ class _Traces:
         for columns in self._reviewed_by:
             if rows and has_all(columns, table.column_names):
                 self.reviewed.update(map(row_ids(table, columns).__getitem__, rows))
+
+
+def _is_id(rows: Rows, name: str) -> bool:
+    if not _ID_NAME.search(name):
+        return False
+    values = as_text(rows.table[name]).fill_null("").to_pylist()
+    return all(values) and len(set(values)) == len(values)
 
 
 def _texts(table: pa.Table, fields: Sequence[str]) -> list[tuple[str, ...]]:

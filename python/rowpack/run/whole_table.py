@@ -188,6 +188,8 @@ class _Delivery:
                     writing.enter_context(writer)
                 writer.write(table)
                 await asyncio.sleep(0)
+            if writer and self._counts.waiting:
+                writer.mark_unfinished()
         if writer and writer.digest and not self._options.offline:
             with suppress(StoreError):  # another machine then keeps one file too many
                 self._store.runs.add_output(name, writer.digest)

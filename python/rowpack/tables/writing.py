@@ -132,6 +132,11 @@ class Writer:
             self._encoder = self._new_encoder(stream, self._schema, self._options, self.style)
         return self
 
+    def mark_unfinished(self) -> None:
+        """Some rows were never asked, so this file must not replace a finished one."""
+        if self._target.file:
+            self._target.file.worth = Worth.EXTRACT
+
     def write(self, rows: pa.Table | pa.RecordBatch) -> None:
         assert self._encoder, "write inside `with`"
         if rows.schema.names != self._schema.names:
