@@ -1,6 +1,5 @@
 """`rowpack discover`."""
 
-import shlex
 from typing import Annotated, Any
 
 import typer
@@ -11,7 +10,7 @@ from rowpack.cli.flags import FlagGroup
 from rowpack.cli.model_flags import ModelFlags
 from rowpack.cli.option_flags import flags_for
 from rowpack.cli.overrides import Overrides, Verbose
-from rowpack.errors import Interrupted, RowpackError
+from rowpack.errors import Interrupted, RowpackError, shell_word
 from rowpack.options import DiscoverOptions, Entry, JobOptions, Options
 
 _OF_JOB = ("prompt", "prompt_file", *DiscoverOptions.OF_JOB)
@@ -54,10 +53,10 @@ def discover(
             raise
         stderr.print(f"{error.partial.usage}.")
         stderr.print("Interrupted." if isinstance(error, Interrupted) else f"rowpack: {error}")
-        store = shlex.quote(str(error.partial.store))
+        store = shell_word(str(error.partial.store))
         stderr.print(f"The answers so far are saved in {store}. The same command again resumes.")
         raise typer.Exit(ExitStatus.STOPPED) from None
     typer.echo(harmless(str(found)))
     if isinstance(found, Discovery):
-        choices = shlex.quote(f"@{options.output}")
+        choices = shell_word(f"@{options.output}")
         stderr.print(f"Wrote {options.output}. Edit it, and then run with: --choices {choices}")
