@@ -34,8 +34,9 @@ def results(tmp_path):
     return {
         "preview": job.preview(table),
         "tuning": job.tune(table, sizes=[2], progress=False),
-        "run": job.run(table, store),
+        "run": (run := job.run(table, store)),
         "status": rowpack.Store(store).status(),
+        "scores": rowpack.score(run.table, "answer", "text"),
     }
 
 

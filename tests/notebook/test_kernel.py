@@ -54,7 +54,7 @@ def test_the_example_runs_and_a_cell_that_runs_again_is_free(tmp_path, monkeypat
     assert counts[-3] == counts[-1] > 0 and again.outputs[-1].data == first.outputs[-1].data
 
     pages = [each.get("data", {}).get("text/html", "") for cell in code for each in cell.outputs]
-    assert sum("rp-shown" in page and "<table" in page for page in pages) >= 3
+    assert sum("rp-shown" in page and "<table" in page for page in pages) == 5
 
     (error,) = mistake.outputs
     shown = "\n".join(error.traceback)

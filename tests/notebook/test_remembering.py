@@ -9,9 +9,11 @@ import pydantic
 import pytest
 
 import rowpack
+from rowpack.questions import Noul
 from rowpack.run import kernel
 from standins.chat import Error
 from standins.model import answering
+from standins.questions import QuestionServer
 from standins.server import point_at
 
 ROWS = [f"row {number}" for number in range(6)]
@@ -161,6 +163,20 @@ def test_a_changed_validator_reads_the_remembered_replies_anew(cell, serve):
         return run.table["word"], run.usage.calls
 
     assert [run(str.upper), run(str.lower)] == [(["RAIN"], 1), (["rain"], 0)]
+
+
+def test_tuning_and_typed_questions_are_remembered_too(cell, serve, monkeypatch):
+    server, table = serve(), {"x": [f"row {number}" for number in range(16)]}
+    with QuestionServer(key=None) as judge:
+        point_at(monkeypatch, "typesafe", judge)
+        monkeypatch.setenv("TYPESAFE_API_KEY", "stand-in-key-0123456789")
+        counts = []
+        for _ in range(2):
+            cell()
+            rowpack.Job("{x}", server.model).tune(table, sizes=[2], progress=False)
+            rowpack.ask(TABLE, "x", {"late": Noul("Late?")}, "typesafe/jev-latest")
+            counts.append((len(server.requests), len(judge.requests)))
+    assert counts[0] == counts[1] and all(counts[0])
 
 
 def test_only_the_latest_runs_are_kept(calls, serve, set_limits):

@@ -89,6 +89,9 @@ class OwnModel(Backend):
     def unkeyed_settings(self) -> dict[str, str]:
         return self.chat.unkeyed_settings()
 
+    def access(self) -> Any:
+        return self.chat.access()
+
     def identity(self) -> dict[str, Any]:
         return self.chat.identity()
 

@@ -28,7 +28,7 @@ from rowpack.providers.dialects.common import count, mapping
 from rowpack.providers.dialects.failures import allowances, classify
 from rowpack.providers.dialects.openai import stated_charge
 from rowpack.providers.http import HttpSession, Response, TransportError
-from rowpack.providers.keys import Key, require_key
+from rowpack.providers.keys import Key, find_key, require_key
 from rowpack.providers.listing import read_question_models
 from rowpack.providers.prices import Price, Tariff, listed_price
 from rowpack.providers.registry import CUSTOM, Provider, QuestionRoute
@@ -92,6 +92,10 @@ class Service(Backend):
 
     def unkeyed_settings(self) -> dict[str, str]:
         return self._provider.resource()
+
+    def access(self) -> tuple[str, Key]:
+        provider = self._provider.located()
+        return provider.base_url, find_key(provider, self._api_key)
 
     def cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
         return self._tariff.cost(tokens) if self._tariff else None
