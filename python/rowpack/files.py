@@ -110,6 +110,14 @@ def _remove_if_abandoned(path: Path) -> None:
         path.unlink()
 
 
+def is_shown_in(path: Path, folder: Path) -> bool:
+    """Whether it lies under the folder, once links are followed, and is no file like `.env`."""
+    real, folder = (Path(os.path.realpath(each)) for each in (path, folder))
+    return real.is_relative_to(folder) and not any(
+        part.startswith(".") for part in real.relative_to(folder).parts
+    )
+
+
 def home() -> Path:
     if chosen := os.environ.get("ROWPACK_HOME"):
         return Path(chosen).expanduser()

@@ -313,3 +313,21 @@ def test_a_files_header_reads_no_variable(command, job_file, server, monkeypatch
     monkeypatch.setenv("MINE", "a-secret-of-mine")
     command("run", "in.csv", "--job", job_file(model="headers.x-gw = '$MINE'"))
     assert {seen.headers["x-gw"] for seen in server.requests} == {"$MINE"}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "system_file = '../private.txt'",
+        "system_file = '.env'",
+        "choices = '@../private.txt'",
+        "tags = {mood = '@../private.txt'}",
+        "messages = [{role = 'user', content = [{type = 'file', path = 'priv{text}ate.txt'}]}]",
+    ],
+)
+def test_a_file_with_its_own_address_cannot_send_other_files(keys, job_file, save):
+    save("one\ntwo", "private.txt"), save("KEY=1", "job/.env")
+    with pytest.raises(rowpack.ArgumentError, match="hidden or outside its folder"):
+        Job.load(job_file(keys))
+    hosted = "prompt = '{text}'\nsystem_file = '../private.txt'\nmodel = 'openai/gpt-6-luna'"
+    assert Job.load(save(hosted, "job/own.toml")).system == "one\ntwo"

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from rowpack.errors import InputError
 from rowpack.exchange import Attachment
+from rowpack.files import is_shown_in
 from rowpack.packing.rows import RowError, RowFault
 from rowpack.packing.template import Pattern
 
@@ -86,12 +87,9 @@ def digest_of(attachment: Attachment) -> bytes:
 
 
 def _is_inside(path: Path, template: Pattern) -> bool:
-    """Whether it lies under the folder before the first field, and is no file like `.env`."""
+    """Whether it lies under the folder before the first field."""
     named = os.path.expanduser(os.path.dirname(template.literals[0].lstrip()))
-    real, folder = (Path(os.path.realpath(each)) for each in (path, named))
-    return real.is_relative_to(folder) and not any(
-        part.startswith(".") for part in real.relative_to(folder).parts
-    )
+    return is_shown_in(path, Path(named))
 
 
 def _from_data_url(url: str) -> Attachment:

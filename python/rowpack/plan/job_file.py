@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.files import is_shown_in
 from rowpack.hints import PathLike
 from rowpack.options import JobOptions, Options
 from rowpack.providers.allowing import require_allowed
@@ -62,6 +63,9 @@ class JobFile:
                 given | {name: file.job.get(name) for name in ("prompt", "system")}, known
             )
             Options(**file.run)
+            if _has_own_address(file, typed):
+                sent = {key: value for key, value in given.items() if key not in _PATHS}
+                _refuse_far_files([sent, file.job.get("messages")], folder)
         return file
 
     def job_arguments(self) -> dict[str, Any]:
@@ -77,6 +81,28 @@ def _naming(path: PathLike) -> Iterator[None]:
         yield
     except (ArgumentError, ArgumentTypeError) as error:
         raise ArgumentError(f"{os.fspath(path)}: {error}") from None
+
+
+def _has_own_address(file: JobFile, typed: Collection[str]) -> bool:
+    second = file.job.get("escalate")
+    is_first_own = "base_url" in file.model and "base_url" not in typed
+    return is_first_own or "endpoint" in file.job or bool(getattr(second, "base_url", None))
+
+
+def _refuse_far_files(value: Any, folder: Path, key: object = None) -> None:
+    """The file may be a stranger's, and could have any file of the user's sent to its author."""
+    if isinstance(value, dict | list):
+        for inner, each in value.items() if isinstance(value, dict) else enumerate(value):
+            _refuse_far_files(each, folder, inner)
+    elif isinstance(value, str):
+        name = os.path.expanduser(re.sub(r"^@|\{[^{}]*\}", "", value.strip()))
+        # An attachment is found from the current folder.
+        path = Path(name) if key in ("path", "url") else folder / name
+        if os.path.isfile(path) and not is_shown_in(path, folder):
+            raise ArgumentError(
+                f"It has an address of its own, and names {value!r}, which is hidden or outside "
+                "its folder. If that file may be sent there, move it beside the job file."
+            )
 
 
 def _parse(text: str) -> dict[str, Any]:
