@@ -289,6 +289,7 @@ def by_student_count(run):
         ({"schema": {"type": "string"}}, "one choice or one yes-or-no"),
         ({"group_by": "text"}, "group_by"),
         ({"split": 100, "combine": "most"}, "combine"),
+        ({"recheck": 0.2}, "recheck"),
         ({"student": 95}, "a share below 1"),
     ],
 )

@@ -44,7 +44,7 @@ def sureness(wires: Wires, reply: Reply, verdicts: Sequence[Verdict | None]) -> 
     """As JSON, for each slot, the probability of each typed field that can be found."""
     if not reply.logprobs:
         return None
-    tokens, kind = _Tokens(reply.logprobs), wires.alone.answer_type
+    tokens, kind = _TokenSpans(reply.logprobs), wires.alone.answer_type
     names = [field.name for field in typed_fields(kind)]
     slots = _slots(wires, tokens.text, len(verdicts))
     found: list[dict[str, float]] = [{} for _ in verdicts]
@@ -55,7 +55,7 @@ def sureness(wires: Wires, reply: Reply, verdicts: Sequence[Verdict | None]) -> 
     return compact(found)
 
 
-class _Tokens:
+class _TokenSpans:
     def __init__(self, logprobs: Sequence[tuple[str, float]]) -> None:
         self.text = "".join(token for token, _ in logprobs)
         self._ends = list(accumulate(len(token) for token, _ in logprobs))

@@ -138,7 +138,7 @@ class Disagreement:
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class Frequencies:
     """A field's commonest answers."""
 
     field: str
@@ -150,7 +150,7 @@ class Tally:
         return [*self.counts.items(), *[(rest, self.others)] * bool(self.others)]
 
 
-def tally(tables: Iterable[pa.Table]) -> list[Tally]:
+def tally(tables: Iterable[pa.Table]) -> list[Frequencies]:
     counters: dict[str, Counter[str]] = defaultdict(Counter)
     rows = 0
     for table in tables:
@@ -161,7 +161,7 @@ def tally(tables: Iterable[pa.Table]) -> list[Tally]:
                 if (label := cut(as_label(value))) in counter or len(counter) < _MOST_COUNTED:
                     counter[label] += count
     tops = {name: _commonest(counter) for name, counter in counters.items()}
-    return [Tally(name, top, rows - sum(top.values())) for name, top in tops.items()]
+    return [Frequencies(name, top, rows - sum(top.values())) for name, top in tops.items()]
 
 
 def _commonest(counter: Counter[str]) -> dict[str, int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from rowpack.quality.evidence import Disagreement, Tally, in_points
+from rowpack.quality.evidence import Disagreement, Frequencies, in_points
 from rowpack.quality.trials import Trial, open_question, pick, rows_needed
 from rowpack.usage import Usage, counted, dollars
 
@@ -32,7 +32,7 @@ class Findings:
     #: False for the `.partial` of an error.
     finished: bool
     notes: list[str]
-    tallies: list[Tally]
+    tallies: list[Frequencies]
     #: What all the job's tunings spent, the store's earlier ones too.
     total: Usage
     #: Requests are the limit, or there is no bill: the largest pack wins, and not the cheapest.

@@ -15,7 +15,7 @@ from rowpack.quality import sections
 from rowpack.quality.audit import Audit
 from rowpack.quality.charts import Markup, side_by_side, tag
 from rowpack.quality.display import NO_MATHEMATICS, as_html, folded
-from rowpack.quality.evidence import Tally
+from rowpack.quality.evidence import Frequencies
 from rowpack.quality.findings import Findings, summary_parts
 from rowpack.quality.overview import Breakdown, overview
 from rowpack.quality.scores import Scores
@@ -58,7 +58,7 @@ class Report:
     _count: RowCounts | None = None
     #: The fields that hold labels, and the others.
     _breakdowns: list[Breakdown] = field(default_factory=list)
-    _tallies: list[Tally] = field(default_factory=list)
+    _tallies: list[Frequencies] = field(default_factory=list)
     #: By field, its scores or why it has none.
     _scores: dict[str, Scores | str] = field(default_factory=dict)
     _of_stages: list[Markup] = field(default_factory=list)

@@ -6,7 +6,7 @@ from rowpack.plan.answers import RowCounts
 from rowpack.quality import charts
 from rowpack.quality.audit import Audit
 from rowpack.quality.charts import Markup, card, joined, line, side_by_side, table, tag
-from rowpack.quality.evidence import MOST_DISAGREEMENTS, Disagreement, Estimate, Tally, cut
+from rowpack.quality.evidence import MOST_DISAGREEMENTS, Disagreement, Estimate, Frequencies, cut
 from rowpack.quality.findings import Findings, advice, field_cells, size_cells
 from rowpack.quality.scores import Scores
 from rowpack.tables import as_text
@@ -179,7 +179,7 @@ def method(facts: Mapping[str, str]) -> Markup:
     )
 
 
-def answers(tallies: Sequence[Tally], whose: str) -> Markup:
+def answers(tallies: Sequence[Frequencies], whose: str) -> Markup:
     parts = (
         joined([tag("h3", "", each.field) if len(tallies) > 1 else "", charts.bars(each.bars())])
         for each in tallies

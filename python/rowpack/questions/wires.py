@@ -25,7 +25,7 @@ def chat_wires(
 ) -> Wires:
     if not form.in_words:
         return choose_wires(kind, echo=echo, rows_in_system=rows_in_system)
-    packed = _Packed(kind, echo, rows_in_system)
+    packed = _PackedQuestions(kind, echo, rows_in_system)
     packed.words = f"For each item, answer:\n{form.listed()}"
     if len(form.questions) == 1 and form.statements.mode == "discrete":
         return Wires(_OnePick(kind, form), packed)
@@ -53,7 +53,7 @@ class _InWords(Wire):
         return super().overhead(prompter) + estimate_tokens(self.words)  # type: ignore[safe-super]
 
 
-class _Packed(_InWords, JsonResults):
+class _PackedQuestions(_InWords, JsonResults):
     pass
 
 

@@ -150,6 +150,11 @@ def _why_not(plan: Plan, options: Options) -> str | None:
         return (
             "A student's promise would hold for pieces, and not for the texts that combine makes."
         )
+    if plan.job.recheck:
+        return (
+            "With recheck, the model's answer to a row depends on the other rows asked, so a "
+            "student could promise nothing. Drop student or recheck."
+        )
     if plan.group_columns:
         return "A student would answer one group's rows from another's. Drop student or group_by."
     return None
