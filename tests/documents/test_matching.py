@@ -21,6 +21,12 @@ from rowpack.reference import quotes as reference
         ("We shall fight.", "We shall not fight", None),
         ("We shall, alas, fight.", "shall ... fight", None),
         ("Un café noir", "cafe noir", None),
+        ("I felt unsafe on the bus", "safe on the bus", None),
+        ("Unsafe, then Safe", "safe", "Safe"),
+        ("It was 150 pounds, or 1,50 pounds", "50 pounds", None),
+        ("It was 150,000", "was 150", None),
+        ("I can’t go", "I can", None),
+        ("John's hat", "John", "John"),
         ('A "b"', '"', None),
         ("A b", " ", None),
         ("", "a", None),
@@ -32,8 +38,12 @@ def test_a_quote_is_found_in_the_texts_own_words(find, text, quote, own):
 
 
 def test_the_core_agrees_with_its_twin():
-    draw, letters, found = random.Random(0), "abAB \n\xa0\x1c\u200b\"'“«ßẞsσςΣİıiée\u0301한😀.", 0
-    for _ in range(1500):
+    draw, letters, found = (
+        random.Random(0),
+        "abAnt1,é \n\xa0\x1c\u200b\"'“«ßẞsσςΣİıiée\u0301한😀.",
+        0,
+    )
+    for _ in range(2000):
         text = "".join(draw.choices(letters, k=draw.randrange(30)))
         start = draw.randrange(30)
         own = text[start : start + draw.randrange(8)]

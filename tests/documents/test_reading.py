@@ -59,7 +59,7 @@ FRENCH = "Le café était fermé, et nous étions très déçus.\nÀ bientôt."
         ("a.html", "<style>p{}</style><p><b>O</b>ne &amp;<script>x</script><p>é", "One &\n\né"),
         ("a.html", "<div>" * 400 + "deep", "deep"),
         ("a.docx", docx(WORD), "One\ntwo\n\na < b"),
-        ("a.pdf", pdf("One", "two"), "One\n\ntwo"),
+        ("a.pdf", pdf("One", "two.", "Three"), "One\ntwo.\n\nThree"),
     ],
     ids=lambda value: value if str(value).startswith("a.") else "",
 )
@@ -126,7 +126,7 @@ def test_a_trial_reads_only_its_own_files(save, monkeypatch):
 
 def test_a_missing_extra_is_named(save, monkeypatch):
     monkeypatch.setitem(sys.modules, "pypdfium2", None)
-    with pytest.raises(rowpack.InputError, match=r"rowpack\[documents\]"):
+    with pytest.raises(rowpack.InputError, match=r"install \S+\[documents\]"):
         JOB.run(save(pdf("One"), "a.pdf"))
 
 

@@ -78,7 +78,6 @@ def test_outside_a_kernel_nothing_is_remembered_or_said(serve, capsys):
         {"headers": {"x-api-key": "another-key-0123456789"}},
         {"extra": {"top_p": 0.5}},
     ],
-    ids=str,
 )
 def test_another_way_to_the_model_asks_again_and_keeps_both(change, calls, serve):
     first = serve().model
@@ -125,6 +124,13 @@ def test_a_cell_that_asks_twice_gets_two_opinions_and_both_are_remembered(cell, 
 
     first = twice()
     assert first[0] != first[1] and twice() == first
+
+
+def test_a_trial_and_the_whole_table_in_one_cell_pay_once(cell, serve):
+    job = rowpack.Job("{x}", serve().model)
+    cell()
+    job.run({"x": ROWS}, limit=3)
+    assert job.run({"x": ROWS}).counts.reused == 3
 
 
 def test_runs_at_the_same_time_are_each_remembered(cell, serve):

@@ -73,6 +73,15 @@ def test_a_fixed_size_is_never_changed_and_its_answers_stand(tmp_path):
     assert model.sizes == [50, 50]
     run = job_for(model).run(tickets(700), store)
     assert run.table[:100] == fixed.table and model.wrong_in(run.table[100:]) == 0
+    assert "does not cover 100 answers" in str(run)
+    with pytest.warns(UserWarning, match="100 answers from packs, which were kept"):
+        job_for(model, rows_per_prompt=1).run(tickets(100), store)
+
+
+def test_an_audit_does_not_bring_back_a_size_that_proved_worse(tmp_path):
+    model, store = Fickle(limit=10, loss=0.3), tmp_path / "store"
+    job_for(model).run(tickets(500), store)
+    assert model.wrong_in(job_for(model).run(tickets(700), store, audit=0.02).table) == 0
 
 
 def test_rows_that_the_cap_leaves_unmended_are_not_ok(tmp_path):

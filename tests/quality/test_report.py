@@ -67,7 +67,7 @@ def test_a_store_with_only_a_run(store):
         assert page.after(label) == str(sum(row["answer"] == label for row in run.table))
     assert (page.after("misfit"), page.after("Rows answered")) == ("10", "90")
     assert page.after("run") == str(run.usage.calls)
-    assert "has not been measured" in "".join(page.texts)
+    assert "No audit or tuning has measured" in "".join(page.texts)
 
 
 def test_a_store_with_everything(store):

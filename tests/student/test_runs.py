@@ -89,6 +89,10 @@ def test_easy_rows_are_not_sent_and_the_store_tells_all(store):
         assert again.table == run.table and again.student == run.student and not again.usage.calls
     assert desk.job().preview(table, store).asked == 0
     assert rowpack.Store(store).answers().to_pylist() == run.table
+    assert rowpack.Store(store).reparse()["answer_by"].to_pylist() == [
+        row["answer_by"] for row in run.table
+    ]
+    assert "At least" not in str(desk.job().run(table[:900], store, offline=True))
     assert f"{run.student.rows:,} by student" in str(rowpack.Store(store).status())
     assert "At least 95% of the rows" in rowpack.report(store).html()
 

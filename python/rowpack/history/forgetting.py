@@ -117,7 +117,7 @@ class _Traces:
         if set(fields) <= set(shared):
             # An id finds what the row said before it was edited.
             ways = [tuple(fields), *((n,) for n in shared if n not in fields and _is_id(rows, n))]
-        if rows.keys and not ways:
+        if rows.keys and not ways and not _is_derived(rows):
             self._lacking = fields
         for columns in ways:
             if columns not in self._ids:
@@ -140,7 +140,7 @@ class _Traces:
     def _others(self, run: RunRecord, rows: Rows) -> list[int]:
         """The rows to keep. Equal rows share their answer and their text, and so go together."""
         texts = _texts(rows.table, run.setup.job.fields)
-        is_derived = bool(self.found) and any(f.metadata == DERIVED for f in rows.table.schema)
+        is_derived = bool(self.found) and _is_derived(rows)
         is_gone = [is_derived or (bool(values) and values in self._texts) for values in texts]
         if not all(texts):  # a row with no text can be known only by its other columns
             for columns, wanted in self._ids.items():
@@ -160,6 +160,10 @@ class _Traces:
         for columns in self._reviewed_by:
             if rows and has_all(columns, table.column_names):
                 self.reviewed.update(map(row_ids(table, columns).__getitem__, rows))
+
+
+def _is_derived(rows: Rows) -> bool:
+    return any(field.metadata == DERIVED for field in rows.table.schema)
 
 
 def _is_id(rows: Rows, name: str) -> bool:

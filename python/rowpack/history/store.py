@@ -203,12 +203,12 @@ class Store:
                 layout = Layout(
                     stored.into, coerce=coerce and bool(wanted.family), overwrite=stored.overwrite
                 )
+                kind = wanted if wanted.family else FreeText() if own.family else own
                 if wanted.family:
-                    yield from _tables(
-                        _with_misfits_read(latest.store, gathered, wanted), layout, wanted
-                    )
-                else:
-                    yield from _tables(gathered, layout, FreeText() if own.family else own)
+                    gathered = _with_misfits_read(latest.store, gathered, wanted)
+                # Who gave an answer stays with it, so that a guess never passes for the model's.
+                has_sources = any("by" in stage.columns for stage in latest.stages)
+                yield from _tables(gathered, layout, kind, says_by=has_sources)
 
         return _reader(tables())
 
@@ -246,13 +246,19 @@ class Store:
 
 
 def _tables(
-    gathered: _Gathered, layout: Layout, kind: AnswerType, stages: Sequence[Stage] = ()
+    gathered: _Gathered,
+    layout: Layout,
+    kind: AnswerType,
+    stages: Sequence[Stage] = (),
+    *,
+    says_by: bool = False,
 ) -> Iterator[pa.Table]:
     first = next(gathered)
     names = first[0].table.column_names
     # A run from Python keeps only the columns that it reads.
     before, after = (name if name in names else None for name in (layout.before, layout.after))
     extra = {name: kind for stage in stages for name, kind in stage.columns.items()}
+    extra |= {"by": pa.string()} if says_by else {}
     columns = Columns(replace(layout, before=before, after=after), kind, extra, names)
     for part in output(stages, columns, chain([first], gathered)):
         yield columns.beside(part.own, part.new)

@@ -231,7 +231,8 @@ def _lowered(name: str, limit: float | None) -> tuple[float, str]:
 def _stop(cap: _Cap, amount: float) -> RunStopped:
     account = cap.account
     if cap.name == "max_cost":
-        unsure = f", ${account.unsure:.4g} more may have been billed" if account.unsure else ""
+        doubt = round(account.unsure, 9)
+        unsure = f", ${doubt:.4g} more may have been billed" if doubt else ""
         return RunStopped(
             f"max_cost is ${cap.limit:g}: ${account.spent:.4g} is spent{unsure}, and the next "
             f"request could cost up to ${amount:.4g}. Raise max_cost to go on.",

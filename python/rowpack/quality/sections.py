@@ -54,8 +54,8 @@ def conclusions(tuning: Findings | None, audit: Audit | None) -> Markup:
     sentences = [*(advice(tuning) if tuning else ()), *(str(audit).splitlines() if audit else ())]
     if not sentences:
         sentences = [
-            "Whether packing changed these answers has not been measured.",
-            "Run the same job with --audit 0.02, or rowpack tune with this store.",
+            "No audit or tuning has measured how often packing changed these answers.",
+            "For that, run the same job with --audit 0.02, or rowpack tune with this store.",
         ]
     return tag("section", "rp-advice", *(tag("p", "", sentence) for sentence in sentences))
 

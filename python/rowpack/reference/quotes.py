@@ -1,5 +1,6 @@
 """Finding quotes in a text, whatever their case, their spacing and the shape of their marks."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -7,6 +8,11 @@ _MARKS = "\"'`´ʼ‘’‚‛“”„‟′″«»‹›「」『』＂＇"
 _UNSEEN = "\xad\u200b\u2060\ufeff"
 #: Python takes these for spaces, and Unicode does not.
 _SEPARATORS = "\x1c\x1d\x1e\x1f"
+_LETTER = "[0-9A-Za-zÀ-ÖØ-öø-ɏ\u0300-\u052f\u1e00-\u1fff]"
+#: Inside a word, a number or a negation, where no quote starts or ends.
+_INSIDE = re.compile(
+    f"(?<={_LETTER}){_LETTER}|(?<=[0-9])[.,][0-9]|(?<=[0-9][.,])[0-9]|(?<=[nN])['’][tT]"
+)
 
 
 def find_quotes(text: str, quotes: Sequence[str]) -> list[tuple[int, int] | None]:
@@ -15,8 +21,9 @@ def find_quotes(text: str, quotes: Sequence[str]) -> list[tuple[int, int] | None
     folded, origins = "".join(parts), [number for number, part in enumerate(parts) for _ in part]
 
     def find(quote: str) -> tuple[int, int] | None:
-        start = folded.find(quote) if quote.strip('"') else -1
-        return None if start < 0 else (origins[start], origins[start + len(quote) - 1] + 1)
+        found = re.finditer(re.escape(quote), folded) if quote.strip('"') else ()
+        places = ((origins[each.start()], origins[each.end() - 1] + 1) for each in found)
+        return next((p for p in places if not any(_INSIDE.match(text, at) for at in p)), None)
 
     plain = ("".join(map(_folded, quote)) for quote in quotes)
     return [find(q) or (find(q[1:-1]) if q[:1] == q[-1:] == '"' else None) for q in plain]

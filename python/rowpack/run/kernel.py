@@ -64,7 +64,8 @@ def temporary_store(plan: Plan, options: Options, *, only_looks: bool) -> Iterat
     kept = _take(asked, cell, afresh=options.reuse is False)
     try:
         yield kept.store
-        kept.cell = kept.cell if only_looks else cell
+        if not (only_looks or options.limit or options.sample):  # a trial is no first opinion
+            kept.cell = cell
     finally:
         with suppress(StoreError):
             kept.store.index()  # it moves the verdicts out of memory
@@ -74,6 +75,8 @@ def temporary_store(plan: Plan, options: Options, *, only_looks: bool) -> Iterat
 def closing_line(counts: RowCounts, usage: Usage, *, has_store: bool) -> str:
     """What a finished run leaves under its cell."""
     rows = replace(counts, reused=0).lines()[0]
+    if guesses := counts.sources["student"]:
+        rows += f" The student gave {guesses:,} of the answers."
     paid = f"{counted(usage.calls, 'call')}, cost {dollars(usage.cost)}"
     paid = paid if usage.calls else "Nothing was paid"
     if not counts.reused:

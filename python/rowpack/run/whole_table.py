@@ -154,8 +154,9 @@ class _Delivery:
             self._failed += pc.sum(pc.invert(part.new[columns.outcome[0]])).as_py() or 0
             yield part
         if not _keeps_rows(self._runner) and waiting is UNFINISHED:
+            why = f" The column {columns.outcome[1]} says why." * bool(self._failed)
             self._runner.note(
-                f"The output has {counted(rows, 'row')}, with {self._failed:,} failed."
+                f"The output has {counted(rows, 'row')}, with {self._failed:,} failed.{why}"
             )
 
     def _table(self, waiting: RowError) -> Any:

@@ -1,7 +1,7 @@
 """Asking the job's model each row once: in one request, or in one for each part of the answer."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ from rowpack.plan.plan import Plan
 from rowpack.stages.base import Asker, Estimator, Stage
 from rowpack.store.records import StoredVerdict
 from rowpack.store.spellings import part_suffix
+from rowpack.usage import counted
 
 
 class Ask(Stage):
@@ -35,6 +36,17 @@ class Ask(Stage):
     def estimate(self, estimator: Estimator, chunks: Chunks) -> None:
         for step in self.steps:
             estimator.count(step, chunks)
+
+    def conclude(self, note: Callable[[str], None], chunks: Chunks) -> None:
+        """Whoever asks for rows alone may need them to be, and a store keeps any size's answers."""
+        if self.scope.plan.job.rows_per_prompt != 1:
+            return
+        stored = (each for rows in chunks for each in self.answers(rows).stored if each)
+        if packed := sum(each.is_answer and each.call.size > 1 for each in stored):
+            note(
+                f"The store had {counted(packed, 'answer')} from packs, which were kept. To have "
+                "every row asked alone, name another store."
+            )
 
     def answers(self, rows: Rows) -> Answers:
         parts = [self.scope.answers(rows, part_suffix(n)) for n in range(self.setup["parts"])]

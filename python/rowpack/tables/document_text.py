@@ -43,7 +43,8 @@ def text_in(name: FileName, encoding: str | None, note: Callable[[str], None]) -
                 text = _from_html(text) if suffix.startswith(".htm") else text
     except ModuleNotFoundError:
         raise InputError(
-            f"Reading {label_of(name)} needs the extra documents: pip install 'rowpack[documents]'"
+            f"Reading {label_of(name)} needs the extra documents. In rowpack's folder, run: "
+            'pip install ".[documents]"'
         ) from None
     except OSError as error:
         raise Unreadable(f"cannot be read: {cause_of(error, name)}") from None
@@ -133,4 +134,5 @@ def _from_pdf(file: IO[bytes], note: Callable[[str], None]) -> str:
         raise Unreadable("has no text on most of its pages. If it is a scan, run OCR on it first")
     if pictures:
         note("read without the pages that are only pictures. If those are scans, run OCR")
-    return "\n\n".join(pages)
+    # A blank line would end a paragraph, and a split would then cut a sentence in two.
+    return "".join(page + ("\n\n" if page[-1] in ".!?。" else "\n") for page in pages).rstrip()

@@ -11,7 +11,8 @@ const UNSEEN: [char; 4] = ['\u{ad}', '\u{200b}', '\u{2060}', '\u{feff}'];
 
 /// Where each quote first stands in `text`, in characters.
 ///
-/// Marks around a whole quote need not be in the text. Each search takes time linear in the text.
+/// Marks around a whole quote need not be in the text. A quote neither starts nor ends inside a word
+/// or a number, since "unsafe" does not say "safe". Each search takes time linear in the text.
 ///
 /// ```
 /// use rowpack_core::quotes::find_quotes;
@@ -21,15 +22,37 @@ const UNSEEN: [char; 4] = ['\u{ad}', '\u{200b}', '\u{2060}', '\u{feff}'];
 /// ```
 #[must_use]
 pub fn find_quotes(text: &str, quotes: &[impl AsRef<str>]) -> Vec<Option<Range<usize>>> {
+    let characters: Vec<char> = text.chars().collect();
     let text = Folded::of(text);
+    let whole = |quote: &str| {
+        text.places(quote).find(|place| {
+            !is_inside(&characters, place.start) && !is_inside(&characters, place.end)
+        })
+    };
     let find = |quote: &str| {
         let bare = || quote.strip_prefix('"')?.strip_suffix('"');
-        text.find(quote).or_else(|| text.find(bare()?))
+        whole(quote).or_else(|| whole(bare()?))
     };
     quotes
         .iter()
         .map(|quote| find(&Folded::of(quote.as_ref()).text))
         .collect()
+}
+
+/// Whether the place before `text[at]` is inside a word, a number or a negation such as "can't".
+fn is_inside(text: &[char], at: usize) -> bool {
+    // Latin, Greek and Cyrillic. Other scripts need not set their words apart.
+    let is_letter = |each| {
+        matches!(each, '0'..='9' | 'A'..='Z' | 'a'..='z' | 'À'..='Ö' | 'Ø'..='ö' | 'ø'..='ɏ')
+            || matches!(each, '\u{300}'..='\u{52f}' | '\u{1e00}'..='\u{1fff}')
+    };
+    match (&text[..at], &text[at..]) {
+        ([.., '0'..='9'], ['.' | ',', '0'..='9', ..])
+        | ([.., '0'..='9', '.' | ','], ['0'..='9', ..])
+        | ([.., 'n' | 'N'], ['\'' | '’', 't' | 'T', ..]) => true,
+        (&[.., before], &[after, ..]) => is_letter(before) && is_letter(after),
+        _ => false,
+    }
 }
 
 /// A text, less all that may differ between it and a faithful copy.
@@ -61,11 +84,10 @@ impl Folded {
         Self { text, origins }
     }
 
-    fn find(&self, quote: &str) -> Option<Range<usize>> {
-        if quote.bytes().all(|byte| byte == b'"') {
-            return None;
-        }
-        let start = memmem::find(self.text.as_bytes(), quote.as_bytes())?;
-        Some(self.origins[start]..self.origins[start + quote.len() - 1] + 1)
+    fn places(&self, quote: &str) -> impl Iterator<Item = Range<usize>> {
+        let says_something = quote.bytes().any(|byte| byte != b'"');
+        memmem::find_iter(self.text.as_bytes(), quote.as_bytes())
+            .take_while(move |_| says_something)
+            .map(|start| self.origins[start]..self.origins[start + quote.len() - 1] + 1)
     }
 }

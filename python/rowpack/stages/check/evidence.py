@@ -46,6 +46,8 @@ class Evidence:
                 )
             elif checks.changed > 1 and rulings.cleared > 1:
                 words.append("That is too little beyond chance and small packs to show a loss.")
+        if done and rulings.limit < max(done) and len(rulings.runs) > 1:
+            words.append("If this job has had other tables, run those again too.")
         if odd := len(rulings.odd_calls):
             words.append(f"The rows of {counted(odd, 'pack')} in doubt were asked again.")
         return " ".join(words)

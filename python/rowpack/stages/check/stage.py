@@ -36,6 +36,7 @@ from rowpack.stages.check.referee import Packed, Referee, among, comparable, in_
 from rowpack.store.records import CallSummary
 from rowpack.store.rulings import Ruling, Rulings
 from rowpack.store.spellings import UNASKED, read_report
+from rowpack.usage import counted
 
 #: A pilot's rows, in turns. Packs double only after a reply, and ten of the largest are wanted.
 _USUAL_PILOT, _LARGE_PILOT = (400,), (20, 40, 80, 100, 1000)
@@ -52,8 +53,11 @@ class Check(Stage):
         kind, backend = plan.answer_type, plan.backend
         # An engine passes over the share in a job's file.
         is_on = options.audit == "auto" or (options.audit and options.entry in Entry.ENGINES)
-        if not is_on or options.entry is Entry.TUNE or plan.steps[0].rows_per_prompt != "auto":
+        if options.entry is Entry.TUNE or plan.steps[0].rows_per_prompt != "auto":
             return None
+        if not is_on:
+            # A share only measures, but it must not bring back a size that has proved worse.
+            return {"compares": False, "only_limits": True} if options.audit else None
         compares = options.entry is not Entry.ASK and bool(comparable(kind))
         grows = compares and not (options.batch or kind.has_free_text)
         return {
@@ -69,6 +73,8 @@ class Check(Stage):
 
     @property
     def most_rows(self) -> float:
+        if self.setup.get("only_limits"):
+            return self._rulings.limit
         earned = max(self._rulings.cleared, USUAL) if self.setup["grows"] else USUAL
         return min(earned, self._rulings.limit)
 
@@ -110,7 +116,19 @@ class Check(Stage):
     def conclude(self, note: Callable[[str], None], chunks: Chunks) -> Finding | None:
         if self._evidence.rows <= USUAL and not self._evidence.sizes:
             return None
-        return Finding(self._evidence, [self._evidence.line(self._rulings)])
+        line, rulings = self._evidence.line(self._rulings), self._rulings
+        uncovered = sum(
+            bool(stored.is_answer and stored.call.run not in rulings.runs)
+            for rows in (chunks if self._evidence.sizes else ())
+            for stored in self.before.answers(rows).stored
+            if stored and stored.call.size > min(rulings.cleared, rulings.limit)
+        )
+        if uncovered:
+            line += (
+                f" That does not cover {counted(uncovered, 'answer')} from runs with a fixed size "
+                "or no checks. To ask those again, name another store."
+            )
+        return Finding(self._evidence, [line])
 
     def sections(self, chunks: Chunks) -> Sequence[Section]:
         found = self.conclude(lambda note: None, chunks)
@@ -145,6 +163,8 @@ class Check(Stage):
         return call.size > (rulings := self._rulings).cleared and call.run in rulings.runs
 
     def _within(self, chunks: Chunks, size: float) -> Chunks:
+        if math.isinf(size):
+            return chunks
         return within(chunks, size, shuffled=self.setup["compares"])
 
     async def _ask_within(self, asker: Asker, chunks: Chunks, size: float) -> None:

@@ -81,7 +81,8 @@ class Student(Stage):
     def conclude(self, note: Callable[[str], None], chunks: Chunks) -> Finding | None:
         summary = self._summary(chunks)
         if self.scope.is_final and summary.rows:
-            note("The student's promise is for the table that it was last tested on.")
+            line = "No promise holds for these rows alone: it is for the table last tested."
+            return Finding(summary, [f"The student gave {summary.rows:,} answers. {line}"])
         return Finding(summary, summary.lines())
 
     def sections(self, chunks: Chunks) -> Sequence[Section]:
