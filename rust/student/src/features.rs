@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::in_parallel;
+use crate::parallel::in_parallel;
 
 /// Words and pairs are hashed into this many buckets, and runs of letters into as many more.
 const HALF: u32 = 1 << 19;

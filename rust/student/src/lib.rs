@@ -7,17 +7,13 @@
 mod calibration;
 mod features;
 mod model;
-
-use std::thread::available_parallelism;
-
-use rowpack_columns::map_in_parallel;
+mod parallel;
 
 use calibration::ErrorRate;
 use features::{Row, Vocabulary};
 use model::Model;
+use parallel::in_parallel;
 
-/// The rows that a thread takes at once.
-const PART: usize = 256;
 /// The sureness of a label that has no rival.
 const SUREST: f32 = 80.0;
 /// A label is rare below this part of an even share of the rows.
@@ -160,14 +156,6 @@ impl Learner {
         }
         counts
     }
-}
-
-fn in_parallel<T: Sync, R: Send>(items: &[T], each: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let parts: Vec<_> = items.chunks(PART).collect();
-    let threads = available_parallelism().map_or(1, usize::from);
-    let work = |part: &&[T]| part.iter().map(&each).collect::<Vec<_>>();
-    let done = map_in_parallel(&parts, threads, || &work);
-    done.into_iter().flatten().collect()
 }
 
 #[cfg(test)]
