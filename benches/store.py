@@ -39,7 +39,9 @@ def store_cpu(url, folder, size, calls=2000, rounds=5):
     import rowpack
 
     model = rowpack.Model("m", base_url=url)
-    job = rowpack.Job(PROMPT, model, choices=["positive", "negative"], rows_per_prompt=size)
+    job = rowpack.Job(
+        PROMPT, model, choices=["positive", "negative"], rows_per_prompt=size, wire="tags"
+    )
     table = {"text": reviews(calls * size)}
     job.run({"text": reviews(8)}, store=folder / "warm")
 
@@ -64,6 +66,7 @@ def command(url, folder, rows):
         file.writelines(f"{row},review {row}: {texts[row % 1000]}\n" for row in range(rows))
     arguments = [sys.executable, "-m", "rowpack", "run", source, "-p", PROMPT, "-o", output]
     arguments += ["--choices", "positive,negative", "-k", "100", "-m", "m", "--base-url", url]
+    arguments += ["--wire", "tags"]  # which is all that the stand-in reads
     measured = []
     for name in ("run", "again"):
         process = subprocess.Popen(arguments, stderr=subprocess.DEVNULL)

@@ -29,7 +29,7 @@ from rowpack.run.summary import ending
 from rowpack.stages import gather, output
 from rowpack.stages.base import Finding, Part
 from rowpack.storage import as_path
-from rowpack.tables import Source, Writer, open_table, open_writer
+from rowpack.tables import Source, Writer, as_text, open_table, open_writer
 from rowpack.usage import counted
 
 #: A run's cost is foretold from about this many rows, from all over the table.
@@ -151,7 +151,10 @@ class _Delivery:
         columns, rows, self._failed = self._runner.columns, 0, 0
         for part in output(self._runner.stages, columns, gathered):
             rows += len(part.new)
-            self._failed += pc.sum(pc.invert(part.new[columns.outcome[0]])).as_py() or 0
+            if not _keeps_rows(self._runner):
+                # An earlier run's column, which is being overwritten, may hold the flags as text.
+                flags = pc.utf8_lower(as_text(part.new[columns.outcome[0]]))
+                self._failed += pc.sum(pc.equal(flags, "false")).as_py() or 0
             yield part
         if not _keeps_rows(self._runner) and waiting is UNFINISHED:
             why = f" The column {columns.outcome[1]} says why." * bool(self._failed)
