@@ -1,12 +1,14 @@
 """Writing a new workbook of one sheet, and what any sheet's cells can hold."""
 
 import datetime as dt
+import errno
 import json
 import math
+import os
 import re
 import zipfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from itertools import zip_longest
 from typing import Any
@@ -69,6 +71,17 @@ def _too_long(name: str, text: pa.Array, rows_before: int) -> str | None:
     )
 
 
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    """Where lxml is installed, openpyxl writes through it, and a full disk is its `IO_ENOSPC`."""
+    try:
+        yield
+    except Exception as error:
+        if str(error).startswith("IO_") and (code := getattr(errno, str(error)[3:], 0)):
+            raise OSError(code, os.strerror(code)) from None
+        raise
+
+
 class ExcelEncoder(Encoder):
     def start(self) -> None:
         import openpyxl
@@ -95,6 +108,7 @@ class ExcelEncoder(Encoder):
         self._sheet.append(self._cells("", pa.array(self.header(), pa.string())))
         self._has_header = True
 
+    @_as_os_errors()
     def write(self, batch: pa.RecordBatch) -> None:
         if self._rows + batch.num_rows >= limits.EXCEL_ROWS:
             raise OutputError(_too_many_rows())
@@ -116,6 +130,7 @@ class ExcelEncoder(Encoder):
         kept = [None if row in rows else row for row in range(len(column))]
         return column.take(pa.array(kept, pa.int64()))
 
+    @_as_os_errors()
     def finish(self) -> None:
         from openpyxl.writer.excel import ExcelWriter
 
