@@ -241,3 +241,12 @@ def test_a_report_shows_only_the_prompts_fields_and_keeps_a_persons_file(serve, 
         rowpack.report(tmp_path / "o.csv").save(tmp_path / "r.html")
     assert "example.org" not in (tmp_path / "r.html").read_text()
     assert (tmp_path / "r.edited.html").read_text() == "mine"
+
+
+def test_a_column_with_units_comes_out_of_the_store_as_it_was_shown(serve, tmp_path):
+    output = tmp_path / "out.xlsx"
+    Job("{price} {rate}", serve().model).run(CASES / "hidden-links-formats.xlsx", output=output)
+    for name in ("review", "status"):
+        done = command(name, output, "-o", sheet := tmp_path / f"{name}.xlsx")
+        assert done.returncode == 0, done.stderr
+        assert "7.5%" in itertools.chain(*openpyxl.load_workbook(sheet).active.values)

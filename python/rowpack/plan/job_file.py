@@ -110,7 +110,10 @@ def _parse(text: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         # The line itself is not shown, since it may hold a key.
-        cure = "Text goes in straight double quotes, and a path with backslashes in single ones."
+        cure = (
+            "Text goes in straight double quotes, and a path with backslashes in single ones. "
+            "A label before = needs quotes too, if it has a space or an accent."
+        )
         raise ArgumentError(f"This is not valid TOML: {error}. {cure}") from None
 
 

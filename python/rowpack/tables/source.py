@@ -44,17 +44,22 @@ class FileStyle:
     def stored_schema(self, schema: pa.Schema) -> pa.Schema:
         """With the types of the values behind the columns that are read as shown."""
         fields = [
-            pa.field(f.name, self.shown[f.name][1].type) if _is_shown(f) else f for f in schema
+            pa.field(f.name, self.shown[f.name][1].type) if self._has_values(f) else f
+            for f in schema
         ]
         return pa.schema(fields, schema.metadata)
 
     def stored_values(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for index, each in enumerate(batch.schema if self.shown else ()):
-            if _is_shown(each):
+            if self._has_values(each):
                 texts, values = self.shown[each.name]
                 stored = values.take(pc.index_in(batch.column(index), texts))
                 batch = batch.set_column(index, each.name, stored)
         return batch
+
+    def _has_values(self, field: pa.Field) -> bool:
+        """A store has only the texts that were shown, so what is exported from it stays text."""
+        return field.metadata == SHOWN and field.name in self.shown
 
     def extend(self, later: "FileStyle", names: Mapping[str, str], rows: int) -> None:
         """Take in a file that follows `rows` rows. `names` are this table's for its columns."""
@@ -70,10 +75,6 @@ class FileStyle:
 SHOWN = {b"rowpack": b"shown"}
 #: The metadata of a column whose texts a workbook leaves out where they are too long for a cell.
 LONG_TEXT = {b"rowpack": b"long text"}
-
-
-def _is_shown(field: pa.Field) -> bool:
-    return bool(field.metadata == SHOWN)
 
 
 class Source(ABC):
