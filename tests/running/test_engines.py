@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from collections import Counter
 
 import duckdb
@@ -165,3 +167,18 @@ def test_a_field_never_takes_the_name_of_a_column_that_the_prompt_reads(job):
 def test_a_where_that_is_not_boolean_is_named(frame, job):
     with pytest.raises(rowpack.InputError, match="the column 'n' holds '2'"):
         frame.head(3).select(rowpack.polars.run(job, where=pl.col("n")))
+
+
+def test_a_function_that_is_collected_while_a_pool_is_locked_does_not_hang():
+    script = """
+import gc
+from concurrent.futures import thread
+import rowpack
+from rowpack.engines.functions import JobFunction
+
+function = JobFunction(rowpack.Job("{x}", lambda messages: "a"), None, {})
+with thread._global_shutdown_lock:
+    del function
+    gc.collect()
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0

@@ -4,6 +4,7 @@ An engine calls a function from any thread, any number of times for the same row
 when it has finished. So one `Runner` serves all the calls, and it keeps every verdict.
 """
 
+import _thread
 import weakref
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -50,7 +51,7 @@ class JobFunction:
             self.type = pa.struct(runner.columns.empty.schema)
         self._thread, self._resources = ThreadPoolExecutor(1, "rowpack"), ExitStack()
         self._pieces: Pieces | None = None
-        weakref.finalize(self, _close_on, self._thread, self._resources).atexit = False
+        weakref.finalize(self, _close_soon, self._thread, self._resources).atexit = False
 
     def __call__(self, *arrays: pa.Array | pa.ChunkedArray) -> pa.Array:
         if len(arrays) != len(self._names):
@@ -116,6 +117,15 @@ def _in_lists(rows: pa.RecordBatch, first: int, end: int) -> pa.Array:
 
 def _as_struct(table: pa.Table) -> pa.Array:
     return table.combine_chunks().to_batches()[0].to_struct_array()
+
+
+def _close_soon(thread: ThreadPoolExecutor, resources: ExitStack) -> None:
+    """The collector may call this while any lock is held, such as the one that all pools share.
+
+    So the work goes to a bare thread, which starts without taking one.
+    """
+    with suppress(RuntimeError):
+        _thread.start_new_thread(_close_on, (thread, resources))
 
 
 def _close_on(thread: ThreadPoolExecutor, resources: ExitStack) -> None:
