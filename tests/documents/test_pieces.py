@@ -153,7 +153,7 @@ def test_status_gives_the_runs_table_however_the_chunks_fall(folder, set_limits,
 def test_a_tie_is_told_though_every_piece_has_its_answer():
     run = job(fields=["n"], combine="most").run({"text": [document("no 1 aaa.", "no 2 aaa.")]})
     assert (run.failed, run.failed_in_output) == (0, 1)
-    assert "The output has 1 row, with 1 failed." in run.notes
+    assert "The output has 1 row, with 1 failed. The column answer_err says why." in run.notes
 
 
 def test_an_edit_pays_for_its_piece_and_combining_for_nothing(folder):
