@@ -442,16 +442,18 @@ impl Cell {
         if self.end - self.start <= longest {
             return None;
         }
-        let mut is_second_quote = true;
-        let mut starts = (self.start..self.end).filter(|&at| match text[at] {
-            b'"' if self.has_doubled_quotes => {
-                is_second_quote = !is_second_quote;
-                is_second_quote
-            }
-            byte => byte & 0xC0 != 0x80,
-        });
         // Bytes that are no characters must not let a cell grow without end.
         let most_bytes = longest.saturating_mul(4);
+        let mut is_second_quote = true;
+        let mut starts = (self.start..self.end)
+            .take(most_bytes)
+            .filter(|&at| match text[at] {
+                b'"' if self.has_doubled_quotes => {
+                    is_second_quote = !is_second_quote;
+                    is_second_quote
+                }
+                byte => byte & 0xC0 != 0x80,
+            });
         starts
             .nth(longest)
             .or((self.end - self.start > most_bytes).then(|| self.start + most_bytes))

@@ -32,6 +32,7 @@ pub type Objects = (Vec<u8>, Vec<Range<usize>>);
 pub struct Document {
     rest: Vec<u8>,
     place: Place,
+    has_begun: bool,
     /// Whether the source has been read to its end.
     pub is_at_end: bool,
 }
@@ -49,7 +50,8 @@ impl Document {
         let more = bytes.max(text.len()).max(4);
         text.reserve(more);
         self.is_at_end = source.take(more as u64).read_to_end(&mut text)? < more;
-        let has_mark = self.place == Place::Start && text.starts_with("\u{FEFF}".as_bytes());
+        let is_first = !std::mem::replace(&mut self.has_begun, true);
+        let has_mark = is_first && text.starts_with("\u{FEFF}".as_bytes());
         let mut at = if has_mark { 3 } else { 0 };
         loop {
             at = skip(&text, at, is_blank);

@@ -65,6 +65,13 @@ fn columns_are_valid_and_agree_with_serde() {
 }
 
 #[test]
+fn stray_bytes_read_the_same_in_any_blocks() {
+    checks::csv(&[b"AA\"", &[0xAB; 125][..], b"\r", &b"a\r".repeat(20)].concat());
+    // 75 bytes are read six at a time, so the mark starts a block.
+    checks::documents(format!("{:6}\u{FEFF}{:66}", "", "{}").as_bytes());
+}
+
+#[test]
 fn documents_agree_with_serde() {
     let array = r#"[|{"a":"|}\"{|"}|,|{"b":[{"a":"\\"}]}|]"#;
     for_damaged(
