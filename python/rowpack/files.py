@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -19,11 +20,31 @@ from rowpack.errors import OutputError
 _SUFFIX = ".rowpack-partial"
 
 
-class AtomicFile:
+class PendingFile(ABC):
+    """As a context manager, it commits unless an error is raised."""
+
+    @abstractmethod
+    def commit(self) -> None: ...
+
+    @abstractmethod
+    def discard(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None:
+                self.commit()
+        finally:
+            self.discard()
+
+
+class AtomicFile(PendingFile):
     """Written under a hidden name beside its target, and renamed over it when complete.
 
-    As a context manager, it commits unless an error is raised. A `private` file is never readable
-    by others. One that is not `durable` may be lost in a power cut, and is much quicker to write.
+    A `private` file is never readable by others. One that is not `durable` may be lost in a power
+    cut, and is much quicker to write.
     """
 
     def __init__(self, target: Path, *, private: bool = False, durable: bool = True) -> None:
@@ -60,16 +81,6 @@ class AtomicFile:
             self.stream.close()
         with suppress(OSError):
             self.path.unlink()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        try:
-            if kind is None:
-                self.commit()
-        finally:
-            self.discard()
 
 
 def _sync_folder(path: Path) -> None:

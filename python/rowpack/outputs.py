@@ -14,10 +14,10 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path, PurePath
-from typing import Any, Self, cast
+from typing import Any, cast
 
 from rowpack import limits
-from rowpack.files import AtomicFile, data_home, read_settings, write_settings
+from rowpack.files import AtomicFile, PendingFile, data_home, read_settings, write_settings
 from rowpack.storage import AnyPath, FileName, RemotePath, Upload
 
 #: A larger extract is known by its size and times alone, which spares a second pass over it.
@@ -36,10 +36,10 @@ class Worth(IntEnum):
     IN_PLACE = 2
 
 
-class OutputFile:
+class OutputFile(PendingFile):
     """A local or remote output. Write to `stream`, or to the local file at `path`, and `commit`.
 
-    As a context manager, it commits unless an error is raised. Faults are `OSError`s.
+    Faults are `OSError`s.
     """
 
     def __init__(self, target: AnyPath, worth: Worth = Worth.EXTRACT) -> None:
@@ -70,16 +70,6 @@ class OutputFile:
 
     def discard(self) -> None:
         self._file.discard()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        try:
-            if kind is None:
-                self.commit()
-        finally:
-            self.discard()
 
     def _why_keep(self) -> tuple[str, str] | None:
         """The mark for the earlier file's new name, and the reason."""
