@@ -4,8 +4,6 @@ import html
 import json
 import re
 
-import rowpack
-
 _ROW = re.compile(r"<row_(\d+)>\n(.*?)\n</row_\1>", re.DOTALL)
 
 
@@ -24,6 +22,8 @@ def _shared(text):
 
 def versioned(function):
     """A function as a model that a store takes."""
+    import rowpack  # scripts/check-packages uses this module where rowpack is not installed
+
     return rowpack.Model(function, version="1") if callable(function) else function
 
 
