@@ -5,6 +5,7 @@ import pytest
 
 import rowpack
 import rowpack.polars
+from rowpack.quality.checking import Tally
 from standins.fickle import PROMPT, Fickle, tickets
 
 
@@ -40,6 +41,27 @@ def test_a_size_that_loses_accuracy_has_its_rows_asked_again(limit, loss, kept, 
         again = job.run(table, store, **options)
         assert again.usage.calls == 0 and model.wrong_in(again.table) == 0
     assert rowpack.Store(store).status().answered == len(table)
+
+
+def test_a_row_that_a_check_asked_alone_is_not_asked_alone_again():
+    model, alone = Fickle(loss=0.6), []
+
+    def watched(messages):
+        reply = model(messages)
+        alone.extend([messages[-1]["content"]] * (model.sizes[-1] == 1))
+        return reply
+
+    run = rowpack.Job(PROMPT, watched, choices=model.choices, wire="lines").run(tickets(500))
+    # A second lone answer, for some of the 40 checked rows, measures the model's own noise.
+    assert len(set(alone)) == 500 and len(alone) < 540 and model.wrong_in(run.table) == 0
+    assert run.comparison.unpacked.calls == 500 and "includes the checks" in str(run)
+
+
+def test_small_packs_that_change_as_much_as_a_real_model_s_did_give_way():
+    assert Tally(checks=200, steady=161, plus=15, minus=20, firm=38, soft=1).outcome(True) == (
+        "unpackable"
+    )
+    assert Tally(checks=200, steady=180, plus=18, minus=18, firm=20).outcome(True) == "clear"
 
 
 def test_noise_is_no_reason_to_stop_packing():

@@ -21,8 +21,9 @@ ROUND, MOST_CHECKS = 40, 200
 #: A size passes once its loss is surely below this.
 _LOSS = 0.15
 _MOST_MARGIN = 0.12
-#: Small packs may change this share of the answers, beyond the model's own noise.
-_SMALL_CHANGE = 0.2
+#: Small packs may change this share of the answers, beyond the model's own noise. A real model
+#: whose small packs changed 19% lost 6 points, and a tenth is too little to give up the saving for.
+_SMALL_CHANGE = 0.15
 #: A pack is odd if chance would give its like less than once in e to this power.
 _ODDNESS = 6
 #: An odd pack is probed until this many wrong answers would be expected.
@@ -62,10 +63,10 @@ class Tally:
         # A lucky sample of a bad size has too little spread, so a bad size's own is the least.
         spread = math.sqrt(max(self.plus + self.minus + 1, margin))
         if change > _SMALL_CHANGE * checks and (
-            is_last or _is_above(self.firm, self.soft, _SMALL_CHANGE / 2 * checks, 3.5)
+            is_last or _is_above(self.firm, self.soft, _SMALL_CHANGE * checks, 2)
         ):
             return "unpackable"
-        if _is_above(self.plus, self.minus, 0.02 * checks, 2.5):
+        if _is_above(self.plus, self.minus, 0.02 * checks, 3):
             return "worse"
         if is_last:
             return "worse" if loss > max(margin / 2, 2 * spread) else "clear"

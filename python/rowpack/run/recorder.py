@@ -111,7 +111,7 @@ class Recorder:
             if self.savings:
                 self.savings.add(step, rows, pack, request, reply, verdicts, usage)
         elif step.billed_to == CHECKS and self.savings:
-            self.savings.checks += usage
+            self.savings.add_check(step, verdicts, usage)
         self.tally.add(pack.id, reply, verdicts, self.usage)
         self.progress.advance(len(verdicts) - verdicts.count(None))
         keys = [rows.keys[row] for row in pack.rows]

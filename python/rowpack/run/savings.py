@@ -8,6 +8,7 @@ from rowpack.exchange import Backend, Reply, Request, Tokens, estimate_tokens
 from rowpack.packing.rows import Pack, Rows, Verdict
 from rowpack.packing.step import OUTPUT_WEIGHT, Step
 from rowpack.store.rulings import Ruling
+from rowpack.store.spellings import ALONE
 from rowpack.usage import Usage, dollars
 
 
@@ -16,6 +17,8 @@ class Comparison:
     packed: Usage
     #: Always an estimate: those calls are never made.
     unpacked: Usage
+    #: Whether `packed` includes checks.
+    is_checked: bool = False
 
     @property
     def is_a_loss(self) -> bool:
@@ -38,7 +41,9 @@ class Comparison:
             f"Against one row per call ({unpacked.calls:,} calls{price}), packing "
             f"{gain}{parts[0]} and {parts[1]}."
         ]
-        if self.is_a_loss:
+        if self.is_a_loss and self.is_checked:
+            lines.append("That includes the checks of the packs, which the store keeps.")
+        elif self.is_a_loss:
             lines.append(
                 "Packing costs more than it saves here: each row's markers outweigh the shared "
                 'instruction. Unless requests are your limit, use rows_per_prompt=1 or "auto".'
@@ -90,10 +95,10 @@ class Savings:
         self._step = step
         self._real = Usage()
         #: What checking the packs took. Single rows would need none of it.
-        self.checks = Usage()
+        self._checks = Usage()
         #: The rows that were decided, by the size of their pack, and how many had to be again.
         self._by_size = Counter[int]()
-        self._rows = self._withdrawn = 0
+        self._rows = self._withdrawn = self._checked_alone = 0
         self._has_packed = False
         self._sent = self._sent_alone = self._replied = self._replied_alone = 0
 
@@ -120,11 +125,18 @@ class Savings:
         self._replied_alone += answers
         self._replied += step.replied_tokens(reply.text, len(pack.rows))
 
+    def add_check(self, step: Step, verdicts: Sequence[Verdict | None], usage: Usage) -> None:
+        self._checks += usage
+        if step.key_suffix == ALONE:
+            self._checked_alone += sum(type(verdict) is str for verdict in verdicts)
+
     def withdraw(self, ruling: Ruling, rows: int) -> None:
         """Rows that are asked again would have been asked alone only once."""
         if ruling.kind == "worse":
             worse = [size for size in self._by_size if size > ruling.number]
             self._withdrawn += sum(map(self._by_size.pop, worse))
+            if ruling.number == 1:  # these keep the check's answer, and are not asked again
+                self._withdrawn -= min(self._checked_alone, self._withdrawn)
         elif rows := min(rows, self._by_size[size := rows]):
             self._by_size[size] -= rows
             self._withdrawn += rows
@@ -146,4 +158,4 @@ class Savings:
             thought=real.reasoning_tokens,
             cached=self._step.cached_tokens(1),
         )
-        return Comparison(real + self.checks, unpacked)
+        return Comparison(real + self._checks, unpacked, bool(self._checks.calls))

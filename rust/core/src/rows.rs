@@ -19,7 +19,7 @@ struct Slot {
     is_used: bool,
     /// `block` is known to have an answer in it, which no repeat replaces.
     is_kept: bool,
-    /// Where the block's    /// Where the block's fields start in `RowScanner::fields`, once they are read.
+    /// Where the block's fields start in `RowScanner::fields`, once they are read.
     fields: Option<u32>,
 }
 
