@@ -1,6 +1,7 @@
 """What single providers do in their own way, each as its docs or its users' reports give it."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from providers.judges import judge
 from rowpack import ConfigurationError, Job, Model, RunStopped
 from rowpack.exchange import Attachment, Message, Request
 from rowpack.providers.dialects.failures import classify
+from rowpack.providers.rate.cache_keys import CacheKeys
 from rowpack.providers.registry import EXAMPLE_MODEL
 from rowpack.providers.resolve import resolve
 from standins.chat import ChatServer, Error, Text, reply_body
@@ -68,6 +70,17 @@ def test_only_shared_text_is_written_to_openais_cache(name):
     short = resolve(name).body(packed(2, "Be brief."))
     assert first["prompt_cache_options"] == short["prompt_cache_options"] == {"mode": "explicit"}
     assert isinstance(short["messages"][0]["content"], str)
+
+
+def test_a_busy_job_takes_turns_among_cache_keys():
+    with ChatServer(lambda seen: "fine") as server:
+        model = Model("gpt-6-luna", base_url=server.url)
+        rows = [{"text": f"row {number}"} for number in range(40)]
+        Job("{text}", model, system=RULES, rows_per_prompt=1).run(rows)
+    assert len({seen.body["prompt_cache_key"] for seen in server.requests}) == 3
+    keys = CacheKeys()
+    sent = [keys.spread("k", second) for second in range(300)]
+    assert set(Counter(sent[-60:]).values()) == {15} and keys.spread("k", 400) == "k"
 
 
 @pytest.mark.parametrize(

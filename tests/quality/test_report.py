@@ -121,6 +121,17 @@ def test_free_text_and_an_empty_table_make_a_page(store):
     assert Page(rowpack.report(store).html()).after("Rows answered") == "0"
 
 
+def test_numbers_that_seldom_repeat_get_no_chart(store):
+    def read(row):
+        return {"order_number": 7000 + int(row), "stars": int(row) % 5}
+
+    model = rowpack.Model(answering(read, "tags"), version="1")
+    job = rowpack.Job("{n}", model, tags={"order_number": int, "stars": int}, wire="tags")
+    job.run({"n": list(range(60))}, store)
+    texts = Page(rowpack.report(store).html()).texts
+    assert "stars" in texts and "7001" not in texts
+
+
 def test_a_page_replaces_nothing_but_a_page(store, tmp_path):
     job_of(Labeller()).run(tickets(8), store)
     for path, message in [(store, "HTML file"), (tmp_path / "no" / "x.html", "no folder")]:

@@ -58,7 +58,8 @@ def run_and_report(
         stderr.print("The batch is pending. Run the same command again to collect it.")
         raise typer.Exit(ExitStatus.PENDING)
     wrote = "" if options.output == "-" else f"Wrote {label_of(options.output)}. "
-    again = " Run the same command again to retry the failed rows." if run.failed else ""
+    may_mend = bool(run.failures.keys() - {"refusal"})
+    again = " Run the same command again to retry the failed rows." * may_mend
     stderr.print(f"{wrote}The replies are kept in {run.store}.{again}")
     has_gaps = run.failed or run.failed_in_output or run.lacks_files
     raise typer.Exit(ExitStatus.ROWS_FAILED if has_gaps else ExitStatus.OK)

@@ -61,7 +61,12 @@ def breakdowns(
             _correct(mix, field, members[group])
         return Breakdown(name, whole, basis, title, ordered)
 
-    return [breakdown(name) for name in spellings if seen]
+    def holds_labels(name: str) -> bool:
+        """Numbers that seldom repeat are amounts or ids."""
+        is_number = pa.types.is_primitive(layout.field_schema(kind).field(name).type)
+        return not is_number or len(spellings[name].names) <= max(_MOST_GROUPS, seen / 2)
+
+    return [breakdown(name) for name in spellings if seen and holds_labels(name)]
 
 
 def _correct(mix: Mix, field: ScoredField | None, rows: Sequence[int] | None) -> str:

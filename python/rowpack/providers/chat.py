@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+import time
 from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import quote
@@ -29,6 +30,7 @@ from rowpack.providers.keys import Key, find_key, require_key
 from rowpack.providers.masking import Masker, masked
 from rowpack.providers.model import USUAL_TIMEOUT, Model, secret_headers, secrets_of
 from rowpack.providers.own_servers import served
+from rowpack.providers.rate.cache_keys import CacheKeys
 from rowpack.providers.registry import (
     CUSTOM,
     THINKS_UNASKED,
@@ -42,6 +44,7 @@ from rowpack.providers.signing import KeyFunctionFailed, open_session
 _LONGEST_WAIT = 900.0
 # The slowest that Anthropic's SDK expects a model to write.
 _SLOWEST_TOKENS_PER_SECOND = 128_000 / 3600
+_CACHE_KEY = "prompt_cache_key"
 _GPT_VERSION = re.compile(r"gpt-([0-9])(?:\.([0-9]+))?(?![0-9])")
 _THINKER = re.compile(r"gpt-[5-9]|o[0-9]")
 
@@ -84,7 +87,7 @@ class ChatBackend(Backend):
         self._served_context: int | None = None
         self._stated_context = model.context_tokens or self.provider.context_tokens
         self._key_works: bool | None = None
-        self._users = 0
+        self._users, self._cache_keys = 0, CacheKeys()
 
     def _ask_for_tier(self, tier: str) -> dict[str, Any]:
         """The fields for the body. Some providers take a header instead."""
@@ -232,6 +235,8 @@ class ChatBackend(Backend):
         if failure := overflow(request, self._stated_context):
             return Reply.failed(failure, unsent=True)
         settings, body = self.settings, self.build(request)
+        if _CACHE_KEY in body and _CACHE_KEY not in settings.extra:
+            body[_CACHE_KEY] = self._cache_keys.spread(body[_CACHE_KEY], time.monotonic())
         try:
             response = await self.session.request(
                 "POST", self._path, json=body, timeout=self._timeout(request)

@@ -46,7 +46,9 @@ class Confidence(Stage):
         return answers.adding(
             confidence=[min(each.values(), default=None) for each in found],
             **{f"{name}_confidence": [each.get(name) for each in found] for name in self._fields},
-        ).remarking("No confidence for {rows}: no log probabilities came with the answer.", unknown)
+        ).remarking(
+            "No confidence for {rows}: the answer was stored with no log probabilities.", unknown
+        )
 
     @cached_property
     def _fields(self) -> list[str]:

@@ -79,15 +79,17 @@ class KnownJob:
 
     def changes_since(self, old: "KnownJob") -> Iterator[str]:
         for name in dict.fromkeys([*old._flat, *self._flat]):
-            if old._flat.get(name) != self._flat.get(name):
-                was, now = (
-                    json.dumps(job._flat.get(name), ensure_ascii=False) for job in (old, self)
-                )
-                start = 0
-                if max(len(was), len(now)) > _SHOWN:
-                    same = takewhile(lambda pair: pair[0] == pair[1], zip(was, now, strict=False))
-                    start = max(len(list(same)) - _CONTEXT, 0)
-                yield f"{name} was {_excerpt(was, start)}, and is now {_excerpt(now, start)}"
+            values = old._flat.get(name), self._flat.get(name)
+            if values[0] == values[1]:
+                continue
+            was, now = (json.dumps(value, ensure_ascii=False) for value in values)
+            is_long = max(len(was), len(now)) > _SHOWN
+            if is_long and any(isinstance(value, dict) for value in values):
+                yield f"its {name} changed"  # a piece of a nested value tells nothing
+                continue
+            same = takewhile(lambda pair: pair[0] == pair[1], zip(was, now, strict=False))
+            start = max(len(list(same)) - _CONTEXT, 0) if is_long else 0
+            yield f"{name} was {_excerpt(was, start)}, and is now {_excerpt(now, start)}"
 
     @cached_property
     def _flat(self) -> dict[str, Any]:
