@@ -64,6 +64,39 @@ def test_small_packs_that_change_as_much_as_a_real_model_s_did_give_way():
     assert Tally(checks=200, steady=180, plus=18, minus=18, firm=20).outcome(True) == "clear"
 
 
+def test_an_audit_does_not_compare_a_kept_answer_with_itself(tmp_path):
+    job = job_for(model := Fickle(loss=0.6))
+    job.run(tickets(500), tmp_path / "store")
+    model.sizes.clear()
+    assert job.run(tickets(500), tmp_path / "store", audit=1).audit.rows == len(model.sizes) < 500
+
+
+def test_checks_that_had_too_few_rows_go_on_though_no_row_is_left_to_ask(tmp_path):
+    job, store = job_for(model := Fickle(limit=10, loss=0.3)), tmp_path / "store"
+    job.run(tickets(490), store)
+    assert "too few to judge by" in str(job.run(tickets(30, 490), store))
+    assert model.wrong_in(job.run(tickets(520), store).table) == 0
+
+
+@pytest.mark.filterwarnings("ignore:Packs that had passed")
+@pytest.mark.parametrize("limit", [1, 10])
+def test_a_size_that_has_passed_is_tried_afresh_when_it_worsens(limit, tmp_path):
+    job, store = job_for(model := Fickle(limit=limit)), tmp_path / "store"
+    job.run(tickets(1300), store)
+    model.loss = 0.4
+    run = job.run(tickets(3000, 1300), store)
+    assert model.wrong_in(run.table) == 0 and "asked again" in str(run).splitlines()[-1]
+
+
+def test_a_run_that_stops_amid_checks_that_differ_hands_over_none_of_their_packs(tmp_path):
+    job = job_for(model := Fickle(loss=0.22), price=rowpack.Price(1, 5))
+    pilot = job.run(tickets(400)).usage.cost
+    with pytest.raises(rowpack.RunStopped) as stop:
+        job.run(tickets(600), tmp_path / "store", max_cost=1.3 * pilot)
+    assert stop.value.partial.answered == 0 and "Held back" in str(stop.value.partial)
+    assert model.wrong_in(job.run(tickets(600), tmp_path / "store").table) == 0
+
+
 def test_noise_is_no_reason_to_stop_packing():
     model = Fickle(77, noise=0.1)
     run = job_for(model).run(tickets(1500), diagnostics=True)
@@ -100,10 +133,11 @@ def test_a_fixed_size_is_never_changed_and_its_answers_stand(tmp_path):
         job_for(model, rows_per_prompt=1).run(tickets(100), store)
 
 
-def test_an_audit_does_not_bring_back_a_size_that_proved_worse(tmp_path):
+@pytest.mark.parametrize("audit", [0, 0.02])
+def test_no_run_brings_back_a_size_that_proved_worse(audit, tmp_path):
     model, store = Fickle(limit=10, loss=0.3), tmp_path / "store"
     job_for(model).run(tickets(500), store)
-    assert model.wrong_in(job_for(model).run(tickets(700), store, audit=0.02).table) == 0
+    assert model.wrong_in(job_for(model).run(tickets(700), store, audit=audit).table) == 0
 
 
 def test_rows_that_the_cap_leaves_unmended_are_not_ok(tmp_path):

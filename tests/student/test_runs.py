@@ -194,6 +194,16 @@ def test_it_learns_from_checked_packs_and_votes():
     assert not by_student(run).keys() & desk.asked.keys()
 
 
+def test_its_few_lessons_are_checked_since_the_whole_table_follows_them():
+    def blunt_in_packs(messages):
+        reply = Desk()(messages)
+        return reply.replace("login", "billing") if "\n" in reply else reply
+
+    job = rowpack.Job("Which desk?\n{text}", blunt_in_packs, choices=[*TOPICS], student=0.95)
+    run = replace(job, wire="lines").run(tickets(900))
+    assert Desk().agreement(run) == 1 and run.student.rows > 300
+
+
 def test_a_table_larger_than_the_pool(set_limits):
     set_limits(POOL_ROWS=700, CHUNK_ROWS=500)
     desk = Desk()

@@ -84,6 +84,8 @@ class Chunks:
 
     count: int
     read: Callable[[], Iterable[Rows]]
+    #: If other rows' answers will follow from these, as a student's do, how many rows that makes.
+    speaks_for: int = 0
 
     @classmethod
     def of(cls, *chunks: Rows) -> "Chunks":

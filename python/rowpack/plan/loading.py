@@ -122,7 +122,7 @@ def only(chunks: Chunks, is_wanted: Callable[[Rows], Sequence[bool]]) -> Chunks:
             pairs = zip(rows.keys, is_wanted(rows), strict=True)
             yield replace(rows, keys=[key if wanted else LEFT_OUT for key, wanted in pairs])
 
-    return Chunks(chunks.count, read)
+    return replace(chunks, read=read)
 
 
 def within(chunks: Chunks, most_rows: float, *, shuffled: bool = False) -> Chunks:
@@ -130,10 +130,10 @@ def within(chunks: Chunks, most_rows: float, *, shuffled: bool = False) -> Chunk
 
     def read() -> Iterator[Rows]:
         for rows in chunks:
-            is_shuffled = shuffled and len(rows.keys) > most_rows
-            yield replace(rows, most_rows=most_rows, is_shuffled=is_shuffled)
+            is_shuffled = rows.is_shuffled or (shuffled and len(rows.keys) > most_rows)
+            yield replace(rows, most_rows=min(most_rows, rows.most_rows), is_shuffled=is_shuffled)
 
-    return Chunks(chunks.count, read)
+    return replace(chunks, read=read)
 
 
 def stands(step: Step, stored: StoredVerdict, run: int) -> bool:

@@ -73,11 +73,6 @@ class Tally:
         is_small_fine = change + math.sqrt(self.firm + self.soft + 1) <= _SMALL_CHANGE * checks
         return "clear" if is_small_fine and loss + 2 * spread <= margin else None
 
-    @property
-    def has_worsened(self) -> bool:
-        """For a size that has passed. It is asked time after time, so it takes more proof."""
-        return _is_above(self.plus, self.minus, 0.05 * self.checks, 4)
-
 
 def _is_above(plus: int, minus: int, allowed: float, deviations: float) -> bool:
     return plus - minus - allowed >= deviations * math.sqrt(2 * minus + allowed + 1)
@@ -100,6 +95,11 @@ class SizeChecks:
         self.changed += packed != alone
         for name, value in packed.items():
             self.tallies.setdefault(name, Tally()).add(value, alone[name], small[name], again[name])
+
+    def is_unlike(self, earlier: "SizeChecks") -> bool:
+        """Whether packs now change clearly more answers than they did."""
+        usual = self.rows * earlier.changed / max(earlier.rows, 1)
+        return _is_above(self.changed, 0, usual, 2.5)
 
     def outcome(self, size: int) -> Outcome | None:
         """The worst field decides. None while more checks are needed."""

@@ -1,6 +1,7 @@
 """Asking the job's model each row once: in one request, or in one for each part of the answer."""
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,6 +11,7 @@ from rowpack.options import Options
 from rowpack.packing.rows import Chunks, RowError, Rows
 from rowpack.packing.step import Step
 from rowpack.plan.answers import Answers
+from rowpack.plan.loading import within
 from rowpack.plan.plan import Plan
 from rowpack.stages.base import Asker, Estimator, Stage
 from rowpack.store.records import StoredVerdict
@@ -29,13 +31,19 @@ class Ask(Stage):
     def steps(self) -> Sequence[Step]:
         return self.scope.plan.steps
 
+    @property
+    def most_rows(self) -> float:
+        """A size that has proved worse stays ruled out, even for a run that makes no checks."""
+        is_auto = self.steps[0].rows_per_prompt == "auto"
+        return self.scope.store.rulings(self.scope.plan.fingerprint).limit if is_auto else math.inf
+
     async def ask(self, asker: Asker, chunks: Chunks) -> None:
         for step in self.steps:
-            await asker.carry(step, chunks)
+            await asker.carry(step, within(chunks, self.most_rows))
 
     def estimate(self, estimator: Estimator, chunks: Chunks) -> None:
         for step in self.steps:
-            estimator.count(step, chunks)
+            estimator.count(step, within(chunks, self.most_rows))
 
     def conclude(self, note: Callable[[str], None], chunks: Chunks) -> None:
         """Whoever asks for rows alone may need them to be, and a store keeps any size's answers."""

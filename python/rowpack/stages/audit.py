@@ -81,9 +81,11 @@ class Auditing(Stage):
     def _draw(self, chunks: Chunks) -> None:
         def answered() -> Iterator[tuple[int, bool]]:
             for rows in chunks:
-                answers = self.before.answers(rows)
+                answers, alone = self.before.answers(rows), self.scope.answers(rows, ALONE).stored
                 for row, stored in enumerate(answers.stored):
-                    if stored and answers.is_answered(row) and row not in answers.others:
+                    # A row may have kept a check's lone answer, which would agree with itself.
+                    is_own = stored != alone[row] and row not in answers.others
+                    if stored and answers.is_answered(row) and is_own:
                         yield rows.positions[row], stored.call.size > 1
 
         sizes = Counter(is_packed for _, is_packed in answered())

@@ -19,6 +19,8 @@ class Evidence:
     #: The runs whose packs have yet to be searched for odd ones, and the calls that are in doubt.
     unscreened: list[int] = field(default_factory=list)
     suspects: list[int] = field(default_factory=list)
+    #: Whether the size that had passed is on trial again.
+    is_reopened: bool = False
 
     @property
     def amount(self) -> int:
@@ -44,7 +46,9 @@ class Evidence:
                 words.append(
                     f"Packs of over {rulings.limit} proved worse, and their rows were asked again."
                 )
-            elif checks.changed > 1 and rulings.cleared > 1:
+            elif rulings.cleared == 1 or self.is_reopened:
+                words.append("That is too few to judge by, so a later run goes on with the checks.")
+            elif checks.changed > 1:
                 words.append("That is too little beyond chance and small packs to show a loss.")
         if done and rulings.limit < max(done) and len(rulings.runs) > 1:
             words.append("If this job has had other tables, run those again too.")

@@ -1,7 +1,7 @@
 """Asking packed rows again, alone and in small packs, and comparing the answers."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from rowpack.packing.step import CHECKS, Step
 from rowpack.packing.sureness import typed_fields
 from rowpack.plan.answers import Answers
 from rowpack.plan.loading import only
-from rowpack.quality.checking import ROUND, SMALL, Ballot, SizeChecks
+from rowpack.quality.checking import ROUND, SMALL, Ballot, Oddity, SizeChecks, odd_packs
 from rowpack.stages.base import Asker, Scope
 from rowpack.store.chunks import rows_at
 from rowpack.store.records import CallSummary
@@ -107,9 +107,31 @@ class Referee:
             if key in small:
                 checks.add(call.size, ballot, alone[key], small[key], again[key])
 
+    def differing(self, chunks: Chunks, rows: Sequence[Packed]) -> int:
+        """How many of these rows have had another answer alone so far."""
+        alone = self._found(self.steps[0], among(chunks, {row.key for row in rows}))
+        return sum(alone.get(row.key, row.ballot) != row.ballot for row in rows)
+
+    def oddities(self, rows: Rows, packed: Sequence[Packed]) -> Iterator[tuple[str, Oddity]]:
+        """A pack is held against those whose rows were shuffled with its own."""
+        plan = self._scope.plan
+        is_grouped = plan.group_columns or plan.template.system_fields
+        companies = plan.companies(plan.with_prompts(rows)) if is_grouped else None
+        company = dict(zip(rows.keys, companies or (), strict=False))
+        groups = defaultdict[Hashable, dict[Hashable, list[int]]](lambda: defaultdict(list))
+        for number, row in enumerate(packed):
+            groups[row.call.run, company.get(row.key)][row.call.id].append(number)
+        for field in self.fields:
+            values = [row.ballot[field.name] for row in packed]
+            for packs in groups.values():
+                yield from ((field.name, odd) for odd in odd_packs(packs.values(), values))
+
     async def _ask(self, asker: Asker, step: Step, chunks: Chunks) -> dict[bytes, Ballot]:
         if chunks.count:
             await asker.carry(step, chunks, live=True)  # so few calls are not worth another wave
+        return self._found(step, chunks)
+
+    def _found(self, step: Step, chunks: Chunks) -> dict[bytes, Ballot]:
         found: dict[bytes, Ballot] = {}
         for rows in chunks:
             ballots = self._ballots(self._scope.answers(rows, step.key_suffix))

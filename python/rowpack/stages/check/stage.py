@@ -5,8 +5,7 @@ When a size fails, the store withdraws its answers. Their rows are then like any
 
 import heapq
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, chain, islice
@@ -23,12 +22,13 @@ from rowpack.quality.checking import (
     CHECKED_FROM,
     LARGE_FROM,
     LARGEST,
+    MOST_CHECKS,
     ROUND,
     SIZES,
     SMALL,
     USUAL,
-    Oddity,
-    odd_packs,
+    Outcome,
+    SizeChecks,
 )
 from rowpack.stages.base import Asker, Estimator, Finding, Section, Stage
 from rowpack.stages.check.evidence import Evidence
@@ -40,8 +40,8 @@ from rowpack.usage import counted
 
 #: A pilot's rows, in turns. Packs double only after a reply, and ten of the largest are wanted.
 _USUAL_PILOT, _LARGE_PILOT = (400,), (20, 40, 80, 100, 1000)
-#: Once a size has passed, checks go on for this share of the bill.
-_LATER_SHARE = 0.02
+#: Once a size has passed, checks go on for this share of the bill, at least so many at a time.
+_LATER_SHARE, _LATER_ROUND = 0.02, 10
 _CAPS = ("max_cost", "budget")
 
 
@@ -53,11 +53,8 @@ class Check(Stage):
         kind, backend = plan.answer_type, plan.backend
         # An engine passes over the share in a job's file.
         is_on = options.audit == "auto" or (options.audit and options.entry in Entry.ENGINES)
-        if options.entry is Entry.TUNE or plan.steps[0].rows_per_prompt != "auto":
+        if not is_on or options.entry is Entry.TUNE or plan.steps[0].rows_per_prompt != "auto":
             return None
-        if not is_on:
-            # A share only measures, but it must not bring back a size that has proved worse.
-            return {"compares": False, "only_limits": True} if options.audit else None
         compares = options.entry is not Entry.ASK and bool(comparable(kind))
         grows = compares and not (options.batch or kind.has_free_text)
         return {
@@ -73,10 +70,8 @@ class Check(Stage):
 
     @property
     def most_rows(self) -> float:
-        if self.setup.get("only_limits"):
-            return self._rulings.limit
         earned = max(self._rulings.cleared, USUAL) if self.setup["grows"] else USUAL
-        return min(earned, self._rulings.limit)
+        return min(earned, self.before.most_rows)
 
     async def ask(self, asker: Asker, chunks: Chunks) -> None:
         if self.scope.is_final or not self.setup["compares"]:
@@ -95,7 +90,7 @@ class Check(Stage):
         first = self.scope.plan.steps[0]
         if estimator.usage_if(first, pilot).calls < len(keys):
             later = self._evidence.credit + waiting * self._credit(pilot, size or self.most_rows)
-            count = ROUND * (bool(size) + max(int(later / ROUND), 0))
+            count = ROUND * bool(size) + (int(later) if later >= _LATER_ROUND else 0)
             estimator.count(self.steps[0], self._pilot(chunks, 0, count)[0])
             if count:
                 estimator.note(
@@ -111,7 +106,10 @@ class Check(Stage):
             if stored
             and (self._is_unproven(stored.call, USUAL) or stored.call.id in self._evidence.suspects)
         ]
-        return answers.taking(dict.fromkeys(on_trial)) if on_trial else answers
+        if not on_trial:
+            return answers
+        held = answers.taking(dict.fromkeys(on_trial))
+        return held.remarking("Held back until their packs pass the checks: {rows}.", len(on_trial))
 
     def conclude(self, note: Callable[[str], None], chunks: Chunks) -> Finding | None:
         if self._evidence.rows <= USUAL and not self._evidence.sizes:
@@ -163,8 +161,6 @@ class Check(Stage):
         return call.size > (rulings := self._rulings).cleared and call.run in rulings.runs
 
     def _within(self, chunks: Chunks, size: float) -> Chunks:
-        if math.isinf(size):
-            return chunks
         return within(chunks, size, shuffled=self.setup["compares"])
 
     async def _ask_within(self, asker: Asker, chunks: Chunks, size: float) -> None:
@@ -197,9 +193,10 @@ class Check(Stage):
                 if stored and self._is_unproven(stored.call, 1):
                     unproven, large = unproven + 1, large + (stored.call.size > USUAL)
         rulings, size = self._rulings, None
+        at_stake = max(waiting + max(unproven, self._evidence.rows), chunks.speaks_for)
         if large or (waiting >= LARGE_FROM and self.setup["grows"] and self._affords(chunks)):
             size = LARGEST
-        elif waiting and waiting + max(unproven, self._evidence.rows) >= CHECKED_FROM:
+        elif (waiting or unproven) and at_stake >= CHECKED_FROM:
             size = USUAL
         size = size and int(min(size, rulings.limit))
         return size if size and size > rulings.cleared else None, waiting
@@ -253,29 +250,51 @@ class Check(Stage):
             await self._ask_within(asker, turn, size)
         packed = self._packed(pilot, lambda call: self._is_unproven(call, 1))
         for size in reversed(SIZES):
-            checks, rows = self._evidence.of(size), _of_size(packed, size)
-            left = [row for row in in_drawing_order(rows) if row.place not in checks.drawn]
-            while not (outcome := checks.outcome(size) if rows else None) and left:
-                count = ROUND - len(checks.drawn) % ROUND
-                drawn, left = left[:count], left[count:]
-                if not await self._check(asker, pilot, drawn, size, may_stop=False):
-                    return False
-                checks.drawn += [row.place for row in drawn]
-                self._save()
-            if outcome == "clear":
-                asker.rule(Ruling("clear", self.scope.run, size))
-                return False
-            if outcome:
-                self._step_down(asker, SMALL if outcome == "unpackable" else size)
-                return True
+            if rows := _of_size(packed, size):
+                outcome = await self._judge(asker, pilot, rows, size)
+                if outcome == "clear":
+                    asker.rule(Ruling("clear", self.scope.run, size))
+                if outcome:
+                    return outcome != "clear"
         return False
 
+    async def _judge(
+        self, asker: Asker, chunks: Chunks, rows: Sequence[Packed], size: int
+    ) -> Outcome | None:
+        """Check rows in rounds, and step down if their size fails. None if they are too few."""
+        evidence, checks = self._evidence, self._evidence.of(size)
+        left = [row for row in in_drawing_order(rows) if row.place not in checks.drawn]
+        while not (outcome := checks.outcome(size)) and left:
+            count = ROUND - len(checks.drawn) % ROUND
+            drawn, left = left[:count], left[count:]
+            try:
+                if not await self._check(asker, chunks, drawn, checks, may_stop=False):
+                    break
+            except RunStopped:
+                if self._referee.differing(chunks, rows) > 1:
+                    evidence.suspects = sorted({row.call.id for row in rows})
+                    self._save()
+                raise
+            checks.drawn += [row.place for row in drawn]
+            self._save()
+        if outcome and outcome != "clear":
+            self._step_down(asker, SMALL if outcome == "unpackable" else size)
+        evidence.suspects = []
+        self._save()
+        return outcome
+
     async def _check(
-        self, asker: Asker, chunks: Chunks, drawn: Sequence[Packed], size: int, *, may_stop: bool
+        self,
+        asker: Asker,
+        chunks: Chunks,
+        drawn: Sequence[Packed],
+        checks: SizeChecks,
+        *,
+        may_stop: bool,
     ) -> bool:
         """False if the checks stopped, and the run can do without them."""
         try:
-            await self._referee.check(asker, chunks, drawn, self._evidence.of(size))
+            await self._referee.check(asker, chunks, drawn, checks)
         except RunStopped as stop:
             # An address that serves batches need not take live calls.
             if not (may_stop or (self.setup["in_batches"] and stop.reason not in _CAPS)):
@@ -315,21 +334,37 @@ class Check(Stage):
             if self._rulings.cleared >= size > 1:
                 earned = count * self._credit(among([rows], {r.key for r in packed[:ROUND]}), size)
                 credit += earned
-                most = math.ceil(earned) + ROUND * (not sample)
+                most = math.ceil(earned) + MOST_CHECKS * (not sample)
                 some = heapq.nsmallest(most, packed, key=lambda row: row.key[::-1])
                 sample += [row for row in some if self._is_drawable(row, size)]
         self._screened.update(seen)
         evidence.credit += credit
-        evidence.unscreened, evidence.suspects = [], []
-        drawn = sample[-int(evidence.credit) :] if evidence.credit >= ROUND else []
-        evidence.credit -= len(drawn)
+        evidence.suspects = []
+        if not evidence.is_reopened and evidence.credit >= _LATER_ROUND:
+            await self._check_on(asker, chunks, sample[-int(evidence.credit) :], size)
+        if evidence.is_reopened and (outcome := await self._judge(asker, chunks, sample, size)):
+            has_withdrawn |= outcome != "clear"
+            # The smaller size that follows must earn its place too.
+            evidence.is_reopened = outcome != "clear" and self.most_rows > 1
+            if evidence.is_reopened:
+                evidence.sizes[str(self.most_rows)] = SizeChecks()
+        if not evidence.is_reopened:
+            evidence.unscreened = []
         self._save()
-        if drawn and await self._check(asker, chunks, drawn, size, may_stop=True):
-            self._save()
-            if any(tally.has_worsened for tally in evidence.of(size).tallies.values()):
-                self._step_down(asker, size)
-                return True
         return has_withdrawn
+
+    async def _check_on(
+        self, asker: Asker, chunks: Chunks, drawn: Sequence[Packed], size: int
+    ) -> None:
+        """A size that has passed is tried afresh if it now changes more answers than it did."""
+        evidence, later = self._evidence, SizeChecks()
+        evidence.credit -= len(drawn)
+        await self._check(asker, chunks, drawn, later, may_stop=True)
+        if later.is_unlike(passed := evidence.of(size)):
+            evidence.sizes[str(size)], evidence.is_reopened = SizeChecks(), True
+            self._save()
+        else:
+            passed.rows, passed.changed = passed.rows + later.rows, passed.changed + later.changed
 
     def _is_drawable(self, row: Packed, size: int) -> bool:
         is_odd = (row.call.run, row.call.id) in self._rulings.odd_calls
@@ -338,7 +373,7 @@ class Check(Stage):
     async def _mend(self, asker: Asker, rows: Rows, packed: Sequence[Packed]) -> bool:
         """Withdraw a chunk's packs that went wrong, or that were too few to judge."""
         calls, wrong = {row.call.id: row.call for row in packed}.values(), set[int]()
-        if oddities := list(self._oddities(rows, packed)):
+        if oddities := list(self._referee.oddities(rows, packed)):
             self._evidence.suspects = [packed[odd.rows[0]].call.id for _, odd in oddities]
             self._save()
             probes = {packed[row].key for _, odd in oddities for row in odd.rows}
@@ -355,20 +390,6 @@ class Check(Stage):
         if misled := {row.key for row in packed if row.call.id in wrong}:
             await self._ask_within(asker, among([rows], misled), 1)
         return bool(withdrawn)
-
-    def _oddities(self, rows: Rows, packed: Sequence[Packed]) -> Iterator[tuple[str, Oddity]]:
-        """A pack is held against those whose rows were shuffled with its own."""
-        plan = self.scope.plan
-        is_grouped = plan.group_columns or plan.template.system_fields
-        companies = plan.companies(plan.with_prompts(rows)) if is_grouped else None
-        company = dict(zip(rows.keys, companies or (), strict=False))
-        groups = defaultdict[Hashable, dict[Hashable, list[int]]](lambda: defaultdict(list))
-        for number, row in enumerate(packed):
-            groups[row.call.run, company.get(row.key)][row.call.id].append(number)
-        for field in self._referee.fields:
-            values = [row.ballot[field.name] for row in packed]
-            for packs in groups.values():
-                yield from ((field.name, odd) for odd in odd_packs(packs.values(), values))
 
 
 def _of_size(packed: Sequence[Packed], size: int) -> list[Packed]:

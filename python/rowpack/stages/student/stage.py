@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -47,7 +48,9 @@ class Student(Stage):
             await self.before.ask(asker, only(chunks, self._are_left))
             return
         self._guesses.take_roll(rows.keys for rows in chunks)
-        if self._guesses.count(new=True)[0]:
+        new, tested = (self._guesses.count(new=is_new)[0] for is_new in (True, False))
+        chunks = replace(chunks, speaks_for=new + tested)
+        if new:
             await self._learn(asker, chunks)
         sample = among(chunks, self.scope.plan.columns, dict(self._guesses.sample()))
         if any(UNFINISHED in self.before.answers(rows).verdicts for rows in sample):

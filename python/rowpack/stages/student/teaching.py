@@ -64,7 +64,8 @@ class Teacher:
             self._guesses.add_lessons(self._start(in_rounds).items())
         while True:
             waves = self._guesses.lessons()
-            await self._model.ask(asker, among(self._pool, self._plan.columns, waves))
+            lessons = among(self._pool, self._plan.columns, waves)
+            await self._model.ask(asker, replace(lessons, speaks_for=self._keys))
             known, wave = self._known(), max(waves.values(), default=_MOST_WAVES)
             if not in_rounds or wave >= _MOST_WAVES:
                 break
