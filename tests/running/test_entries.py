@@ -140,6 +140,13 @@ def test_a_daily_cap_is_hard_across_runs(entry, cap, limit, used, server, monkey
     assert used(server) <= limit and bool(server.requests) == (entry is not by_spark)
 
 
+def test_a_row_beyond_a_daily_cap_has_a_reason_of_its_own(server, monkeypatch):
+    monkeypatch.setenv("ROWPACK_MAX_REQUESTS_PER_DAY", "1")
+    job = Job("{text}", job_at(server).model, rows_per_prompt=1, shuffle=False)
+    answers = pl.DataFrame(TABLE).select(a=rowpack.polars.run(job))["a"]
+    assert answers[-1]["answer_err"].startswith("daily_cap: The cap max_requests_per_day")
+
+
 @every_entry
 def test_a_function_on_a_store_needs_a_version(entry, tmp_path):
     calls = []

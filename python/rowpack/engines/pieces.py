@@ -18,6 +18,9 @@ from rowpack.store.scratch import KeyMap
 from rowpack.store.spellings import UNASKED
 from rowpack.tables import Source, open_table
 
+#: A row's reason, by the reason why the run stopped. An engine has no other caps than these.
+_CAPS = {"max_cost": "max_cost", "budget": "daily_cap"}
+
 
 def without_rows(names: Sequence[str]) -> Source:
     """An engine's job is planned on this, so that no key depends on how the rows are cut."""
@@ -62,13 +65,13 @@ class Pieces:
 
     def _ask(self, rows: Rows) -> None:
         try:
-            self._runner.check()  # a batch may have been sent since the last piece
+            self._runner.check(Chunks.of(rows))  # a batch may have been sent since the last piece
             self._loop.run(self._runner.answer(Chunks.of(rows)))
         except RunStopped as stop:
-            if stop.reason not in ("max_cost", "budget"):
+            if stop.reason not in _CAPS:
                 raise
             # An error would have the engine try again, and drop what has been paid for.
-            self._waiting = RowError(stop.reason, str(stop))
+            self._waiting = RowError(_CAPS[stop.reason], str(stop))
 
     def _keep(self, rows: Rows) -> None:
         """An engine may hand a row over many times, and the store shows it once."""
