@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+import polars as pl
 import pytest
 
 import rowpack
@@ -116,6 +117,26 @@ def test_a_live_run_does_not_pay_again_for_rows_that_are_out(provider):
     assert provider.run(texts(8)).answered == 8
     assert provider.run(texts(8), batch=False).answered == 8
     assert provider.server.requests == []
+
+
+@only("openai")
+def test_rows_that_are_out_with_no_store_are_not_paid_for_by_another_run(provider, tmp_path):
+    assert provider.run(texts(2), batch=False).answered == 2
+    provider.run(texts(8), store=None, wait=False)
+    for rows, how in [
+        (texts(8), {"store": None, "batch": False}),
+        (texts(2), {"store": None, "batch": False}),
+        (texts(8), {"store": tmp_path / "other"}),
+    ]:
+        with pytest.raises(rowpack.ArgumentError, match=r"pay twice.*rowpack cancel"):
+            provider.run(rows, **how)
+    with pytest.raises(Exception, match="pay twice"):
+        pl.DataFrame({"text": texts(8)}).select(rowpack.polars.run(provider.job()))
+    assert (len(provider.server.requests), len(provider.server.batches)) == (1, 1)
+    assert provider.run(texts(2), batch=False).usage.calls == 0  # its own store has these
+    assert provider.run(texts(4, 100), store=None, batch=False).answered == 4
+    assert provider.run(texts(8), store=None).answered == 8
+    assert provider.run(texts(8), store=None, batch=False).answered == 8
 
 
 @only("openai")

@@ -126,6 +126,44 @@ def test_a_cell_that_asks_twice_gets_two_opinions_and_both_are_remembered(cell, 
     assert first[0] != first[1] and twice() == first
 
 
+@pytest.fixture
+def paid(cell, serve):
+    """Runs a job on each list of rows in one new cell, and gives how many rows each paid for."""
+    job = rowpack.Job("{x}", serve().model, rows_per_prompt=1)
+
+    def run(*groups, **options):
+        cell()
+        return [job.run({"x": rows}, **options).usage.calls for rows in groups]
+
+    return run
+
+
+def test_a_row_is_remembered_whichever_call_of_a_cell_had_it(paid):
+    a, b, c = ROWS[:2], ROWS[2:4], ROWS[4:]
+    assert paid(a, b, c) == [2, 2, 2]
+    assert paid(c, b) == [0, 0] and paid(ROWS) == [0]
+    assert paid(a, [a[0], *b]) == [0, 1]  # a second opinion, of that row alone
+    assert paid(b, a, a[:1]) == [0, 0, 0]
+
+
+def test_new_answers_replace_only_those_of_their_own_rows(paid):
+    assert paid(ROWS) == [6]
+    for _ in range(2):
+        assert paid(ROWS[:2], ROWS[2:3], reuse=False) == [2, 1]
+        assert paid(ROWS) == [0]
+
+
+def test_the_new_answer_is_the_one_that_is_remembered(cell, serve):
+    server = serve(answering(lambda row: f"opinion {len(server.requests)}"))
+
+    def answers(reuse):
+        cell()
+        return rowpack.map(["a", "a"], "{x}", server.model, reuse=reuse, dedupe=False)
+
+    old, new, again = answers(None), answers(False), answers(None)
+    assert old != new == again
+
+
 def test_a_trial_and_the_whole_table_in_one_cell_pay_once(cell, serve):
     job = rowpack.Job("{x}", serve().model)
     cell()

@@ -11,7 +11,7 @@ import re
 import sys
 import threading
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -19,25 +19,66 @@ from typing import Any
 from rowpack import limits
 from rowpack.errors import RowpackError, StoreError
 from rowpack.options import PACKING, Entry, JobOptions, Options, declared
+from rowpack.packing.rows import Rows
 from rowpack.plan.answers import RowCounts
 from rowpack.plan.plan import Plan
 from rowpack.providers.resolve import resolve
 from rowpack.store.database import Database
+from rowpack.store.scratch import KeyMap
+from rowpack.store.spellings import UNASKED, identified_key
 from rowpack.store.sqlite import SqliteStore, open_store
 from rowpack.usage import Usage, counted, dollars
 
 #: Above 0, in a model's settings or at any depth of its `extra`.
 _TEMPERATURE = re.compile(r'"temperature": [0.]*[1-9]')
 
+#: Gives rows the keys under which a store has their answers.
+Rekey = Callable[[Rows], Rows]
+
 
 class _Kept:
+    """The answers to one way of asking. A cell that asks about a row twice wants two opinions."""
+
     def __init__(self) -> None:
         self.store = SqliteStore(Database(None, write=True), write=True, keeps_replies=True)
         self.store.database.rows(f"PRAGMA cache_size = -{limits.KEPT_CACHE_BYTES // 1024}")
-        weakref.finalize(self, self.store.database.close)
         self.is_in_use = False
-        #: The last cell in which a run finished with it.
-        self.cell: int | None = None
+        self._runs = 0
+        #: By row: the last cell that finished a run with it, and how many, as in `7:2`.
+        self._uses = KeyMap()
+        #: By a row's opinion: the last run that asked for it anew.
+        self._renewals = KeyMap()
+        for each in (self.store.database, self._uses, self._renewals):
+            weakref.finalize(self, each.close)
+
+    @contextmanager
+    def run(self, cell: int, *, afresh: bool, is_trial: bool) -> Iterator[Rekey]:
+        """A trial, like a run that was stopped, is no first opinion."""
+        self._runs += 1
+        opinions: dict[bytes, int] = {}
+
+        def rekey(rows: Rows) -> Rows:
+            own = self._opinions_so_far(set(rows.keys) - UNASKED, cell)
+            opinions.update({} if is_trial else own)
+            return replace(rows, keys=self._keys(rows.keys, own, afresh))
+
+        yield rekey
+        self._uses.put((key, f"{cell}:{earlier + 1}") for key, earlier in opinions.items())
+
+    def _opinions_so_far(self, keys: set[bytes], cell: int) -> dict[bytes, int]:
+        uses = ((key, *map(int, use.split(":"))) for key, use in self._uses.get(keys).items())
+        return dict.fromkeys(keys, 0) | {key: count for key, last, count in uses if last == cell}
+
+    def _keys(self, keys: Sequence[bytes], opinions: dict[bytes, int], afresh: bool) -> list[bytes]:
+        """A first opinion that was never asked for anew keeps the row's own key."""
+        asked = {key: identified_key(key, n) if n else key for key, n in opinions.items()}
+        if afresh:
+            self._renewals.put((key, self._runs) for key in asked.values())
+        renewals = self._renewals.get(asked.values())
+        for row, key in asked.items():
+            if key in renewals:  # negative, so that it is never an opinion's number
+                asked[row] = identified_key(key, -renewals[key])
+        return [asked.get(key, key) for key in keys]
 
 
 #: The one that was used last comes last.
@@ -53,19 +94,21 @@ def current_cell() -> int | None:
 
 
 @contextmanager
-def temporary_store(plan: Plan, options: Options, *, only_looks: bool) -> Iterator[SqliteStore]:
+def temporary_store(
+    plan: Plan, options: Options, *, only_looks: bool
+) -> Iterator[tuple[SqliteStore, Rekey | None]]:
     """For a run that has no store: a new one, or in a kernel that of the same run before."""
-    cell = current_cell()
+    cell, afresh = current_cell(), options.reuse is False
     asked = None if cell is None or options.entry in Entry.ENGINES else _way_of_asking(plan)
-    if asked is None or (only_looks and (options.reuse is False or options.batch)):
+    if cell is None or asked is None or (only_looks and (afresh or options.batch)):
         with open_store(None, write=True) as store:
-            yield store
+            yield store, None
         return
-    kept = _take(asked, cell, afresh=options.reuse is False)
+    is_trial = only_looks or options.entry is Entry.TUNE or bool(options.limit or options.sample)
+    kept = _take(asked)
     try:
-        yield kept.store
-        if not (only_looks or options.limit or options.sample):  # a trial is no first opinion
-            kept.cell = cell
+        with kept.run(cell, afresh=afresh, is_trial=is_trial) as rekey:
+            yield kept.store, rekey
     finally:
         with suppress(StoreError):
             kept.store.index()  # it moves the verdicts out of memory
@@ -107,14 +150,14 @@ def _way_of_asking(plan: Plan) -> Hashable | None:
     return plan.known.question, *models, *packing
 
 
-def _take(asked: Hashable, cell: int | None, *, afresh: bool) -> _Kept:
-    """A cell that asks the same thing twice wants two opinions, so each gets a store of its own."""
+def _take(asked: Hashable) -> _Kept:
+    """A store has one writer, so runs at the same time each get their own."""
     with _LOCK:
         for turn in itertools.count():
             kept = _KEPT.get((asked, turn))
-            if not kept or not (kept.is_in_use or kept.cell == cell):
+            if not (kept and kept.is_in_use):
                 break
-        if not kept or afresh or kept.store.fault:
+        if not kept or kept.store.fault:
             kept = _Kept()
         kept.is_in_use = True
         _KEPT.pop((asked, turn), None)

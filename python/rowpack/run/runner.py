@@ -8,7 +8,7 @@ from functools import cached_property
 
 from rowpack.errors import ArgumentError, StoreError
 from rowpack.options import Entry, Options
-from rowpack.packing.rows import Chunks
+from rowpack.packing.rows import Chunks, Rows
 from rowpack.packing.step import Step
 from rowpack.parsing import without_thinking
 from rowpack.plan.columns import Columns
@@ -21,9 +21,14 @@ from rowpack.progress import Progress
 from rowpack.providers.accounts import Account
 from rowpack.providers.batches import batch_api
 from rowpack.providers.ledger import Ledger
-from rowpack.run.batch.stores import note_left_behind, refuse_if_pending, unnamed_store
+from rowpack.run.batch.stores import (
+    note_left_behind,
+    refuse_if_pending,
+    refuse_if_pending_elsewhere,
+    unnamed_store,
+)
 from rowpack.run.batch.transport import Batches
-from rowpack.run.kernel import temporary_store
+from rowpack.run.kernel import Rekey, temporary_store
 from rowpack.run.live import Live
 from rowpack.run.places import answered_nearby, make_folder_for, store_path
 from rowpack.run.preview import Estimates, Preview
@@ -63,7 +68,7 @@ class Runner:
         plan, source = rows_for(plan, given)
         writes = not (only_looks or options.offline)
         with ExitStack() as cleanup:
-            notes = []
+            notes, rekey = [], None
             if store is None:
                 path = store_path(options, source.path)
                 if path is None and options.offline:
@@ -75,13 +80,13 @@ class Runner:
                     batch_api(plan.backend)
                     path = unnamed_store(plan, source)
                 if path is None:
-                    opening = temporary_store(plan, options, only_looks=only_looks)
+                    temporary = temporary_store(plan, options, only_looks=only_looks)
+                    store, rekey = cleanup.enter_context(temporary)
                 elif only_looks and not path.exists():
-                    opening = open_store(None, write=True)
+                    store = cleanup.enter_context(open_store(None, write=True))
                 else:
-                    opening = open_store(path, write=writes)
-                store = cleanup.enter_context(opening)
-            runner = cls(plan, given, source, options, store, account)
+                    store = cleanup.enter_context(open_store(path, write=writes))
+            runner = cls(plan, given, source, options, store, account, rekey)
             for stage in () if only_looks else runner.stages:
                 stage.check()
             if writes:
@@ -97,10 +102,11 @@ class Runner:
         options: Options,
         store: AnswerStore,
         account: Account | None,
+        rekey: Rekey | None,
     ) -> None:
         #: The user's table, and the one that is asked about. A stage may make one from the other.
         self.given, self.source = given, source
-        self.options, self.store = options, store
+        self.options, self.store, self._rekey = options, store, rekey
         self.notes = Notes(options.notify)
         self._jobs = store.jobs()
         known = recognised(plan.known, self._jobs, options.reuse, store.has_replies)
@@ -149,8 +155,8 @@ class Runner:
         extra = {name: kind for stage in self.stages for name, kind in stage.columns.items()}
         return Columns(self.stages.scope.layout, self.plan.answer_type, extra, self.source.names)
 
-    def check(self) -> None:
-        """The guards that matter only to a run that sends."""
+    def check(self, chunks: Chunks | None = None) -> None:
+        """The guards that matter only to a run that sends. An engine gives the rows in hand."""
         for backend in self._backends:
             self._ledger.check(backend)
         if (cap := self._ledger.other_cap) and (
@@ -165,6 +171,7 @@ class Runner:
             for backend in self._backends:
                 backend.check()
         refuse_if_pending(self.store, self.plan, self.options)
+        refuse_if_pending_elsewhere(self.store, self.plan, chunks or self.chunks(()))
 
     def remember(self) -> None:
         """Have the store know the job, so that a change of route is asked about once."""
@@ -176,8 +183,12 @@ class Runner:
     def chunks(self, columns: Sequence[str] | None) -> Chunks:
         """The table, read anew each time, with the columns that asking needs and these."""
         names = None if columns is None else list(dict.fromkeys([*self.plan.columns, *columns]))
-        source, find = self.source, self.store.find
-        return Chunks(source.rows or 0, lambda: read_chunks(source, self.plan, names, find))
+
+        def read() -> Iterator[Rows]:
+            chunks = read_chunks(self.source, self.plan, names, self.store.find)
+            return map(self._rekey, chunks) if self._rekey else chunks
+
+        return Chunks(self.source.rows or 0, read)
 
     async def load(self) -> Chunks:
         """Begin a run over the whole table: read it all, check it, and give each row its key.

@@ -45,6 +45,26 @@ def refuse_if_pending(store: SqliteStore, plan: Plan, options: Options) -> None:
         )
 
 
+def refuse_if_pending_elsewhere(store: SqliteStore, plan: Plan, chunks: Chunks) -> None:
+    """The same for a batch that was sent with no store, which a run on another cannot see."""
+    others = _unnamed_stores(plan)
+    if store.database.path in others:
+        return  # several tables may be pending at once, though they share a few rows
+    for path in others:
+        with suppress(StoreError), open_store(path, write=False) as other:
+            if (out := BatchQueue(other).out()) and _asks_any(_sample(path), store, chunks):
+                raise ArgumentError(
+                    f"This job has rows in {_names(out)}, and asking them again would pay twice. "
+                    "To collect them, run it as it was sent, with batch=True and no store. Or "
+                    f"first run: {_cancel(other)}"
+                )
+
+
+def _asks_any(keys: set[bytes], store: SqliteStore, chunks: Chunks) -> bool:
+    shared = (store.find(list(keys.intersection(chunk.keys))) for chunk in chunks)
+    return any(not (stored and stored.is_answer) for found in shared for stored in found)
+
+
 def note_left_behind(store: SqliteStore, plan: Plan, notes: Notes) -> None:
     """For a run that has all its answers. Its packs that still wait hold rows that are gone."""
     BatchQueue(store).drop_waiting(plan.fingerprint)
@@ -75,7 +95,7 @@ def still_out(store: SqliteStore, out: list[Batch]) -> str:
 
 def unnamed_store(plan: Plan, source: Source) -> Path:
     """Each table has a store of its own, so that calls for several can be pending at once."""
-    folder = data_home() / "batches"
+    folder = _folder()
     own = folder / _name(plan, read_chunks(source, plan, plan.columns))
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -86,7 +106,17 @@ def unnamed_store(plan: Plan, source: Source) -> Path:
         ) from None
     if own.exists():
         return own
-    return _of_earlier_version(plan, source, folder) or own
+    return _of_earlier_version(plan, source) or own
+
+
+def _folder() -> Path:
+    return data_home() / "batches"
+
+
+def _unnamed_stores(plan: Plan) -> list[Path]:
+    with suppress(OSError, RuntimeError):  # a live run needs no home folder
+        return sorted(_folder().glob(f"{plan.fingerprint[:16]}-*{STORE_SUFFIX}"))
+    return []
 
 
 def _name(plan: Plan, chunks: Iterable[Rows]) -> str:
@@ -96,10 +126,9 @@ def _name(plan: Plan, chunks: Iterable[Rows]) -> str:
     return f"{plan.fingerprint[:16]}-{rows.hexdigest()[:16]}{STORE_SUFFIX}"
 
 
-def _of_earlier_version(plan: Plan, source: Source, folder: Path) -> Path | None:
+def _of_earlier_version(plan: Plan, source: Source) -> Path | None:
     """The store of this table before an edit: one of this job's that has mostly the same rows."""
-    paths = sorted(folder.glob(f"{plan.fingerprint[:16]}-*{STORE_SUFFIX}"))
-    samples = {path: sample for path in paths if (sample := _sample(path))}
+    samples = {path: sample for path in _unnamed_stores(plan) if (sample := _sample(path))}
     if not samples:
         return None
     missing = set[bytes]().union(*samples.values())
