@@ -40,6 +40,12 @@ class Table:
             self.rows += [(f"r{chance.getrandbits(80):020x}", truth, answer)] * copies()
         return self
 
+    def grow(self, texts, times, is_wanted=lambda row: True):
+        """More copies of some texts that are there already."""
+        wanted = [row for row in dict.fromkeys(self.rows) if is_wanted(row)]
+        self.rows += self.chance.sample(wanted, min(texts, len(wanted))) * (times - 1)
+        return self
+
     def review(self, n=CHECKED, doubts=None):
         population = Counter(id for id, _, _ in self.rows)
         unchecked = [id for id in population if id not in self.checked]
@@ -65,6 +71,17 @@ def doubtful(table):
     return table.review(doubts={id: 0 for id, truth, said in table.rows if truth != said})
 
 
+def is_wrong(row):
+    return row[1] != row[2]
+
+
+def shrunk(table):
+    """Every text but five wrong ones loses its copies."""
+    table.add(600, 0.8, copies=lambda: 20).review()
+    table.rows = list(dict.fromkeys(table.rows))
+    return table.grow(5, 20, is_wrong)
+
+
 def repeated(table):
     table.add(300, 0.9, copies=lambda: min(int(table.chance.paretovariate(1.2)), 300))
     return table.add(1, 0, copies=lambda: 400).review()
@@ -78,6 +95,16 @@ SUPPORTED = {
     "two draws": lambda table: table.add(200, 0.9, 2).review().add(600, 0.6, -1).review(),
     "a trial, then a draw": lambda table: table.add(50, 1, 3).review().add(600, 0.7, 0).review(),
     "a few rows added": lambda table: table.add(600, 0.8).review().add(25, 0, -3),
+    "a few copies added": lambda table: table.add(600, 0.8).review().grow(1, 30, is_wrong),
+    "wrong texts doubled": lambda table: table.add(600, 0.8).review().grow(600, 2, is_wrong),
+    "every text copied": lambda table: table.add(300, 0.8).review().grow(300, 4),
+    "copies added, then a draw": lambda table: REWEIGHED["one text"](table).review(20),
+}
+#: A score is given only where the texts that gained weight happen to be checked.
+REWEIGHED = {
+    "one text": lambda table: table.add(300, 0.8).review().grow(1, 900, is_wrong),
+    "three texts": lambda table: table.add(300, 0.8).review().grow(3, 20, is_wrong),
+    "the others shrink": shrunk,
 }
 
 
@@ -100,6 +127,14 @@ def test_intervals_cover_the_truth(design):
     assert min(coverage(SUPPORTED[design](Table(2, seed)) for seed in range(200))) >= 0.93
     _, shares = coverage(SUPPORTED[design](Table(77, seed)) for seed in range(15))
     assert shares >= 0.93
+
+
+@pytest.mark.parametrize("design", REWEIGHED)
+def test_texts_that_gained_weight_are_covered_or_the_score_is_withheld(design):
+    tables = [REWEIGHED[design](Table(4, seed)) for seed in range(60)]
+    withheld = [table for table in tables if "rarer when the checked" in str(table.scores())]
+    scored = [table for table in tables if table not in withheld]
+    assert len(withheld) > 30 and (not scored or min(coverage(scored)) >= 0.9)
 
 
 @pytest.mark.parametrize("labels", [2, 77])

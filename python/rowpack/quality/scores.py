@@ -163,7 +163,8 @@ def given_sample(
 def scores_of(sample: Sample, spellings: Spellings, why_no_shares: str | None = None) -> Scores:
     """Cases count as they weigh, but for the numbers of rows."""
     cases, names = sample.cases, spellings.names
-    counts = Counter((case.truth, case.answer) for case in cases)
+    # A text may be a case twice: for the copies that were drawn from, and for later ones.
+    counts = Counter(case[:2] for case in dict.fromkeys(c._replace(weight=1) for c in cases))
     pairs = dict.fromkeys(counts, 0.0)
     for case in cases:
         pairs[case.truth, case.answer] += case.weight
@@ -187,7 +188,7 @@ def scores_of(sample: Sample, spellings: Spellings, why_no_shares: str | None = 
     }
     shares = {} if why_no_shares else sample.shares(is_single=not spellings.has_lists)
     return Scores(
-        rows=len(cases),
+        rows=counts.total(),
         accuracy=sample.accuracy(),
         macro_f1=sum(each.f1 for each in by_label.values()) / max(len(by_label), 1),
         kappa=_kappa(pairs),

@@ -196,28 +196,36 @@ class ScoredField:
         copies = defaultdict[str, list[int]](list)
         for row in rows:
             copies[ids[row]].append(row)
+        counts = {id: len(own) for id, own in copies.items()}
+        reaches = [draw.reach(counts) for draw in draws]
         sure, drawn, said = list[Case](), list[Case](), Counter[Cell]()
-        undrawn, disputed = 0, list[float]()
+        undrawn, outgrown, disputed = 0, 0, list[float]()
         for id, own in copies.items():
             chance, truth = max(draw.chance(id) for draw in draws), self._truths[own[0]]
-            undrawn += 0 if chance else len(own)
-            if 0 < chance < 1:
-                said.update(self.answers[row] for row in own)
+            reach = max(each.get(id, 0) for each in reaches)
+            if not reach:
+                undrawn += len(own)
+                continue
+            if chance < 1:
+                said.update(self.answers[row] for row in own[:reach])
+            if truth is None:
+                outgrown += len(own) - reach
+            else:
+                alike = Counter(self.answers[row] for row in (own[reach:] if chance < 1 else own))
+                sure += [Case(truth, answer, n, own[0]) for answer, n in alike.items()]
             if not any(draw.holds(id) for draw in draws):
                 continue
             if truth is None:
-                disputed.append(len(own) / chance)
+                disputed.append(reach / chance)
             elif chance < 1:
-                drawn.append(Case(truth, self.answers[own[0]], len(own) / chance, own[0]))
-            else:
-                alike = Counter(self.answers[row] for row in own)
-                sure += [Case(truth, answer, n, own[0]) for answer, n in alike.items()]
+                drawn.append(Case(truth, self.answers[own[0]], reach / chance, own[0]))
         if not drawn:
             undrawn, said = undrawn + said.total(), Counter()
-        if undrawn > _MOST_UNDRAWN * len(rows):
+        why = "repeat texts that were rarer" if outgrown > undrawn else "were not there"
+        if (undrawn := undrawn + outgrown) > _MOST_UNDRAWN * len(rows):
             return None, lack or (
-                f"{undrawn:,} of the {counted(len(rows), 'row')} were not there when the checked "
-                "sample was drawn. Check some of them with `rowpack review`."
+                f"{undrawn:,} of the {counted(len(rows), 'row')} {why} when the checked sample "
+                "was drawn. Check some of them with `rowpack review`."
             )
         if not (sure or drawn):
             return None, "the coders differ on every row. See `rowpack agreement`."

@@ -4,8 +4,10 @@ A row is known here by an id, which is a hash of its text. Equal rows share one.
 """
 
 import json
+import math
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from statistics import median_low
 from typing import Any, NamedTuple
 
 from rowpack.store.database import Database
@@ -14,6 +16,8 @@ from rowpack.store.subjects import Subject
 
 #: How much of an id stands for the row's text. The rest stands for its attachments.
 TEXT_ID = 21
+#: A sample still speaks for a text that has grown this many times as much as its own texts have.
+_LEEWAY = 2
 
 
 class Correction(NamedTuple):
@@ -46,6 +50,20 @@ class Draw(NamedTuple):
 
     def holds(self, id: str) -> bool:
         return id in self.population and lot(id, self.population[id]) < self.rate
+
+    def reach(self, copies: Mapping[str, int]) -> dict[str, int]:
+        """Of each text's `copies` today, how many it can speak for.
+
+        A text that has since outgrown the others had too small a chance for its weight. A sample
+        most likely lacks it, and then shows no sign of that.
+        """
+        known = {id: rows for id, rows in self.population.items() if id in copies}
+        growths = [copies[id] / known[id] for id in known if self.holds(id) and self.chance(id) < 1]
+        most = _LEEWAY * median_low(growths or [0])
+        return {
+            id: min(math.ceil(most * rows), copies[id]) if self.chance(id) < 1 else copies[id]
+            for id, rows in known.items()
+        }
 
 
 def lot(id: str, rows: int) -> float:
