@@ -71,6 +71,36 @@ def test_forgetting_a_row_erases_its_theme_from_the_merging_too(folder):
     assert theme not in Path("store").read_bytes()
 
 
+@pytest.mark.parametrize("split", [None, 30])
+@pytest.mark.parametrize("by", ["file", "text"])
+def test_a_document_is_erased_from_the_store_of_a_search(by, split, folder):
+    names = ["zebra", "yak", "emu", "gnu"]
+    texts = ["\n\n".join(f"late, says {name} {n}." for n in range(4)) for name in names]
+    table = {"file": [f"{name}.txt" for name in names], "text": texts}
+    found = rowpack.discover(table, PROMPT, versioned(themer()), split=split, output="l.csv")
+    assert found.table.column_names == ["text", "label"]
+    assert b"zebra" in found.store.read_bytes()
+    assert rowpack.Store("l.csv").forget({by: table[by][:1]}) == 1
+    assert b"zebra" not in found.store.read_bytes() and b"yak" in found.store.read_bytes()
+
+
+def test_a_search_that_is_stored_foretells_no_cost(serve, command, save):
+    asking = [save("text\n" + "\n".join(TABLE["text"][:24])), "-p", PROMPT, "--price", "1,5"]
+    asking += ["-m", "m", "--base-url", serve(themer()).url]
+    first, again = ("likely to cost" in command("discover", *asking).stderr for _ in range(2))
+    assert (first, again) == (True, False)
+
+
+def test_a_cap_says_what_was_spent():
+    """The first pack is too dear, and the small one after it would fit."""
+    model = rowpack.Model(themer(), price=rowpack.Price(1, 5))
+    with pytest.raises(rowpack.RunStopped, match=r"\$0 is spent") as stop:
+        rowpack.discover(
+            {"text": TABLE["text"][:44]}, PROMPT, model, rows_per_prompt=20, max_cost=0.002
+        )
+    assert stop.value.partial.usage.calls == 0
+
+
 def test_one_cap_holds_all_the_steps(serve):
     server = serve(themer(["dear"]), price=rowpack.Price(1000, 0))
     whole = rowpack.discover(TABLE, PROMPT, server.model, sample=40).usage.cost

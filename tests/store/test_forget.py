@@ -1,3 +1,6 @@
+import sqlite3
+
+import pyarrow as pa
 import pytest
 
 import rowpack
@@ -35,6 +38,17 @@ def test_a_row_is_erased_and_its_neighbours_keep_their_answers(options, serve, t
     again = job.run({"text": others}, store)
     assert (again.table["answer"], again.usage.calls) == ([t.upper() for t in others], 0)
     assert job.run(TABLE, store).usage.calls
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.dictionary(pa.int32(), pa.string())])
+def test_no_other_chunk_keeps_a_rows_bytes(kind, serve, set_limits, tmp_path):
+    set_limits(CHUNK_ROWS=2)
+    table = pa.table({"text": pa.array(["a", "b", "Zq7Xk2Wp", "d"]).cast(kind)})
+    Job("{text}", serve().model, rows_per_prompt=2).run(table, tmp_path / "s")
+    assert Store(tmp_path / "s").forget({"text": ["Zq7Xk2Wp"]}) == 1
+    with sqlite3.connect(tmp_path / "s") as db:
+        blocks = [data for (data,) in db.execute("SELECT data FROM blocks")]
+    assert len(blocks) == 2 and not any(b"Zq7Xk2Wp" in data for data in blocks)
 
 
 def test_the_command_finds_rows_by_an_id(serve, tmp_path):

@@ -50,6 +50,8 @@ def status(
     """
     from rowpack.history.store import Store
 
+    if output and calls and real_name(output) == real_name(calls):
+        raise ArgumentError(f"--output and --calls both name {calls}. Give each a file of its own.")
     opened = Store(store)
     for target, read in ((output, opened.stream_answers), (calls, opened.stream_calls)):
         if target is not None:

@@ -55,9 +55,9 @@ def search(
         if options.output and source.path and real_name(options.output) == real_name(source.path):
             raise ArgumentError("The labels would take the place of the input. Name another file.")
         planned = LabelSearch(spec, source, design, options)
-    if design.preview:
-        return planned.preview()
-    found = run_sync(planned.run())
+        if design.preview:
+            return planned.preview()
+        found = run_sync(planned.run())
     for note in found.save(options.output) if options.output is not None else ():
         options.notify(note)
     return found

@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import random
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -21,9 +22,9 @@ from rowpack.run.preview import Preview
 from rowpack.run.recorder import Notes
 from rowpack.run.result import Run
 from rowpack.run.runner import Runner
-from rowpack.run.whole_table import preview_table, run_table
+from rowpack.run.whole_table import run_table
 from rowpack.store.spellings import DERIVED, UNASKED
-from rowpack.tables import Source, open_table
+from rowpack.tables import Source, as_text, open_table
 from rowpack.usage import Usage, counted
 
 _SAMPLE, _SMALL_SAMPLE = 300, 60
@@ -40,7 +41,10 @@ class LabelSearch:
         self._notes, self._account, self._usage = Notes(options.notify), Account(), Usage()
         store = store_path(options, source.path)
         size = design.sample or (_SMALL_SAMPLE if spec.backend().traits.small else _SAMPLE)
-        sample = _sample(spec, source, replace(options, store=store), size * (1 + design.rounds))
+        self._opening = partial(Runner.open, spec, source, replace(options, store=store))
+        with self._opening(only_looks=True) as runner:
+            sample = _sample(runner, size * (1 + design.rounds))
+            self._fields, self._is_split = runner.plan.template.fields, spec.job.split is not None
         if len(sample) < _FEWEST_ROWS:
             raise InputError(
                 f"Finding labels needs {_FEWEST_ROWS} rows with text, and the table has "
@@ -50,7 +54,8 @@ class LabelSearch:
         self._read = sample.slice(0, size)
         #: Fresh rows for each round, as far as the table has them.
         self._trials = [sample.slice(at, size) for at in range(size, len(sample) - size + 1, size)]
-        self._job = replace(spec.job, split=None, into=free_name("label", sample.column_names))
+        into = free_name("label", sample.column_names)
+        self._job = replace(spec.job, split=None, into=into, overwrite=True)
         whole = replace(options, store=store, output=None, where=None, limit=None)
         self._options = replace(whole, notify=self._notes.add, approve=None)
         self._read_notes = source.notes
@@ -58,17 +63,14 @@ class LabelSearch:
     def preview(self) -> Preview:
         """The first round. Labels that are not known yet are counted at a usual length."""
         job, n = self._job, self._design.n
-        themes = [f"{_THEME} {row}" for row in range(len(self._read))]
+        first, known = self._look(questions.naming(job), self._read)
+        themes = [theme or f"{_THEME} {row}" for row, theme in enumerate(known)]
         request = _derived(questions.request_to_merge(job, n, themes, {}))
-        choices = {f"label {number}": _MEANING for number in range((n or 10) + 1)}
-        first, *others = (
-            preview_table(spec, open_table(rows), self._options)
-            for spec, rows in (
-                (questions.naming(job), self._read),
-                (questions.merging(job, n), request),
-                (questions.trying(job, choices), self._trials[0]),
-            )
-        )
+        second, (labels,) = self._look(questions.merging(job, n), request)
+        usual = [{"name": f"label {number}", "meaning": _MEANING} for number in range(n or 10)]
+        choices = questions.choices_from(labels or ())
+        choices = choices if len(choices) > 1 else questions.choices_from(usual)
+        third, _ = self._look(questions.trying(job, choices), self._trials[0])
         note = (
             "That is one round, with labels of a usual length. If many rows fit no label, up to "
             f"{counted(self._design.rounds - 1, 'more round')} may follow, at about that cost each."
@@ -76,11 +78,18 @@ class LabelSearch:
         return replace(
             first,
             rows=first.rows + len(self._trials[0]),
-            asked=first.asked + len(self._trials[0]),
-            packed=sum((each.packed for each in others), first.packed),
-            unpacked=sum((each.unpacked for each in others), first.unpacked),
+            asked=first.asked + third.asked,
+            packed=first.packed + second.packed + third.packed,
+            unpacked=first.unpacked + second.unpacked + third.unpacked,
             notes=[*self._read_notes, *first.notes, note],
         )
+
+    def _look(self, spec: Spec, rows: pa.Table) -> tuple[Preview, list[Any]]:
+        """What a step would take, and each row's answer if the store has it."""
+        with Runner.open(spec, open_table(rows), self._options, only_looks=True) as runner:
+            chunks = runner.chunks(())
+            known = pa.concat_tables(runner.stages.answers(each).values for each in chunks)
+            return runner.estimate(chunks), known.column(0).to_pylist()
 
     async def run(self) -> Discovery:
         self._notes.add(*self._read_notes)
@@ -90,17 +99,24 @@ class LabelSearch:
             and (cost := self.preview().packed.cost)
         ):
             self._approve(cost)
+        if self._is_split and self._options.store:
+            # The steps see only pieces. To find a whole text's, `forget` must know how it was cut.
+            with self._opening() as runner:
+                runner.begin()
+                runner.file.runs.end(runner.run, "finished")
         rows, read, found = self._read, 0, list[Discovery]()
+        into = self._job.into
         while len(found) < self._design.rounds:
             named = await self._answered(questions.naming(self._job), rows)
-            choices = await self._merged(named[self._job.into], found[-1].choices if found else {})
+            choices = await self._merged(named[into], found[-1].choices if found else {})
             read += len(named)
-            found.append(await self._tried(choices, len(found)))
+            tried = await self._tried(choices, len(found))
+            shown, store = tried.select([*self._fields, into]), store_path(self._options, None)
+            found.append(Discovery(choices, shown, 0, 0, self._usage, store, []))
             if found[-1].unfitted <= MOST_UNFITTED:
                 break
-            tried = found[-1].table
-            rows = tried.filter([label == OTHER for label in tried[self._job.into].to_pylist()])
-            rows = rows.drop_columns(self._job.into)
+            rows = tried.filter([label == OTHER for label in tried[into].to_pylist()])
+            rows = rows.select(self._read.column_names)
         best = min(found, key=lambda each: each.unfitted)
         if best.unfitted > MOST_UNFITTED:
             self._notes.add(
@@ -119,17 +135,14 @@ class LabelSearch:
             raise RunStopped("The model proposed no label. Try a stronger one.", "misfit")
         return choices
 
-    async def _tried(self, choices: dict[str, str], round: int) -> Discovery:
+    async def _tried(self, choices: dict[str, str], round: int) -> pa.Table:
         if round >= len(self._trials):
             self._notes.add(
                 "The table has no more fresh rows, so the refined labels were tried on rows that "
                 "helped to write them. Other rows may fit less well."
             )
         rows = self._trials[min(round, len(self._trials) - 1)]
-        table = await self._answered(questions.trying(self._job, choices), rows)
-        table = table.select([*rows.column_names, self._job.into])
-        store = store_path(self._options, None)
-        return Discovery(choices, table, 0, 0, self._usage, store, [])
+        return await self._answered(questions.trying(self._job, choices), rows)
 
     async def _answered(self, spec: Spec, rows: pa.Table) -> pa.Table:
         """Those of the rows that get an answer, with it."""
@@ -138,8 +151,8 @@ class LabelSearch:
                 spec, open_table(rows), self._options, self._account
             )
         except (Exception, asyncio.CancelledError) as error:
-            if partial := getattr(error, "partial", None):
-                error.partial = replace(partial, usage=self._usage + partial.usage)  # type: ignore[union-attr]
+            if so_far := getattr(error, "partial", None):
+                error.partial = replace(so_far, usage=self._usage + so_far.usage)  # type: ignore[union-attr]
             raise
         self._usage += run.usage
         if run.failed:
@@ -158,16 +171,20 @@ def _derived(request: str) -> pa.Table:
     )
 
 
-def _sample(spec: Spec, source: Source, options: Options, count: int) -> pa.Table:
-    """The prompt's texts of up to `count` rows that have any, in a seeded random order."""
-    draw, kept = random.Random(spec.job.seed), list[tuple[float, dict[str, Any]]]()
-    with Runner.open(spec, source, options, only_looks=True) as runner:
-        for rows in runner.chunks(()):
-            texts = runner.plan.texts(rows.table)[0]
-            draws = [(draw.random(), n) for n, key in enumerate(rows.keys) if key not in UNASKED]
-            kept += [
-                (drawn, {name: column[row].as_py() for name, column in texts.items()})
-                for drawn, row in heapq.nsmallest(count, draws)
-            ]
-            kept = heapq.nsmallest(count, kept, key=lambda pair: pair[0])
+def _sample(runner: Runner, count: int) -> pa.Table:
+    """Up to `count` rows that have text, in a seeded random order.
+
+    As in a run, an output brings the other columns into the store, where `forget` goes by them.
+    """
+    draw, kept = random.Random(runner.plan.job.seed), list[tuple[float, dict[str, Any]]]()
+    others = [] if runner.options.output is None else runner.given.names
+    for rows in runner.chunks(others):
+        texts = {name: as_text(rows.table[name]) for name in others}
+        texts |= runner.plan.texts(rows.table)[0]
+        draws = [(draw.random(), n) for n, key in enumerate(rows.keys) if key not in UNASKED]
+        kept += [
+            (drawn, {name: column[row].as_py() for name, column in texts.items()})
+            for drawn, row in heapq.nsmallest(count, draws)
+        ]
+        kept = heapq.nsmallest(count, kept, key=lambda pair: pair[0])
     return pa.Table.from_pylist([row for _, row in kept])

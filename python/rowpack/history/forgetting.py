@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from contextlib import closing
-from functools import partial
 from itertools import chain
 
 import pyarrow as pa
@@ -77,16 +76,19 @@ class _Traces:
     def thin_chunks(self) -> None:
         """Twice, since a row that one run knows by an id, another may know only by its text."""
         chunks = self._store.chunks
-        for look in (self._match, self._others):
-            for run, start in chunks.all():
-                chunks.thin(run, start, partial(look, self._runs[run]), keeps_empty=True)
-            if self._lacking or not (self._texts or self._ids):
-                wanted = f": {listed(self._lacking)}" if self._lacking else ""
-                raise ArgumentError(
-                    "Nothing was erased, since the store has rows with none of the columns "
-                    f"{listed(self._table.column_names)}. Give the columns that the prompt "
-                    f"names{wanted}."
-                )
+        for run, start in chunks.all():
+            self._match(self._runs[run], chunks.read(run, start))
+        if self._lacking or not (self._texts or self._ids):
+            wanted = f": {listed(self._lacking)}" if self._lacking else ""
+            raise ArgumentError(
+                "Nothing was erased, since the store has rows with none of the columns "
+                f"{listed(self._table.column_names)}. Give the columns that the prompt "
+                f"names{wanted}."
+            )
+        # Even one that keeps all its rows: its padding or its dictionary may hold other chunks'.
+        for run, start in chunks.all():
+            rows = chunks.read(run, start)
+            chunks.rewrite(run, rows, self._others(self._runs[run], rows))
         chunks.drop_unused_blocks()
 
     def slots_in(self, keys: Sequence[bytes], request: Sequence[str]) -> list[int]:
@@ -109,8 +111,8 @@ class _Traces:
     def is_quoted(self, text: str) -> bool:
         return any(value[:100] in text for values in self._texts for value in values)
 
-    def _match(self, run: RunRecord, rows: Rows) -> list[int]:
-        """Note a chunk's forgotten rows, and keep them all for now."""
+    def _match(self, run: RunRecord, rows: Rows) -> None:
+        """Note a chunk's forgotten rows."""
         names, fields = self._table.column_names, run.setup.job.fields
         shared = [name for name in rows.table.column_names if has_all([name], names)]
         ways = [tuple(shared)] if shared else []
@@ -135,7 +137,6 @@ class _Traces:
                 self.found.update(given)
                 self._texts[texts[row]] = given[0]
             self._add_review_ids(rows.table, list(hits))
-        return list(range(len(rows.keys)))
 
     def _others(self, run: RunRecord, rows: Rows) -> list[int]:
         """The rows to keep. Equal rows share their answer and their text, and so go together."""

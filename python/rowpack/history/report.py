@@ -61,9 +61,9 @@ def report(store: PathLike, by: str | None = None) -> Report:
 
 def _latest(runs: RunLog) -> RunRecord | None:
     """A tuning that stopped with nothing to show does not hide what came before it."""
-    tunings = [each for each in runs.all(purpose="tune") if runs.report(each.job, "tune")]
-    shown = [*runs.all(purpose="run"), *tunings]
-    return max(shown, key=lambda each: each.id) if shown else runs.latest()
+    shown = {each.id for each in runs.all(purpose="run")}
+    shown |= {each.id for each in runs.all(purpose="tune") if runs.report(each.job, "tune")}
+    return next((each for each in reversed(runs.all()) if each.id in shown), runs.latest())
 
 
 def _method(runs: RunLog, run: RunRecord) -> dict[str, str]:

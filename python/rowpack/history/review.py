@@ -177,6 +177,7 @@ def answer_names(run: StoredRun) -> dict[str, str]:
     if "corrections" not in run.record.setup.stages:
         raise ArgumentError("Typed questions have no review. Sort by their probabilities.")
     taken = [*run.record.setup.job.fields, ID, WHY, ROW, COPIES, TICK]
+    taken += [f"review_{name}" for name in _SURENESS]
     names = run.scope.layout.field_schema(run.scope.kind).names
     return {name: free_name(name, taken) for name in names}
 

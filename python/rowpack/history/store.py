@@ -21,6 +21,7 @@ from rowpack.history.review import ID, TICK, answer_names, draw_rows, sheet
 from rowpack.history.stored_run import StoredRun
 from rowpack.packing.answers import AnswerType, FreeText, answer_type_of
 from rowpack.packing.rows import RowError, Rows
+from rowpack.parsing import Misfit
 from rowpack.parsing.schema import JsonSchema
 from rowpack.plan.answers import Answers, RowCounts
 from rowpack.plan.columns import Columns, Layout
@@ -110,7 +111,7 @@ class Store:
         coerce: bool = False,
     ) -> pa.Table:
         """Every row of the latest job, with new columns from its stored answer. No call is made."""
-        return self.stream_reparsed(tags=tags, schema=schema, coerce=coerce).read_all()
+        return self.stream_reparsed(tags, schema, coerce).read_all()
 
     def review(
         self, n: int = 200, keep: Sequence[str] | None = None, blind: bool = False
@@ -188,24 +189,24 @@ class Store:
         return _reader(tables())
 
     def stream_reparsed(
-        self, *, tags: TagTypes | None, schema: JsonSchema | None, coerce: bool
+        self,
+        tags: TagTypes | None,
+        schema: JsonSchema | None,
+        coerce: bool,
+        counts: RowCounts | None = None,
     ) -> pa.RecordBatchReader:
+        """`counts` adds the rows up as they are read."""
         wanted = answer_type_of(tags=tags, schema=schema)
         wanted.reads_unchecked = True
 
         def tables() -> Iterator[pa.Table]:
             with self._latest() as latest:
-                own, stored, gathered = (
-                    latest.scope.kind,
-                    latest.scope.layout,
-                    latest.with_earlier_rows(),
-                )
+                own, stored = latest.scope.kind, latest.scope.layout
                 layout = Layout(
                     stored.into, coerce=coerce and bool(wanted.family), overwrite=stored.overwrite
                 )
                 kind = wanted if wanted.family else FreeText() if own.family else own
-                if wanted.family:
-                    gathered = _with_misfits_read(latest.store, gathered, wanted)
+                gathered = _read_as(wanted, latest, counts or RowCounts())
                 # Who gave an answer stays with it, so that a guess never passes for the model's.
                 has_sources = any("by" in stage.columns for stage in latest.stages)
                 yield from _tables(gathered, layout, kind, says_by=has_sources)
@@ -264,19 +265,36 @@ def _tables(
         yield columns.beside(part.own, part.new)
 
 
-def _with_misfits_read(store: SqliteStore, gathered: _Gathered, wanted: AnswerType) -> _Gathered:
+def _read_as(wanted: AnswerType, run: StoredRun, counts: RowCounts) -> _Gathered:
+    for rows, answers in run.with_earlier_rows():
+        if wanted.family:
+            answers = _checked(_with_misfits_read(run.store, answers, wanted), wanted)
+        counts.add(answers, run.record.id)
+        yield rows, answers
+
+
+def _checked(answers: Answers, wanted: AnswerType) -> Answers:
+    """An answer that does not fit fails its row, and still shows those of its values that do."""
+    verdicts, partial = list(answers.verdicts), dict(answers.partial)
+    for row, text in enumerate(answers.verdicts):
+        if text and isinstance(text, str):  # an empty one is a person's word that there is none
+            try:
+                wanted.check(text)
+            except Misfit as misfit:
+                verdicts[row], partial[row] = RowError("misfit", str(misfit)), text
+    return replace(answers, verdicts=verdicts, partial=partial)
+
+
+def _with_misfits_read(store: SqliteStore, answers: Answers, wanted: AnswerType) -> Answers:
     """An answer that did not fit the job's type may fit the wanted one, and its reply is kept."""
-    for rows, answers in gathered:
-        read = rereader(store, wanted, renumber_guard=True)
-        misfits = {
-            row: read(stored)
-            for row, (stored, verdict) in enumerate(
-                zip(answers.stored, answers.verdicts, strict=True)
-            )
-            if stored and isinstance(verdict, RowError) and verdict.reason == "misfit"
-            if stored.call.size == 1 or answers.kind.family == wanted.family
-        }
-        yield rows, answers.taking({row: each for row, each in misfits.items() if each.is_answer})
+    read = rereader(store, wanted, renumber_guard=True)
+    misfits = {
+        row: read(stored)
+        for row, (stored, verdict) in enumerate(zip(answers.stored, answers.verdicts, strict=True))
+        if stored and isinstance(verdict, RowError) and verdict.reason == "misfit"
+        if stored.call.size == 1 or answers.kind.family == wanted.family
+    }
+    return answers.taking({row: each for row, each in misfits.items() if each.is_answer})
 
 
 def _reader(tables: Iterator[pa.Table]) -> pa.RecordBatchReader:

@@ -13,10 +13,8 @@ from rowpack.plan.answers import PENDING, UNFINISHED, Answers, RowCounts
 from rowpack.stages import gather, stages_of
 from rowpack.stages.base import Scope
 from rowpack.stages.scores import Scoring
-from rowpack.store.chunks import rows_at
+from rowpack.store.chunks import LaterRows, rows_at
 from rowpack.store.runs import RunRecord
-from rowpack.store.scratch import KeyMap
-from rowpack.store.spellings import UNASKED
 from rowpack.store.sqlite import SqliteStore
 from rowpack.tables import as_text, find_column
 
@@ -54,22 +52,13 @@ class StoredRun:
             if (rows := next(chunks, None))
         ]
         schema, stages = _common(schemas), stages_of(replace(self.scope, is_final=True))
-        if len(schemas) > 1:
-            with closing(KeyMap()) as later:
-                for rows in self.chunks():
-                    later.put((key, self.record.id) for key in {*rows.keys, *UNASKED})
-                for run in reversed(earlier):
-                    for rows in self.store.chunks.of(run):
-                        later.put(
-                            (key, run) for key in set(rows.keys) - later.get(set(rows.keys)).keys()
-                        )
-                for run in earlier:
-                    for rows in self.store.chunks.of(run):
-                        last = later.get(set(rows.keys))
-                        own = rows_at(
-                            rows, [n for n, key in enumerate(rows.keys) if last[key] == run]
-                        )
-                        yield _in(schema, own), stages.answers(own)
+        compared = set(schema.names) - set(self.record.setup.job.fields)
+        runs = [*earlier[1:], self.record.id]
+        with closing(LaterRows(self.store.chunks, runs, compared.__contains__)) as later:
+            for run in earlier:
+                for rows in self.store.chunks.of(run):
+                    own = rows_at(rows, later.lacking(run, rows))
+                    yield _in(schema, own), stages.answers(own)
         yield from ((_in(schema, rows), answers) for rows, answers in self.gathered())
 
     @property

@@ -217,11 +217,15 @@ class _Calls:
             return
         is_probe, is_outage = self._is_probing, self._is_probing and breaker.is_outage
         is_suspect = breaker.doubt == "server" if is_probe else pack.rows[0] in queue.suspects
-        reply = await self._client.call(
-            request,
-            retries=_RETRIES_OF_SUSPECTS if is_suspect and not is_outage else None,
-            is_outage=is_outage and breaker.has_many_rows_left,
-        )
+        try:
+            reply = await self._client.call(
+                request,
+                retries=_RETRIES_OF_SUSPECTS if is_suspect and not is_outage else None,
+                is_outage=is_outage and breaker.has_many_rows_left,
+            )
+        except RunStopped as cap:
+            self._stop(cap)  # it says what is spent, so no smaller request may slip in after it
+            raise
         if self._client.was_rate_limited:
             self._sizer.pack_whatever_it_costs()
         failure, symptom = reply.failure, symptom_of(reply.failure)

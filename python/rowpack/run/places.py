@@ -1,15 +1,13 @@
-"""Where a run's store lies."""
+"""Where a run's store lies. It loads no Arrow, which reparsing a file may not need."""
 
 import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
 
-from rowpack.errors import ArgumentError, ArgumentTypeError, RowpackError, shell_word
+from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.hints import PathLike
 from rowpack.options import Options
-from rowpack.plan.loading import read_chunks
-from rowpack.plan.plan import Plan
 from rowpack.storage import (
     AnyPath,
     RemotePath,
@@ -19,13 +17,9 @@ from rowpack.storage import (
     label_of,
     local_path,
 )
-from rowpack.store.jobs import recognised
-from rowpack.store.sqlite import open_store
-from rowpack.tables import Source
 
 STORE_SUFFIX = ".rowpack"
 _DATASET_SUFFIXES = (".parquet", ".pq", ".arrow", ".feather", ".ipc")
-_MOST_NEIGHBOURS = 50
 
 
 def store_path(options: Options, source: AnyPath | None) -> Path | None:
@@ -63,29 +57,6 @@ def locate_store(path: PathLike) -> Path:
         path = name
     given = Path(path).expanduser()
     return _found_for(Path(str(given).removesuffix(STORE_SUFFIX))) or given
-
-
-def answered_nearby(plan: Plan, source: Source, path: Path) -> list[str]:
-    """A note, if a store beside a new one has answers that it is about to pay for."""
-    with suppress(OSError):
-        nearby = sorted(path.parent.glob(f"*{STORE_SUFFIX}"), key=lambda p: -p.stat().st_mtime)
-        for other in nearby[:_MOST_NEIGHBOURS]:
-            if _has_answers(plan, source, other):
-                return [
-                    f"{other} has answers to this job, but this run starts the new store {path}. "
-                    "Not to pay for them again, stop, and run this with "
-                    f"--store {shell_word(str(other))} (store=)."
-                ]
-    return []
-
-
-def _has_answers(plan: Plan, source: Source, path: Path) -> bool:
-    with suppress(RowpackError), open_store(path, write=False) as store:
-        known = recognised(plan.known, jobs := store.jobs(), True, store.has_replies)
-        if store.has_replies(known.fingerprint):
-            first = next(read_chunks(source, plan.known_as(known, jobs), plan.columns))
-            return any(stored and stored.is_answer for stored in store.find(first.keys))
-    return False
 
 
 def _found_for(output: Path) -> Path | None:

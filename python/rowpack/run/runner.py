@@ -30,7 +30,8 @@ from rowpack.run.batch.stores import (
 from rowpack.run.batch.transport import Batches
 from rowpack.run.kernel import Rekey, temporary_store
 from rowpack.run.live import Live
-from rowpack.run.places import answered_nearby, make_folder_for, store_path
+from rowpack.run.nearby import answered_nearby
+from rowpack.run.places import make_folder_for, store_path
 from rowpack.run.preview import Estimates, Preview
 from rowpack.run.recorder import Notes, Recorder, Transport
 from rowpack.stages import rows_for, setups_for, stages_of
@@ -200,7 +201,8 @@ class Runner:
         needed = [name for stage in self.stages for name in stage.needs(names)]
         needed += columns.drop if columns.layout.keeps_others else []
         # A file's other columns are kept too, for the output and for `rowpack status`.
-        read = self.chunks(needed if self.options.output is None else None)
+        keeps_all = self.options.output is not None or self.options.entry is Entry.DISCOVER
+        read = self.chunks(None if keeps_all else needed)
         if self.options.offline:
             return read
         changes, in_memory = self._changes(), []
@@ -211,7 +213,9 @@ class Runner:
                 file.add_rows(self.run, rows)
                 in_memory += [] if file.shows_rows else [rows]
                 await asyncio.sleep(0)
-            file.chunks.retire(self.plan.fingerprint, self.run)
+            made = set(names) - set(self.given.names)
+            ignored = {*self.plan.template.fields, *columns.drop, *made}
+            file.chunks.retire(self.plan.fingerprint, self.run, ignored)
         self.notes.add(*self.source.notes, *changes, *columns.notes)
         self.notes.extend(self.plan.notes)
         return Chunks(self.source.rows or 0, lambda: in_memory or file.chunks.of(self.run))
@@ -338,6 +342,7 @@ class Runner:
             or self.options.entry is Entry.DISCOVER  # which is several jobs
             or last.job in (known.fingerprint, *self.plan.twins.values())
             or self.file.is_empty
+            or self.is_collecting
         ):
             return []
         changes = "; ".join(known.changes_since(last.setup.job))

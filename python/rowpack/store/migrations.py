@@ -99,6 +99,8 @@ CREATE TABLE outputs (name TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (nam
 ALTER TABLE runs ADD stages TEXT NOT NULL DEFAULT '{}';
 ALTER TABLE runs ADD ending TEXT;
 ALTER TABLE runs ADD method TEXT;
+-- Runs are in the order of their turns, and then of their ids. A batch run takes several.
+ALTER TABLE runs ADD turn INTEGER NOT NULL DEFAULT 0;
 -- The key suffixes under which a run may have stored a row's answers.
 ALTER TABLE runs ADD suffixes TEXT NOT NULL DEFAULT '[]';
 -- `chunks` now also keeps the rows of earlier runs that no later one had. `faults` is a JSON list

@@ -53,14 +53,15 @@ class RunLog:
         if last and in_batches and last.state == "pending":
             suffixes = list(dict.fromkeys([*last.suffixes, *suffixes]))
             self.set(last.id, layout=setup.layout, stages=setup.stages, suffixes=suffixes)
-            return last.id
-        return self._database.insert(
+            return self._bring_forward(last.id)
+        run = self._database.insert(
             "INSERT INTO runs (job, purpose, model, state, started, settings, layout, stages, "
             "suffixes) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(setup.job.fingerprint, kind, setup.model, "pending" if in_batches else "running"),
             time.time(),
             *map(json.dumps, (setup.job.settings, setup.layout, setup.stages, suffixes)),
         )
+        return self._bring_forward(run)
 
     def set(self, run: int, **values: Any) -> None:
         """Set some of a run's columns of JSON."""
@@ -70,11 +71,21 @@ class RunLog:
 
     def end(self, run: int, state: str) -> None:
         self._database.rows("UPDATE runs SET state = ? WHERE id = ?", state, run)
+        self._bring_forward(run)
+
+    def _bring_forward(self, run: int) -> int:
+        """Make its job the latest. A job's own runs keep their order."""
+        self._database.rows(
+            "UPDATE runs SET turn = (SELECT max(turn) + 1 FROM runs) "
+            "WHERE id >= ?1 AND job = (SELECT job FROM runs WHERE id = ?1)",
+            run,
+        )
+        return run
 
     def all(self, **where: str) -> list[RunRecord]:
-        """The runs whose columns have these values, oldest first."""
+        """The runs whose columns have these values. The one that was last at work is last."""
         test = " AND ".join(f"{name} = ?" for name in where) or "1"
-        rows = self._database.rows(f"{_RUN} WHERE {test} ORDER BY id", *where.values())
+        rows = self._database.rows(f"{_RUN} WHERE {test} ORDER BY turn, id", *where.values())
         try:
             return [_record(*row) for row in rows]
         except ValueError:
