@@ -8,8 +8,10 @@ import pytest
 
 from providers.calling import DIALECTS, KEY, OTHER_KEY
 from providers.jobs import PROMPT, asked, expected, good, job, table
-from rowpack import RunStopped
+from rowpack import Job, Model, RunStopped
+from standins.batch import BatchServer
 from standins.chat import ChatServer, Error, Text
+from standins.model import answering
 from standins.server import Response, point_at
 
 
@@ -127,3 +129,19 @@ def test_a_gateways_header_is_in_nothing_that_a_run_leaves(
     assert server.requests[0].headers["x-gw"] == value.replace("$GW", KEY)
     assert "[key]" in err and "[key]" in listing and KEY not in err + listing
     assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_mistrals_batches_at_another_address(monkeypatch, tmp_path, set_limits):
+    set_limits(FIRST_PAUSE=0.001)
+    monkeypatch.setenv("MISTRAL_API_KEY", OTHER_KEY)
+    monkeypatch.setenv("GATEWAY_KEY", KEY)
+    with BatchServer(answering(str.upper)) as server:
+        server.key = KEY
+
+        def run(dialect, **how):
+            model = Model("m", f"{server.origin}/v1", dialect, "GATEWAY_KEY")
+            return Job("{x}", model).run({"x": ["a", "b"]}, tmp_path / "s", **how)
+
+        assert run("mistral", batch=True).table["answer"] == ["A", "B"]
+        assert "/v1/batch/jobs" in [call.path for call in server.calls]
+        assert run("openai").usage.calls == 0  # it is the same job

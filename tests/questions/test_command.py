@@ -49,6 +49,17 @@ def test_an_endpoint_file_gets_a_key_only_once_that_is_allowed(ask, gateway, ser
     assert ask(*source, *flags).returncode == 0
 
 
+def test_a_service_at_another_address_gets_a_key_by_a_chat_models_rules(
+    ask, endpoint, server, tmp_path
+):
+    url, flags = f"{server.origin}/v1", ("--state", "text", "--backend", "typesafe")
+    (tmp_path / "job.toml").write_text(f"[model]\nbase_url = '{url}'\nkey_env = 'GATEWAY_KEY'")
+    done = ask(*flags, "--job", "job.toml")
+    assert (done.returncode, server.calls) == (2, []) and "auth allow" in done.stderr
+    assert ask(*flags, "--base-url", url, "--key-env", "GATEWAY_KEY").returncode == 0
+    assert {request["model"] for request in server.requests} == {"jev-latest"}
+
+
 def test_a_chat_model_judges_only_columns_that_are_named(ask, questions, tmp_path):
     with ChatServer(chat_answering(questions)) as chat:
         flags = ("--base-url", chat.url, "-m", "m", "-k", 3, "-o", "out.parquet")
@@ -73,7 +84,7 @@ def test_a_whole_request_as_the_file(ask, gateway, server, questions, tmp_path):
     ("flags", "named"),
     [
         (("--questions", '{"a": {"type": "noul"}, "a": {}}'), "'a' twice"),
-        (("--temperature", 0), "--temperature is for a chat model"),
+        (("--temperature", 0), "(--temperature) is for a chat model"),
     ],
 )
 def test_bad_usage(ask, gateway, server, flags, named):

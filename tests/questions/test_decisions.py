@@ -6,6 +6,7 @@ import pytest
 from google import genai
 
 import rowpack
+from rowpack import ConfigurationError, Model
 from rowpack.questions import BudgetError, CallError, Choice, Client, Noul, Score, ValidationError
 from standins.decisions import INPUT_TOKENS, SECRET, DecisionServer, right
 from standins.questions import KEY
@@ -173,3 +174,68 @@ def test_only_a_decision_model_needs_no_backend(server, questions):
         assert client.list_models() == ["gpt-6-luna"]
         assert repr(client) == "<Client for OpenAI gpt-6-luna>"
     assert repr(Client(model="openai/gpt-6-luna")) == "<Client for openai/gpt-6-luna>"
+
+
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [("openai", "/v1"), ("azure", "/openai/v1"), ("gemini", "/v1beta"), ("ollama", "/v1")],
+)
+def test_a_service_at_another_address_gets_only_the_key_that_is_named(
+    name, version, server, questions, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("GATEWAY_KEY", KEY)
+    with DecisionServer() as gateway:
+
+        def run(**settings):
+            model = Model("mine", base_url=gateway.origin + version, **settings)
+            table = {"text": TEXTS}
+            return rowpack.ask(table, "text", questions, model, backend=name, store=tmp_path / "s")
+
+        if name != "ollama":
+            with pytest.raises(rowpack.RunStopped, match="none was sent"):
+                run(headers={"x-team": "a"})
+        assert KEY not in str([call.headers for call in gateway.calls])
+        assert all(run(key_env="GATEWAY_KEY", headers={"x-team": "a"})["answer_ok"])
+        assert KEY in str(gateway.calls[-1].headers) and gateway.calls[-1].headers["x-team"] == "a"
+        with pytest.raises(rowpack.ArgumentError, match="header x-team changed"):
+            run(key_env="GATEWAY_KEY", headers={"x-team": "b"})
+    assert [request["model"] for request in gateway.requests] == ["mine"] * 3 and not server.calls
+
+
+def test_a_model_object_goes_where_its_name_would(server, questions, monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", "another-accounts-key-0123456789")
+    monkeypatch.setenv("MINE", KEY)
+    for key in ({"key_env": "MINE"}, {"api_key": KEY}, {"api_key": lambda: KEY}):
+        with Client(model=Model("gemini/gemini-decision-2", **key)) as client:
+            assert client.evaluate("s", questions).model == "gemini-decision-2"
+            assert client.evaluate("s", questions, model="gemini-decision-1").answers
+    with Client("openai", model=Model("gpt-6-luna", f"{server.origin}/v1", api_key=KEY)) as client:
+        assert client.list_models() == ["gpt-6-luna"]
+
+
+@pytest.mark.parametrize(
+    ("model", "given", "said"),
+    [
+        (Model("m", temperature=0), {"backend": "openai"}, "is for a chat model"),
+        (Model("m", price=rowpack.Price(1, 1)), {"backend": "openai"}, "usd_per_mtok"),
+        (Model("m", key_env="UNSET"), {"backend": "openai"}, "set UNSET$"),
+        (Model("m", api_key=KEY), {"backend": "openai", "api_key": KEY}, "api_key once"),
+        (Model("m", "http://gateway.invalid"), {"backend": "ollama", "api_key": KEY}, "plain http"),
+        (Model("gemini-decision-2", "https://gateway.invalid"), {}, "say whose API"),
+        (str.upper, {"backend": "openai"}, "A function is a chat model"),
+    ],
+)
+def test_a_model_that_a_service_cannot_take_is_refused(model, given, said, server):
+    with pytest.raises(ConfigurationError, match=said):
+        Client(model=model, **given)
+
+
+def test_an_endpoint_keeps_its_own_key(endpoint):
+    with pytest.raises(ConfigurationError, match="its own host and key_env"):
+        Client(endpoint, model=Model("m", key_env="OPENAI_API_KEY"))
+
+
+def test_a_decision_model_is_no_model_for_a_job(server):
+    with pytest.raises(ConfigurationError, match="typed questions only"):
+        rowpack.map(["a"], "{x}", "gemini/gemini-decision-2")
+    assert not server.calls

@@ -70,7 +70,7 @@ def ask(
        "mood": {"type": "score", "criteria": ["calm", "cross", "furious"]}}
     """
     from rowpack.concurrency import run_sync
-    from rowpack.questions.endpoint import route
+    from rowpack.questions.endpoint import locate
     from rowpack.questions.table import opened_questions
     from rowpack.run.result import Run
     from rowpack.run.whole_table import run_table
@@ -98,14 +98,12 @@ def ask(
             arguments.pop("backend", None), arguments.pop("endpoint", None), model.key_env, is_typed
         )
         chosen: Any = model.model or given.file.model.get("name") or request.get("model")
-        settings = given.kept(given.file.model, vars(model))
-        flags = replace(model, model=chosen)
-        has_url = model.base_url or "base_url" in settings
-        if (has_url and where is None) or route(chosen, where)[0] is None:
-            chosen = given.model(flags)
-        else:
-            own_key = flags.key_env if isinstance(where, str | None) else None
-            arguments |= _service_settings(replace(flags, key_env=own_key), settings)
+        provider = locate(where) if where else None
+        route = provider and provider.questions
+        if (chosen := chosen or (route and route.default_model)) or not route:
+            # An endpoint has taken --key-env as its own.
+            key_env = model.key_env if isinstance(where, str | None) else None
+            chosen = given.model(replace(model, model=chosen, key_env=key_env))
 
         def start() -> Run:
             asking = table_of(inputs), shape, request["questions"], chosen, where
@@ -159,16 +157,3 @@ def _service(
     if not (is_typed or key_env):
         require_allowed(endpoint.host, endpoint.key_env)
     return endpoint
-
-
-def _service_settings(flags: ModelFlags, from_file: dict[str, Any]) -> dict[str, Any]:
-    defaults = vars(ModelFlags(model=flags.model))
-    changed = {name: value for name, value in vars(flags).items() if value != defaults[name]}
-    changed |= {name: value for name, value in from_file.items() if name != "name"}
-    for name in changed:
-        if name != "timeout":
-            raise ArgumentError(
-                f"--{name.replace('_', '-')} is for a chat model. A question service of your own "
-                "is described with --endpoint, and priced with --usd-per-mtok."
-            )
-    return changed

@@ -41,7 +41,7 @@ class ModelFlags:
     dialect: Annotated[
         str,
         flag(
-            Panel.MODEL, "What that endpoint speaks: openai (default), anthropic or gemini.", "NAME"
+            Panel.MODEL, "What it speaks: openai (default), anthropic, gemini or mistral.", "NAME"
         ),
     ] = "openai"
     key_env: Annotated[str | None, flag(Panel.MODEL, "The variable that holds the key.", "VAR")] = (

@@ -28,7 +28,7 @@ def models(
         str | None, flag(Panel.MODEL, "List your own endpoint's models.", "URL")
     ] = None,
     dialect: Annotated[
-        str, flag(Panel.MODEL, "openai (default), anthropic or gemini.", "NAME")
+        str, flag(Panel.MODEL, "openai (default), anthropic, gemini or mistral.", "NAME")
     ] = "openai",
     key_env: Annotated[
         str | None, flag(Panel.MODEL, "The variable that holds the key.", "VAR")

@@ -1,6 +1,5 @@
 """A chat model behind HTTP: signing in, sending, and learning from what the endpoint refuses."""
 
-import hashlib
 import math
 import re
 import time
@@ -26,9 +25,9 @@ from rowpack.providers.dialects.common import (
 )
 from rowpack.providers.dialects.failures import allowances
 from rowpack.providers.http import HttpSession, Response, TransportError, parse_json
-from rowpack.providers.keys import Key, find_key, require_key
+from rowpack.providers.keys import Key, require_key
 from rowpack.providers.masking import Masker, masked
-from rowpack.providers.model import USUAL_TIMEOUT, Model, secret_headers, secrets_of
+from rowpack.providers.model import USUAL_TIMEOUT, Model, access_to, routing_headers, secrets_of
 from rowpack.providers.own_servers import served
 from rowpack.providers.rate.cache_keys import CacheKeys
 from rowpack.providers.registry import (
@@ -127,18 +126,10 @@ class ChatBackend(Backend):
         }
 
     def unkeyed_settings(self) -> dict[str, str]:
-        """A header can route to another model. Its value may be a key that looks like none."""
-        secrets = secret_headers(self.model)
-        found = {
-            f"header {name}": f"#{hashlib.sha256(value.encode()).hexdigest()[:8]}"
-            for name, value in (self.model.headers or {}).items()
-            if value not in secrets
-        }
-        return found | self.provider.resource()
+        return routing_headers(self.model) | self.provider.resource()
 
     def access(self) -> tuple[str | Key, ...]:
-        others = (Key("explicit", secret) for secret in secrets_of(self.model))
-        return self.base_url, find_key(self.provider.located(), self.model.api_key), *others
+        return access_to(self.provider, self.model)
 
     def cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
         return self._billing.cost(tokens, batch)
@@ -235,7 +226,7 @@ class ChatBackend(Backend):
         if failure := overflow(request, self._stated_context):
             return Reply.failed(failure, unsent=True)
         settings, body = self.settings, self.build(request)
-        if _CACHE_KEY in body and _CACHE_KEY not in settings.extra:
+        if _CACHE_KEY in body and _CACHE_KEY not in (settings.extra or ()):
             body[_CACHE_KEY] = self._cache_keys.spread(body[_CACHE_KEY], time.monotonic())
         try:
             response = await self.session.request(
@@ -328,7 +319,7 @@ def _locate(model: Model) -> tuple[Provider, str]:
     if model.base_url is not None:
         return custom_provider(model.base_url, model.dialect, model.key_env), model.label
     provider, name = split_model_name(model.label)
-    if model.dialect not in ("openai", provider.dialect):
+    if model.dialect not in ("openai", provider.dialect, provider.name):
         raise ConfigurationError(
             f"{provider.label} speaks the {provider.dialect} dialect; dialect is for a base_url",
             "dialect",

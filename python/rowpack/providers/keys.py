@@ -158,7 +158,7 @@ class AuthState:
         return "ok" if self.verified or self.key_kind == "notrequired" else "warning"
 
 
-def auth_state(provider: Provider, explicit: str | None = None) -> AuthState:
+def auth_state(provider: Provider, explicit: ApiKey | None = None) -> AuthState:
     key = find_key(provider, explicit)
     record = _record(provider)
     verified_at, failure = record.get("verifiedAt"), record.get("lastFailure")

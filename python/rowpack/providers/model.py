@@ -1,6 +1,7 @@
 """A model, where it lives, and the settings to call it with."""
 
 import functools
+import hashlib
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -10,8 +11,7 @@ from typing import Any, Literal, Self, get_args
 from rowpack.checks import amount, whole_number
 from rowpack.errors import ArgumentTypeError, ConfigurationError
 from rowpack.providers.addresses import is_encrypted_or_local, split_url
-from rowpack.providers.dialects import DIALECTS
-from rowpack.providers.keys import ApiKey
+from rowpack.providers.keys import ApiKey, Key, find_key
 from rowpack.providers.masking import (
     Masker,
     WithVariable,
@@ -21,7 +21,13 @@ from rowpack.providers.masking import (
     values_to_mask,
 )
 from rowpack.providers.prices import Price
-from rowpack.providers.registry import StructuredOutput, check_key_env, split_model_name
+from rowpack.providers.registry import (
+    IMITATED,
+    Provider,
+    StructuredOutput,
+    check_key_env,
+    split_model_name,
+)
 
 USUAL_TIMEOUT = 600.0
 # The longest that a provider lets a flex request wait.
@@ -33,7 +39,7 @@ _OUR_HEADERS = ("host", "content-length", "content-type", "transfer-encoding", "
 
 @dataclass(frozen=True, repr=False)
 class Model:
-    """A chat model. Only the settings that you give are sent.
+    """A model, and the way to it. Only the settings that you give are sent.
 
     >>> Model("openai/gpt-6-luna", max_tokens=500)
     Model('openai/gpt-6-luna', max_tokens=500)
@@ -47,7 +53,7 @@ class Model:
     name: str | Callable[..., Any]
     #: Your own endpoint, up to and including the version. It gets only the key named here.
     base_url: str | None = None
-    #: What `base_url` speaks: `openai`, `anthropic` or `gemini`.
+    #: What `base_url` speaks: `openai`, `anthropic`, `gemini` or `mistral`.
     dialect: str = "openai"
     #: The environment variable that holds the key.
     key_env: str | None = None
@@ -136,8 +142,8 @@ class Model:
             raise ConfigurationError("a function's price is a rowpack.Price", "price")
         if not self.label.strip() or not self.label.isprintable():
             raise ConfigurationError("a model's name must be printable and not blank", "name")
-        if self.dialect not in DIALECTS:
-            raise ConfigurationError(f"dialect must be one of {', '.join(DIALECTS)}", "dialect")
+        if self.dialect not in IMITATED:
+            raise ConfigurationError(f"dialect must be one of {', '.join(IMITATED)}", "dialect")
         if self.structured_output not in (None, *get_args(StructuredOutput)):
             raise ConfigurationError(
                 "structured_output must be schema, json or off", "structured_output"
@@ -196,6 +202,22 @@ def secrets_of(model: Model) -> list[str]:
     """Every credential that a model's own settings hold."""
     key = model.api_key.strip() if isinstance(model.api_key, str) else ""
     return list(filter(None, (key, *values_to_mask(model.headers), *secrets_in(model.extra))))
+
+
+def routing_headers(model: Model) -> dict[str, str]:
+    """A header can route to another model. Its value may be a key that looks like none."""
+    secrets = secret_headers(model)
+    return {
+        f"header {name}": f"#{hashlib.sha256(value.encode()).hexdigest()[:8]}"
+        for name, value in (model.headers or {}).items()
+        if value not in secrets
+    }
+
+
+def access_to(provider: Provider, model: Model) -> tuple[str | Key, ...]:
+    """The address, and every credential that goes there."""
+    provider, others = provider.located(), (Key("explicit", each) for each in secrets_of(model))
+    return provider.base_url, find_key(provider, model.api_key), *others
 
 
 def _checked_extra(extra: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,6 +20,8 @@ StructuredOutput = Literal["schema", "json", "off"]
 CUSTOM = "custom"
 #: The model that hints name. A test fails once its maker marks it as retiring.
 EXAMPLE_MODEL = "openai/gpt-6-luna"
+#: The providers that a `base_url` may speak like. Mistral differs from OpenAI only in its batches.
+IMITATED = ("openai", "anthropic", "gemini", "mistral")
 #: How the names of TypeSafe's models start.
 JEV = r"(~?typesafe/)?jev(-|$)"
 #: The models, at any provider, that think unless they are told not to.
@@ -188,6 +190,11 @@ class Provider:
         """A variable that was named and is unset must not fall back on another account's key."""
         return replace(self, key_envs=(key_env,), key_required=True, login=False)
 
+    def unnamed(self, key_env: str | None) -> "Provider":
+        """For a caller's address, which gets only the key that the caller names."""
+        key_envs = (key_env,) if key_env else ()
+        return replace(self, name=CUSTOM, key_envs=key_envs, key_required=bool(key_envs))
+
     def serving(self, model: str) -> "Provider":
         """This provider as it serves one model."""
         for own in self.families:
@@ -196,6 +203,11 @@ class Provider:
                     self, base_url=own.base_url, dialect=own.dialect, limit_field=own.limit_field
                 )
         return self
+
+    def only_decides(self, model: str) -> bool:
+        """Whether a provider that chats has this model for typed questions alone."""
+        own = self.questions and self.questions.own_models
+        return bool(own and re.match(own, model))
 
     def located(self) -> "Provider":
         """This provider with a whole `base_url`."""
@@ -456,6 +468,10 @@ def split_model_name(name: str, field: str = "model") -> tuple[Provider, str]:
         raise ConfigurationError(
             f"{provider.label} answers typed questions only; use it with rowpack.ask", field
         )
+    if provider is not None and provider.only_decides(rest):
+        raise ConfigurationError(
+            f"{name} answers typed questions only; use it with rowpack.ask", field
+        )
     if provider is None or not rest.strip():
         names = ", ".join(each.name for each in PROVIDERS.values() if each.dialect)
         raise ConfigurationError(
@@ -466,9 +482,9 @@ def split_model_name(name: str, field: str = "model") -> tuple[Provider, str]:
     return provider.serving(rest), rest
 
 
-def custom_provider(base_url: str, dialect: str, key_env: str | None) -> Provider:
+def custom_provider(base_url: str, like: str, key_env: str | None) -> Provider:
     """A caller's endpoint. At a known provider's address it has its settings, but never its key."""
-    origin, path = split_url(base_url)
+    (origin, path), dialect = split_url(base_url), PROVIDERS[like].dialect
     bare = Provider(
         CUSTOM,
         origin.partition("://")[2],
@@ -477,7 +493,7 @@ def custom_provider(base_url: str, dialect: str, key_env: str | None) -> Provide
         logprobs="flag",
         has_flex=True,
         may_be_own=dialect == "openai",
-        batches="azure" if _AZURE_URL.fullmatch(origin + path) else dialect,
+        batches="azure" if _AZURE_URL.fullmatch(origin + path) else like,
         account_headers=tuple(name for each in _ALL for name in each.account_headers),
     )
     if dialect != "openai" and _VERTEX_PATH.fullmatch(path):
@@ -485,11 +501,25 @@ def custom_provider(base_url: str, dialect: str, key_env: str | None) -> Provide
         bare = replace(vertex, label=bare.label, base_url=bare.base_url, dialect=dialect)
     known = (p for p in PROVIDERS.values() if (p.base_url, p.dialect) == (bare.base_url, dialect))
     return replace(
-        next(known, bare),
-        name=CUSTOM,
-        key_envs=(key_env,) if key_env else (),
-        key_required=key_env is not None,
+        next(known, bare).unnamed(key_env),
         # Anything may listen on a server's usual port, so it has to say what it is.
         grammar_field=(),
         model_cure="Check the model's name, the dialect, and that base_url ends with the version.",
+    )
+
+
+def custom_service(provider: Provider, base_url: str, key_env: str | None) -> Provider:
+    """A provider's typed questions, at a caller's address. That ends where the version does."""
+    (origin, path), route = split_url(base_url), provider.questions or QuestionRoute()
+
+    def moved(own_path: str) -> str:
+        return f"{path}/{own_path.rpartition('/')[2]}"
+
+    return replace(
+        provider.unnamed(key_env),
+        label=f"{provider.label} at {origin.partition('://')[2]}",
+        base_url=origin + path,
+        locate=None,
+        names_deployments=False,
+        questions=replace(route, path=moved(route.path), models_path=moved(route.models_path)),
     )

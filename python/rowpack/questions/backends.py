@@ -15,7 +15,7 @@ from rowpack.providers.keys import find_key
 from rowpack.providers.registry import EXAMPLE_MODEL, Provider
 from rowpack.providers.resolve import resolve
 from rowpack.questions.replies import reworded
-from rowpack.questions.service import Service
+from rowpack.questions.service import NO_KEY, Service
 from rowpack.questions.types import check_setting
 from rowpack.questions.validation import MAX_INPUT_BYTES
 
@@ -153,4 +153,4 @@ def _key_origin(chat: Backend) -> str:
         key = find_key(chat.provider, chat.model.api_key)
         if key.value or key.function:
             return f"the key in {key.source}"
-    return "the key (none was sent: name its variable with key_env)"
+    return NO_KEY

@@ -33,8 +33,8 @@ class Client:
     `backend` is a service: `typesafe` (the default), `openai`, `azure`, `gemini`, `ollama`,
     `openrouter`, `commandcode` or an `Endpoint`. With `ownmodel`, `model` is any chat model. A
     `model` that says where it lives, such as `openai/gpt-6-luna` or `local`, needs no `backend`.
-    Building a client sends nothing, and a request that fails is not retried. Each method has an
-    async form, such as `aevaluate`.
+    A `Model` gives any of them another address or key. Building a client sends nothing, and a
+    request that fails is not retried. Each method has an async form, such as `aevaluate`.
     """
 
     chunk_request = staticmethod(chunk_request)
@@ -74,7 +74,7 @@ class Client:
         self._ledger = Ledger(caps, is_busy=False)
         statements = Statements(mode, normalize)
         self._evaluator = Evaluator(statements, malformed_retries, max_input_bytes, self._ledger)
-        self._model = on_callers_loop(model)
+        self._model, self._is_service = on_callers_loop(model), provider is not None
         self._new_backend = partial(question_backend, provider, settings=settings)
         self._first = self._checked_backend(None)
         self._connection: _Connection | None = None
@@ -229,7 +229,7 @@ class Client:
 
     def _checked_backend(self, name: str | None) -> Backend:
         model = self._model if name is None else name
-        if name and isinstance(self._model, Model) and self._model.base_url:
+        if name and isinstance(self._model, Model) and (self._model.base_url or self._is_service):
             model = replace(self._model, name=name)
         backend = self._new_backend(model)
         backend.check()

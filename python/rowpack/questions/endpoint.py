@@ -1,12 +1,13 @@
 """Where questions go: a registered service, or an endpoint that the caller describes."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from rowpack.errors import ConfigurationError
 from rowpack.providers import keys
 from rowpack.providers.addresses import check_host
+from rowpack.providers.model import Model
 from rowpack.providers.registry import (
     CUSTOM,
     JEV,
@@ -14,11 +15,14 @@ from rowpack.providers.registry import (
     Provider,
     QuestionRoute,
     check_key_env,
+    custom_service,
     find_provider,
 )
 from rowpack.questions.validation import is_name
 
 OWN_MODEL = "ownmodel"
+#: The settings of a `Model` that say how to reach it. The others are a chat model's.
+_OF_A_SERVICE = ("name", "base_url", "key_env", "api_key", "allow_http", "headers", "timeout")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,6 +69,8 @@ def route(model: object, backend: object) -> tuple[Provider | None, Any]:
         if backend is not None:
             raise ConfigurationError("Give the Endpoint as model or as backend, not both.", "model")
         return locate(model), None
+    if isinstance(model, Model) and isinstance(model.name, str):
+        return _route_with_settings(model, backend)
     if backend is not None:
         return locate(backend), model
     if not isinstance(model, str):
@@ -75,9 +81,47 @@ def route(model: object, backend: object) -> tuple[Provider | None, Any]:
     provider = find_provider(prefix)
     if not (provider and provider.questions):
         return None, model
-    own = provider.questions.own_models
-    is_chat = provider.dialect and name and not (own and re.match(own, name))
+    is_chat = provider.dialect and name and not provider.only_decides(name)
     return (None, model) if is_chat else (provider, name or None)
+
+
+def _route_with_settings(model: Model, backend: object) -> tuple[Provider | None, Model | None]:
+    if model.base_url and backend is None:  # a name then says nothing of what is at the address
+        name = model.label.rpartition("/")[2]
+        if any(provider.only_decides(name) for provider in PROVIDERS.values()):
+            raise ConfigurationError(
+                f"{model.label} is no chat model. With a base_url, say whose API is there with "
+                "backend (--backend), such as gemini or typesafe.",
+                "backend",
+            )
+        return None, model
+    provider, name = route(model.name, backend)
+    if provider is None or provider.questions is None:
+        return None, model
+    _refuse_chat_settings(model, provider)
+    if isinstance(backend, Endpoint) and (model.base_url or model.key_env):
+        raise ConfigurationError(
+            "An Endpoint has its own host and key_env, so the model takes neither.", "model"
+        )
+    if not (named := name or provider.questions.default_model):
+        return provider, None  # the service asks for one
+    model = replace(model, name=named)
+    if model.base_url:
+        return custom_service(provider, model.base_url, model.key_env), model
+    return provider.with_key_env(model.key_env) if model.key_env else provider, model
+
+
+def _refuse_chat_settings(model: Model, provider: Provider) -> None:
+    for each in fields(model):
+        value = getattr(model, each.name)
+        is_implied = each.name == "dialect" and value == provider.dialect
+        if each.name not in _OF_A_SERVICE and value != each.default and not is_implied:
+            cure = "give usd_per_mtok (--usd-per-mtok)" if each.name == "price" else "leave it out"
+            raise ConfigurationError(
+                f"{each.name} (--{each.name.replace('_', '-')}) is for a chat model. For "
+                f"{provider.label}'s typed questions, {cure}.",
+                each.name,
+            )
 
 
 def names_its_provider(model: object) -> bool:
@@ -102,6 +146,8 @@ def auth_state(backend: str | Endpoint | None = None) -> keys.AuthState:
 
 def wire_model(provider: Provider, model: str) -> str:
     """A model's id as this provider spells it."""
+    if provider.name == CUSTOM:
+        return model
     if provider.name != "openrouter":
         return model.removeprefix(f"{provider.name}/") if provider.dialect else model
     if version := re.fullmatch(r"jev-([0-9]+\.[0-9]+)(?:\.[0-9]+)?", model):

@@ -28,11 +28,12 @@ from rowpack.providers.dialects.common import count, mapping
 from rowpack.providers.dialects.failures import allowances, classify
 from rowpack.providers.dialects.openai import stated_charge
 from rowpack.providers.http import HttpSession, Response, TransportError
-from rowpack.providers.keys import Key, find_key, require_key
+from rowpack.providers.keys import Key, require_key
 from rowpack.providers.listing import read_question_models
+from rowpack.providers.model import USUAL_TIMEOUT, Model, access_to, routing_headers, secrets_of
 from rowpack.providers.prices import Price, Tariff, listed_price
 from rowpack.providers.registry import CUSTOM, Provider, QuestionRoute
-from rowpack.providers.signing import open_session
+from rowpack.providers.signing import KeyFunctionFailed, open_session
 from rowpack.questions.endpoint import is_model_name, wire_model
 from rowpack.questions.protocols import PROTOCOLS
 from rowpack.questions.replies import (
@@ -45,6 +46,8 @@ from rowpack.questions.replies import (
 )
 from rowpack.questions.types import CallError, CheckedQuestions, TokenUsage, ValidationError
 from rowpack.questions.validation import check_size
+
+NO_KEY = "the key (none was sent: name its variable with key_env)"
 
 
 def service_request(state: object, questions: CheckedQuestions) -> Request:
@@ -68,15 +71,11 @@ class Service(Backend):
         self._provider = provider
         self._route = provider.questions or QuestionRoute()
         self._protocol = PROTOCOLS[self._route.protocol]
-        model = self._route.default_model if model is None else model
-        if not isinstance(model, str) or not is_model_name(model):
-            raise ConfigurationError(
-                f"{provider.label} needs a model: a name of 1 to 100 characters.", "model"
-            )
-        self.name = wire_model(provider, model)
+        self._model = _with_key(_named(provider, model), api_key)
+        self.name = wire_model(provider, self._model.label)
         self.label = f"{provider.label} {self.name}"
-        self._api_key = api_key
-        self._timeout = timeout or self._route.timeout
+        is_usual = self._model.timeout == USUAL_TIMEOUT
+        self._timeout = timeout or (self._route.timeout if is_usual else self._model.timeout)
         self._usd_per_mtok = usd_per_mtok
         self._max_input_bytes = max_input_bytes
         self._has_worked = False
@@ -91,11 +90,10 @@ class Service(Backend):
         return {"provider": where, "dialect": self._route.protocol, "model": self.name}
 
     def unkeyed_settings(self) -> dict[str, str]:
-        return self._provider.resource()
+        return routing_headers(self._model) | self._provider.resource()
 
-    def access(self) -> tuple[str, Key]:
-        provider = self._provider.located()
-        return provider.base_url, find_key(provider, self._api_key)
+    def access(self) -> tuple[str | Key, ...]:
+        return access_to(self._provider, self._model)
 
     def cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
         return self._tariff.cost(tokens) if self._tariff else None
@@ -142,14 +140,20 @@ class Service(Backend):
             )
 
     def check(self) -> None:
-        self._key = require_key(self._provider.located(), self._api_key)
+        self._key = require_key(self._provider.located(), self._model.api_key)
 
     def auth_state(self) -> keys.AuthState:
-        return keys.auth_state(self._on_record, self._api_key)
+        return keys.auth_state(self._on_record, self._model.api_key)
 
     async def open(self) -> None:
         """Follows `check`, which finds the key."""
-        self._session = open_session(self._provider, self._key, timeout=self._timeout)
+        self._session = open_session(
+            self._provider,
+            self._key,
+            headers=self._model.headers,
+            secrets=secrets_of(self._model),
+            timeout=self._timeout,
+        )
 
     async def close(self) -> None:
         await self._session.close()
@@ -162,6 +166,8 @@ class Service(Backend):
         content = compact(self.body(request)).encode()
         try:
             response = await self._request("POST", self._route.path, content)
+        except KeyFunctionFailed as error:
+            return Reply.failed(Failure("auth", str(error)), unsent=True)
         except TransportError as error:
             reply = Reply(failure=_transport_failure(error), unsent=not error.sent)
         else:
@@ -226,6 +232,8 @@ class Service(Backend):
     def _key_origin(self) -> str:
         if self._key.kind == "environment":
             return f"the key in {self._key.source}"
+        if self._key.kind == "notrequired":
+            return NO_KEY
         if not self._provider.key_envs:
             return "api_key"
         return f"the key from {self._key.source} (used in place of {self._provider.key_envs[0]})"
@@ -241,6 +249,28 @@ class Service(Backend):
         if not self._has_worked or self.auth_state().last_failure:
             keys.record_success(self._on_record)
         self._has_worked = True
+
+
+def _named(provider: Provider, model: object) -> Model:
+    default = provider.questions and provider.questions.default_model
+    name = model.name if isinstance(model, Model) else default if model is None else model
+    if callable(name):
+        raise ConfigurationError(
+            f"A function is a chat model, and {provider.label} cannot call it. Leave backend out.",
+            "model",
+        )
+    if not isinstance(name, str) or not is_model_name(name):
+        raise ConfigurationError(
+            f"{provider.label} needs a model: a name of 1 to 100 characters.", "model"
+        )
+    return model if isinstance(model, Model) else Model(name)
+
+
+def _with_key(model: Model, api_key: str | None) -> Model:
+    """The model then holds this key to its own rules, such as the one against plain http."""
+    if api_key is not None and model.api_key is not None:
+        raise ConfigurationError("Give api_key once: here, or in the Model.", "api_key")
+    return model if api_key is None else replace(model, api_key=api_key)
 
 
 def _questions_of(request: Request) -> CheckedQuestions:

@@ -66,8 +66,11 @@ class _Kept:
         self._uses.put((key, f"{cell}:{earlier + 1}") for key, earlier in opinions.items())
 
     def _opinions_so_far(self, keys: set[bytes], cell: int) -> dict[bytes, int]:
-        uses = ((key, *map(int, use.split(":"))) for key, use in self._uses.get(keys).items())
-        return dict.fromkeys(keys, 0) | {key: count for key, last, count in uses if last == cell}
+        opinions = dict.fromkeys(keys, 0)
+        for key, use in self._uses.get(keys).items():
+            last, count = map(int, use.split(":"))
+            opinions[key] = count if last == cell else 0
+        return opinions
 
     def _keys(self, keys: Sequence[bytes], opinions: dict[bytes, int], afresh: bool) -> list[bytes]:
         """A first opinion that was never asked for anew keeps the row's own key."""

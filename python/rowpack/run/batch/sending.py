@@ -145,7 +145,8 @@ class Sender:
             return
         if failure.status in (404, 405, 501) and work.api.backend.model.base_url:
             raise RunStopped(
-                f"{failure.message} If this endpoint has no batch API, drop batch (--batch).",
+                f"{failure.message} Mistral's batches need the dialect mistral. If this endpoint "
+                "has no batch API, drop batch (--batch).",
                 "not_found",
             )
         raise fault
