@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self
 
-from rowpack.errors import OutputError
+from rowpack.errors import InputError, OutputError
 
 _SUFFIX = ".rowpack-partial"
 
@@ -121,12 +121,24 @@ def _remove_if_abandoned(path: Path) -> None:
         path.unlink()
 
 
-def is_shown_in(path: Path, folder: Path) -> bool:
-    """Whether it lies under the folder, once links are followed, and is no file like `.env`."""
-    real, folder = (Path(os.path.realpath(each)) for each in (path, folder))
-    return real.is_relative_to(folder) and not any(
-        part.startswith(".") for part in real.relative_to(folder).parts
-    )
+class OutsideFolder(InputError):
+    """Someone else's text names a file that it has no right to."""
+
+
+def find_file(name: str, start: Path = Path(), within: Path | None = None) -> Path:
+    """The path that a job or a cell means by a name.
+
+    It must lie `within` that folder once links are followed, and be no file like `.env`.
+    """
+    path = start / os.path.expanduser(name)
+    if within is None:
+        return path
+    if "\0" not in name:
+        real, folder = (Path(os.path.realpath(each)) for each in (path, within))
+        steps = real.relative_to(folder).parts if real.is_relative_to(folder) else [os.pardir]
+        if not any(step.startswith(".") for step in steps):
+            return path
+    raise OutsideFolder(f"{name[:200]!r} is hidden or outside its folder.")
 
 
 def home() -> Path:

@@ -40,7 +40,7 @@ class Job(JobOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         # Now, so that the job stays the same wherever and whenever it runs.
-        object.__setattr__(self, "tags", read_tags(self.tags, Path(), lambda note: None))
+        object.__setattr__(self, "tags", read_tags(self.tags, lambda note: None))
         Spec(self)
 
     @classmethod

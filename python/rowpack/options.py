@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict, get_
 from rowpack.checks import refuse_unknown, reusable, whole_number
 from rowpack.errors import ArgumentError, ArgumentTypeError
 from rowpack.hints import Flags, PathLike
+from rowpack.usage import Routine
 
 if TYPE_CHECKING:
     from rowpack.packing.answers import Fields
@@ -384,7 +385,8 @@ class JobOptions(Checked):
 
 
 def _warn(text: str) -> None:
-    warnings.warn(text, stacklevel=1)
+    if not isinstance(text, Routine):
+        warnings.warn(text, stacklevel=1)
 
 
 _COUNT, _RATE = {"ge": 1}, {"gt": 0}

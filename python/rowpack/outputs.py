@@ -119,6 +119,11 @@ def is_unchanged(path: AnyPath) -> bool:
     return record_of(path).get("stamp") == stamp_of(path)
 
 
+def worth_of(path: AnyPath) -> Worth:
+    """That of what rowpack last wrote under a name. Any other file may be the only copy too."""
+    return Worth(record_of(path).get("worth", Worth.IN_PLACE))
+
+
 def has_guards(path: AnyPath | None, header: Sequence[str]) -> bool:
     """Whether a CSV file's leading `'`s are rowpack's. A copy is known by the columns it added."""
     names = set(header)

@@ -62,6 +62,10 @@ def usage_of(reply: "Reply") -> Usage:
     return kind(1, tokens.input, tokens.output, tokens.cached, tokens.reasoning, cost)
 
 
+class Routine(str):
+    """A note that warns of nothing. Python shows it in a run's summary, and not as a warning."""
+
+
 def dollars(cost: float | None) -> str:
     if cost is None:
         return "unknown"

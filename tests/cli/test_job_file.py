@@ -321,6 +321,8 @@ def test_a_files_header_reads_no_variable(command, job_file, server, monkeypatch
         "system_file = '../private.txt'",
         "system_file = '.env'",
         "choices = '@../private.txt'",
+        "examples = '../*.txt'",
+        "messages = [{role = 'user', content = [{type = 'file', path = '~/.ssh/{text}'}]}]",
         "tags = {mood = '@../private.txt'}",
         "messages = [{role = 'user', content = [{type = 'file', path = 'priv{text}ate.txt'}]}]",
     ],

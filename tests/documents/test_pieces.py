@@ -60,6 +60,41 @@ def test_pieces_hold_all_the_text_end_with_sentences_and_outlast_an_edit(style):
     assert len({edited[a:b] for a, b in spans_in(edited, 500)} - set(pieces)) <= 5
 
 
+@pytest.mark.parametrize(
+    ("gap", "stop", "between"), [(" ", "", " "), (" ", ".", " "), ("", "", ""), (" ", "", "\n")]
+)
+def test_a_text_with_no_sentence_ends_outlasts_an_edit_too(gap, stop, between):
+    text = prose(random.Random(1), 300, gap, stop, between).lower()
+    pieces = [text[start:end] for start, end in spans_in(text, 500)]
+    assert 60 < len(pieces) < 1.7 * len(text) / 500
+    for at in (0, len(text) // 2):
+        edited = text[:at] + "words that an editor put in " * 5 + text[at:]
+        assert len({edited[a:b] for a, b in spans_in(edited, 500)} - set(pieces)) <= 6
+
+
+@pytest.mark.filterwarnings("error")
+def test_routine_notes_are_in_the_summary_and_are_no_warnings(tmp_path):
+    (tmp_path / "a.txt").write_text(document("yes 1 aaa.", "no 2 bbb."))
+    assert str(job().run(tmp_path)).splitlines()[:3] == [
+        "Found 1 document.",
+        "Cut 1 long text into 2 pieces.",
+        "The output has 2 rows, with 0 failed.",
+    ]
+
+
+def test_new_columns_of_one_name_are_refused_before_sending():
+    clash = job(lambda _: pytest.fail("sent"), tags={"event": "quote", "event_start": int})
+    with pytest.raises(rowpack.ArgumentError, match="both be named 'event_start'"):
+        clash.run({"text": ["a"]})
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_tag_keeps_its_name_beside_a_pieces_column(overwrite):
+    run = job(answering(lambda _: {"start": 9}, "tags"), tags={"start": int}, overwrite=overwrite)
+    table = run.run({"text": [document("yes 1 aaa.", "no 2 bbb.")]}).table
+    assert (table["start"], table["start_1"]) == ([9, 9], [0, 12])
+
+
 @pytest.mark.parametrize("text", ["x" * 1000, " " * 1000, "a. " * 400, "😀" * 300, "\n\nab" * 300])
 def test_any_text_is_cut_to_size(text):
     spans = spans_in(text, 100)

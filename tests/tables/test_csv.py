@@ -7,6 +7,7 @@ import io
 import random
 from pathlib import Path
 
+import openpyxl
 import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -72,6 +73,8 @@ def test_reads_the_same_however_it_was_saved(way, name, save, read):
         *((text, "cp1252") for text in ["naïve", "José paid £10 at 20°C", "più città è così"]),
         ("Obsługa była miła", "cp1250"),
         ("Hızlı kargo", "cp1254"),
+        ("Ačiū už greitą pristatymą. Siuntinys vėlavo bet prekė veikia puikiai.", "cp1257"),
+        ("Það er mjög gott veður í dag", "cp1252"),
         ("Доставка была очень быстрой, спасибо большое за помощь", "cp1251"),
         ("配送がとても早くて助かりました。ありがとうございます。", "cp932"),
     ],
@@ -83,6 +86,70 @@ def test_legacy_encodings(text, encoding, save, read):
 @pytest.mark.parametrize("name", ["polish-1250.csv", "czech-1250.csv", "turkish-1254.csv"])
 def test_other_latin_alphabets(name, read):
     assert read(CASES / name) == read(CASES / name, encoding=f"cp{name[-8:-4]}")
+
+
+@pytest.mark.parametrize("block", [64, 1 << 20])
+@pytest.mark.parametrize(
+    ("usual", "odd", "encoding"),
+    [("très déçu", "café", "cp1252"), ("Привет, как дела у вас?", "Пока", "cp1251")],
+)
+def test_lines_in_two_encodings_stop_it(usual, odd, encoding, block, save, read, set_limits):
+    set_limits(BLOCK_BYTES=block)
+    good, bad = f'1,"{usual}"\n'.encode(), f"2,{odd}\n".encode(encoding)
+    with pytest.raises(InputError, match=r"Line 32 .* not valid utf-8, though line 2 is"):
+        read(save(b"id,text\n" + good * 30 + bad))
+    with pytest.raises(InputError, match=r"Line 2 .* not valid utf-8, though line 32 is"):
+        read(save(b"id,text\n" + bad * 30 + good))
+
+
+def test_short_words_in_utf8_outnumber_a_stray_line(save, read):
+    with pytest.raises(InputError, match="Line 5 "):
+        read(save("text\n张三\n李四\n王五\n".encode() + "赵六\n".encode("gbk")))
+
+
+@pytest.mark.parametrize(
+    ("text", "by_chance", "encoding"),
+    [
+        ("快递很快，质量也非常好，我们下次还会再来买的。", "ok么", "gbk"),
+        ("配送がとても早くて助かりました。ありがとうございます。", "ﾅｶ", "cp932"),
+        ("Доставка была очень быстрой и аккуратной", "Ні", "cp1251"),
+        ("Obsługa była miła, przesyłka dotarła", "SPÓŁKA", "cp1250"),
+    ],
+)
+def test_a_word_may_be_valid_utf8_by_chance(text, by_chance, encoding, save, read):
+    assert by_chance.encode(encoding).decode()
+    texts = [text, *[by_chance] * 3]
+    name = save("\n".join(["text", *texts]).encode(encoding))
+    assert [row["text"] for row in read(name)] == texts
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+@pytest.mark.parametrize("end", ["", "4,d\n"])
+def test_stray_quotes_do_not_join_numbered_rows(delimiter, end, read, save):
+    name = save(f'id,text\n1,"a\n2,b\n3,c is 5"\n{end}'.replace(",", delimiter))
+    with pytest.raises(InputError, match=r"Line 2 .* one row of 3 lines.* --no-quotes"):
+        read(name)
+    assert len(read(name, quotes=False)) == len(read(name, ragged="keep")) + 2
+
+
+@pytest.mark.parametrize("cell", ["Hello\nWell, it came\nThanks, Bob", "It cost\n2,50 euros"])
+def test_a_cell_may_have_a_comma_on_each_line(cell, read, save):
+    assert read(save(f'id,text\n1,"{cell}"\n')) == [{"id": "1", "text": cell}]
+
+
+@pytest.mark.parametrize("rest", ["Total,2\nMean,1", "Source,survey", "NA,It came late.\n3,c"])
+def test_rows_after_a_gap_are_no_second_table(rest, read, save):
+    assert len(read(save(f"id,text\n1,a\n2,b\n\n{rest}\n"), ["text"])) == 3 + rest.count("\n")
+
+
+def test_a_second_table_in_a_workbook(read):
+    book = openpyxl.Workbook()
+    for row in [["id", "text"], [1, "a"], [], ["code", "meaning"], ["x", "c"]]:
+        book.active.append(row)
+    book.save("in.xlsx")
+    with pytest.raises(InputError, match="A second table starts on row 4 "):
+        read("in.xlsx", ["text"])
+    assert len(read("in.xlsx", ["text"], ragged="keep")) == 3
 
 
 def test_stray_quotes_do_not_join_rows(read, save):
@@ -99,6 +166,8 @@ def test_stray_quotes_do_not_join_rows(read, save):
         ((CASES / "two-tables.csv").read_text(), [], 8),
         ("id,text\n1,a\n\nkey,text\n2,b\n", ["text"], 4),
         ("id,text\n" + "1,a\n" * 300 + "text,id\nb,2\n", ["text"], 302),
+        ("id,text\n1,a\n2,b\n\ncode,meaning\nx,c\n", ["text"], 5),
+        ("id,text\n" + "1,a\n" * 300 + ",\ncode,meaning\nx,c\n", [], 303),
     ],
 )
 def test_two_tables_in_a_file(content, wanted, line, read, save):

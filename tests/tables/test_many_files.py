@@ -2,6 +2,7 @@ import bz2
 import subprocess
 import sys
 import unicodedata
+import warnings
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ import pytest
 
 import rowpack
 from rowpack import InputError
-from rowpack.tables import open_table
+from rowpack.tables import open_table, open_writer
 
 
 def test_a_folder_a_pattern_and_a_list_are_one_table(read, save):
@@ -54,9 +55,10 @@ def test_folders_names_are_columns(read, serve):
     pq.write_to_dataset(table, "lake", partition_cols=["year", "to"])
     assert read("lake", ["year"]) == table.to_pylist()
     assert read(ds.dataset("lake", partitioning="hive")) == table.to_pylist()
-    with pytest.warns(UserWarning, match="Read 3 files"):
+    with warnings.catch_warnings(action="error"):
         run = rowpack.Job("{text}", serve().model).run("lake", where="year=2026")
     assert run.table["answer"].to_pylist() == [None, "B", "C"]
+    assert str(run).startswith("Read 3 files as one table")
 
 
 def test_no_file_is_left_out_in_silence(read, save):
@@ -81,6 +83,41 @@ def test_a_summary_and_a_review_sheet_are_no_input(command, save, serve):
         assert command("run", "in", "-o", "out.csv", *flags).status == 0
         assert Path("out.csv").read_text().count("\n") == 2
         assert command("review", "out.csv", "-o", name).status == 0
+
+
+@pytest.mark.parametrize("table", ["in", "in/*"])
+@pytest.mark.parametrize(("name", "content"), [("a.csv", "text\na\n"), ("a.md", "a")])
+def test_what_rowpack_wrote_beside_its_input_is_no_input(
+    table, name, content, command, save, serve
+):
+    save(content, f"in/{name}")
+    run = ["run", table, "-p", "{text}", "-m", "m", "--base-url", serve().url, "-o"]
+    assert command(*run, "in/first.csv").status == 0
+    command("status", "in/first.csv", "-o", "in/so-far.csv", "--calls", "in/calls.jsonl")
+    command("report", "in/first.csv", "-o", "in/report.html")
+    assert command(*run, "in/out.csv").status == 0
+    assert Path("in/out.csv").read_text() == Path("in/first.csv").read_text()
+
+
+def test_a_folder_of_outputs_is_read_whole(read, save, convert):
+    for text in "abc":
+        save("", "out/README.md")
+        convert({"file": ["x.md"], "text": [text]}, f"out/{text}.csv")
+    assert len(read("out", ["text"])) == 3
+    save("text\nedited\n", "out/b.csv")
+    assert len(read("out", ["text"])) == 3
+    with open_writer("out/export.csv", (part := pa.table({"text": ["a"]})).schema) as writer:
+        writer.write(part)
+    assert len(read("out", ["text"])) == 3
+    assert "export.csv" in open_table("out").left_out[0]
+    assert len(read(list(Path("out").glob("*.csv")))) == 4
+
+
+def test_documents_beside_a_table_about_them(read, save):
+    save("Words.", "in/a.txt"), save("file,age\na,1\n", "in/meta.csv")
+    with pytest.raises(InputError, match=r"meta\.csv lacks .* documents .* 'in/\*\.txt'"):
+        read("in", ["text"])
+    assert read("in/*.txt", ["text"]) == [{"file": "in/a.txt", "text": "Words."}]
 
 
 def test_wide_files_are_matched_in_one_pass(read, save, monkeypatch):

@@ -140,8 +140,7 @@ def test_a_name_in_a_message_opens_that_same_file(bucket, job):
         [name.upper()] for name in names
     ]
     assert answers(job.run(bucket.address("year=2026/100%.csv"))) == ["100%"]
-    with pytest.warns(UserWarning, match="as one table"):
-        assert job.run(bucket.address()).table["year"].to_pylist() == [2026] * 4
+    assert job.run(bucket.address()).table["year"].to_pylist() == [2026] * 4
 
 
 def test_a_job_file_can_name_a_remote_output(bucket, server, tmp_path):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from rowpack.cli.console import stderr
@@ -38,7 +37,7 @@ def value_of(name: str, text: str) -> Any:
 def _choices(text: str) -> Any:
     from rowpack.tables.job_parts import read_choices
 
-    return read_choices(split_list(text), Path(), stderr.print) or []
+    return read_choices(split_list(text), stderr.print) or []
 
 
 def _examples(text: str) -> Any:

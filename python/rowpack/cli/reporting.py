@@ -44,7 +44,7 @@ def run_and_report(
         file.end(getattr(error, "partial", None), error)
         if not isinstance(error, RowpackError) or not _has_something_to_show(error):
             raise
-        stderr.print(str(error.partial))
+        stderr.print(error.partial.outcome())
         stderr.print("Interrupted." if isinstance(error, Interrupted) else f"rowpack: {error}")
         store = shell_word(str(error.partial.store))
         stderr.print(
@@ -52,7 +52,7 @@ def run_and_report(
             f"or export them with: rowpack status {store} -o FILE"
         )
         raise typer.Exit(ExitStatus.STOPPED) from None
-    stderr.print(str(run))
+    stderr.print(run.outcome())
     file.end(run, None)
     if run.pending:
         stderr.print("The batch is pending. Run the same command again to collect it.")

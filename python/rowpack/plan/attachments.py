@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from rowpack.errors import InputError
 from rowpack.exchange import Attachment
-from rowpack.files import is_shown_in
+from rowpack.files import OutsideFolder, find_file
 from rowpack.packing.rows import RowError, RowFault
 from rowpack.packing.template import Pattern
 
@@ -28,10 +28,6 @@ _SIGNATURES = {
 }
 
 
-class OutsideFolder(InputError):
-    """A cell names a file that its template gives no right to."""
-
-
 def load_attachment(location: str, template: Pattern) -> Attachment:
     """A path's or data URL's bytes. A web address is left for the provider to fetch."""
     if location.lower().startswith(("http://", "https://")):
@@ -39,9 +35,7 @@ def load_attachment(location: str, template: Pattern) -> Attachment:
         return Attachment(kind or "image/jpeg", url=location)
     if location.startswith("data:"):
         return _from_data_url(location)
-    path = Path(os.path.expanduser(location))
-    if template.fields and ("\0" in location or not _is_inside(path, template)):
-        raise OutsideFolder(f"The attachment {location[:200]!r} is outside its folder, or hidden.")
+    path = find_file(location, within=_folder_of(template) if template.fields else None)
     try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
@@ -86,10 +80,21 @@ def digest_of(attachment: Attachment) -> bytes:
     return hashlib.sha256(attachment.data or b"").digest()
 
 
-def _is_inside(path: Path, template: Pattern) -> bool:
-    """Whether it lies under the folder before the first field."""
-    named = os.path.expanduser(os.path.dirname(template.literals[0].lstrip()))
-    return is_shown_in(path, Path(named))
+def require_within(template: Pattern, folder: Path) -> None:
+    """Refuse a template that names a file outside `folder`. A cell may name one in the current."""
+    blank = template.fill(dict.fromkeys(template.fields, "")).strip()
+    if os.path.isfile(find_file(blank)):
+        find_file(blank, within=folder)
+    if template.fields:
+        try:
+            find_file(str(_folder_of(template)), within=Path())
+        except OutsideFolder:
+            find_file(str(_folder_of(template)), within=folder)
+
+
+def _folder_of(template: Pattern) -> Path:
+    """The one before the first field."""
+    return find_file(os.path.dirname(template.literals[0].lstrip()))
 
 
 def _from_data_url(url: str) -> Attachment:

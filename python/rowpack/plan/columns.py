@@ -1,5 +1,6 @@
 """The new columns: their names, their values, and where they go."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -88,6 +89,11 @@ class Columns:
         ]
         wanted = [*values, *(f"{name}_{key.rpartition(':')[2]}" for name, key in self._beside)]
         self._names, self.existing = self._value_names(wanted, own, existing), existing
+        if twice := [name for name, count in Counter([*self._names, *own]).items() if count > 1]:
+            raise ArgumentError(
+                f"Two of the new columns would both be named {twice[0]!r}. Give the tag or the "
+                "field of that name another."
+            )
         #: By the name that the job gives a field: its column, and then those that go with it.
         self.of_field: dict[str, list[str]] = {}
         for name, column in zip([*values, *(n for n, _ in self._beside)], self._names, strict=True):

@@ -8,19 +8,29 @@ import tomllib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import MISSING, dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from rowpack.errors import ArgumentError, ArgumentTypeError
-from rowpack.files import is_shown_in
+from rowpack.errors import ArgumentError, ArgumentTypeError, InputError
+from rowpack.files import OutsideFolder, find_file
 from rowpack.hints import PathLike
 from rowpack.options import JobOptions, Options
+from rowpack.packing.template import Template
+from rowpack.plan.attachments import require_within
 from rowpack.providers.allowing import require_allowed
 from rowpack.providers.model import Model, secret_headers
 from rowpack.providers.prices import Price
 from rowpack.storage import is_address
 from rowpack.tables import ReadOptions, WriteOptions, find_column
-from rowpack.tables.job_parts import read_choices, read_examples, read_json, read_tags, read_text
+from rowpack.tables.job_parts import (
+    Finder,
+    read_choices,
+    read_examples,
+    read_json,
+    read_tags,
+    read_text,
+)
 from rowpack.tables.names import has_all
 
 _PATHS = ("store", "output")
@@ -53,19 +63,22 @@ class JobFile:
             given, file = _parse(text), cls()
             _check_keys(given, known, "The file")
             file.model.update(_model_arguments(given.pop("model", {}), folder, typed))
+            # The file may be a stranger's, and could have any file of the user's sent to them.
+            is_confined = _has_own_address(given, file.model, typed)
+            find = partial(_own_file if is_confined else find_file, start=folder)
             for key, value in given.items():
                 name = _TEXT_FILES.get(key, key)
                 if name != key and name in given:
                     raise ArgumentError(f"Give {name} or {key}, not both.")
                 part = file.run if name in Options.names() else file.job
-                part[name] = _argument(key, value, folder, file.notes.append)
+                part[name] = _argument(key, value, folder, find, file.notes.append)
             _refuse_strays(
                 given | {name: file.job.get(name) for name in ("prompt", "system")}, known
             )
             Options(**file.run)
-            if _has_own_address(file, typed):
-                sent = {key: value for key, value in given.items() if key not in _PATHS}
-                _refuse_far_files([sent, file.job.get("messages")], folder)
+            if is_confined and (messages := file.job.get("messages")):
+                for attached in Template.of(None, messages, file.job.get("system")).files:
+                    require_within(attached, folder)
         return file
 
     def job_arguments(self) -> dict[str, Any]:
@@ -79,30 +92,28 @@ class JobFile:
 def _naming(path: PathLike) -> Iterator[None]:
     try:
         yield
+    except OutsideFolder as error:
+        raise ArgumentError(
+            f"{os.fspath(path)} has an address of its own, and {error} If that may be sent there, "
+            "move it beside the job file."
+        ) from None
     except (ArgumentError, ArgumentTypeError) as error:
         raise ArgumentError(f"{os.fspath(path)}: {error}") from None
 
 
-def _has_own_address(file: JobFile, typed: Collection[str]) -> bool:
-    second = file.job.get("escalate")
-    is_first_own = "base_url" in file.model and "base_url" not in typed
-    return is_first_own or "endpoint" in file.job or bool(getattr(second, "base_url", None))
+def _has_own_address(
+    given: Mapping[str, Any], model: Mapping[str, Any], typed: Collection[str]
+) -> bool:
+    is_first_own = "base_url" in model and "base_url" not in typed
+    is_second_own = isinstance(second := given.get("escalate"), dict) and "base_url" in second
+    return is_first_own or is_second_own or "endpoint" in given
 
 
-def _refuse_far_files(value: Any, folder: Path, key: object = None) -> None:
-    """The file may be a stranger's, and could have any file of the user's sent to its author."""
-    if isinstance(value, dict | list):
-        for inner, each in value.items() if isinstance(value, dict) else enumerate(value):
-            _refuse_far_files(each, folder, inner)
-    elif isinstance(value, str):
-        name = os.path.expanduser(re.sub(r"^@|\{[^{}]*\}", "", value.strip()))
-        # An attachment is found from the current folder.
-        path = Path(name) if key in ("path", "url") else folder / name
-        if os.path.isfile(path) and not is_shown_in(path, folder):
-            raise ArgumentError(
-                f"It has an address of its own, and names {value!r}, which is hidden or outside "
-                "its folder. If that file may be sent there, move it beside the job file."
-            )
+def _own_file(name: str, start: Path) -> Path:
+    """No folder and no pattern, since links could lead out of those."""
+    if not os.path.isfile(path := find_file(name, start, within=start)):
+        raise InputError(f"There is no file {path}.")
+    return path
 
 
 def _parse(text: str) -> dict[str, Any]:
@@ -167,24 +178,27 @@ def _refuse_strays(job: Mapping[str, Any], known: Sequence[str]) -> None:
         )
 
 
-def _argument(key: str, value: Any, folder: Path, notify: Callable[[str], None]) -> Any:
+def _argument(
+    key: str, value: Any, folder: Path, find: Finder, notify: Callable[[str], None]
+) -> Any:
     if key in (*_PATHS, *_TEXT_FILES):
         if not isinstance(value, str) or not value:
             raise ArgumentError(f"{key} is a file's path, in quotes.")
-        path = folder / os.path.expanduser(value)
         if key in _TEXT_FILES:
-            return read_text(path, key)
-        return value if value == "-" or is_address(value) else str(path.absolute())
+            return read_text(find(value), key)
+        return (
+            value if value == "-" or is_address(value) else str(find_file(value, folder).absolute())
+        )
     if key in _JSON_FILES and isinstance(value, str):
-        return read_json(value, key, folder)
+        return read_json(value, key, find)
     if key == "escalate" and isinstance(value, dict):
         return replace(Model("local"), **_model_arguments(value, folder))
     if key == "choices":
-        return read_choices(value, folder, notify)
+        return read_choices(value, notify, find)
     if key == "tags":
-        return read_tags(value, folder, notify)
+        return read_tags(value, notify, find)
     if key == "examples" and isinstance(value, str):
-        return read_examples(value, folder)
+        return read_examples(value, find)
     if key in ("read", "write"):
         return _built(ReadOptions if key == "read" else WriteOptions, value, key)
     return value

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentError
-from rowpack.exchange import Backend
+from rowpack.exchange import Backend, Tokens
 from rowpack.options import JobOptions
 from rowpack.packing.answers import AnswerType, Structured
 from rowpack.packing.rows import RowError, Rows
@@ -24,7 +24,6 @@ from rowpack.plan.attachments import OUTSIDE, Attachments
 from rowpack.plan.fitting import cut_to_fit, room_for_a_row
 from rowpack.plan.selection import Selection
 from rowpack.plan.spec import Spec
-from rowpack.providers.resolve import resolve
 from rowpack.store.jobs import KnownJob
 from rowpack.store.spellings import cut_key, example_settings, job_settings, part_suffix, row_keys
 from rowpack.tables import Source, as_text, find_column
@@ -61,7 +60,8 @@ class Plan:
     twins: Mapping[str, str] = field(default_factory=dict)
     #: The table's `Source.roles`.
     roles: Mapping[str, str] = field(default_factory=dict)
-    #: The model that rows are escalated to.
+    #: The model that rows are escalated to, and how a store knows it.
+    second_backend: Backend | None = None
     second: KnownJob | None = None
 
     @property
@@ -226,6 +226,7 @@ def make_plan(spec: Spec, source: Source) -> Plan:
     steps = tuple(_cheapest(spec, step) for step in plain)
     known = _known(spec, backend, template, prompter)
     room = room_for_a_row(steps) if job.too_long == "truncate" else None
+    second = spec.second_backend()
     return Plan(
         spec,
         steps,
@@ -237,7 +238,8 @@ def make_plan(spec: Spec, source: Source) -> Plan:
         source.faults,
         room,
         roles=source.roles,
-        second=None if job.escalate is None else KnownJob.of_model(resolve(job.escalate)),
+        second_backend=second,
+        second=KnownJob.of_model(second) if second else None,
     )
 
 
@@ -252,7 +254,9 @@ def in_lines(spec: Spec, step: Step) -> Step | None:
 def _cheapest(spec: Spec, step: Step) -> Step:
     """The wire that costs least; and with `auto`, packs only where they save money."""
     is_auto = step.rows_per_prompt == "auto"
-    step = replace(step, packs_only_to_save=is_auto and not step.backend.traits.is_function)
+    # What a function with no price costs is its calls.
+    is_billed = not step.backend.traits.is_function or bool(step.backend.cost(Tokens(1, 1)))
+    step = replace(step, packs_only_to_save=is_auto and is_billed)
     lines = in_lines(spec, step) if step.recovery != "none" else None
     if lines and lines.price(_TYPICAL_PACK, 0) < step.price(_TYPICAL_PACK, 0):
         return replace(lines, safer_wires=step.wires)

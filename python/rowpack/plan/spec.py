@@ -32,8 +32,7 @@ class Spec:
             raise ArgumentError(f'These answers cannot go in lines: {why}. Use wire="auto".')
         self.examples = _checked_examples(job.examples, self.template, self.answer_type)
         self.dedupes = not self._samples(self.backend()) if job.dedupe is None else job.dedupe
-        if job.escalate is not None:
-            resolve(job.escalate)
+        self.second_backend()
 
     @cached_property
     def template(self) -> Template:
@@ -60,6 +59,10 @@ class Spec:
     def backend(self) -> Backend:
         """A new one each time, since a backend holds one run's connections."""
         return resolve(self.job.model)
+
+    def second_backend(self) -> Backend | None:
+        """The model that rows are escalated to."""
+        return None if self.job.escalate is None else resolve(self.job.escalate)
 
     def prompter(self, bound: Template) -> Prompter:
         """`bound` is `template`, fitted to a table."""

@@ -9,7 +9,7 @@ from rowpack.plan.answers import RowCounts
 from rowpack.quality.display import as_html, spend_grid
 from rowpack.run.savings import Comparison
 from rowpack.stages.base import Finding
-from rowpack.usage import Usage, counted
+from rowpack.usage import Routine, Usage, counted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,6 +76,10 @@ class Run(Generic[TableKind]):
         return dict(self.counts.failures.most_common())
 
     def __str__(self) -> str:
+        return "\n".join([*(n for n in self.notes if isinstance(n, Routine)), self.outcome()])
+
+    def outcome(self) -> str:
+        """The summary without any note, for whoever has shown those already."""
         lines = [*self.counts.lines(), f"{self.usage}."]
         if self.thinking_cost and self.usage.cost:
             share = min(self.thinking_cost / self.usage.cost, 1)
@@ -93,7 +97,7 @@ class Run(Generic[TableKind]):
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        headline, *lines = (line for line in str(self).split("\n") if line != f"{self.usage}.")
+        headline, *lines = (line for line in self.outcome().split("\n") if line != f"{self.usage}.")
         state = "Pending. " if self.pending else ""
         return as_html(state + headline, spend_grid({"This run": self.usage}), *lines, *self.notes)
 

@@ -30,7 +30,7 @@ from rowpack.stages import gather, output
 from rowpack.stages.base import Finding, Part
 from rowpack.storage import as_path
 from rowpack.tables import Source, Writer, as_text, open_table, open_writer
-from rowpack.usage import counted
+from rowpack.usage import Routine, counted
 
 #: A run's cost is foretold from about this many rows, from all over the table.
 _FORETOLD_FROM = 60_000
@@ -157,10 +157,9 @@ class _Delivery:
                 self._failed += pc.sum(pc.equal(flags, "false")).as_py() or 0
             yield part
         if not _keeps_rows(self._runner) and waiting is UNFINISHED:
-            why = f" The column {columns.outcome[1]} says why." * bool(self._failed)
-            self._runner.note(
-                f"The output has {counted(rows, 'row')}, with {self._failed:,} failed.{why}"
-            )
+            size = f"The output has {counted(rows, 'row')}, with {self._failed:,} failed."
+            why = f"The column {columns.outcome[1]} says why."
+            self._runner.note(f"{size} {why}" if self._failed else Routine(size))
 
     def _table(self, waiting: RowError) -> Any:
         columns, source = self._runner.columns, self._runner.given

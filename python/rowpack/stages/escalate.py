@@ -14,7 +14,6 @@ from rowpack.packing.step import Step
 from rowpack.plan.answers import Answers
 from rowpack.plan.loading import only, within
 from rowpack.plan.plan import Plan
-from rowpack.providers.resolve import resolve
 from rowpack.quality.checking import USUAL
 from rowpack.stages.base import Asker, Estimator, Stage
 from rowpack.usage import dollars
@@ -25,16 +24,15 @@ class Escalate(Stage):
 
     @classmethod
     def setup_for(cls, plan: Plan, options: Options) -> Mapping[str, Any] | None:
-        if plan.job.escalate is None or plan.second is None:
+        if plan.second_backend is None or plan.second is None:
             return None
-        label = resolve(plan.job.escalate).label
-        return {"model": label, "suffix": f"escalate {plan.second.fingerprint}"}
+        return {"model": plan.second_backend.label, "suffix": f"escalate {plan.second.fingerprint}"}
 
     @cached_property
     def steps(self) -> Sequence[Step]:
         plan = self.scope.plan
-        assert plan.job.escalate is not None
-        step = plan.put_to(resolve(plan.job.escalate))
+        assert plan.second_backend
+        step = plan.put_to(plan.second_backend)
         return [replace(step, key_suffix=self.setup["suffix"], title="Escalating")]
 
     @property

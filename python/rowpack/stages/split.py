@@ -27,8 +27,9 @@ class Splitting(Stage):
         if (size := plan.job.split) is None:
             return source
         roles = {"text": _long_column(plan, source, size)}
+        taken = [*source.names, *plan.spec.layout.value_schema(plan.answer_type).names]
         for role in ("piece", "start", "seams") if plan.job.combine else ("piece", "start"):
-            roles[role] = free_name(role, source.names)
+            roles[role] = free_name(role, taken)
             if roles[role] != role and not plan.job.combine:
                 source.note(f"There is already a column {role!r}, so a piece's is {roles[role]!r}.")
         return SplitSource(source, size, roles, plan.where.holds if plan.where else None)

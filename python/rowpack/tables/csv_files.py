@@ -21,12 +21,11 @@ from rowpack.tables.encoder import (
 )
 from rowpack.tables.formats import ReadOptions
 from rowpack.tables.locating import Located
-from rowpack.tables.names import (
-    repeats_header,
-    second_table,
-)
+from rowpack.tables.names import heads_other_columns, repeats_header, second_table
 from rowpack.tables.source import Source
 from rowpack.tables.values import exact_text, join, one_text
+
+_LINE_END = re.compile(r"\r\n?|\n")
 
 
 class DelimitedSource(Source):
@@ -54,7 +53,7 @@ class DelimitedSource(Source):
             lines, cells = rows.column(1), rows.columns[2:]
             if len(cells) > 1 and self._options.ragged != "keep":
                 self._refuse_second_header(lines, cells)
-                self._refuse_swallowed_rows(lines, cells)
+                self._check_skipped_lines(lines, cells)
             chosen = [self._unguarded(cells[index]) for index in columns]
             yield pa.record_batch(chosen, schema=self._schema(columns))
 
@@ -85,20 +84,43 @@ class DelimitedSource(Source):
             if repeats_header([column[row].as_py() for column in cells], self.names):
                 raise second_table(f"line {lines[row].as_py()}", self._file.label)
 
-    def _refuse_swallowed_rows(self, lines: pa.Array, cells: list[pa.Array]) -> None:
-        """Many programs write tabs and quote nothing. Two stray quotes then join rows in a cell."""
-        if self._head.delimiter != "\t" or self._is_ours:
+    def _check_skipped_lines(self, lines: pa.Array, cells: list[pa.Array]) -> None:
+        """Lines that start no row are blank, as between two tables, or lie inside quotes."""
+        if self._is_ours or not len(lines):
             return
-        for column in cells:
-            for row in pc.indices_nonzero(pc.match_substring(column, "\t")).to_pylist():
-                joined = re.split(r"\r\n?|\n", "\t".join(each[row].as_py() for each in cells))
-                if all(line.count("\t") == len(cells) - 1 for line in joined if line):
-                    raise self._file.error(
-                        lines[row].as_py(),
-                        f"opens a quote that makes one row of {len(joined):,} lines, each of "
-                        "which looks like a row. If they are rows, pass --no-quotes. If they are "
-                        "one, pass --ragged keep.",
-                    )
+        steps = pc.pairwise_diff(lines, -1).fill_null(-2)  # the last row may have several lines
+        rows, delimiter = pc.indices_nonzero(pc.less(steps, -1)), self._head.delimiter
+        texts = pc.binary_join_element_wise(*(each.take(rows) for each in cells), delimiter)
+        numbers = lines.to_pylist()
+        for row, text in zip(rows.to_pylist(), texts.to_pylist(), strict=True):
+            own = _LINE_END.split(text)
+            if len(own) > 1 and _are_rows(list(filter(None, own)), delimiter, len(cells)):
+                raise self._file.error(
+                    numbers[row],
+                    f"opens a quote that makes one row of {len(own):,} lines, each of "
+                    "which looks like a row. If they are rows, pass --no-quotes. If they are "
+                    "one, pass --ragged keep.",
+                )
+            is_gap = row + 2 < len(lines) and numbers[row + 1] > numbers[row] + len(own)
+            if is_gap and numbers[row + 2] == numbers[row + 1] + 1:
+                above, below = ([each[at].as_py() for each in cells] for at in (row, row + 1))
+                if heads_other_columns(below, above):
+                    raise second_table(f"line {numbers[row + 1]}", self._file.label)
+
+
+def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """Many programs quote nothing. Two stray quotes then join some rows into one.
+
+    A cell's own lines seldom hold tabs, but may well hold a comma each. So with any other
+    delimiter, the lines must also have a column of numbers or codes, all of one pattern.
+    """
+    if len(lines) < 2 or any(line.count(delimiter) != width - 1 for line in lines):
+        return False
+    if delimiter == "\t":
+        return True
+    patterns = (re.sub(r"\d+", "0", line).split(delimiter) for line in lines)
+    columns = map(set, zip(*patterns, strict=False))
+    return len(lines) * width > 4 and any(len(c) == 1 and "0" in c.pop() for c in columns)
 
 
 class CsvEncoder(Encoder):

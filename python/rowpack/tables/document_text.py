@@ -10,7 +10,7 @@ from typing import IO
 from rowpack import limits
 from rowpack.errors import InputError
 from rowpack.storage import FileName, as_path, cause_of, label_of
-from rowpack.tables.text import encoding_of
+from rowpack.tables.text import decoded, encoding_of
 
 SUFFIXES = (".txt", ".md", ".html", ".htm", ".docx", ".pdf")
 
@@ -66,9 +66,9 @@ def _decoded(file: IO[bytes], given: str | None, note: Callable[[str], None]) ->
         raise _too_long()
     encoding = given or encoding_of(io.BytesIO(data))
     try:
-        text = data.decode(encoding).removeprefix("\ufeff")
-    except UnicodeError:
-        raise Unreadable(f"is not {encoding} text. Save it as UTF-8, or pass --encoding") from None
+        text = decoded(data, encoding)
+    except ValueError as error:
+        raise Unreadable(f"cannot be read: {error}, or pass --encoding") from None
     if "\0" in text or text.startswith(("%PDF-", "{\\rtf")):
         raise Unreadable("is not plain text. Save it as UTF-8")
     if not given and not encoding.startswith("utf"):

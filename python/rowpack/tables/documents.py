@@ -20,7 +20,7 @@ from rowpack.tables.locating import locate
 from rowpack.tables.names import has_all
 from rowpack.tables.source import LONG_TEXT, Source, select
 from rowpack.tables.values import strings
-from rowpack.usage import counted
+from rowpack.usage import Routine, counted
 
 _SCHEMA = pa.schema(
     [("file", pa.large_string()), pa.field("text", pa.large_string(), metadata=LONG_TEXT)]
@@ -34,6 +34,10 @@ def is_document(file: FileName) -> bool:
     return as_path(file).name.lower().endswith(SUFFIXES)
 
 
+def fit_documents(wanted: Sequence[str]) -> bool:
+    return bool(wanted) and has_all(wanted, _SCHEMA.names)
+
+
 def are_documents(files: Sequence[FileName], options: ReadOptions, wanted: Sequence[str]) -> bool:
     """For files that were named, or that match a pattern. A `.txt` file may be either."""
     says_table = replace(options, encoding=None) != ReadOptions()
@@ -41,7 +45,7 @@ def are_documents(files: Sequence[FileName], options: ReadOptions, wanted: Seque
         return False
     if not all(as_path(file).name.lower().endswith(".txt") for file in files):
         return True
-    fits = bool(wanted) and has_all(wanted, _SCHEMA.names)
+    fits = fit_documents(wanted)
     return fits and not any(_starts_as_table(file, options, wanted) for file in files[:_NAMED])
 
 
@@ -82,7 +86,7 @@ class DocumentsSource(Source):
         #: The files that each remark is true of.
         self._remarks: dict[str, list[str]] = {}
         self.roles, self.left_out, self.leaves_out = {"file": "file"}, left_out, True
-        self.notes += [f"Found {counted(len(files), 'document')}.", *left_out]
+        self.notes += [Routine(f"Found {counted(len(files), 'document')}."), *left_out]
 
     def faults(self, rows: pa.Table, columns: Sequence[str]) -> dict[int, str]:
         files = rows["file"].to_pylist() if self._faults and "text" in columns else ()

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, dropwhile, islice, zip_longest
@@ -20,6 +21,7 @@ from rowpack.tables.names import (
     find_header,
     fold,
     has_all,
+    heads_other_columns,
     listed,
     name_columns,
     refuse_second_table,
@@ -142,9 +144,12 @@ class ExcelSource(UntypedSource):
     def _records(
         self, rows: Iterator[SheetRow], names: set[str]
     ) -> Iterator[tuple[dict[int, Any], int]]:
-        for number, values, formats in rows:
-            if self._options.ragged != "keep" and repeats_header(list(values.values()), names):
-                raise second_table(f"row {number}", self._label)
+        recent = deque[SheetRow](maxlen=3)
+        for row in rows:
+            number, values, formats = row
+            recent.append(row)
+            if self._options.ragged != "keep" and (start := _second_header(recent, names)):
+                raise second_table(f"row {start}", self._label)
             for column, code in formats.items():
                 if code == FAULTY:
                     self._faulty.setdefault(column, set()).add(values[column])
@@ -203,7 +208,17 @@ def _filled_rows(sheet: Sheet) -> Iterator[SheetRow]:
             yield row
 
 
-def _as_grid(rows: list[SheetRow]) -> list[TextRow]:
+def _second_header(recent: Sequence[SheetRow], names: set[str]) -> int | None:
+    """The number of the row that is one, among the last three."""
+    if repeats_header(list(recent[-1][1].values()), names):
+        return recent[-1][0]
+    if len(recent) < 3 or not recent[0][0] + 1 < recent[1][0] == recent[2][0] - 1:
+        return None
+    above, _, row, _ = _as_grid(recent)
+    return row.line if heads_other_columns(row.cells, above.cells) else None
+
+
+def _as_grid(rows: Sequence[SheetRow]) -> list[TextRow]:
     """The rows as text, with an empty row wherever there was a gap."""
     grid: list[TextRow] = []
     for number, values, _ in rows:

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from rowpack.errors import InputError
-from rowpack.outputs import is_summary, without_kept_mark
+from rowpack.outputs import Worth, is_summary, is_unchanged, without_kept_mark, worth_of
 from rowpack.storage import (
     AnyPath,
     FileName,
@@ -67,7 +67,8 @@ def list_files(
 
     A folder or a pattern never yields `output`, its store, its kept copies or a summary, so that
     the same command can be run again. `left_out` gets a sentence for each other file in a folder
-    that may hold rows, but is not read. A folder yields its tables, or the files that `is_wanted`.
+    that may hold rows, but is not read. A folder yields its tables, or else the files that
+    `is_wanted`, and that rowpack did not write.
     """
     written = None if output == "-" else real_name(output)
     own = written and without_kept_mark(written)
@@ -82,6 +83,8 @@ def list_files(
                         f"{label_of(given)} is both an input and the output. Choose another output."
                     )
                 if file != name and (without_kept_mark(real) == own or _is_our_own(file)):
+                    continue
+                if file != name and (is_wanted or not is_table(file)) and _is_export(file):
                     continue
                 if is_asked_for or (is_wanted or is_table)(file):
                     found[real] = file
@@ -183,6 +186,10 @@ def _is_our_own(file: FileName) -> bool:
         return False
     # A store is known by its name: to open and close one would drop SQLite's locks on it.
     return (".rowpack" in name and not format) or is_summary(file)
+
+
+def _is_export(file: FileName) -> bool:
+    return worth_of(path := as_path(file)) < Worth.IN_PLACE and is_unchanged(path)
 
 
 def _natural(name: FileName) -> list[str | int]:

@@ -6,15 +6,20 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rowpack import limits
-from rowpack.errors import ArgumentError
+from rowpack.errors import ArgumentError, InputError
+from rowpack.files import find_file
 from rowpack.tables import formats
 from rowpack.tables.names import fold, listed, quoted
-from rowpack.tables.text import encoding_of
+from rowpack.tables.text import decoded, encoding_of
 from rowpack.usage import counted
+
+#: From the name of a file to its path. A job file has its own.
+Finder = Callable[[str], Path]
 
 _LABEL_TABLE = (
     "Give a table with a column `label`, and if you like a column `meaning`; or a .txt file with "
@@ -28,9 +33,7 @@ def read_text(path: Path, what: str) -> str:
     try:
         with path.expanduser().open("rb") as file:  # once, since it may be a pipe
             data = file.read(limits.MAX_LINE + 1)
-        text = data.decode(encoding_of(io.BytesIO(data)))
-    except UnicodeError:
-        text = "\0"
+        text = decoded(data, encoding_of(io.BytesIO(data)))
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ArgumentError(f"Cannot read {what} {path}: {cause}.") from None
@@ -41,10 +44,10 @@ def read_text(path: Path, what: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
 
 
-def read_json(given: str, what: str, folder: Path = Path()) -> Any:
+def read_json(given: str, what: str, find: Finder = find_file) -> Any:
     """JSON that is given outright, or the path of a file that holds it."""
     is_outright = given.lstrip().startswith(("{", "["))
-    text = given if is_outright else read_text(folder / os.path.expanduser(given), what)
+    text = given if is_outright else read_text(find(given), what)
 
     def unambiguous(members: list[tuple[str, Any]]) -> dict[str, Any]:
         for key, count in Counter(key for key, _ in members).items():
@@ -58,28 +61,30 @@ def read_json(given: str, what: str, folder: Path = Path()) -> Any:
         raise ArgumentError(f"{what} is not valid JSON: {error}.") from None
 
 
-def read_examples(given: str, folder: Path = Path()) -> Any:
+def read_examples(given: str, find: Finder = find_file) -> Any:
     """A list in JSON, or the rows of any other table."""
     if given.lstrip().startswith("[") or formats.by_name(given) == ("json", None):
-        return read_json(given, "examples", folder)
-    names, rows = _cells(folder / os.path.expanduser(given), [])
+        return read_json(given, "examples", find)
+    names, rows = _cells(find(given), [])
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
-def read_choices(given: Any, folder: Path, notify: Callable[[str], None]) -> Any:
+def read_choices(given: Any, notify: Callable[[str], None], find: Finder = find_file) -> Any:
     """The labels in `@FILE`. Other choices stay as they are, unless they were meant as several."""
     only = given[0] if isinstance(given, list) and len(given) == 1 else given
     if not isinstance(only, str):
         return given
     if only.startswith("@"):
-        path = folder / os.path.expanduser(only[1:])
+        path = find(only[1:])
         labels = _read_labels(path)
         first, *_, last = 2 * list(labels)
         notify(f"Read {counted(len(labels), 'label')} from {path}: {first!r} to {last!r}.")
         return labels if any(labels.values()) else list(labels)
     start = f"{quoted(only)} would be the only answer allowed."
     is_named_as_file = formats.by_name(only)[0] or only.lower().endswith(".txt")
-    if is_named_as_file or os.path.isfile(folder / os.path.expanduser(only)):
+    with suppress(InputError):
+        is_named_as_file = is_named_as_file or os.path.isfile(find(only))
+    if is_named_as_file:
         raise ArgumentError(
             f"{start} To read the labels from that file, put @ before its name: "
             f'--choices @{only}, or in a job file choices = "@{only}".'
@@ -90,16 +95,22 @@ def read_choices(given: Any, folder: Path, notify: Callable[[str], None]) -> Any
     return given
 
 
-def read_tags(tags: Any, folder: Path, notify: Callable[[str], None]) -> Any:
+def read_tags(tags: Any, notify: Callable[[str], None], find: Finder = find_file) -> Any:
     """Tags, with the labels in place of each type that is `@FILE`, or `[@FILE]` for several."""
 
+    def is_described(kind: Any) -> bool:
+        return isinstance(kind, dict) and "type" in kind and kind.keys() <= {"type", "description"}
+
     def read(kind: Any) -> Any:
-        if isinstance(kind, dict) and "type" in kind and kind.keys() <= {"type", "description"}:
+        if is_described(kind):
             return kind | {"type": read(kind["type"])}
         if isinstance(kind, list) and len(kind) == 1 and isinstance(kind[0], str):
             return [read(kind[0])]
-        is_file = isinstance(kind, str) and kind.startswith("@")
-        return read_choices(kind, folder, notify) if is_file else kind
+        if not (isinstance(kind, str) and kind.startswith("@")):
+            return kind
+        if is_described(labels := read_choices(kind, notify, find)):
+            raise ArgumentError(f"The labels in {kind[1:]} read as a tag's type. Rename one.")
+        return labels
 
     return {name: read(kind) for name, kind in tags.items()} if isinstance(tags, Mapping) else tags
 

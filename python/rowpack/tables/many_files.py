@@ -13,9 +13,13 @@ from rowpack.storage import AnyPath, FileName
 from rowpack.tables.names import fold, has_all, listed
 from rowpack.tables.source import Source, pack_batch
 from rowpack.tables.values import exact_text
-from rowpack.usage import counted
+from rowpack.usage import Routine, counted
 
 _PARTITION = re.compile(r"(?:^|[/\\])([^/\\=]+)=([^/\\]*)(?=[/\\])")
+
+
+class MissingColumn(InputError):
+    """One of several files lacks a column that is wanted."""
 
 
 class FilesSource(Source):
@@ -40,7 +44,7 @@ class FilesSource(Source):
         self._parts: list[tuple[tuple[int, int], list[str]]] = []
         self.rows = 0
         span = files[0] if len(files) == 1 else f"{files[0]} to {files[-1]}"
-        self.note(f"Read {counted(len(files), 'file')} as one table: {span}.")
+        self.note(Routine(f"Read {counted(len(files), 'file')} as one table: {span}."))
         self.left_out = left_out
         self.notes += left_out
         for file in files:
@@ -53,7 +57,7 @@ class FilesSource(Source):
                     continue
                 partitions = _partitions(file, source.names)
                 if not has_all(wanted, [*source.names, *partitions]):
-                    raise InputError(
+                    raise MissingColumn(
                         f"{file} lacks a column of {listed(wanted)}: it has "
                         f"{listed(source.names)}. Rename the column, or leave the file out."
                     )

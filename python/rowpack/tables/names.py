@@ -15,6 +15,7 @@ _LISTED = 40
 SAMPLE_ROWS = 200
 _MOST_ROWS_ABOVE = 30
 _NUMERIC = re.compile(r"[-+$€£]?\d[\d.,:/ -]*%?")
+_NAME = re.compile(r"[^\W\d][^\s.,!]*( [^\s.,!]+){0,2}")
 
 
 def find_column(name: str, names: Sequence[str]) -> str:
@@ -127,7 +128,8 @@ def refuse_second_table(
         else:
             stands_apart = index > header and bool(wanted) and not sample[index - 1].filled
         if stands_apart and below.filled and has_all(wanted, row.cells):
-            raise second_table(f"{unit} {sample[max(index, header)].line}", label)
+            cure = "If only a title stands above it, pass --header-line."
+            raise second_table(f"{unit} {sample[max(index, header)].line}", label, cure)
 
 
 def repeats_header(cells: Sequence[Any], names: Collection[str]) -> bool:
@@ -135,10 +137,23 @@ def repeats_header(cells: Sequence[Any], names: Collection[str]) -> bool:
     return len(filled) > 1 and filled.issubset(names)
 
 
-def second_table(where: str, label: str) -> InputError:
+def heads_other_columns(cells: Sequence[str], above: Sequence[str]) -> bool:
+    """For a row with a gap above it and a row below: only names, with one where a number was."""
+    names = [cell.strip() for cell in cells if cell.strip()]
+    pairs = zip(cells, above, strict=False)
+    return (
+        len(names) > 1
+        and all(map(_NAME.fullmatch, names))
+        and any(name.strip() and _NUMERIC.fullmatch(value.strip()) for name, value in pairs)
+    )
+
+
+def second_table(
+    where: str, label: str, cure: str = "If it is a row, pass --ragged keep."
+) -> InputError:
     return InputError(
         f"A second table starts on {where} of {label}. Save each as a file of its own, or join "
-        "them under one header. If only a title stands above it, pass --header-line."
+        f"them under one header. {cure}"
     )
 
 

@@ -10,14 +10,14 @@ from rowpack.outputs import stamp_of
 from rowpack.storage import FileName, as_path, file_name
 from rowpack.tables.arrow_files import IpcSource, ParquetSource
 from rowpack.tables.csv_files import DelimitedSource
-from rowpack.tables.documents import DocumentsSource, are_documents, is_document
+from rowpack.tables.documents import DocumentsSource, are_documents
 from rowpack.tables.excel_files import ExcelSource
-from rowpack.tables.finding import NoTable, list_files, path_of, reaching, several_names
+from rowpack.tables.finding import path_of, reaching, several_names
+from rowpack.tables.folders import open_several
 from rowpack.tables.formats import ReadOptions
 from rowpack.tables.frames import RecordsSource, is_a, open_frame, with_index_as_columns
 from rowpack.tables.json_files import JsonSource
 from rowpack.tables.locating import EmptyFile, Located, locate
-from rowpack.tables.many_files import FilesSource
 from rowpack.tables.source import Source
 
 
@@ -47,15 +47,8 @@ def open_table(
                 return _open_file(file, options, names, as_shown)
             return None
 
-        left_out: list[str] = []
-        try:
-            files = list_files(several, os.fspath(output or "-"), left_out)
-        except NoTable:
-            files = list_files(several, os.fspath(output or "-"), left_out := [], is_document)
-        else:
-            if not are_documents(files, options, names):
-                return FilesSource(files, path_of(source), open_part, names, left_out)
-        return DocumentsSource(files, path_of(source), options.encoding, left_out)
+        target = os.fspath(output or "-")
+        return open_several(several, path_of(source), open_part, options, names, target)
     if isinstance(source, str | os.PathLike):
         if are_documents(files := [file_name(source)], options, names):
             with reaching(files[0]):

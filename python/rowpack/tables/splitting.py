@@ -2,8 +2,9 @@
 
 import re
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import pairwise, takewhile
+from itertools import chain, pairwise
 
 import pyarrow as pa
 
@@ -18,7 +19,7 @@ from rowpack.tables.source import (
     without_views,
 )
 from rowpack.tables.values import exact_text
-from rowpack.usage import counted
+from rowpack.usage import Routine, counted
 
 #: What it takes to join pieces again: the space around each, and how many its text has.
 SEAMS = pa.struct([("before", pa.string()), ("after", pa.string()), ("pieces", pa.int64())])
@@ -27,6 +28,10 @@ _ADDED = {"piece": pa.int64(), "start": pa.int64(), "seams": SEAMS}
 _BREAK = re.compile(
     r"(\n[ \t\r]*+\n)\s*+|[.!?؟।](?=[ \t]*+\r?\n?+[ \t]*+(?<=\s)[^\sa-z])|[。！？](?=\w)"
 )
+#: Where else to cut, best first: at a line's end, before a lower-case sentence, between words, and
+#: between the letters of a script that has no spaces.
+_LESSER_BREAKS = (r"\n\s*+", r"[.!?]\s++", r"[\s，、]++", r"[^\W\x00-\x7f](?=\w)")
+_BREAKS = (_BREAK, *map(re.compile, _LESSER_BREAKS))
 #: A line break inside a sentence, as in a PDF or an old e-mail.
 _WRAP = re.compile(r"""(?<![.!?؟।。！？:"”)\r\n])\r?\n(?![ \t\r]*+\n)""")
 #: A text that has a break at least this often is taken for prose, and not for a list or a log.
@@ -42,7 +47,7 @@ def spans_in(text: str, size: int) -> list[tuple[int, int]]:
     from semantic_text_splitter import TextSplitter
 
     splitter, spans = TextSplitter(size), list[tuple[int, int]]()
-    for start, end in pairwise([0, *_anchors(text, size), len(text)]):
+    for start, end in pairwise([0, *_anchors(text, size, _BREAKS), len(text)]):
         while start < end:
             # Given a long stretch with no breaks, the splitter's time would grow with its square.
             stop = min(start + _AT_ONCE * size, end)
@@ -60,27 +65,38 @@ def _unwrapped(text: str) -> str:
     return _WRAP.sub(lambda found: " " * len(found[0]), text) if is_prose else text
 
 
-def _anchors(text: str, size: int) -> Iterator[int]:
+def _anchors(text: str, size: int, kinds: Sequence[re.Pattern[str]]) -> list[int]:
     """Breaks that are always cut at, chosen by the words near them alone.
 
     The splitter fills each piece in turn, so one added word could move every later cut, and all
-    would be paid for again. An anchor ends that. It is the break that ranks first within `size`
-    characters: a paragraph's before a sentence's, and then by a hash of what follows.
+    would be paid for again. An anchor ends that. A long stretch with no break of the first kind
+    has anchors of the next.
     """
-    ends = ((found.end(), not found[1]) for found in _BREAK.finditer(text))
-    breaks = [(at, (level, zlib.crc32(text[at : at + _HASHED].encode()))) for at, level in ends]
+    anchors = [0]
+    for at in _leading_breaks(text, size, kinds[0]):
+        if min(at - anchors[-1], len(text) - at) >= size // 2:
+            anchors.append(at)
+    ends = chain([0], (found.end() for found in kinds[0].finditer(text)), [len(text)])
+    for start, end in pairwise(ends) if kinds[1:] else ():
+        if end - start > 2 * size:
+            anchors += [start + at for at in _anchors(text[start:end], size, kinds[1:])]
+    return sorted(anchors[1:])
 
-    def near(index: int) -> Iterator[int]:
-        for side in (range(index - 1, -1, -1), range(index + 1, len(breaks))):
-            yield from takewhile(lambda n: abs(breaks[n][0] - breaks[index][0]) < size, side)
 
-    last = 0
-    for index, (at, rank) in enumerate(breaks):
-        if at - last < size // 2 or len(text) - at < size // 2:
-            continue
-        if all(rank <= breaks[other][1] for other in near(index)):
-            last = at
-            yield at
+def _leading_breaks(text: str, size: int, kind: re.Pattern[str]) -> Iterator[int]:
+    """Those that rank first within `size` characters: paragraphs, then by a hash of their text."""
+    #: The recent breaks that no later one outranks, and whether no earlier one does either.
+    recent = deque[tuple[int, tuple[bool, int], bool]]()
+    for found in kind.finditer(text):
+        at = found.end()
+        rank = not found.lastindex, zlib.crc32(text[at : at + _HASHED].encode())
+        while recent and recent[0][0] <= at - size:
+            if (passed := recent.popleft())[2]:
+                yield passed[0]
+        while recent and recent[-1][1] > rank:
+            recent.pop()
+        recent.append((at, rank, not recent or recent[0][1] == rank))
+    yield from (at for at, _, leads in recent if leads)
 
 
 class SplitSource(Source):
@@ -125,7 +141,7 @@ class SplitSource(Source):
             seconds = added["piece"].to_pylist().count(2)
             cut, pieces = cut + seconds, pieces + len(parents) - len(batch) + seconds
         if cut:
-            self.note(f"Cut {counted(cut, 'long text')} into {pieces:,} pieces.")
+            self.note(Routine(f"Cut {counted(cut, 'long text')} into {pieces:,} pieces."))
 
     def _cut(
         self, batch: pa.RecordBatch, first: int

@@ -9,9 +9,10 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import IO, Any, AnyStr
 
-from rowpack import _core, limits
+from rowpack import limits
 from rowpack.errors import InputError
 from rowpack.storage import AnyPath, RemotePath, cause_of
+from rowpack.tables.encodings import guess_encoding
 
 #: Told of a line that cannot be read: its number and the reason.
 OnDamage = Callable[[int, str], None]
@@ -20,13 +21,16 @@ OnDamage = Callable[[int, str], None]
 def encoding_of(stream: IO[bytes]) -> str:
     """The encoding of any text file."""
     # The first accent may be a million lines down. Looking stops at about a gigabyte.
-    blocks = islice(_whole_lines(stream, b"\n"), 256)
-    lines = next(blocks, b"")
-    if (form := json.detect_encoding(lines)) != "utf-8":  # by a byte-order mark or zero bytes
-        return form
-    while lines.isascii() and 0 < len(lines) <= limits.MAX_LINE:
-        lines = next(blocks, b"")
-    return _core.guess_encoding(lines)
+    return guess_encoding(islice(_whole_lines(stream, b"\n"), 256))
+
+
+def decoded(data: bytes, encoding: str) -> str:
+    """A whole small file. A `ValueError` names the line that is at fault."""
+    try:
+        return data.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise ValueError(f"line {line} is not {encoding} text. Save it as UTF-8") from None
 
 
 class TextFile:
@@ -128,7 +132,20 @@ class TextFile:
 
     def not_decodable(self) -> str:
         name = self.encoding.removesuffix("-sig")
+        if self._line_in_utf8:
+            return (
+                f"is not valid {name}, though line {self._line_in_utf8} is. Save all the lines in "
+                "one encoding. If they have one already, name it with --encoding."
+            )
         return f"is not valid {name}. If the file has another encoding, name it with --encoding."
+
+    @cached_property
+    def _line_in_utf8(self) -> int | None:
+        """The first that shows it."""
+        if self._given_encoding or not self._is_utf8:
+            return None
+        lines = enumerate(self.lines(), 1)
+        return next((n for n, line in lines if not line.isascii() and is_decoded(line)), None)
 
     @contextmanager
     def _bytes(self) -> Iterator[IO[bytes]]:
