@@ -130,10 +130,10 @@ def find_file(name: str, start: Path = Path(), within: Path | None = None) -> Pa
 
     It must lie `within` that folder once links are followed, and be no file like `.env`.
     """
-    path = start / os.path.expanduser(name)
-    if within is None:
-        return path
     if "\0" not in name:
+        path = start / os.path.expanduser(name)
+        if within is None:
+            return path
         real, folder = (Path(os.path.realpath(each)) for each in (path, within))
         steps = real.relative_to(folder).parts if real.is_relative_to(folder) else [os.pardir]
         if not any(step.startswith(".") for step in steps):

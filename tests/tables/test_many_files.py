@@ -131,6 +131,6 @@ def test_wide_files_are_matched_in_one_pass(read, save, monkeypatch):
 
 
 def test_finding_and_locating_load_no_arrow():
-    names = "list_files, locate, JsonReader, is_device, csv_head, job_parts"
+    names = "list_files, Located, json_records, target, csv_head, job_parts"
     code = f"import sys; from rowpack.tables import {names}; sys.exit('pyarrow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

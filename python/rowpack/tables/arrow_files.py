@@ -2,6 +2,7 @@
 
 import base64
 import mmap
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -36,8 +37,8 @@ class _ColumnarSource(Source, Generic[_Path]):
             self._whole_schema = self._read_schema()
         self.names = self._whole_schema.names
 
-    def _read_schema(self) -> pa.Schema:
-        raise NotImplementedError
+    @abstractmethod
+    def _read_schema(self) -> pa.Schema: ...
 
     def _schema(self, columns: list[int]) -> pa.Schema:
         return select(self._whole_schema, columns)

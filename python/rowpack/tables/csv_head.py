@@ -26,6 +26,7 @@ from rowpack.tables.names import (
     title_note,
 )
 from rowpack.tables.text import is_decoded, too_long
+from rowpack.usage import counted
 
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _FENCE = "```"  # around a table that was copied out of a chat
@@ -103,7 +104,7 @@ class CsvHead:
     def ragged_note(self, count: int, first_line: int) -> str:
         verb = "Skipped" if self._options.ragged == "skip" else "Kept"
         return (
-            f"{verb} {count:,} row{'s' * (count > 1)} of {self._file.label} with too few "
+            f"{verb} {counted(count, 'row')} of {self._file.label} with too few "
             f"or too many cells, the first on line {first_line}."
         )
 
@@ -118,7 +119,7 @@ class CsvHead:
         width = len(self.names)
         effect = "fill it with empty cells" if cells < width else "join the extra cells to the last"
         return (
-            f"has {cells} cell{'s' * (cells > 1)}, but the header on line {self._first_line} has "
+            f"has {counted(cells, 'cell')}, but the header on line {self._first_line} has "
             f"{width}. Pass --ragged keep to {effect}, or --ragged skip to leave such rows out. "
             "If the header was misread, pass --header-line or --delimiter."
         )

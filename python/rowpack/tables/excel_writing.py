@@ -19,9 +19,7 @@ import pyarrow.compute as pc
 from rowpack import limits
 from rowpack.errors import OutputError
 from rowpack.tables.encoder import Encoder, runs_as_formula
-from rowpack.tables.names import (
-    SAMPLE_ROWS,
-)
+from rowpack.tables.names import SAMPLE_ROWS
 from rowpack.tables.source import LONG_TEXT, Source
 from rowpack.tables.values import exact_text, is_json, plain
 from rowpack.usage import counted

@@ -14,6 +14,7 @@ from rowpack.tables.scalars import escape_surrogates
 from rowpack.tables.text import TextFile
 from rowpack.tables.untyped import UntypedSource
 from rowpack.tables.values import json_text
+from rowpack.usage import counted
 
 
 class JsonSource(UntypedSource):
@@ -34,7 +35,7 @@ class JsonSource(UntypedSource):
             self.note(note)
         if self._skipped:
             self.note(
-                f"Skipped {self._skipped:,} damaged line{'s' * (self._skipped > 1)} of "
+                f"Skipped {counted(self._skipped, 'damaged line')} of "
                 f"{file.label}, the first being line {self._first_skipped}."
             )
         self.leaves_out = bool(self.notes)

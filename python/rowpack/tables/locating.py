@@ -35,10 +35,6 @@ class Located(NamedTuple):
     origin: AnyPath | None
 
     @property
-    def identity(self) -> AnyPath:
-        return (self.origin or self.path).resolve()
-
-    @property
     def is_json(self) -> bool:
         return self.format in ("json", "jsonl")
 

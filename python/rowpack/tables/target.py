@@ -15,6 +15,7 @@ from rowpack.outputs import OutputFile, Worth
 from rowpack.storage import AnyPath, RemotePath, Upload, as_path, cause_of, label_of
 from rowpack.tables import formats
 from rowpack.tables.formats import WriteOptions
+from rowpack.usage import counted
 
 
 class Target:
@@ -42,9 +43,8 @@ class Target:
         if not self.guarded:
             return kept
         how = "stored as text" if self.format == "xlsx" else "written with a leading '"
-        cells = "1 cell" if self.guarded == 1 else f"{self.guarded:,} cells"
         return [
-            f"{cells} that a spreadsheet would run as a formula "
+            f"{counted(self.guarded, 'cell')} that a spreadsheet would run as a formula "
             f"{'was' if self.guarded == 1 else 'were'} {how} (--allow-formulas turns this off).",
             *kept,
         ]
