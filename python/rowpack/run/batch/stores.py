@@ -48,8 +48,9 @@ def refuse_if_pending(store: SqliteStore, plan: Plan, options: Options) -> None:
 def refuse_if_pending_elsewhere(store: SqliteStore, plan: Plan, chunks: Chunks) -> None:
     """The same for a batch that was sent with no store, which a run on another cannot see."""
     others = _unnamed_stores(plan)
-    if store.database.path in others:
-        return  # several tables may be pending at once, though they share a few rows
+    # Several tables may be pending at once, and a batch that is out can always be collected.
+    if store.database.path in others or BatchQueue(store).out(plan.fingerprint):
+        return
     for path in others:
         with suppress(StoreError), open_store(path, write=False) as other:
             if (out := BatchQueue(other).out()) and _asks_any(_sample(path), store, chunks):
