@@ -60,7 +60,6 @@ class Tally:
         checks, loss, change = self.checks, self.plus - self.minus, self.firm - self.soft
         # A loss shows only in rows whose answers hold still.
         margin = min(_MOST_MARGIN * checks, _LOSS * self.steady)
-        # A lucky sample of a bad size has too little spread, so a bad size's own is the least.
         spread = math.sqrt(max(self.plus + self.minus + 1, margin))
         if change > _SMALL_CHANGE * checks and (
             is_last or _is_above(self.firm, self.soft, _SMALL_CHANGE * checks, 2)
@@ -71,7 +70,9 @@ class Tally:
         if is_last:
             return "worse" if loss > max(margin / 2, 2 * spread) else "clear"
         is_small_fine = change + math.sqrt(self.firm + self.soft + 1) <= _SMALL_CHANGE * checks
-        return "clear" if is_small_fine and loss + 2 * spread <= margin else None
+        # A lucky sample of a bad size has too little spread, so a bad size's own is added.
+        is_fine = loss + 2 * math.sqrt(self.plus + self.minus + margin) <= margin
+        return "clear" if is_small_fine and is_fine and margin else None
 
 
 def _is_above(plus: int, minus: int, allowed: float, deviations: float) -> bool:
