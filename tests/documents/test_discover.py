@@ -125,5 +125,7 @@ def test_what_cannot_work_says_why(save):
         rowpack.discover({"text": ["a", "", "b", " "]}, PROMPT, themer())
     with pytest.raises(rowpack.ArgumentError, match="place of the input"):
         rowpack.discover(save("text\na\n"), PROMPT, versioned(themer()), output="in.csv")
+    with pytest.raises(rowpack.OutputError, match="Cannot write"):
+        rowpack.discover(TABLE, PROMPT, themer(), sample=4).save("no folder/labels.txt")
     with pytest.raises(rowpack.RunStopped, match="no answer that could be used"):
         rowpack.discover(TABLE, PROMPT, answering(lambda row: "theme"), sample=4)

@@ -66,9 +66,8 @@ def status(
 def export(rows: "pa.RecordBatchReader", target: str, write: WriteFlags) -> None:
     from rowpack.tables import open_writer
 
-    with open_writer(target, rows.schema, write.options()) as writer:
-        for batch in rows:
-            writer.write(batch)
+    writer = open_writer(target, rows.schema, write.options())
+    writer.write_all(rows)
     for note in writer.notes:
         stderr.print(note)
     if target != "-":

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from rowpack.discovery.questions import OTHER
-from rowpack.errors import printable
+from rowpack.errors import OutputError, printable
 from rowpack.hints import PathLike
 from rowpack.outputs import OutputFile
-from rowpack.storage import as_path
+from rowpack.storage import as_path, cause_of
 from rowpack.tables import formats, open_writer
 from rowpack.usage import Usage, counted
 
@@ -81,8 +81,11 @@ class Discovery:
         if format in (None, "json") and path != "-":
             lines = "\n".join(f"{name}\t{meaning}" for name, meaning in self.choices.items())
             text = json.dumps(self.choices, indent=2, ensure_ascii=False) if format else lines
-            with OutputFile(as_path(path)) as file:
-                file.stream.write(f"{text}\n".encode())
+            try:
+                with OutputFile(target := as_path(path)) as file:
+                    file.stream.write(f"{text}\n".encode())
+            except OSError as error:
+                raise OutputError(f"Cannot write {target}: {cause_of(error, target)}.") from None
             return file.notes
         by_name = {label.name: label for label in self.labels}
         table = pa.Table.from_pylist([_as_row(by_name[name]) for name in self.choices])

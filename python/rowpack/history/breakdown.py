@@ -78,12 +78,13 @@ def _correct(mix: Mix, field: ScoredField | None, rows: Sequence[int] | None) ->
         return f"No corrected shares: {note}"
     if note and not field.is_reviewed:
         return note
-    if rows is None or not sample.drawn or len(sample.cases) >= _FEWEST_CASES:
+    checked = len({case.row for case in sample.cases})
+    if rows is None or not sample.drawn or checked >= _FEWEST_CASES:
         shares = sample.shares(is_single=not field.spellings.has_lists)
         mix.shares = {field.spellings.names[key]: share for key, share in shares.items()}
     return (
         "A bar is a label's count. The dot and line are its share, corrected for the model's "
-        f"mistakes in {counted(len(sample.cases), 'checked row')}. {note or ''}"
+        f"mistakes in {counted(checked, 'checked row')}. {note or ''}"
     )
 
 

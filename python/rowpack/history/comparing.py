@@ -126,7 +126,8 @@ def _of_tables(
     old: Source, new: Source, on: str | None, columns: Sequence[str] | None, truth: str | None
 ) -> Changes:
     names = [find_column(name, new.names) for name in columns or _answer_columns(old, new, on)]
-    if on is None and not _same(old, new, first := new.names[0], is_answer=first in names):
+    first = [name for name in new.names[:1] if name in old.names and name not in names]
+    if on is None and (old.count() != new.count() or not all(_same(old, new, n) for n in first)):
         raise InputError(
             "The two tables do not have the same rows in the same order. Name a column that tells "
             "the rows apart, such as an id (--on, on=)."
@@ -153,11 +154,12 @@ def _of_tables(
     return _changes(table, pairs, gains, withheld)
 
 
-def _same(old: Source, new: Source, name: str, is_answer: bool = False) -> bool:
-    if old.count() != new.count() or is_answer or name not in old.names:
-        return old.count() == new.count()
-    one, other = (as_text(read_columns(each, [name])[0]).to_pylist() for each in (old, new))
-    return bool(one == other)
+def _same(old: Source, new: Source, name: str, at: pa.Array | None = None) -> bool:
+    """Whether a column is equal in both. `at` has each new row's old one; by default, in order."""
+    (before,), (after,) = (read_columns(each, [name]) for each in (old, new))
+    if at is not None:
+        before, after = before.take(at.drop_null()), after.filter(at.is_valid())
+    return bool(as_text(before).to_pylist() == as_text(after).to_pylist())
 
 
 def _answer_columns(old: Source, new: Source, on: str | None) -> list[str]:
@@ -168,16 +170,8 @@ def _answer_columns(old: Source, new: Source, on: str | None) -> list[str]:
         return [into]
     if not marks or not (fields := shared[: shared.index(marks[-1])][0 if on else 1 :]):
         raise ArgumentError("Name the columns that hold the answers (--columns, columns=).")
-    if on is None:
-        return [name for name in fields if not _same(old, new, name)] or fields[-1:]
-    at = matched(new, old, on, fields[-1])
-
-    def differs(name: str) -> bool:
-        (before,), (after,) = (read_columns(each, [name]) for each in (old, new))
-        pair = (before.take(at.drop_null()), after.filter(at.is_valid()))
-        return bool(as_text(pair[0]).to_pylist() != as_text(pair[1]).to_pylist())
-
-    return list(filter(differs, fields)) or fields[-1:]
+    at = matched(new, old, on, fields[-1]) if on else None
+    return [name for name in fields if not _same(old, new, name, at)] or fields[-1:]
 
 
 def _of_runs(old: StoredRun, new: StoredRun) -> Changes:

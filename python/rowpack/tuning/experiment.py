@@ -134,28 +134,29 @@ class Experiment:
             )
 
     async def run(self) -> None:
-        async def ask(asking: _SampleAsker) -> None:
-            try:
-                await self._runner.carry(asking.step, asking.chunks)
-            finally:
-                self._usage = self._runner.recorder.usage
-
         try:
-            await ask(self._first)
+            await self._ask(self._first)
         finally:
             self._share_answers(self._first.keys, [row.key for row in self._sample])
-        self._check_answered(self._first)
-        await ask(self._second)
+        if all(answer.values is None for answer in self._first.answers(self._comparer)):
+            raise self._no_answers(self._first)
+        await self._ask(self._second)
         assessor = self._assessor()
         for each in self._packed:
             if not self._is_open(each):
                 continue
-            await ask(each)
+            await self._ask(each)
             answers = each.answers(self._comparer)
             if (trial := assessor.trial(each.size, each.wire, answers, each.spent())) is None:
                 raise self._no_answers(each)
             self._trials.append(trial)
             self._judged.append((each, answers))
+
+    async def _ask(self, asking: _SampleAsker) -> None:
+        try:
+            await self._runner.carry(asking.step, asking.chunks)
+        finally:
+            self._usage = self._runner.recorder.usage
 
     def _is_open(self, packs: _SampleAsker) -> bool:
         """A wire ends at a size that does badly, and starts where a cheaper one last did well."""
@@ -195,10 +196,6 @@ class Experiment:
             if single and single.is_answer and single.call.size == 1
             if not (own and own.is_answer)
         )
-
-    def _check_answered(self, singles: _SampleAsker) -> None:
-        if not any(answer.values is not None for answer in singles.answers(self._comparer)):
-            raise self._no_answers(singles)
 
     def _no_answers(self, asked: _SampleAsker) -> RunStopped:
         verdicts = (each.verdict for each in asked.stored().stored if each)
