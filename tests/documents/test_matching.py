@@ -27,6 +27,18 @@ from rowpack.reference import quotes as reference
         ("It was 150,000", "was 150", None),
         ("I can’t go", "I can", None),
         ("John's hat", "John", "John"),
+        ("It was -5 degrees", "5 degrees", None),
+        ("It was -5 degrees", "-5 degrees", "-5 degrees"),
+        ("It took 3–5 days", "5 days", None),
+        ("a non-violent protest", "violent protest", None),
+        ("It is sugar-free", "is sugar", None),
+        ("war--and peace - or not", "and peace", "and peace"),
+        ("किताब है।", "किता", None),
+        ("किताब है।", "किताब है", "किताब है"),
+        ("قلم وكتاب", "كتاب", "كتاب"),
+        ("قلم وكتاب", "تاب", None),
+        ("He said no.", ".", None),
+        ("Late :(", ":(", ":("),
         ('A "b"', '"', None),
         ("A b", " ", None),
         ("", "a", None),
@@ -40,7 +52,7 @@ def test_a_quote_is_found_in_the_texts_own_words(find, text, quote, own):
 def test_the_core_agrees_with_its_twin():
     draw, letters, found = (
         random.Random(0),
-        "abAnt1,é \n\xa0\x1c\u200b\"'“«ßẞsσςΣİıiée\u0301한😀.",
+        "abAnt1,é \n\xa0\x1c\u200b\"'“«ßẞsσςΣİıiée\u0301한😀.--–−1कि\u0e31و",
         0,
     )
     for _ in range(2000):

@@ -34,6 +34,18 @@ VALUES = [
     (bool, "No, not the same.", False),
     *((bool, text, REFUSED) for text in ["Yes, or no", "Yes, maybe", "No idea", "Yes. No."]),
     (bool, "maybe", REFUSED),
+    *((bool, text, False) for text in ["No, they do not match.", "No, they don't."]),
+    (bool, "Yes, they match, though the prices are not the same.", True),
+    *((bool, text, REFUSED) for text in ["Yes - actually not", "Yes, they do not match."]),
+    *((bool, text, REFUSED) for text in ["No. Wait, they do.", "Yes, alike; but not quite."]),
+    (MOODS, "negative - the buyer is not happy", "negative"),
+    (MOODS, "negative, as it ought to work but does not", "negative"),
+    *(
+        (MOODS, f"Positive, {remark}", REFUSED)
+        for remark in ["it is not.", "it isn\u2019t", "well, not really", "it is not positive"]
+    ),
+    *((float, f"12.5 ({unit})", REFUSED) for unit in ["million", "in thousands", "%", "万"]),
+    (float, "12.5 (estimated)", 12.5),
     (int, "1,200", 1200),
     *((int, text, 42) for text in ["42", "42.0", "\uff14\uff12", "\u0664\u0662", "42]", "V: 42"]),
     (int, "4 - good", 4),
@@ -53,6 +65,8 @@ THINKING += [
     (f"{start}<|channel|>analysis<|message|>", f"<|end|><|start|>assistant<|channel|>final{end}")
     for start, end in [("", "<|message|>"), ("<|start|>assistant", " <|constrain|>json<|message|>")]
 ]
+THINKING += [("analysis", "assistantfinal"), ("", "<|END_THINKING|><|START_TEXT|>")]
+THINKING += [("<|START_THINKING|>", "<|END_THINKING|><|START_RESPONSE|>")]
 
 #: The type of the member `v`, a whole reply, and the value.
 DOCUMENTS = [

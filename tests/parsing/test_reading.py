@@ -64,6 +64,69 @@ def test_a_lone_json_answer(kind, reply, value):
         ]
 
 
+@pytest.mark.parametrize(
+    ("item", "value"),
+    [("price, shipping", REFUSED), ("price (high); rude", REFUSED), ("Price - high", ["price"])],
+)
+def test_an_item_of_a_list_hides_no_second_item(item, value):
+    tags, document = {"v": [["price", "delivery"]]}, json.dumps({"v": [item]})
+    schema = {"properties": {"v": {"type": "array", "items": {"enum": ["price", "delivery"]}}}}
+    assert values(run(saying(f"<v>{item}</v>"), 2, tags=tags), "v") == [value] * 2
+    assert values(run(saying(document), 2, schema=schema), "v") == [value] * 2
+    assert reparsed(f"<row_1><v>{item}</v></row_1>", "v", tags=tags) == [value]
+    assert reparsed(f'[{{"row":1,{document[1:]}]', "v", schema=schema) == [value]
+
+
+@pytest.mark.parametrize(
+    ("head", "line", "is_read"),
+    [
+        ("| # | city | name |\n|---|---|---|\n", "| {} | Paris | Bob |", True),
+        ("| Item | Their name | City |\n|---|---|---|\n", "| {} | Bob | Paris |", True),
+        ("| # | Who | Where |\n|---|---|---|\n", "| {} | Bob | Paris |", True),
+        ("| # | Town | Name |\n|---|---|---|\n", "| {} | Paris | Bob |", False),
+        ("City|Name:\n", "{} Paris|Bob", True),
+        ("", "{} city: Paris | name: Bob", True),
+        ("", "{} **City:** Paris | **Name**: Bob", True),
+        ("", "{} name=Bob | Paris", True),
+        ("", "{} city: Paris | Bob", False),
+        ("", "{} name: Bob | name: Paris", False),
+    ],
+)
+def test_fields_go_by_their_names(head, line, is_read):
+    reply, tags = head + "\n".join(map(line.format, (1, 2))), {"name": str, "city": str}
+    table = run(lambda messages: reply, 2, tags=tags, wire="lines")
+    for name, value in (("name", "Bob"), ("city", "Paris")):
+        expected = [value if is_read else REFUSED] * 2
+        assert values(table, name) == reparsed(reply, name, tags=tags, wire="lines") == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("<|START_RESPONSE|>Bonjour<|END_RESPONSE|><|END_OF_TURN_TOKEN|>", "Bonjour"),
+        ("analysis of the assistant", "analysis of the assistant"),
+    ],
+)
+def test_only_a_templates_own_words_are_left_out(reply, answer):
+    assert values(run(saying(reply), 1), "answer") == [answer] * 2
+
+
+@pytest.mark.parametrize(("quote", "calls"), [("war began", 1), ("the", 5)])
+def test_a_quote_that_only_its_own_row_has_vouches_for_empty_answers_after_it(quote, calls):
+    asked = []
+
+    def model(messages):
+        asked.append(messages)
+        if "<row_" not in messages[-1]["content"]:
+            return "<v></v>"
+        said = [quote, "", "", ""]
+        return "".join(f"<row_{n}><v>{v}</v></row_{n}>" for n, v in enumerate(said, 1))
+
+    rows = ["the war began", "the roses", "tulips", "lilies"]
+    run(model, 4, rows, tags={"v": "quote"}, wire="tags", recovery="singletons")
+    assert len(asked) == calls
+
+
 @pytest.mark.parametrize(("opener", "closer"), THINKING)
 def test_thinking_is_no_answer(opener, closer):
     thought = f"{opener}Maybe <row_1><v>good</v></row_1>? No.{closer}\n"

@@ -25,6 +25,7 @@ def texts(pieces, most=10):
         "<think>¦</think>¦<thinking>¦</thinking>¦</mm:think>¦[THINK]¦[/THINK]¦<row_1>¦</row_1>¦<a>"
         '¦</a>¦<row_2 ¦"¦\\¦{¦\n¦ ¦1¦2¦\n2 ¦x¦<reasoning>¦</reasoning>¦'
         "<|channel|>¦<|channel|>final¦<|message|>¦<|start|>¦<|end|>¦<eos>¦<s>¦</s>¦<|channel>¦<channel|>"
+        "¦analysis¦assistantfinal¦<|END_THINKING|>¦<|START_RESPONSE|>¦<|END_RESPONSE|>"
     ),
     st.sampled_from(["", "<thinking>", "a </think>"]),
 )
@@ -65,6 +66,30 @@ def test_labels(text, labels):
 def test_numbers_and_booleans(text):
     for kind in (int, float, bool):
         assert _core.ValueReader(kind).find(text) == values.read_value(text, kind), kind
+
+
+@often
+@given(
+    st.sampled_from(["Yes", "no", "up", "4"]),
+    texts(", ¦ - ¦.¦ (¦;¦ ¦ not¦ isn\u2019t¦ it¦ really¦ up¦ Wait¦ or¦ millions¦%¦'¦ a b c d", 6),
+    st.booleans(),
+)
+def test_remarks(value, remark, is_item):
+    for kind in (int, bool, ("yes", "no", "up")):
+        found = _core.ValueReader(kind).find(value + remark, "", is_item)
+        assert found == values.read_value(value + remark, kind, "", is_item), kind
+
+
+@often
+@given(
+    texts("|¦|¦a¦B c¦ ¦x¦\n¦**", 7),
+    st.lists(texts("a:¦b_c=¦**A:**¦x¦ ¦:", 3), min_size=2, max_size=2).map("|".join),
+)
+def test_fields(head, line):
+    names = ["a", "b_c"]
+    (slot,) = scan_lines(f"{head}\n1 {line}", 1, names=names).slots
+    found = rowpack.parse_tags(_core.line_as_tags(slot, names), names)
+    assert found == careful.line_fields(line.strip(), names, head)
 
 
 @seeded

@@ -5,6 +5,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import rowpack
@@ -125,6 +127,12 @@ def test_no_hint_is_better_than_a_wrong_one(save, command):
         ("Scale:\n1 bad\n2 good", "Rate it.", ["Rate it."]),
         ("", "<row_1>a</row_1>\nReply as <row_1>label</row_1>", ["a"]),
         ("", "<row_1>a</row_1> As <row_1><v>...</v></row_1><row_2><v>...</v></row_2>", ["a"]),
+        ("", "1 a\n2 b\n\nReply like this:\n1 good\n2 bad\n3 bad", ["a", "b"]),
+        ("", "1 a\n2 b\n\nUse:\n1 3\n2 1", ["a", "b"]),
+        ("", "Example:\n1 a\n2 b\n\n1 42\n2 17", ["42", "17"]),
+        ("", "<row_1>a</row_1><row_2>b</row_2> Like: <row_1>c</row_1><row_2>d</row_2>", ["a", "b"]),
+        ("", "Rate:\n1 a\n2 b\nReply as <row_1>c</row_1><row_2>d</row_2>", ["a", "b"]),
+        ("", "1. Read it\n2. Rate it", ["1. Read it\n2. Rate it"]),
         ("", "Is it? Reply as <row_1>label</row_1>", ["Is it? Reply as <row_1>label</row_1>"]),
     ],
 )
@@ -135,8 +143,11 @@ def test_the_rows_of_a_request(system, user, rows, save, reparse):
     assert (columns["input"], done.status) == (rows, 0)
 
 
-def test_requests_and_replies_in_lines(save, reparse):
-    save(jsonl(request_line("a", "1 a\n2 b\n3 c")), "sent.jsonl")
+@pytest.mark.parametrize(
+    "rows", ["1 a\n2 b\n3 c", "1. a\n2. b\n3. c", "Rate:\n1) a\n2) b\n3) c\n\nFormat:\n1) p\n2) q"]
+)
+def test_requests_and_replies_in_lines(rows, save, reparse):
+    save(jsonl(request_line("a", rows)), "sent.jsonl")
     save(jsonl(output_line("a", chat("1 x\n2 y"))), "got.jsonl")
     columns, _ = reparse("got.jsonl --requests sent.jsonl --wire lines")
     assert (columns["input"], columns["found"]) == (["a", "b", "c"], [True, True, False])
@@ -163,6 +174,57 @@ def test_a_cut_answer_is_a_problem(save, reparse):
     columns, done = reparse("in.jsonl --unpacked")
     assert (columns["text"], done.status) == (["Whole.", None], 3)
     assert columns["problem"][0] is None and "cut" in columns["problem"][1]
+
+
+@pytest.mark.parametrize(
+    ("finish", "limit", "problem"),
+    [
+        ("stop", 5, None),
+        ("null", 5, None),
+        ("stop", 4, "the reply was cut off"),
+        ("tired", 5, "the reply was cut off"),
+        ("content_filter", 5, "the model or its content filter refused"),
+    ],
+)
+def test_an_ending_is_judged_as_in_a_run(finish, limit, problem, save, reparse):
+    body = {"messages": [{"role": "user", "content": "Go."}], "max_tokens": limit}
+    save(jsonl({"custom_id": "a", "body": body}), "sent.jsonl")
+    save(jsonl(output_line("a", chat("Four tokens", finish))), "got.jsonl")
+    columns, done = reparse("got.jsonl --requests sent.jsonl --unpacked")
+    assert (columns["problem"], done.status) == ([problem], 3 if problem else 0)
+    assert columns["text"] == [None if problem else "Four tokens"]
+
+
+def test_the_one_typed_value_needs_no_tag(save, reparse):
+    replies = ["Yes, they match.", "<match>no</match>", "Maybe.", "<other>yes</other>"]
+    save(jsonl(*map(chat, replies)), "in.jsonl")
+    columns, _ = reparse("in.jsonl --unpacked --tags match:bool")
+    assert columns["match"] == [True, False, None, None]
+    assert reparse("in.jsonl --unpacked --tags match:bool,sure:bool")[0]["match"][0] is None
+
+
+def test_two_objects_that_disagree_are_not_valid(save, reparse):
+    replies, schema = ['{"n": 1} or {"n": 2}', '{"n": 1}'], {"properties": {"n": {}}}
+    save(jsonl(*map(chat, replies)), "in.jsonl")
+    save(json.dumps(schema), "schema.json")
+    columns, _ = reparse("in.jsonl --unpacked --schema schema.json")
+    assert columns["valid"] == [False, True] and "disagree" in columns["error"][0]
+    assert rowpack.validate_column(replies, schema)["valid"].to_pylist() == [False, True]
+
+
+def test_tags_asked_of_a_tool_call_get_a_hint(save, reparse):
+    call = {"function": {"arguments": '{"mood": "good"}'}}
+    save(jsonl({"choices": [{"message": {"tool_calls": [call]}}]}), "in.jsonl")
+    assert "Pass --fields NAMES" in reparse("in.jsonl --unpacked --tags mood")[1].stderr
+
+
+def test_a_batch_saved_as_nested_parquet(reparse):
+    got = [output_line(id, chat(answers(*id))) for id in ("xy", "z")]
+    sent = [request_line(id, rowpack.pack([*id.upper()])) for id in ("z", "xy")]
+    pq.write_table(pa.Table.from_pylist(got), "got.parquet")
+    pq.write_table(pa.Table.from_pylist(sent), "sent.parquet")
+    columns, done = reparse("got.parquet --requests sent.parquet")
+    assert (columns["text"], columns["input"], done.status) == ([*"xyz"], [*"XYZ"], 0)
 
 
 def test_a_guessed_m_that_differs_is_a_problem(save, reparse, small_batches):

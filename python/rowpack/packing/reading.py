@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from rowpack.exchange import Reply
@@ -42,14 +43,23 @@ def judge(
     own_text: Callable[[str], str] = str,
 ) -> Judgement:
     """`own_text` is the part of a row's prompt that a quote may come from."""
-    judgement, kind = _read(wires, rows, pack, reply, renumber_guard), wires.alone.answer_type
+    kind = wires.alone.answer_type
     if not (isinstance(kind, Tags) and kind.quotes) or rows.prompts is None:
-        return judgement
+        return _read(wires, rows, pack, reply, renumber_guard, lambda verdicts: False)
     texts = [own_text(rows.prompt(row)) for row in pack.rows]
+    is_anchored = partial(quotes.anchor_last_answer, kind, texts=texts)
+    judgement = _read(wires, rows, pack, reply, renumber_guard, is_anchored)
     return judgement._replace(verdicts=quotes.checked(kind, judgement.verdicts, texts))
 
 
-def _read(wires: Wires, rows: Rows, pack: Pack, reply: Reply, renumber_guard: bool) -> Judgement:
+def _read(
+    wires: Wires,
+    rows: Rows,
+    pack: Pack,
+    reply: Reply,
+    renumber_guard: bool,
+    is_anchored: Callable[[list[Verdict]], bool],
+) -> Judgement:
     m = len(pack.rows)
     if failure := reply.failure:
         is_unparsable = failure.kind == "bad_output"
@@ -68,7 +78,10 @@ def _read(wires: Wires, rows: Rows, pack: Pack, reply: Reply, renumber_guard: bo
     if not found:
         wire.refusals.add(text)
     verdicts = _verdicts(wire, rows, pack, scan.slots, _TRUNCATED if is_cut else _MISSING)
-    doubt = scan.doubt(is_cut, list(map(_for_guard, verdicts))) if renumber_guard else None
+    fitting = list(map(_for_guard, verdicts))
+    doubt = scan.doubt(is_cut, fitting) if renumber_guard else None
+    if doubt and is_anchored(verdicts):
+        doubt = scan.doubt(is_cut, fitting, trusts_blanks=True)
     for slot, before in scan.damage:
         verdicts[slot] = RowError("misfit", damaged(before))
     ends_open = wire.answer_type.has_free_text and scan.before_prose is not None

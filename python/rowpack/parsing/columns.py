@@ -152,14 +152,18 @@ def parse_json_column(
 
 def validate_column(texts: Texts, schema: JsonSchema) -> pa.Table:
     """Check the JSON in each single answer against `schema`, into `valid` and `error`."""
+    from pyarrow.compute import coalesce  # slow to load
+
     checked = Schema(schema)
-    documents = single_answers(texts, None).parse(whole_answers(checked), None)[0]
+    parsed = single_answers(texts, None).parse(whole_answers(checked), None)[0]
+    documents, doubts = as_table(parsed).columns
     reader, chunks = SchemaReader(checked), []
-    for chunk in as_table(documents).column(0).chunks:
+    for chunk in documents.chunks:
         distinct = chunk.dictionary_encode(null_encoding="encode")
         reasons = [reader.misfit(text) for text in distinct.dictionary.to_pylist()]
         chunks.append(pa.array(reasons, pa.string()).take(distinct.indices))
-    errors = pa.chunked_array(chunks, pa.string())
+    # The first reading of an answer in doubt may fit, and still be no answer.
+    errors = coalesce(pa.chunked_array(chunks, pa.string()), doubts)
     return pa.table({"valid": errors.is_null(), "error": errors})
 
 

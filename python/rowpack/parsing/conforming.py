@@ -113,17 +113,24 @@ class SchemaReader:
             return None, why
         return _dumps({k: v for k, v in members.items() if k not in faulty}), why
 
-    def _mended(self, value: Any, shape: Shape, labels: tuple[str, ...], name: str = "") -> Any:
+    def _mended(
+        self,
+        value: Any,
+        shape: Shape,
+        labels: tuple[str, ...],
+        name: str = "",
+        is_item: bool = False,
+    ) -> Any:
         """`labels` are tried on the strings whose own type is not known."""
         if isinstance(value, str):
             kind = labels if shape is None else shape
             if not kind or kind is str or not isinstance(kind, type | tuple):
                 return value
-            found = self._readers(kind).find(value, name)
+            found = self._readers(kind).find(value, name, is_item)
             return value if found is None else found
         if isinstance(value, list):
             inner = shape[0] if isinstance(shape, list) else None
-            return [self._mended(each, inner, labels, name) for each in value]
+            return [self._mended(each, inner, labels, name, is_item=True) for each in value]
         if not isinstance(value, dict):
             return value
         known = shape if isinstance(shape, dict) else {}

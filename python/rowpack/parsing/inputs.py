@@ -20,15 +20,9 @@ def as_table(result: _core.Table) -> pa.Table:
     return pa.RecordBatchReader.from_stream(result).read_all()
 
 
-def packed_replies(
-    replies: Any, m: Any, threads: int | None, **flags: pa.Array | None
-) -> _core.Replies:
-    """Packed replies, each with its `m`.
-
-    The flag `bare` marks those whose request had no row tags, and `cut` those that were cut off.
-    """
+def packed_replies(replies: Any, m: Any, threads: int | None) -> _core.Replies:
+    """Packed replies, each with its `m`."""
     columns = {"text": text_column(replies, "replies")}
-    columns |= {name: flag for name, flag in flags.items() if flag is not None}
     if isinstance(m, pa.Scalar):
         m = m.as_py()
     if _is_column(m):
@@ -37,9 +31,9 @@ def packed_replies(
     return _core.Replies(pa.table(columns), fixed, checked_threads(threads))
 
 
-def single_answers(texts: Any, threads: int | None, cut: pa.Array | None = None) -> _core.Replies:
+def single_answers(texts: Any, threads: int | None) -> _core.Replies:
     """Answers to one row each."""
-    columns = {"text": text_column(texts, "texts")} | ({} if cut is None else {"cut": cut})
+    columns = {"text": text_column(texts, "texts")}
     return _core.Replies(pa.table(columns), None, checked_threads(threads))
 
 

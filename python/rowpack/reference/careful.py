@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from rowpack.reference.chars import BLANKS, CASELESS, SPACE, SPACES
-from rowpack.reference.values import Kind, names_value
+from rowpack.reference.values import Kind, names_value, tokens
 
 State = Literal["missing", "broken", "misfit", "unclear", "sound"]
 
@@ -98,6 +98,37 @@ def numbered_lines(text: str) -> Iterator[Line]:
         if start[1] or (start[2] and not (start[4] or start[6])):
             answer = answer.removesuffix(start[1] or "**").strip(BLANKS)
         yield Line(int(start[3][:4000]), answer, bool(more.strip(BLANKS)))
+
+
+def line_fields(line: str, names: Sequence[str], preamble: str = "") -> dict[str, str] | None:
+    """A line's fields, by their own names or those of a head in the `preamble`, or by position."""
+
+    def named(title: str) -> str | None:
+        def letters(text: str) -> str:
+            return re.sub("[-_.*`\"' \t]", "", text).lower()
+
+        return next((name for name in names if letters(name) == letters(title)), None)
+
+    def heading(cell: str) -> str | None:
+        mentioned = [name for name in names if tokens(name) in tokens(cell)]
+        return named(cell) or (mentioned[0] if len(mentioned) == 1 else None)
+
+    if len(fields := line.split("|")) != len(names):
+        return None
+    rows = (row.strip(BLANKS).removesuffix("|") for row in preamble.split("\n") if "|" in row)
+    heads = [[*[None] * len(names), *map(heading, row.split("|"))][-len(names) :] for row in rows]
+    head = next(filter(any, reversed(heads)), names)
+    if any(own not in (None, name) for own, name in zip(head, names, strict=True)):
+        fields = [f"{own}:{it}" if own else it for own, it in zip(head, fields, strict=True)]
+    values, are_all_named = {}, True
+    for name, field in zip(names, fields, strict=True):
+        title, *rest = re.split("[:=]", field, maxsplit=1)
+        own, title = named(title.strip(BLANKS)) if rest else None, title.strip(BLANKS)
+        is_in_bold = title.startswith("**") and not title.endswith("**")
+        values[own or name] = rest[0].removeprefix("**" * is_in_bold) if own else field
+        are_all_named &= bool(own)
+    fits = len(values) == len(names) and (are_all_named or [*values] == [*names])
+    return {name: values[name].strip(BLANKS) for name in names} if fits else None
 
 
 def has_stray_line(text: str, kinds: Sequence[Kind]) -> bool:

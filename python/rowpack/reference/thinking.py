@@ -11,15 +11,20 @@ _PREOPENED = {
     "[THINK]": "[/THINK]",
     "<|channel>": "<channel|>",
     "<|channel|>": _FINAL,
+    "<|START_THINKING|>": "<|END_THINKING|>",
 }
 _BLOCKS = _PREOPENED | {
     "<|start|>": _FINAL,
     "<reasoning>": "</reasoning>",
     "<thought>": "</thought>",
-    "<|START_THINKING|>": "<|END_THINKING|>",
     "◁think▷": "◁/think▷",
+    # What opens Cohere's answer is a block with nothing in it.
+    "<|START_RESPONSE|>": "<|START_RESPONSE|>",
+    "<|START_TEXT|>": "<|START_TEXT|>",
 }
-_OPENERS = tuple(_BLOCKS)
+#: What is left of gpt-oss's first and last headers where a server strips the special tokens.
+_STRIPPED_STARTS, _STRIPPED_FINAL = ("analysis", "assistant"), "assistantfinal"
+_OPENERS = (*_BLOCKS, *_STRIPPED_STARTS)
 #: Tokens that end a turn, and what a job's own would follow.
 _ENDINGS = {
     "<end_of_turn>": "<start_of_turn>",
@@ -32,6 +37,9 @@ _ENDINGS = {
     "<|return|>": "<|start|>",
     "<|endoftext|>": "<|startoftext|>",
     "<|end_of_text|>": "<|begin_of_text|>",
+    "<|END_RESPONSE|>": "<|START_RESPONSE|>",
+    "<|END_TEXT|>": "<|START_TEXT|>",
+    "<|END_OF_TURN_TOKEN|>": "<|START_OF_TURN_TOKEN|>",
     "<\uff5cend▁of▁sentence\uff5c>": "<\uff5cbegin▁of▁sentence\uff5c>",
 }
 _ROW_MARKER = re.compile(rf"<{SPACE}*+(/?){SPACE}*+row[_-]?[0-9]([^>]*+)(>?)", CASELESS)
@@ -56,17 +64,26 @@ def after_thinking(text: str, own: str = "") -> str:
     if not (has_closer or start.startswith(_OPENERS)):
         return text
     blocks = {a: b for a, b in _BLOCKS.items() if a not in own and b not in own}
-    rest = start
-    while closers := [closer for opener, closer in blocks.items() if rest.startswith(opener)]:
-        rest = _past(rest, closers[0])
-    if rest != start:
+    if (rest := _after_leading(start, blocks)) != start:
         return rest
+    if (
+        start.startswith(_STRIPPED_STARTS)
+        and _STRIPPED_FINAL in text
+        and _STRIPPED_FINAL not in own
+    ):
+        return _past(text, _STRIPPED_FINAL)
     for opener, closer in sorted(_PREOPENED.items(), key=lambda pair: text.find(pair[1])):
         before, found, after = text.partition(closer)
         may_end = opener in blocks and (closer[0] == "<" or not start.startswith("<"))
         is_unopened = closer == _FINAL or opener not in before
         if found and may_end and is_unopened and not _is_inside_answer(before, after):
-            return _past(text, closer)
+            return _after_leading(_past(text, closer), blocks)
+    return text
+
+
+def _after_leading(text: str, blocks: dict[str, str]) -> str:
+    while closers := [closer for opener, closer in blocks.items() if text.startswith(opener)]:
+        text = _past(text, closers[0])
     return text
 
 

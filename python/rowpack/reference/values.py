@@ -26,6 +26,13 @@ _TITLES = re.compile(
 _HEDGES = re.compile(
     "not|no|non|never|neither|false|wrong|incorrect|except|excluded|unlikely|maybe|perhaps|or"
 )
+_SECOND_THOUGHTS = re.compile("actually|wait|sorry|oops|correction|rather")
+_NEGATION = re.compile("not|never|cannot|.*n't")
+_PADDING = {"really", "quite", "exactly", "so", "at", "all", "sure", "true"}
+_MAGNITUDE = re.compile(
+    "(hundred|thousand|[mb]illion|trillion|dozen|lakh|crore|half|percent|k|m|mm|mn|mio|b|bn|mrd)s?"
+)
+_SIGN = "%‰百千万萬亿億"
 _BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[^,]*)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.000")
@@ -34,14 +41,14 @@ _MARK = re.compile(rf"[,.;:!](?!{_WORD})|(?<!{_WORD})\(|(?<= )-(?= )|[\n)\]}}\u2
 _MOST_MARKS = 8
 
 
-def read_value(text: str, kind: Kind, name: str = "") -> Any:
-    """The one value that `text` gives to the field `name`, or None."""
+def read_value(text: str, kind: Kind, name: str = "", is_item: bool = False) -> Any:
+    """The one value that `text` gives to the field `name`, or to an item of its list; or None."""
     if not isinstance(kind, type):
         same = [text] if text in kind else [each for each in kind if _fold(each) == _fold(text)]
         if len(same) == 1:
             return same[0]
     text = _normal(text)
-    value, head = _stated(text, kind)
+    value, head = _stated(text, kind, is_item)
     title, colon, rest = text.partition(":")
     title = _words(_bare(title))
     if (
@@ -50,32 +57,60 @@ def read_value(text: str, kind: Kind, name: str = "") -> Any:
         and title
         and (_TITLES.fullmatch(title) or title == _words(_bare(name)))
     ):
-        value, head = _stated(rest, kind)
+        value, head = _stated(rest, kind, is_item)
     return None if kind is int and _MAYBE_THOUSANDS.fullmatch(_undressed(head)) else value
 
 
 def names_value(text: str, kind: Kind, besides: Any = None) -> bool:
     """Whether a value of this type stands anywhere in `text`."""
-    tokens = _tokens(_normal(text))
+    said = tokens(_normal(text))
     if kind is bool:
-        return any(f" {word} " in tokens for word, flag in _BOOLEANS.items() if flag != besides)
+        return any(f" {word} " in said for word, flag in _BOOLEANS.items() if flag != besides)
     if isinstance(kind, type):
-        return kind is not str and bool(re.search("[0-9]", tokens))
-    rivals = (_tokens(_bare(label).rstrip("?:")) for label in kind if label != besides)
-    return any(rival.strip() and rival in tokens for rival in rivals)
+        return kind is not str and bool(re.search("[0-9]", said))
+    rivals = (tokens(_bare(label).rstrip("?:")) for label in kind if label != besides)
+    return any(rival.strip() and rival in said for rival in rivals)
 
 
-def _stated(text: str, kind: Kind) -> tuple[Any, str]:
+def _stated(text: str, kind: Kind, is_item: bool) -> tuple[Any, str]:
     """The value that is all of `text` or leads it, and how it is written."""
     marks = [mark.start() for mark in _MARK.finditer(text)][:_MOST_MARKS]
     for end in [len(text), *reversed(marks)]:
         head, rest = text[:end], text[end:]
         if (value := _whole(head, kind)) is not None:
-            following = next(iter(re.findall(f"{_WORD}+", rest)), "").lower()
-            is_hedged = _HEDGES.fullmatch(following) and not _HEDGES.fullmatch(_bare(head))
-            is_disputed = is_hedged or following[:1].isdigit() or names_value(rest, kind, value)
+            is_disputed = (
+                _disputes(_bare(head), rest, kind in (int, float))
+                or names_value(rest, kind, value)
+                or (is_item and re.search("[,;|/&+、،؛\n]", rest))
+            )
             return (None, "") if is_disputed else (value, head)
     return None, ""
+
+
+def _disputes(value: str, remark: str, is_number: bool) -> bool:
+    """Whether a remark takes back, denies or scales the value before it."""
+
+    def words(text: str) -> list[str]:
+        found = (word.strip("'").lower() for word in re.findall("[a-zA-Z0-9']+", text))
+        return list(filter(None, found))
+
+    def denies_value(clause: list[str]) -> bool:
+        at = max((at for at, word in enumerate(clause) if _NEGATION.fullmatch(word)), default=-1)
+        denied = clause[at + 1 :]
+        return at >= 0 and ((at < 4 and {*denied} <= _PADDING) or [] != denied == words(value))
+
+    clauses = re.split(r" - |[,.;:!?()[\]\n\u2013—。、]", remark.replace("\u2019", "'"))
+    clauses = [clause for clause in clauses if re.search(f"{_WORD}|[{_SIGN}]", clause)] or [""]
+    first = words(clauses[0]) or [""]
+    is_scaled = any(map(_MAGNITUDE.fullmatch, first)) or {*_SIGN} & {*clauses[0]}
+    is_denied = _HEDGES.fullmatch(first[0]) or any(map(denies_value, map(words, clauses)))
+    return bool(
+        first[0][:1].isdigit()
+        or _SECOND_THOUGHTS.fullmatch(first[0])
+        or (is_number and is_scaled)
+        or (value in ("yes", "true", "correct") and any(map(_NEGATION.fullmatch, first)))
+        or (is_denied and not _HEDGES.fullmatch(value))
+    )
 
 
 def _whole(text: str, kind: Kind) -> Any:
@@ -128,5 +163,5 @@ def _words(bare: str) -> str:
     return re.sub(f"[-_{_WHITE}]+", joined, bare)
 
 
-def _tokens(text: str) -> str:
+def tokens(text: str) -> str:
     return " ".join(["", *re.findall(rf"{_WORD}+|[^-_\\{_WHITE}]", _fold(text)), ""])

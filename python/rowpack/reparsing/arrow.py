@@ -8,9 +8,10 @@ import pyarrow.compute as pc
 
 from rowpack import _core, limits, tables
 from rowpack.errors import InputError
-from rowpack.reparsing.inputs import Input, NativeInput, Paths, Place
+from rowpack.reparsing.inputs import Input, JsonInput, NativeInput, Paths, Place
 from rowpack.storage import FileName
 from rowpack.tables import Located, ReadOptions
+from rowpack.tables.json_records import json_line
 
 _CORE_TYPES = ("string", "int32", "int64", "double", "bool")
 
@@ -69,6 +70,35 @@ class TableInput(Input):
         if not as_text or tables.is_string(cells.type):
             return cells
         return tables.json_text(cells) if steps else tables.exact_text(cells)
+
+
+class LinesInTable(JsonInput):
+    """A batch's lines, saved as a table with a nested column for each of their members."""
+
+    def __init__(
+        self,
+        name: FileName,
+        file: Located,
+        paths: Paths,
+        options: ReadOptions,
+        first: _core.FirstRow,
+    ) -> None:
+        super().__init__(name, file.path.stat().st_size, paths, lambda: file)
+        self.take(first, is_line=False)
+        self._options = options
+
+    def source(self, id: str | None, kinds: Sequence[Any]) -> NativeInput:
+        return self._source("lines", self._lines, None, id, lambda path: (0, self._steps(path)))
+
+    def trouble(self, line: int, cause: Any, of_requests: bool) -> str:
+        return f"is not a {'request' if of_requests else 'reply'} that rowpack knows."
+
+    def _lines(self) -> Iterator[tuple[bytes, float]]:
+        with tables.open_located(self._located, self._options, []) as table:
+            table.batch_bytes, done = limits.BLOCK_BYTES, 0
+            for batch in filter(len, table.batches()):
+                done += len(batch)
+                yield b"".join(map(json_line, batch.to_pylist())), done / max(table.rows or 0, done)
 
 
 def _reach(cells: pa.Array, steps: list[str]) -> tuple[pa.Array, list[str]]:

@@ -10,6 +10,7 @@ from rowpack.reparsing.hints import suggest_column
 from rowpack.reparsing.inputs import CsvInput, Input, JsonInput, ParquetInput, Paths, find_path
 from rowpack.storage import FileName
 from rowpack.tables.formats import ReadOptions
+from rowpack.tables.json_records import json_line
 from rowpack.tables.locating import EmptyFile, Located, locate
 
 
@@ -47,6 +48,12 @@ def _open(name: FileName, paths: Paths, options: ReadOptions, cleanup: ExitStack
         rows = JsonInput(name, file.path.stat().st_size, paths, lambda: file)
         rows.look_closer()
         return rows
+    if not paths.text and file.format in ("parquet", "arrow"):
+        from rowpack.reparsing.arrow import LinesInTable, first_row
+
+        first = _core.FirstRow(json_line(first_row(file, options)))
+        if first.is_reply or first.is_request:
+            return LinesInTable(name, file, paths, options, first)
     if not paths.text:
         return UnreadTable(name, file, paths)
     if file.text:

@@ -11,6 +11,7 @@ from rowpack.usage import counted
 
 _LINES_NAMED = 20
 _TAGS_NAMED = 20
+_JSON = re.compile(r"\s*(```\w*\s*)?\[?\s*\{")
 _OPENING_TAG = re.compile(r"<\s*(?!row[_-]?\d)([^\W\d][\w.-]{0,59})[\s>]", re.IGNORECASE)
 
 
@@ -59,6 +60,8 @@ class ReparseSummary:
     nulls: Counter[str] = field(default_factory=Counter)
     misfits: Counter[str] = field(default_factory=Counter)
     tags_seen: list[str] = field(default_factory=list)
+    #: Tags were asked of replies that are JSON, as a tool call's arguments are.
+    has_json_for_tags: bool = False
     #: Lines that were left out, and a message about each of the first few.
     skipped: int = 0
     skipped_lines: list[str] = field(default_factory=list)
@@ -81,6 +84,7 @@ class ReparseSummary:
         seen = Counter(tag for text in texts if tags for tag in _OPENING_TAG.findall(text))
         if {*map(str.lower, tags)} - {*map(str.lower, seen)} and not self.diagnosing:
             self.tags_seen = [tag for tag, _ in seen.most_common(_TAGS_NAMED)]
+            self.has_json_for_tags = not self.found and any(map(_JSON.match, texts))
 
     def add_skipped(self, count: int, messages: Iterable[str]) -> None:
         self.skipped += count
@@ -105,6 +109,11 @@ class ReparseSummary:
             unlisted = f" ({more:,} of them not listed)" if more else ""
             lines.append(f"Skipped {counted(self.skipped, 'damaged line')}{unlisted}.")
         lines += [self._headline(), *self._column_lines()]
+        if self.has_json_for_tags:
+            lines.append(
+                "The replies are JSON, as a tool call's arguments are. Pass --fields NAMES or "
+                "--schema FILE in place of --tags."
+            )
         if self.first_reply and not self.found:
             from rowpack.parsing.advice import nothing_found
 

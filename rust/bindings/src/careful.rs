@@ -1,9 +1,12 @@
 //! Reading one reply as a run does.
 
+use std::borrow::Cow;
+
 use pyo3::prelude::*;
 use pyo3::types::PyList;
+use rowpack_core::fields::{self, Head};
 use rowpack_core::json::{Extracted, ItemRule, Style, Tape, Value};
-use rowpack_core::numbered::{self, Numbering, Sequel};
+use rowpack_core::numbered::{Numbering, Sequel, preamble};
 use rowpack_core::{Faults, RowState, entities};
 
 use crate::arguments::{Text, row_count};
@@ -68,14 +71,22 @@ impl Scan {
 
     /// What the reply does that suggests its numbers have slipped, and how many of its first rows
     /// that puts in doubt. `answers` has each row's answer, or None where it has none that fits.
-    fn doubt(&self, is_cut: bool, answers: Vec<Bound<PyAny>>) -> Option<(&'static str, usize)> {
+    #[pyo3(signature = (is_cut, answers, trusts_blanks = false))]
+    fn doubt(
+        &self,
+        is_cut: bool,
+        answers: Vec<Bound<PyAny>>,
+        trusts_blanks: bool,
+    ) -> Option<(&'static str, usize)> {
         let state = |(&state, answer): (&RowState, &Bound<PyAny>)| match state {
             RowState::Sound if answer.is_none() => RowState::Misfit,
             _ => state,
         };
         let states: Vec<_> = self.states.iter().zip(&answers).map(state).collect();
         let is_blank = |row: usize| {
-            Text::reply(&answers[row]).is_ok_and(|text| rowpack_core::says_nothing(&text.bytes))
+            !trusts_blanks
+                && Text::reply(&answers[row])
+                    .is_ok_and(|text| rowpack_core::says_nothing(&text.bytes))
         };
         let doubt = self.faults.doubt(&states, is_cut, is_blank)?;
         Some((doubt.describe(), doubt.rows(states.len())))
@@ -96,19 +107,25 @@ pub fn scan_rows(text: &Bound<PyAny>, m: &Bound<PyAny>) -> PyResult<Scan> {
 }
 
 /// What follows each row's number on its line, trimmed, and the reply's faults. `fields` read the
-/// parts of an answer, and so tell which other lines could be one.
+/// parts of an answer, and so tell which other lines could be one. If a head has the `names`
+/// in another order, the parts get them.
 #[pyfunction]
-#[pyo3(signature = (text, m, fields = Vec::new()))]
+#[pyo3(signature = (text, m, fields = Vec::new(), names = Vec::new()))]
 pub fn scan_lines(
     text: &Bound<PyAny>,
     m: &Bound<PyAny>,
     fields: Vec<Py<ValueReader>>,
+    names: Vec<String>,
 ) -> PyResult<Scan> {
     let (py, text, m) = (text.py(), Text::reply(text)?, row_count(m)?);
     let kinds: Vec<_> = fields.iter().map(|field| &field.get().0).collect();
     let (faults, entries) = Numbering::Lines.scan(&text.bytes, m, &kinds);
+    let head = Head::of(preamble(&text.bytes, &entries), &names);
     let slots = slot_list(py, entries.iter().copied(), |entry| {
-        substring(py, &text, &text.bytes, entry.answer)
+        match head.naming(entry.answer.of(&text.bytes)) {
+            Cow::Borrowed(_) => substring(py, &text, &text.bytes, entry.answer),
+            Cow::Owned(named) => string(py, &named),
+        }
     });
     let states = entries
         .iter()
@@ -131,7 +148,7 @@ pub fn line_as_tags<'py>(
     names: Vec<String>,
 ) -> PyResult<Option<Bound<'py, PyAny>>> {
     let mut out = Vec::new();
-    let fits = numbered::line_as_tags(&Text::reply(slot)?.bytes, &names, &mut out);
+    let fits = fields::line_as_tags(&Text::reply(slot)?.bytes, &names, &mut out);
     fits.then(|| string(slot.py(), &out)).transpose()
 }
 

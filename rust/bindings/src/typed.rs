@@ -45,10 +45,15 @@ impl ValueReader {
     }
 
     /// The one value that the text plainly gives to the field `name`, or None.
-    #[pyo3(signature = (text, name = ""))]
-    fn find<'py>(&self, text: &Bound<'py, PyAny>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+    #[pyo3(signature = (text, name = "", is_item = false))]
+    fn find<'py>(
+        &self,
+        text: &Bound<'py, PyAny>,
+        name: &str,
+        is_item: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let (py, bytes) = (text.py(), Text::reply(text)?.bytes);
-        match self.0.read(&bytes, name) {
+        match self.0.read_as(&bytes, name, is_item) {
             Some((Scalar::Integer(number), true)) => number.into_bound_py_any(py),
             Some((Scalar::Float(number), true)) => number.into_bound_py_any(py),
             Some((Scalar::Boolean(flag), true)) => flag.into_bound_py_any(py),
@@ -112,7 +117,7 @@ impl TypedTags {
                 match field.value(&text, true, &mut scratch) {
                     Some(value)
                         if !is_unclear
-                            && self.kinds[index].fits(value, &self.list.names[index]) => {}
+                            && self.kinds[index].fits(value, &self.list.names[index], is_list) => {}
                     Some(value) => {
                         return Ok(Some((name, Some(string(py, value)?.unbind()), is_unclear)));
                     }

@@ -267,8 +267,10 @@ impl Builder {
                 },
                 Type::Array,
             ) => {
+                decoding.manner.is_item = !matches!(**elements, Builder::Struct { .. });
                 let push = |element| elements.push_json(Some(element), decoding);
                 lengths.push(value.children().map(push).count());
+                decoding.manner.is_item = false;
                 nulls.append_non_null();
             }
             (

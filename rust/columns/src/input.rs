@@ -34,6 +34,7 @@ struct Chunk {
     counts: Option<Int64Array>,
     bare: Option<BooleanArray>,
     cut: Option<BooleanArray>,
+    refused: Option<BooleanArray>,
     first: usize,
 }
 
@@ -54,6 +55,8 @@ pub(crate) struct Reply<'a> {
     pub bare: bool,
     /// Its provider says that it was cut off.
     pub cut: bool,
+    /// Its provider says that the model or a filter refused.
+    pub refused: bool,
 }
 
 /// Texts, each with the number of rows that it should hold.
@@ -68,7 +71,7 @@ pub struct Input {
 
 impl Input {
     /// Takes batches whose first column is the texts. A column `m` replaces `m`. A column `bare`
-    /// marks the replies to requests that had no row tags, and `cut` those that were cut off.
+    /// marks the replies to requests that had no row tags; `cut` and `refused` say how they ended.
     pub fn new(batches: &[RecordBatch], m: usize) -> Result<Self, Error> {
         let mut input = Input {
             chunks: Vec::new(),
@@ -88,6 +91,7 @@ impl Input {
                 counts: counts.cloned(),
                 bare: flags("bare"),
                 cut: flags("cut"),
+                refused: flags("refused"),
                 first,
             })?;
             first += batch.num_rows();
@@ -184,15 +188,14 @@ impl Chunk {
             Some(counts) if counts.is_null(at) => 0,
             Some(counts) => counts.value(at).try_into().unwrap_or(0),
         };
+        let is = |flags: &Option<BooleanArray>| flags.as_ref().is_some_and(|flags| flags.value(at));
         Reply {
             index: self.first + at,
             text: self.texts.get(at),
             m,
-            bare: self.bare.as_ref().is_some_and(|bare| bare.value(at)),
-            cut: self
-                .cut
-                .as_ref()
-                .is_some_and(|cut| cut.is_valid(at) && cut.value(at)),
+            bare: is(&self.bare),
+            cut: is(&self.cut),
+            refused: is(&self.refused),
         }
     }
 }

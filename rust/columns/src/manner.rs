@@ -17,6 +17,8 @@ pub struct Manner {
     pub keeps_first: bool,
     /// The name of the field being read, which may stand before its value.
     pub name: String,
+    /// The value being read is an item of a list.
+    pub is_item: bool,
     /// Counts the values that were not of their type.
     pub misfits: usize,
     /// What the first of them that is yet to be reported makes of its row, and why.
@@ -38,7 +40,7 @@ impl Manner {
     #[inline(always)]
     pub fn read<'a>(&mut self, kind: &'a Kind, text: &[u8]) -> Option<Scalar<'a>> {
         let found = match self.lenient {
-            true => kind.read(text, &self.name),
+            true => kind.read_as(text, &self.name, self.is_item),
             false => kind.exact(text).map(|value| (value, true)),
         };
         if let Some((value, true)) = found {

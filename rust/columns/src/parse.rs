@@ -186,6 +186,7 @@ fn read<R: Reader>(
                 let circumstances = Circumstances {
                     faults,
                     cut: reply.cut,
+                    refused: reply.refused,
                     is_open: is_single || is_open,
                     absence: match text {
                         [] => Some("the reply has no text"),

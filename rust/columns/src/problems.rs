@@ -16,12 +16,21 @@ pub struct Circumstances<'a> {
     pub faults: Faults,
     /// Its provider says that it was cut off.
     pub cut: bool,
+    /// Its provider says that the model or a filter refused.
+    pub refused: bool,
     /// Nothing closes its answers, so a cut may have left half of one.
     pub is_open: bool,
     /// Why it has no text to read, if it has none.
     pub absence: Option<&'a str>,
     /// What other replies' `m` was guessed to be, if its own differs.
     pub usual_m: Option<usize>,
+}
+
+impl Circumstances<'_> {
+    #[inline]
+    fn is_usual(&self) -> bool {
+        !self.cut && !self.refused && self.usual_m.is_none()
+    }
 }
 
 pub struct Problems {
@@ -56,7 +65,7 @@ impl Problems {
     /// Adds a reply's lines. True if some of its rows are `doubted`.
     #[inline]
     pub fn add(&mut self, findings: &Findings, reply: Circumstances) -> bool {
-        let is_plain = reply.faults == Faults::default() && !reply.cut && reply.usual_m.is_none();
+        let is_plain = reply.faults == Faults::default() && reply.is_usual();
         let has_doubts = !(is_plain && findings.are_all_sound()) && self.explain(findings, reply);
         self.lines += findings.states.len();
         has_doubts
@@ -73,17 +82,18 @@ impl Problems {
         );
         self.doubted.clear();
         self.doubted.resize(m, false);
-        let is_usual = !reply.cut && reply.usual_m.is_none();
         for (row, &state) in states.iter().enumerate() {
-            if state == RowState::Sound && row >= slipped && is_usual {
+            if state == RowState::Sound && row >= slipped && reply.is_usual() {
                 continue;
             }
             let is_at_cut = reply.cut && Some(row) == last;
             let is_half = is_at_cut && reply.is_open;
-            let is_doubted = row < slipped || is_half || findings.is_spoiled(row);
+            let is_doubted = row < slipped || is_half || reply.refused || findings.is_spoiled(row);
             self.doubted[row] = is_doubted && state.is_found();
             let mut say = |words: &str| self.bytes.extend_from_slice(words.as_bytes());
-            if is_half || (is_cut && Some(row) > last) {
+            if reply.refused {
+                say("the model or its content filter refused");
+            } else if is_half || (is_cut && Some(row) > last) {
                 say("the reply was cut off");
             } else if !state.is_found() {
                 say(reply.absence.unwrap_or(match state {

@@ -5,8 +5,9 @@ use std::io::Write;
 use memchr::memmem;
 use rowpack_core::chars::{is_space, skip, skip_caseless, trim};
 use rowpack_core::entities::escape;
+use rowpack_core::fields::{Head, line_as_tags};
 use rowpack_core::json::{ItemRule, ResultScanner, Style, Surrogates, Type, Value};
-use rowpack_core::numbered::{Numbering, Sequel, line_as_tags};
+use rowpack_core::numbered::{Numbering, Sequel, preamble};
 use rowpack_core::scalars::Kind;
 use rowpack_core::{Faults, RowScanner, RowState, row_numbers, without_thinking};
 
@@ -41,6 +42,11 @@ impl Default for Reading {
 }
 
 impl Reading {
+    /// Whether the answers are in numbered lines.
+    pub fn has_lines(&self) -> bool {
+        matches!(self.numbering, Some(Numbering::Lines))
+    }
+
     /// The part of `text` to read, which is none if it lacks the words of `after`.
     #[inline]
     pub(crate) fn reply<'a>(&self, text: &'a [u8], own_tags: &[u8]) -> &'a [u8] {
@@ -131,6 +137,7 @@ impl Transcriber {
 
     fn numbered(&mut self, numbering: &Numbering, text: &[u8], m: usize, blocks: Blocks) -> Faults {
         let (faults, slots) = numbering.scan(text, m, blocks.kinds);
+        let head = Head::of(preamble(text, &slots), blocks.tags);
         for (id, slot) in (1..).zip(slots) {
             self.states.push(match slot.map(|entry| entry.sequel) {
                 None => RowState::Missing,
@@ -147,8 +154,8 @@ impl Transcriber {
                 [] if numbering.closer().is_some() => copy_markup(whole, out),
                 [] => escape(whole, out),
                 tags if has_a_tag(whole, tags) => copy_markup(whole, out),
-                tags if blocks.is_open_ended() => drop(line_as_tags(whole, tags, out)),
-                tags => drop(line_as_tags(entry.answer.of(text), tags, out)),
+                tags if blocks.is_open_ended() => _ = line_as_tags(&head.naming(whole), tags, out),
+                tags => _ = line_as_tags(&head.naming(entry.answer.of(text)), tags, out),
             });
         }
         faults

@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use memchr::memmem;
 
 use crate::chars::{is_blank, skip, trim};
-use crate::entities::escape;
 use crate::scalars::Kind;
 use crate::strays::{Line, has_stray};
 use crate::{Faults, Span};
@@ -54,6 +53,12 @@ pub struct Entry {
     pub whole: Span,
     /// What follows `answer`.
     pub sequel: Sequel,
+}
+
+/// What stands before the first of some answers.
+pub fn preamble<'a>(text: &'a [u8], slots: &[Option<Entry>]) -> &'a [u8] {
+    let starts = slots.iter().flatten().map(|entry| entry.start);
+    &text[..starts.min().unwrap_or(0)]
 }
 
 /// A number in a text: where its marker starts, and where its answer does.
@@ -312,18 +317,4 @@ impl Numbering {
             });
         (faults, slots)
     }
-}
-
-/// Appends the `|`-separated fields of `line` as tags. False if there is not one for each name.
-pub fn line_as_tags(line: &[u8], names: &[impl AsRef<[u8]>], out: &mut Vec<u8>) -> bool {
-    if memchr::memchr_iter(b'|', line).count() + 1 != names.len() {
-        return false;
-    }
-    for (name, field) in names.iter().zip(line.split(|&byte| byte == b'|')) {
-        let name = name.as_ref();
-        out.extend([b"<", name, b">"].into_iter().flatten());
-        escape(trim(field), out);
-        out.extend([b"</", name, b">"].into_iter().flatten());
-    }
-    true
 }

@@ -80,13 +80,15 @@ pub struct PackedRows {
     pub inline: bool,
     /// Each row only stands for an answer.
     is_sample: bool,
+    /// Where the first row's marker starts.
+    pub start: usize,
     end: usize,
 }
 
 impl PackedRows {
     /// Finds a series of rows numbered from 1. An instruction may show a sample series too, so one
-    /// that is laid out as [`Payload`] does it wins, then one with no sample's words, then the
-    /// longest, then the last.
+    /// that is laid out as [`Payload`] does it wins, then one with no sample's words, then one
+    /// that does not [seem a sample](seems_a_sample), then the longest, then the last.
     pub fn find(text: &[u8]) -> Self {
         let (mut best, mut series, mut open) = (Self::default(), Self::default(), None);
         let mut at = 0;
@@ -102,7 +104,8 @@ impl PackedRows {
                 Reading::Unfinished => break,
             };
             if id == 1 && !closes {
-                best = best.or_better(std::mem::take(&mut series));
+                best = best.or_better(std::mem::take(&mut series), text);
+                series.start = start;
             }
             if id != series.rows.len() as u64 + 1 {
                 continue;
@@ -113,7 +116,7 @@ impl PackedRows {
                 series.end = at;
             }
         }
-        let best = best.or_better(series);
+        let best = best.or_better(series, text);
         if best.is_sample {
             Self::default()
         } else {
@@ -138,12 +141,16 @@ impl PackedRows {
             self.inline && is_placeholder(last) && (self.is_sample || self.rows.len() == 1);
     }
 
-    fn or_better(self, later: Self) -> Self {
+    fn or_better(self, later: Self, text: &[u8]) -> Self {
+        if self.rows.is_empty() {
+            return later;
+        }
         let rank = |series: &Self| {
             (
                 !series.rows.is_empty(),
                 !series.inline,
                 !series.is_sample,
+                !seems_a_sample(text, series.start, &series.rows),
                 series.rows.len(),
             )
         };
@@ -153,6 +160,41 @@ impl PackedRows {
             self
         }
     }
+}
+
+/// Whether a series of `rows` at `start` seems to show how to reply: by the words that lead to it,
+/// or since it has only numbers. That can only decide between two series.
+pub fn seems_a_sample(text: &[u8], start: usize, rows: &[Span]) -> bool {
+    const LONGEST_LEAD: usize = 600;
+    const ENDINGS: &str = "like|like this|like so|as|for example|e g|format|output|reply|response";
+    let before = trim(&text[start.saturating_sub(LONGEST_LEAD)..start]);
+    let before = before.strip_suffix(b"```").map_or(before, trim);
+    let line = before
+        .rsplit(|&byte| byte == b'\n')
+        .next()
+        .unwrap_or(before);
+    let words = line.split(|byte| !byte.is_ascii_alphanumeric());
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    let ends_with = |ending: &str| {
+        let mut last = words.iter().rev();
+        let is_next = |word: &str| {
+            last.next()
+                .is_some_and(|it| it.eq_ignore_ascii_case(word.as_bytes()))
+        };
+        ending.rsplit(' ').all(is_next)
+    };
+    let is_wordless = |row: &Span| {
+        let is_letter = |byte: &u8| byte.is_ascii_alphabetic() || !byte.is_ascii();
+        !row.of(text).iter().any(is_letter)
+    };
+    // A run's own rows follow these words, whatever they hold.
+    let is_announced = line.starts_with(b"There are ") || line.starts_with(b"Every item ");
+    !is_announced
+        && (words
+            .first()
+            .is_some_and(|word| word.eq_ignore_ascii_case(b"example"))
+            || ENDINGS.split('|').any(ends_with)
+            || rows.iter().all(is_wordless))
 }
 
 /// Whether a text stands for an answer in an instruction: `label`, `...`, `<mood>...</mood>`.

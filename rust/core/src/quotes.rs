@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use memchr::memmem;
-use unicode_normalization::char::decompose_canonical;
+use unicode_normalization::char::{decompose_canonical, is_combining_mark};
 
 const MARKS: &str = "\"'`´ʼ‘’‚‛“”„‟′″«»‹›「」『』＂＇";
+/// A quote of nothing but these says nothing.
+const PUNCTUATION: &str = "\".,;:!?-–—…。、，";
 /// Soft hyphens and spaces of no width, which nobody sees and so nobody copies.
 const UNSEEN: [char; 4] = ['\u{ad}', '\u{200b}', '\u{2060}', '\u{feff}'];
 
@@ -39,18 +41,39 @@ pub fn find_quotes(text: &str, quotes: &[impl AsRef<str>]) -> Vec<Option<Range<u
         .collect()
 }
 
+/// A letter or digit of a script that sets its words apart, as Chinese, Thai and Korean need not.
+fn is_letter(each: char) -> bool {
+    let is_spaced = matches!(each, '0'..='z' | 'À'..='\u{dff}' | '\u{10a0}'..='\u{10ff}' | '\u{1e00}'..='\u{1fff}');
+    is_spaced && (each.is_alphanumeric() || is_combining_mark(each))
+}
+
 /// Whether the place before `text[at]` is inside a word, a number or a negation such as "can't".
 fn is_inside(text: &[char], at: usize) -> bool {
-    // Latin, Greek and Cyrillic. Other scripts need not set their words apart.
-    let is_letter = |each| {
-        matches!(each, '0'..='9' | 'A'..='Z' | 'a'..='z' | 'À'..='Ö' | 'Ø'..='ö' | 'ø'..='ɏ')
-            || matches!(each, '\u{300}'..='\u{52f}' | '\u{1e00}'..='\u{1fff}')
-    };
+    let ends_in_letter = |text: &[char]| text.last().is_some_and(|&last| is_letter(last));
     match (&text[..at], &text[at..]) {
-        ([.., '0'..='9'], ['.' | ',', '0'..='9', ..])
-        | ([.., '0'..='9', '.' | ','], ['0'..='9', ..])
+        ([.., '0'..='9'], ['.' | ',' | '–', '0'..='9', ..])
+        | ([.., '0'..='9', '.' | ',' | '–'], ['0'..='9', ..])
         | ([.., 'n' | 'N'], ['\'' | '’', 't' | 'T', ..]) => true,
-        (&[.., before], &[after, ..]) => is_letter(before) && is_letter(after),
+        (&[.., before], &['-' | '\u{2010}' | '\u{2011}', after, ..])
+        | (&[.., before, '-' | '\u{2010}' | '\u{2011}'], &[after, ..])
+            if is_letter(before) && is_letter(after) =>
+        {
+            true
+        }
+        // A sign, or the point of `.5`.
+        ([earlier @ .., sign @ ('-' | '−' | '–' | '.')], ['0'..='9', ..]) => {
+            !ends_in_letter(earlier) && earlier.last() != Some(sign)
+        }
+        // Arabic and Hebrew join "and" to the next word.
+        ([earlier @ .., '\u{648}' | '\u{5d5}'], &[after, ..])
+            if !ends_in_letter(earlier) && !is_combining_mark(after) =>
+        {
+            false
+        }
+        (&[.., before], &[after, ..]) => {
+            (is_letter(before) && is_letter(after))
+                || (is_combining_mark(after) && after < '\u{fe00}')
+        }
         _ => false,
     }
 }
@@ -85,7 +108,7 @@ impl Folded {
     }
 
     fn places(&self, quote: &str) -> impl Iterator<Item = Range<usize>> {
-        let says_something = quote.bytes().any(|byte| byte != b'"');
+        let says_something = quote.contains(|each| !PUNCTUATION.contains(each));
         memmem::find_iter(self.text.as_bytes(), quote.as_bytes())
             .take_while(move |_| says_something)
             .map(|start| self.origins[start]..self.origins[start + quote.len() - 1] + 1)

@@ -8,7 +8,7 @@ use crate::chars::{is_blank, skip, trim};
 use crate::marker::{self, Reading};
 
 /// What opens and closes a block of thinking.
-const BLOCKS: [(&str, &str); 12] = [
+const BLOCKS: [(&str, &str); 14] = [
     ("<think>", "</think>"),
     ("<thinking>", "</thinking>"),
     ("<mm:think>", "</mm:think>"),
@@ -16,23 +16,29 @@ const BLOCKS: [(&str, &str); 12] = [
     ("[THINK]", "[/THINK]"),
     ("<|channel>", "<channel|>"),
     ("<|channel|>", FINAL),
+    ("<|START_THINKING|>", "<|END_THINKING|>"),
     ("<|start|>", FINAL),
     ("<reasoning>", "</reasoning>"),
     ("<thought>", "</thought>"),
-    ("<|START_THINKING|>", "<|END_THINKING|>"),
     ("◁think▷", "◁/think▷"),
+    // What opens Cohere's answer is a block with nothing in it.
+    ("<|START_RESPONSE|>", "<|START_RESPONSE|>"),
+    ("<|START_TEXT|>", "<|START_TEXT|>"),
 ];
 /// A chat template may open one of the first so many itself, so that only its end shows.
-const PREOPENED: usize = 7;
+const PREOPENED: usize = 8;
 /// Every closer of those holds this, a `K` or a bar.
 static THINK: LazyLock<Finder> = LazyLock::new(|| Finder::new("think"));
 
 /// gpt-oss's last channel, whose header goes on up to `MESSAGE`.
 const FINAL: &str = "<|channel|>final";
 const MESSAGE: &[u8] = b"<|message|>";
+/// What is left of its first and last headers where a server strips the special tokens.
+const STRIPPED_STARTS: [&str; 2] = ["analysis", "assistant"];
+const STRIPPED_FINAL: &str = "assistantfinal";
 
 /// Tokens that end a turn, which some servers leave in the text, and what a job's own would follow.
-const ENDINGS: [(&str, &str); 11] = [
+const ENDINGS: [(&str, &str); 14] = [
     ("<start_of_turn>", "<end_of_turn>"),
     ("<|turn>", "<turn|>"),
     ("<bos>", "<eos>"),
@@ -43,6 +49,9 @@ const ENDINGS: [(&str, &str); 11] = [
     ("<|start|>", "<|return|>"),
     ("<|startoftext|>", "<|endoftext|>"),
     ("<|begin_of_text|>", "<|end_of_text|>"),
+    ("<|START_RESPONSE|>", "<|END_RESPONSE|>"),
+    ("<|START_TEXT|>", "<|END_TEXT|>"),
+    ("<|START_OF_TURN_TOKEN|>", "<|END_OF_TURN_TOKEN|>"),
     ("<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"),
 ];
 
@@ -102,6 +111,7 @@ pub fn after_thinking<'a>(text: &'a [u8], own: &[u8]) -> &'a [u8] {
     let may_think = BLOCKS
         .iter()
         .any(|block| block.0.as_bytes().first_chunk() == head)
+        || matches!(head, Some(b"ana" | b"ass"))
         || THINK.find(text).is_some()
         || memchr::memchr2(b'K', b'|', text).is_some_and(|at| has_sign(text, at));
     if may_think {
@@ -122,21 +132,31 @@ fn has_sign(text: &[u8], from: usize) -> bool {
 
 #[inline(never)]
 fn after_blocks<'a>(text: &'a [u8], own: &[u8]) -> &'a [u8] {
-    let mut rest = text;
+    let (start, rest) = (past_blanks(text), after_leading(text, own));
+    let opens = |word: &&str| start.starts_with(word.as_bytes());
+    if rest.len() < text.len() {
+        rest
+    } else if STRIPPED_STARTS.iter().any(opens)
+        && let Some(at) = find(start, STRIPPED_FINAL)
+        && find(own, STRIPPED_FINAL).is_none()
+    {
+        past(start, at, STRIPPED_FINAL)
+    } else {
+        after_leading(after_preopened(text, own), own)
+    }
+}
+
+fn after_leading<'a>(mut rest: &'a [u8], own: &[u8]) -> &'a [u8] {
     loop {
         let start = past_blanks(rest);
         let opens = |&&block: &&(&str, &str)| {
             start.starts_with(block.0.as_bytes()) && has_neither(own, block)
         };
         let Some((_, closer)) = BLOCKS.iter().find(opens) else {
-            break;
+            return rest;
         };
         rest = find(start, closer).map_or(&start[start.len()..], |at| past(start, at, closer));
     }
-    if rest.len() < text.len() {
-        return rest;
-    }
-    after_preopened(text, own)
 }
 
 /// What follows the `closer` at `at`.

@@ -1,15 +1,15 @@
 //! Reading a value of a known type out of the words that a model puts around it.
 
 use crate::labels::{bare, normal, tokens, undressed, words};
+use crate::remarks::{HEDGES, disputes, is_among};
 use crate::scalars::{self, Kind};
 
 /// Besides a field's own name, only these may stand before its value and a colon.
 const TITLES: &str = "answer|final answer|the answer is|label|category|class|classification|\
     choice|result|output|response|prediction|verdict|rating|score|sentiment|intent|topic|\
     antwort|réponse|respuesta|resposta|risposta|ответ|答案|回答";
-/// Beside a value, one of these may take it back.
-const HEDGES: &str = "not|no|non|never|neither|false|wrong|incorrect|except|excluded|unlikely|\
-    maybe|perhaps|or";
+/// In a list's item, what follows one of these may be another item.
+const SEPARATORS: &str = ",;|/&+、،؛\n";
 /// A leading value is looked for before this many marks, since a label may hold some.
 const MOST_MARKS: usize = 8;
 
@@ -28,10 +28,6 @@ pub enum Scalar<'a> {
 
 /// A text's first reading, and whether it has no other.
 pub type Found<'a> = Option<(Scalar<'a>, bool)>;
-
-fn is_among(list: &str, word: &str) -> bool {
-    list.split('|').any(|each| each == word)
-}
 
 impl Kind {
     /// The value that `text` is, with nothing around it. Text has none.
@@ -54,18 +50,26 @@ impl Kind {
     /// ```
     #[inline(always)]
     pub fn read(&self, text: &[u8], name: &str) -> Found<'_> {
+        self.read_as(text, name, false)
+    }
+
+    /// [`Kind::read`], for a value that may be an item of a list, where `a, b` is not just `a`.
+    #[inline(always)]
+    pub fn read_as(&self, text: &[u8], name: &str, is_item: bool) -> Found<'_> {
         match self.exact(text) {
-            Some(Scalar::Integer(_)) if text.contains(&b'.') => self.read_words(text, name),
+            Some(Scalar::Integer(_)) if text.contains(&b'.') => {
+                self.read_words(text, name, is_item)
+            }
             Some(value) => Some((value, true)),
-            None => self.read_words(text, name),
+            None => self.read_words(text, name, is_item),
         }
     }
 
     /// Whether `value` has one reading as this type. An empty one is a null, which fits every type.
-    pub fn fits(&self, value: &[u8], name: &str) -> bool {
+    pub fn fits(&self, value: &[u8], name: &str, is_item: bool) -> bool {
         value.is_empty()
             || matches!(self, Kind::Text)
-            || matches!(self.read(value, name), Some((_, true)))
+            || matches!(self.read_as(value, name, is_item), Some((_, true)))
     }
 
     /// Whether a value of this type stands anywhere in `text`.
@@ -74,13 +78,16 @@ impl Kind {
     }
 
     #[inline(never)]
-    fn read_words(&self, text: &[u8], name: &str) -> Found<'_> {
+    fn read_words(&self, text: &[u8], name: &str, is_item: bool) -> Found<'_> {
         let text = normal(str::from_utf8(text).ok()?);
-        self.stated(&text).or_else(|| self.titled(&text, name))
+        let stated = self.stated(&text, is_item);
+        let titled = || self.titled(&text, name, is_item);
+        let sure = stated.filter(|&(_, is_sure)| is_sure);
+        sure.or_else(titled).or(stated)
     }
 
-    fn stated(&self, text: &str) -> Found<'_> {
-        self.whole(text).or_else(|| self.leading(text))
+    fn stated(&self, text: &str, is_item: bool) -> Found<'_> {
+        self.whole(text).or_else(|| self.leading(text, is_item))
     }
 
     /// The value that is all of `text`, but for its dress.
@@ -98,24 +105,23 @@ impl Kind {
     }
 
     /// The value in `Yes, they match.`, which punctuation sets off and nothing later disputes.
-    fn leading(&self, text: &str) -> Found<'_> {
+    fn leading(&self, text: &str, is_item: bool) -> Found<'_> {
         let marks: Vec<_> = marks(text).take(MOST_MARKS).collect();
         let with_rest = |&at: &usize| Some((self.whole(&text[..at])?, text.split_at(at)));
         let ((value, is_sure), (head, rest)) = marks.iter().rev().find_map(with_rest)?;
-        let mut rest_words = rest.split(|c: char| !c.is_ascii_alphanumeric());
-        let next = rest_words.find(|word| !word.is_empty()).unwrap_or_default();
-        // `spam: no` and `spam: 0.02` do not say spam, while `No, not at all` does say no.
-        let is_hedged = next.starts_with(|c: char| c.is_ascii_digit())
-            || (is_among(HEDGES, &next.to_ascii_lowercase()) && !is_among(HEDGES, &bare(head)));
-        (!is_hedged && !self.has_rival(rest, Some(value))).then_some((value, is_sure))
+        let is_number = matches!(self, Kind::Integer | Kind::Float);
+        let is_disputed = disputes(&bare(head), rest, is_number)
+            || self.has_rival(rest, Some(value))
+            || (is_item && rest.contains(|c| SEPARATORS.contains(c)));
+        Some((value, is_sure && !is_disputed))
     }
 
     /// The value in `Answer: positive`. A title that is not known may reverse a label.
-    fn titled(&self, text: &str, name: &str) -> Found<'_> {
+    fn titled(&self, text: &str, name: &str, is_item: bool) -> Found<'_> {
         let (title, rest) = text.split_once(':')?;
         let title = words(&bare(title));
         if is_among(TITLES, &title) || (!title.is_empty() && title == words(&bare(name))) {
-            return self.stated(rest);
+            return self.stated(rest, is_item);
         }
         let is_plain = |word: &str| {
             !word.is_empty()

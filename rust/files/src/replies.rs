@@ -29,6 +29,8 @@ const ENDINGS: [(&str, &[&str]); 4] = [
                 "unexpected_tool_call"]),
 ];
 
+const NO_REASON: [&str; 3] = ["", "null", "finish_reason_unspecified"];
+
 /// The forms that the body of a reply comes in.
 #[derive(Clone, Copy)]
 enum Dialect {
@@ -171,6 +173,18 @@ impl<'a> Stored<'a> {
     pub fn tokens(&self) -> [Option<i64>; 2] {
         self.dialect
             .map_or([None; 2], |dialect| dialect.tokens(self.body))
+    }
+
+    /// The tokens out with thinking and without, if it has just one choice to own them.
+    pub fn written(&self) -> Option<[i64; 2]> {
+        let all = self.tokens()[1].filter(|_| self.choices().count() == 1)?;
+        let thinking = self.body.at(&[
+            "usage/completion_tokens_details/reasoning_tokens",
+            "usage/output_tokens_details/reasoning_tokens",
+            "usageMetadata/thoughtsTokenCount",
+            "usage_metadata/thoughts_token_count",
+        ]);
+        Some([all, all - thinking.count()])
     }
 }
 
@@ -378,7 +392,7 @@ impl Dialect {
         match known {
             _ if is_refused => Some("refusal"),
             Some((ending, _)) => Some(ending),
-            None => (!reason.word().is_empty()).then_some("other"),
+            None => (!NO_REASON.iter().any(is_it)).then_some("other"),
         }
     }
 

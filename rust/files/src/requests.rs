@@ -2,7 +2,8 @@
 
 use rowpack_columns::Strings;
 use rowpack_core::chars::trim;
-use rowpack_core::{PackedRows, Span, entities};
+use rowpack_core::numbered::{Entry, Numbering, Sequel};
+use rowpack_core::{PackedRows, Span, entities, seems_a_sample};
 
 use crate::members::Member;
 
@@ -27,7 +28,7 @@ pub fn append_prompt(body: Member, out: &mut Vec<u8>) {
     };
     turns.append_string(out);
     append_last(&["user", ""], out);
-    if RequestRows::find(&out[start..]).count() > 0 {
+    if RequestRows::find(&out[start..], false).count() > 0 {
         return;
     }
     let end = out.len();
@@ -39,11 +40,29 @@ pub fn append_prompt(body: Member, out: &mut Vec<u8>) {
     ]);
     system.get("parts").or(system).append_text(out);
     append_last(&["system", "developer"], out);
-    if RequestRows::find(&out[end..]).is_payload_ending(&out[end..]) {
+    if RequestRows::find(&out[end..], false).is_payload_ending(&out[end..]) {
         out.drain(start..end);
     } else {
         out.truncate(end);
     }
+}
+
+/// The most tokens that a request lets its reply have, or 0 if it does not say.
+pub fn output_limit(body: Member) -> i64 {
+    let groups = [
+        "generationConfig",
+        "generation_config",
+        "config",
+        "inferenceConfig",
+    ];
+    let names = [
+        "max_completion_tokens",
+        "max_tokens",
+        "max_output_tokens",
+        "maxOutputTokens",
+        "maxTokens",
+    ];
+    body.any(&groups).or(body).any(&names).count()
 }
 
 /// A request's id and its body, unless it has no id or its shape is unknown.
@@ -64,24 +83,36 @@ pub enum RequestRows {
 
 impl RequestRows {
     /// Tags that are not laid out as a run does it may be only a sample of the answer, and numbered
-    /// lines may be only a scale. Lines win if they open the text, or against a single tag.
-    pub fn find(text: &[u8]) -> Self {
+    /// lines may be only a scale. Lines win if they open the text, or against a single tag or a
+    /// sample. Lines such as `1. text` are more often steps, so they count only if `has_lines`.
+    pub fn find(text: &[u8], has_lines: bool) -> Self {
         let tagged = PackedRows::find(text);
         if !tagged.rows.is_empty() && !tagged.inline {
             return RequestRows::Tagged(tagged);
         }
-        match Self::in_lines(text) {
-            lines if lines.count() > 0 && (tagged.rows.len() < 2 || text.starts_with(b"1 ")) => {
-                lines
-            }
-            _ => RequestRows::Tagged(tagged),
+        let (mut lines, mut is_sample) = Self::in_lines(text);
+        if has_lines
+            && is_sample
+            && let Some(rows) = Self::in_list(text)
+        {
+            (lines, is_sample) = (RequestRows::Lines(rows, [None; 2]), false);
+        }
+        let lines_win = lines.count() > 0
+            && (tagged.rows.len() < 2
+                || text.starts_with(b"1 ")
+                || (!is_sample && seems_a_sample(text, tagged.start, &tagged.rows)));
+        if lines_win {
+            lines
+        } else {
+            RequestRows::Tagged(tagged)
         }
     }
 
-    /// The last series of `1 text`, `2 text`: worked examples come before the rows.
-    fn in_lines(text: &[u8]) -> Self {
+    /// The last series of `1 text`, `2 text`, since worked examples come before the rows; but not
+    /// a sample of the reply that follows them. Also whether there is at best such a sample.
+    fn in_lines(text: &[u8]) -> (Self, bool) {
         let (mut best, mut rows, mut shared) = ((Vec::new(), [None; 2]), Vec::new(), [None; 2]);
-        let (mut start, mut digits) = (0, itoa::Buffer::new());
+        let (mut start, mut digits, mut is_best_a_sample) = (0, itoa::Buffer::new(), true);
         for end in memchr::memchr_iter(b'\n', text).chain([text.len(); 2]) {
             let line = text.get(start..end).unwrap_or_default();
             let after = |words: &[u8]| {
@@ -91,9 +122,12 @@ impl RequestRows {
             if let Some(row) = after(digits.format(rows.len() + 1).as_bytes()) {
                 rows.push(row);
             } else {
-                if !rows.is_empty() {
+                if let Some(first) = rows.first() {
+                    let is_sample = seems_a_sample(text, first.start() - "1 ".len(), &rows);
                     let series = (std::mem::take(&mut rows), std::mem::take(&mut shared));
-                    best = if series.0.len() > 1 { series } else { best };
+                    if series.0.len() > 1 && (is_best_a_sample || !is_sample) {
+                        (best, is_best_a_sample) = (series, is_sample);
+                    }
                 }
                 rows.extend(after(b"1"));
                 shared[0] = after(b"Every item starts with:").or(shared[0]);
@@ -101,7 +135,24 @@ impl RequestRows {
             }
             start = end + 1;
         }
-        RequestRows::Lines(best.0, best.1)
+        (RequestRows::Lines(best.0, best.1), is_best_a_sample)
+    }
+
+    /// The one series of `1. text` or the like that is no sample. Of two, either may be the rows.
+    fn in_list(text: &[u8]) -> Option<Vec<Span>> {
+        let rows_of = |series: &[Entry]| {
+            let (last, others) = series.split_last()?;
+            let are_long = others.iter().any(|each| each.sequel == Sequel::MoreLines);
+            let last = if are_long { last.whole } else { last.answer };
+            let rows: Vec<_> = others.iter().map(|each| each.whole).chain([last]).collect();
+            let is_counted = series.iter().zip(1..).all(|(each, id)| each.id == id);
+            (rows.len() > 1 && !seems_a_sample(text, series[0].start, &rows))
+                .then_some((rows, is_counted))
+        };
+        let entries = Numbering::Lines.entries(text);
+        let mut all = entries.chunk_by(|_, next| next.id != 1).filter_map(rows_of);
+        let (rows, is_counted) = all.next()?;
+        (is_counted && all.next().is_none()).then_some(rows)
     }
 
     pub fn count(&self) -> usize {

@@ -78,7 +78,8 @@ class Lines(PackedWire):
         return grammar.reply((f'"{n} " answer' for n in range(1, m + 1)), answer)
 
     def scan(self, text: str, m: int) -> Scan:
-        return scan_lines(text, m, self._fields)
+        names = list(kind.tags) if isinstance(kind := self.answer_type, Tags) else []
+        return scan_lines(text, m, self._fields, names)
 
     def take_echo(self, slot: str) -> tuple[str | None, str]:
         quote, bar, rest = slot.partition("|")

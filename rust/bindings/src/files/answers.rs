@@ -108,7 +108,12 @@ impl reparse::Parser for Answers {
             };
             Python::attach(ask).map_err(foreign)?;
         }
-        let misfits = documents().map(|text| verdicts.get(&text)?.as_deref());
+        // The first reading of an answer in doubt may fit, and still be no answer.
+        let doubts = chunks.iter().flat_map(|chunk| chunk[1].as_string::<i32>());
+        let misfits = documents().zip(doubts).map(|(text, doubt)| {
+            let misfit = verdicts.get(&text).and_then(Option::as_deref);
+            misfit.or(doubt)
+        });
         Ok(Some(Arc::new(misfits.collect::<StringArray>())))
     }
 }

@@ -1,6 +1,7 @@
 //! Reading answers that are tags.
 
 use arrow_array::ArrayRef;
+use rowpack_core::chars::{is_blank, trim};
 use rowpack_core::scalars::Kind;
 use rowpack_core::{
     Faults, Field, LONGEST_FILLER, RowScanner, RowState, Span, Tags, entities, is_sample,
@@ -45,12 +46,14 @@ impl<'a> TagReader<'a> {
     pub fn new(wanted: &'a TagColumns, reading: &Reading) -> Self {
         let column = |(index, name): (usize, &String)| {
             let shape = Shape::Scalar(wanted.kinds[index].clone());
+            let mut manner = Manner::new(reading, name);
+            manner.is_item = wanted.lists[index];
             TagColumn {
                 builder: Builder::new(&match wanted.lists[index] {
                     true => Shape::List(Box::new(shape)),
                     false => shape,
                 }),
-                manner: Manner::new(reading, name),
+                manner,
                 empty_as_null: wanted.empty_as_null,
                 scratch: Vec::new(),
             }
@@ -212,7 +215,19 @@ impl Reader for TagReader<'_> {
 
     fn read_single(&mut self, text: &[u8], findings: &mut Findings) {
         let tags = self.wanted.tags;
-        let fields = self.scanner.scan_single(text, tags);
+        let mut fields = self.scanner.scan_single(text, tags);
+        // The one value that is wanted needs no tag, if its type shows that the answer is that.
+        let untagged = [Field::Plain(Span::new(0, text.len()).trim(text, is_blank))];
+        if let ([Field::Missing], [kind], [false]) = (fields, self.wanted.kinds, self.wanted.lists)
+            && let Manner {
+                lenient: true,
+                name,
+                ..
+            } = &self.columns[0].manner
+            && kind.read(trim(text), name).is_some()
+        {
+            fields = &untagged;
+        }
         findings
             .states
             .push(match fields.iter().any(|field| *field != Field::Missing) {

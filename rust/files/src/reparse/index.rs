@@ -13,7 +13,7 @@ use arrow_array::cast::AsArray;
 use hashbrown::HashTable;
 
 use super::counts::Ids;
-use super::records::Records;
+use super::records::{Record, Records};
 use crate::requests::RequestRows;
 
 /// What is known of one id.
@@ -27,6 +27,8 @@ pub struct Request {
     digest: u64,
     /// Its number of rows, or 0 if none were found.
     pub m: u32,
+    /// The most tokens that its reply may have, or 0.
+    pub limit: u32,
     pub is_in_lines: bool,
     pub replies: AtomicU32,
     is_repeated: bool,
@@ -54,16 +56,16 @@ impl Hashers {
     }
 
     /// The requests of one block, and their ids and prompts one after another.
-    pub fn requests(&self, records: &Records) -> (Vec<Request>, Vec<u8>) {
+    pub fn requests(&self, records: &Records, has_lines: bool) -> (Vec<Request>, Vec<u8>) {
         let [ids, prompts] = [&records.columns.id, &records.columns.prompt];
         let (ids, prompts) = (ids.as_string::<i32>(), prompts.as_string::<i32>());
         let mut bytes = Vec::with_capacity(ids.value_data().len() + prompts.value_data().len());
-        let request = |(id, prompt): (Option<&str>, Option<&str>)| {
+        let request = |((id, prompt), record): ((Option<&str>, Option<&str>), &Record)| {
             let (id, prompt) = (id.unwrap_or_default(), prompt.unwrap_or_default());
             let start = bytes.len() as u64;
             bytes.extend_from_slice(id.as_bytes());
             bytes.extend_from_slice(prompt.as_bytes());
-            let (m, is_in_lines) = RequestRows::find(prompt.as_bytes()).tally();
+            let (m, is_in_lines) = RequestRows::find(prompt.as_bytes(), has_lines).tally();
             Request {
                 key: self.key(id),
                 start,
@@ -71,13 +73,21 @@ impl Hashers {
                 prompt_length: prompt.len() as u32,
                 digest: self.1.hash_one(prompt),
                 m,
+                limit: record.limit.try_into().unwrap_or(0),
                 is_in_lines,
                 replies: AtomicU32::new(0),
                 is_repeated: false,
                 is_ambiguous: false,
             }
         };
-        (ids.iter().zip(prompts).map(request).collect(), bytes)
+        (
+            ids.iter()
+                .zip(prompts)
+                .zip(&records.all)
+                .map(request)
+                .collect(),
+            bytes,
+        )
     }
 }
 

@@ -50,10 +50,12 @@ pub fn replies<'a>(
     let (columns, progress) = (&records.columns, &mut records.progress);
     let mut replies = Vec::with_capacity(records.all.len());
     let has_marker = matches!(plan.reading.numbering, Some(Numbering::Marker(_)));
-    for (at, record) in records.all.iter().enumerate() {
+    for (at, record) in records.all.iter_mut().enumerate() {
         let id = text_at(&columns.id, at);
         let request = index.zip(id).and_then(|(index, id)| index.find(id));
-        let own = text_at(&columns.prompt, at).map(|own| RequestRows::find(own.as_bytes()).tally());
+        record.mark_if_full(request.map_or(record.limit, |it| it.limit.into()));
+        let own = text_at(&columns.prompt, at)
+            .map(|own| RequestRows::find(own.as_bytes(), plan.reading.has_lines()).tally());
         let written = text_at(&columns.m, at);
         let given = written.and_then(whole_number).or(plan.m);
         // Numbered lines may be a scale or a list of steps, so they yield to what the user says.

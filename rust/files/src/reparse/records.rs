@@ -17,7 +17,7 @@ use crate::lines::{is_blank, lines, read_lines};
 use crate::members::{Member, push_written};
 use crate::parquet::read::Cursor;
 use crate::replies::Stored;
-use crate::requests::{self, append_prompt};
+use crate::requests::{self, append_prompt, output_limit};
 use crate::values::{Types, push_value};
 
 /// The most text in one block's column, whose offsets have 32 bits.
@@ -43,6 +43,21 @@ pub struct Record {
     pub choice: usize,
     pub finish: Option<&'static str>,
     pub tokens: [Option<i64>; 2],
+    /// The tokens out with thinking and without, if there may be a `limit` to compare them with.
+    pub written: Option<[i64; 2]>,
+    /// The output limit of the request on its line, or 0.
+    pub limit: i64,
+}
+
+impl Record {
+    /// Some servers say `stop` of a reply that used its whole `limit`. Some count thinking against
+    /// that, and some do not.
+    pub fn mark_if_full(&mut self, limit: i64) {
+        let is_full = |[all, shown]: [i64; 2]| limit > 0 && (all == limit || shown >= limit);
+        if matches!(self.finish, None | Some("stop")) && self.written.is_some_and(is_full) {
+            self.finish = Some("length");
+        }
+    }
 }
 
 /// The texts of the records, a column each. One that the plan has no use for stays empty.
@@ -363,7 +378,14 @@ impl<'a> Reader<'a> {
                 if let Some((id, body)) = requests::recognise(Member(Some(root))) {
                     id.push_to(&mut self.columns.id);
                     push_written(&mut self.columns.prompt, |out| append_prompt(body, out));
-                    self.end_record(row, Record::default());
+                    let limit = output_limit(body);
+                    self.end_record(
+                        row,
+                        Record {
+                            limit,
+                            ..Record::default()
+                        },
+                    );
                 }
             }
             (Row::Json(root), None) => {
@@ -411,6 +433,7 @@ impl<'a> Reader<'a> {
     }
 
     fn add_stored(&mut self, row: Row, stored: &Stored) {
+        let limit = output_limit(stored.request);
         for (index, choice) in stored.choices().enumerate() {
             let Columns {
                 text,
@@ -430,6 +453,10 @@ impl<'a> Reader<'a> {
                 } else {
                     [None; 2]
                 },
+                written: (self.plan.has_input || limit > 0)
+                    .then(|| stored.written())
+                    .flatten(),
+                limit,
                 ..Record::default()
             };
             self.end_record(row, record);

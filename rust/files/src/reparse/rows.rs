@@ -58,11 +58,15 @@ impl Piece<'_> {
     /// The replies, as the parsers take them.
     fn batch(&self) -> RecordBatch {
         let flags = |flags: Vec<bool>| Arc::new(BooleanArray::from(flags)) as ArrayRef;
-        let is_cut =
-            |record: &Record| matches!(record.finish, Some("length" | "refusal" | "error"));
+        let is_cut = |record: &Record| matches!(record.finish, Some("length" | "error" | "other"));
+        let is_refused = |record: &Record| record.finish == Some("refusal");
         let mut columns = vec![
             ("text", self.own(&self.records.columns.text)),
             ("cut", flags(self.each_record().map(is_cut).collect())),
+            (
+                "refused",
+                flags(self.each_record().map(is_refused).collect()),
+            ),
         ];
         if self.plan.packed {
             let counts = self.replies.iter().map(|reply| reply.m as i64);
@@ -317,7 +321,10 @@ impl Piece<'_> {
                 column.push(Some(prompt).filter(|prompt| !prompt.is_empty()));
                 continue;
             }
-            let rows = RequestRows::find(if reply.has_inputs { prompt } else { b"" });
+            let rows = RequestRows::find(
+                if reply.has_inputs { prompt } else { b"" },
+                self.plan.reading.has_lines(),
+            );
             (0..reply.m).for_each(|row| rows.push_row(prompt, row, &mut column));
         }
         Ok(column.into_array())

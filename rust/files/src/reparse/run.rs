@@ -127,7 +127,7 @@ impl Work {
         let reader = Reader::new(plan, sources, &self.kinds, self.hashers.is_some());
         let mut records = reader.read(block, buffers)?;
         if let Some(hashers) = &self.hashers {
-            let (requests, bytes) = hashers.requests(&records);
+            let (requests, bytes) = hashers.requests(&records, plan.reading.has_lines());
             let end = (records.progress, Facts::default());
             return send((Made::Requests(requests, bytes), Some(end)));
         }
