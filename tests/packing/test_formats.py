@@ -206,3 +206,9 @@ def test_null_is_offered_only_where_the_schema_allows_it():
 def test_a_lone_surrogate_in_a_reply_is_replaced(size, tmp_path):
     table = ask(list("abc"), versioned(saying("a\ud800")), size, store=tmp_path / "s")
     assert table["answer"].to_pylist() == ["a\ufffd"] * 3
+
+
+@pytest.mark.parametrize(("price", "is_packed"), [(None, True), (rowpack.Price(1, 5), False)])
+def test_a_function_with_a_price_is_packed_only_to_save(price, is_packed):
+    job = rowpack.Job("French\n{x}", rowpack.Model(answering(str.upper), price=price))
+    assert (job.run({"x": list("abcdef")}).usage.calls < 6) is is_packed

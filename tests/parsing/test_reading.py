@@ -10,6 +10,7 @@ import pytest
 
 import rowpack
 from parsing.cases import DOCUMENTS, REFUSED, THINKING, VALUES, schema_of
+from rowpack.parsing import Schema, SchemaReader
 from standins.model import rows_of
 
 both_ways = pytest.mark.parametrize("size", [1, 2], ids=["bare", "packed"])
@@ -286,8 +287,8 @@ def test_a_star_in_a_field_gives_a_list():
 
 
 def test_a_job_keeps_its_validators_when_pickled():
-    schema = pickle.loads(pickle.dumps(rowpack.parsing.Schema(Visit)))
-    assert rowpack.validate_column(['{"who": "Nobody"}'], schema)["valid"].to_pylist() == [False]
+    schema = pickle.loads(pickle.dumps(Schema(Visit)))
+    assert SchemaReader(schema).misfit('{"who": "Nobody"}')
 
 
 def test_a_list_model_and_a_plain_schemas_dates_are_checked_too():

@@ -136,9 +136,10 @@ def test_validation_gives_a_reason():
         assert words in error
 
 
-@pytest.mark.parametrize("checked", [Schema(Answer), TagSet({"a": int, "b": ["x"]})])
-def test_tags_and_schemas_can_be_pickled(checked):
-    assert pickle.loads(pickle.dumps(checked)) == checked
+def test_tags_and_schemas_can_be_pickled():
+    schema, tags = pickle.loads(pickle.dumps((Schema(Answer), TagSet({"a": int, "b": ["x"]}))))
+    assert (schema.model, schema.document) == (Answer, Answer.model_json_schema())
+    assert tags.kinds == {"a": int, "b": ("x",)} and tags.misfit("<a>x</a>")
 
 
 def tagged(rows):

@@ -302,6 +302,17 @@ def test_single_answers_with_two_readings_are_suspect(convert, reparse):
     assert "1 reply is suspect" in done.stderr
 
 
+def test_an_output_stands_for_its_store(command):
+    model = rowpack.Model(lambda messages: "<n>4</n>", version="1")
+    rowpack.Job("{text}", model, tags={"n": int}).run({"text": ["a"]}, output="out.csv")
+    done = command("reparse", "out.csv", "--tags", "n:float")
+    assert done.status == 0 and b"a,4,true" in done.stdout
+    done = command("reparse", "out.csv", "--tags", "n:bool")
+    assert done.status == 3 and "misfit" in done.stderr
+    done = command("reparse", "out.csv", "--column", "text", "--unpacked")
+    assert done.stdout.splitlines()[1] == b"0,true,a,"
+
+
 def test_no_replies(convert, reparse):
     convert({"text": pa.array([], pa.string())}, "in.parquet")
     columns, done = reparse("in.parquet --column text --m 2 --tags a")

@@ -161,6 +161,12 @@ def reparse(
         --m-column m --diagnose
       rowpack reparse STORE -o more.csv --tags label,reason
     """
+    if len(inputs) == 1 and not any(vars(replies).values()):
+        from rowpack.run.places import locate_store  # loads no Arrow
+
+        # An output stands for its store, unless a flag says where replies are in it.
+        if _is_store(store := str(locate_store(inputs[0]))):
+            inputs = [store]
     if any(map(_is_store, inputs)):
         _from_store(inputs, output, replies, answers, writing)
     else:
@@ -194,6 +200,7 @@ def _from_store(
     inputs: list[str], output: str, replies: ReplyFlags, answers: AnswerFlags, writing: WriteFlags
 ) -> None:
     from rowpack.history.store import Store
+    from rowpack.plan.answers import RowCounts
     from rowpack.tables import list_files, open_writer
 
     if len(inputs) > 1:
@@ -201,12 +208,15 @@ def _from_store(
     if given := [name for name, value in vars(replies).items() if value]:
         name = "--" + given[0].replace("_", "-")
         raise ArgumentError(f"{name} is for files. A store takes --tags, --schema and --coerce.")
-    (store,) = list_files(inputs, output)
-    with Store(str(store)).stream_reparsed(**answers.arguments()) as rows:
+    (store,), counts = list_files(inputs, output), RowCounts()
+    with Store(str(store)).stream_reparsed(**answers.arguments(), counts=counts) as rows:
         writer = open_writer(output, rows.schema, writing.options())
         writer.write_all(rows)
-    for line in [*writer.notes, f"{_wrote(writer.rows, output)}."]:
+    failures = counts.lines() if counts.failed else []
+    for line in [*failures, *writer.notes, f"{_wrote(writer.rows, output)}."]:
         stderr.print(line)
+    if counts.failed:
+        sys.exit(ExitStatus.ROWS_FAILED)
 
 
 def _wrote(rows: int, output: str) -> str:

@@ -12,9 +12,8 @@ from rowpack.packing.rows import Pack, RowError, Rows, Verdict
 from rowpack.packing.wires import Wires
 from rowpack.packing.wires.base import PackedWire
 from rowpack.parsing import Misfit, without_thinking
-from rowpack.parsing.answers import damaged
+from rowpack.parsing.answers import SURROGATE, damaged
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _CDATA = re.compile(r"<!\[CDATA\[((?:(?!<!\[CDATA\[).)*?)\]\]>", re.DOTALL)
 _COPIED = RowError("copied", "the reply copies its rows back in place of answers")
 _EMPTY = RowError("misfit", "the answer is empty")
@@ -67,8 +66,7 @@ def _read(
         return Judgement([error] * m, is_unparsable)
     if reply.finish == "refusal":
         return Judgement([_REFUSED] * m)
-    # A lone surrogate would fit in no column.
-    text = reply.text if reply.text.isascii() else _SURROGATE.sub("\ufffd", reply.text)
+    text = reply.text if reply.text.isascii() else SURROGATE.sub("\ufffd", reply.text)
     is_cut = reply.finish == "length"
     if m == 1:
         return Judgement([_TRUNCATED if is_cut else _lone_verdict(wires, rows, pack, text)])

@@ -1,8 +1,12 @@
 """Reading one answer as a label or as JSON, and saying why it is not one."""
 
+import re
 from collections.abc import Iterable
 
 from rowpack import _core
+
+#: Half of a pair, which a Python string can hold and a column cannot.
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Misfit(Exception):

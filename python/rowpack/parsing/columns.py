@@ -128,14 +128,14 @@ def parse_tags_column(
     in doubt, unless `keep_first` asks for its first reading.
     """
     reading = Reading(keep_first=keep_first)
-    wanted = AnswerColumns(TagSet(tags), empty_as_null=empty_as_null, reading=reading)
+    wanted = AnswerColumns(TagSet(tags).kinds, empty_as_null=empty_as_null, reading=reading)
     return read_answers(wanted, single_answers(texts, threads), coerce).table.select(wanted.names)
 
 
 def parse_json_column(
     texts: Texts,
     *,
-    schema: JsonSchema | None = None,
+    schema: JsonSchema | Schema | None = None,
     fields: FieldPaths | None = None,
     coerce: bool = False,
     threads: int | None = None,

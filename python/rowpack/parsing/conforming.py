@@ -96,7 +96,7 @@ class SchemaReader:
 
     def misfit(self, text: str | None) -> str | None:
         """Why a JSON text does not fit, or None if it does."""
-        return self._schema.misfit(text) if text is None else self.salvage(text)[1]
+        return "the answer has no JSON" if text is None else self.salvage(text)[1]
 
     def salvage(self, text: str, ignoring: str | None = None) -> tuple[str | None, str | None]:
         """An answer without the members that a model or a calendar rejects, and any misfit."""
@@ -161,7 +161,7 @@ class SchemaReader:
         from pydantic import ValidationError
 
         if self._under:
-            if problem := self._under not in _loads(text) and self._schema.misfit(text):
+            if problem := self._under not in _loads(text) and self._schema.misfit_of(_loads(text)):
                 raise Misfit(problem)
             text = _dumps(_loads(text, _Number)[self._under])
         try:

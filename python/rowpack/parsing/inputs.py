@@ -1,6 +1,5 @@
 """Any column of texts, made ready for the core."""
 
-import re
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
@@ -8,11 +7,11 @@ import pyarrow as pa
 
 from rowpack import _core
 from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.parsing.answers import SURROGATE
 from rowpack.parsing.wanted import Reading, checked_threads
 
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _REPLIES_SEARCHED = 200
 
 
@@ -128,6 +127,6 @@ def _as_arrow(values: Any) -> pa.ChunkedArray:
             values = list(values)
         array = pa.array(values, from_pandas=True)
     except UnicodeEncodeError:  # Arrow cannot hold half of a surrogate pair.
-        mended = [_SURROGATE.sub("\ufffd", v) if isinstance(v, str) else v for v in values]
+        mended = [SURROGATE.sub("\ufffd", v) if isinstance(v, str) else v for v in values]
         array = pa.array(mended, from_pandas=True)
     return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.parsing.answers import SURROGATE
 from rowpack.parsing.schema import Schema, Shape, pointer_steps
 
 FieldPaths = Iterable[str] | Mapping[str, str]
@@ -21,7 +22,7 @@ def split_path(path: str) -> list[str]:
     stands for every item.
     """
     dotted = path.removeprefix("$.")
-    if not re.search("[\ud800-\udfff]", path):
+    if not SURROGATE.search(path):
         if path.startswith("/"):
             return pointer_steps(path)
         if _DOTTED_PATH.fullmatch(dotted):

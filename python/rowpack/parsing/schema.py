@@ -32,28 +32,18 @@ class Schema:
     """A JSON Schema, given as a dictionary, a pydantic model, or a type such as `list[Model]`."""
 
     def __init__(self, schema: Any) -> None:
-        self._given: Any = schema._given if isinstance(schema, Schema) else schema
+        self._given = schema
         try:
             #: The pydantic model that it came from, whose validators and defaults are part of it.
-            self.model = _model_of(self._given)
-            self._text = json.dumps(_document_of(self.model or schema), allow_nan=False)
+            self.model = _model_of(schema)
+            text = json.dumps(_document_of(self.model or schema), allow_nan=False)
         except ArgumentTypeError:
             raise
         except Exception as error:  # pydantic has errors of its own for types that JSON lacks
             raise ArgumentError(f"The schema cannot be written as JSON: {error}") from error
-        self.document: dict[str, Any] = json.loads(self._text)
+        self.document: dict[str, Any] = json.loads(text)
         self._validator = _validator_for(self.document)
         self.shape = _ShapeFinder(self.document).shape(self.document, (), 0)
-
-    def misfit(self, json_text: str | None) -> str | None:
-        """Why a JSON text is not valid under the schema, or None if it is."""
-        if json_text is None:
-            return "the answer has no JSON"
-        try:
-            instance = json.loads(json_text, parse_constant=_refuse_constant)
-        except (ValueError, RecursionError):
-            return "the answer is not valid JSON"
-        return self.misfit_of(instance) or self.overflow(json_text)
 
     def overflow(self, json_text: str) -> str | None:
         """Finds a valid number that its column could not hold, so that it is not lost unnoticed."""
@@ -91,21 +81,12 @@ class Schema:
         except ValueError as error:  # such as half of a surrogate pair
             return f"the answer cannot be checked: {error}"
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Schema) and self._text == other._text
-
-    def __hash__(self) -> int:
-        return hash(self._text)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self._given if self.model else self.document,)
 
-    def __repr__(self) -> str:
-        return f"Schema({self.document!r})"
-
 
 #: What a user may give: a JSON Schema, or a pydantic model.
-JsonSchema: TypeAlias = Mapping[str, Any] | type | Schema
+JsonSchema: TypeAlias = Mapping[str, Any] | type
 
 
 def _model_of(schema: Any) -> Any:
@@ -118,8 +99,6 @@ def _model_of(schema: Any) -> Any:
 
 
 def _document_of(schema: Any) -> Any:
-    if isinstance(schema, Schema):
-        return schema.document
     if isinstance(schema, Mapping):
         return dict(schema)
     if hasattr(schema, "model_json_schema"):
@@ -205,10 +184,6 @@ def _describe(error: Any) -> str:
         message = f"{message[:100]} ... {message[-135:]}"
     pointer = "".join(f"/{step}" for step in getattr(error, "instance_path", ()))
     return f"at {pointer}: {message}" if pointer else message
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(name)
 
 
 def pointer_steps(pointer: str) -> list[str]:

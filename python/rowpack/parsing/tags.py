@@ -1,12 +1,13 @@
 """The tags that an answer should have, and their types."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, Literal, get_args, get_origin
 
 from rowpack import _core
 from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.parsing.answers import SURROGATE
 
 #: A type or choices; or a list of one of those, for a tag that is repeated for each item.
 Kind = type | tuple[str, ...] | list[type | tuple[str, ...]]
@@ -19,11 +20,10 @@ _ROW_LIKE = re.compile(r"row[_-]?[0-9]", re.IGNORECASE)
 class TagSet:
     """Checked tags: a list of names, or a mapping from name to a type or a list of choices."""
 
-    def __init__(self, tags: "Iterable[str] | Mapping[str, Any] | TagSet") -> None:
-        given = tags.kinds if isinstance(tags, TagSet) else tags
-        self.names = _core.tag_names(given)
+    def __init__(self, tags: Iterable[str] | Mapping[str, Any]) -> None:
+        self.names = _core.tag_names(tags)
         self.kinds: dict[str, Kind] = {
-            name: _checked_kind(name, given[name]) if isinstance(given, Mapping) else str
+            name: _checked_kind(name, tags[name]) if isinstance(tags, Mapping) else str
             for name in self.names
         }
         self.compiled = _core.TypedTags(self.kinds)
@@ -50,20 +50,8 @@ class TagSet:
         shown = value if len(value) <= 60 else value[:57] + "..."
         return f"the tag <{name}> holds {shown!r}, which is not {wanted}"
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, TagSet) and [*self.kinds.items()] == [*other.kinds.items()]
-
-    def __hash__(self) -> int:
-        return hash(repr(self.kinds))
-
     def __reduce__(self) -> tuple[Any, ...]:
         return TagSet, (self.kinds,)
-
-    def __repr__(self) -> str:
-        return f"TagSet({self.kinds!r})"
 
 
 def _checked_kind(name: str, kind: object) -> Kind:
@@ -101,6 +89,6 @@ def _single_kind(name: str, kind: object) -> type | tuple[str, ...]:
             raise ArgumentError(
                 f"Tag {name!r} has a blank choice. Leave it out: an empty tag is always allowed."
             )
-        if re.search("[\ud800-\udfff]", choice):
+        if SURROGATE.search(choice):
             raise ArgumentError(f"The choice {choice!r} of tag {name!r} is not valid Unicode.")
     return tuple(dict.fromkeys(sorted(kind) if isinstance(kind, set | frozenset) else kind))

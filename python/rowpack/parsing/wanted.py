@@ -1,7 +1,6 @@
 """What to take from replies, and how to read them. It needs no pyarrow, which is slow to load."""
 
 import operator
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -9,6 +8,7 @@ from typing import Any
 
 from rowpack import _core
 from rowpack.errors import ArgumentError, ArgumentTypeError
+from rowpack.parsing.answers import SURROGATE
 from rowpack.parsing.conforming import SchemaReader
 from rowpack.parsing.paths import FieldPaths, check_fields, select
 from rowpack.parsing.schema import Schema, Shape
@@ -17,7 +17,6 @@ from rowpack.parsing.tags import TagSet
 #: The columns that lead the rows of packed replies.
 POSITION = ["reply", "row", "found"]
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_THREADS = 1024
 _LONGEST_MARKER = 200
 
@@ -45,7 +44,7 @@ class Reading:
         ):
             if not isinstance(text, str):
                 raise ArgumentTypeError(f"{name} must be a string, not {type(text).__name__}.")
-            if not 0 < len(text) <= _LONGEST_MARKER or _SURROGATE.search(text):
+            if not 0 < len(text) <= _LONGEST_MARKER or SURROGATE.search(text):
                 raise ArgumentError(f"{name} must be 1 to {_LONGEST_MARKER} valid characters.")
         if len(self.formats) > 1 or (self.formats and self.wire == "tags"):
             raise ArgumentError("Rows are numbered one way: give one of wire, marker and row_key.")

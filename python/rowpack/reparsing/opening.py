@@ -48,7 +48,7 @@ def _open(name: FileName, paths: Paths, options: ReadOptions, cleanup: ExitStack
         rows = JsonInput(name, file.path.stat().st_size, paths, lambda: file)
         rows.look_closer()
         return rows
-    if not paths.text and file.format in ("parquet", "arrow"):
+    if not paths.text and file.format in ("parquet", "arrow", "arrows"):
         from rowpack.reparsing.arrow import LinesInTable, first_row
 
         first = _core.FirstRow(json_line(first_row(file, options)))
