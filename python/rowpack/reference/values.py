@@ -108,7 +108,6 @@ def _disputes(value: str, remark: str, is_number: bool) -> bool:
         first[0][:1].isdigit()
         or _SECOND_THOUGHTS.fullmatch(first[0])
         or (is_number and is_scaled)
-        or (value in ("yes", "true", "correct") and any(map(_NEGATION.fullmatch, first)))
         or (is_denied and not _HEDGES.fullmatch(value))
     )
 

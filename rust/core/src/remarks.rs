@@ -5,7 +5,6 @@ pub const HEDGES: &str = "not|no|non|never|neither|false|wrong|incorrect|except|
     unlikely|maybe|perhaps|or";
 /// A remark that opens with one of these takes back even a `no`.
 const SECOND_THOUGHTS: &str = "actually|wait|sorry|oops|correction|rather";
-const ASSENTS: &str = "yes|true|correct";
 /// After a negation, these give it nothing to deny but the value.
 const PADDING: &str = "really|quite|exactly|so|at|all|sure|true";
 /// A longer clause that ends in a negation has a subject of its own.
@@ -56,6 +55,5 @@ pub fn disputes(value: &str, remark: &str, is_number: bool) -> bool {
     next.starts_with(|c: char| c.is_ascii_digit())
         || is_among(SECOND_THOUGHTS, next)
         || (is_number && is_scaled())
-        || (is_among(ASSENTS, value) && first.iter().any(|word| is_negation(word)))
         || (!is_among(HEDGES, value) && (is_among(HEDGES, next) || clauses.any(denies_value)))
 }
