@@ -15,12 +15,12 @@ from standins.limited import AtOnce, Bucket, FixedWindow, SlidingWindow
 YES = Reply("yes", tokens=Tokens(100, 10))
 
 
-def assert_well_used(limit, latency, seconds, jitter=0.0, most_refused=0.05, **options):
+def assert_well_used(limit, latency, seconds, jitter=0.0, **options):
     backend = Limited(limit, latency, jitter=jitter)
     results = simulate(lambda: drive(ModelClient(backend, **options), seconds=seconds))
     assert not [each for each in results if isinstance(each, Reply) and each.failure]
     assert len(backend.accepted) >= 0.9 * limit.capacity(seconds, latency)
-    assert len(backend.refused) < most_refused * len(backend.times)
+    assert len(backend.refused) < 0.05 * len(backend.times)
 
 
 @pytest.mark.parametrize("kind", [Bucket, FixedWindow, SlidingWindow])
@@ -73,8 +73,7 @@ def test_a_limit_on_tokens():
 
 @pytest.mark.parametrize("latency", [5, 10])
 def test_a_sliding_minute_that_echoes_the_slow_start(latency):
-    # The weakest case: such a limit refuses even a trickle at times, which looks like noise.
-    assert_well_used(SlidingWindow(500, 60, "retry-after"), latency, 600, most_refused=0.15)
+    assert_well_used(SlidingWindow(500, 60, "retry-after"), latency, 600)
 
 
 @pytest.mark.parametrize(("each", "most_timeouts"), [(10, 0), (100, 15)])

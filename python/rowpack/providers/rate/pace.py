@@ -32,7 +32,10 @@ class Pace:
         self._allowed, self._best_allowed = math.inf, 0.0
         #: The wait after a refused probe, or 0 outside a spell of refusals.
         self._pause = 0.0
-        self._refused_at = -math.inf
+        self._refused_at = self._spell_began = -math.inf
+        #: A limit that lets us run and then shuts us out has a period of both times together, and
+        #: less time says nothing of its rate. The longer of the two may be a calm or a storm.
+        self._least_period = 0.0
         self._probe_at: float | None = None
         #: Silence for this long means that a probe was accepted.
         self._patience = 0.0
@@ -54,6 +57,7 @@ class Pace:
         elif self.active:
             added = _GAIN * self._accepted / max(self._usual_stretch, 50)
             doublings = _within(2 * self._accepted / self._usual_stretch - 4, (0, 30))
+            doublings *= now - self._since > self._least_period
             self._rate = self._base * (2**doublings + added)
             gap = 1 / self._rate
             self.ready_at = max(self.ready_at, now - min(CATCH_UP, 2 * gap)) + gap
@@ -87,14 +91,16 @@ class Pace:
         least = self._base if self.active else _SAMPLE
         self._base = self._rate = _CUT * _within(achieved, (least, self._rate))
         self._usual_stretch = _within(max(self._accepted, 0.7 * self._usual_stretch), _STRETCH)
-        self.active = True
+        self.active, self._spell_began = True, now
 
     def _resume(self, at: float) -> None:
         """End a spell. The allowance has only just come back, as it had when the last one ended."""
+        ran, shut_out = self._spell_began - self._since, at - self._spell_began
+        self._least_period = max(self._least_period, 2 * min(ran, shut_out))
         self._counted += self._accepted - 1
         self._seconds += at - self._since
         self._since, self._accepted, self._pause, self._probe_at = at, 1, 0.0, None
-        if max(self._counted, self._seconds) < _SAMPLE:
+        if max(self._counted, self._seconds) < _SAMPLE or self._seconds < self._least_period:
             return
         earlier, self._allowed = self._allowed, max(self._counted, 1) / max(self._seconds, 1e-3)
         self._counted, self._seconds = 0, 0.0
