@@ -126,6 +126,14 @@ def test_malformed_output_is_corrected_and_every_call_is_billed(questions):
         assert len(server.requests) == 5
 
 
+def test_a_reply_that_was_all_thought_is_counted_before_it_is_sent_again(questions):
+    cut = Text(f"<think>{'hm ' * 4000}", finish="length")
+    with ChatServer(lambda seen: GOOD if seen.number else cut) as server:
+        with Client(model=Model("m", base_url=server.url)) as client:
+            assert client.evaluate("s", questions).answers
+        assert client.spent[:2] == (2, server.input_tokens)
+
+
 @pytest.mark.parametrize(
     ("reply", "code"),
     [

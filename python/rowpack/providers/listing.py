@@ -14,7 +14,6 @@ from rowpack.providers.dialects.common import mapping, mappings
 from rowpack.providers.dialects.failures import classify
 from rowpack.providers.http import HttpSession
 from rowpack.providers.keys import Key, require_key
-from rowpack.providers.masking import values_to_mask
 from rowpack.providers.registry import Provider, QuestionRoute
 from rowpack.providers.signing import open_session
 
@@ -40,8 +39,7 @@ async def list_models(
         raise ConfigurationError(f"rowpack cannot list {provider.label}'s models; see its console")
     key = key or require_key(provider.located())
     route = provider.questions if questions or provider.dialect is None else None
-    secrets = values_to_mask(headers)
-    async with open_session(provider, key, headers=headers, secrets=secrets) as session:
+    async with open_session(provider, key, headers=headers) as session:
         if route is None:
             models = await _chat_models(provider, key, session)
         else:
@@ -61,8 +59,7 @@ async def verify_key(
 ) -> bool:
     """Raise if the provider refuses the key. False if it has no free way to tell."""
     if provider.verify_path is not None:
-        secrets = values_to_mask(headers)
-        async with open_session(provider, key, headers=headers, secrets=secrets) as session:
+        async with open_session(provider, key, headers=headers) as session:
             await _get(provider, key, session, provider.verify_path)
         if _is_on_record(key):
             keys.record_success(provider)

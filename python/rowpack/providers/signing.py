@@ -14,7 +14,7 @@ from rowpack.providers.dialects import DIALECTS
 from rowpack.providers.dialects.common import count, mapping
 from rowpack.providers.http import HttpSession, Response, parse_json
 from rowpack.providers.keys import Key, is_sendable
-from rowpack.providers.masking import Masker
+from rowpack.providers.masking import Masker, values_to_mask
 from rowpack.providers.registry import Provider
 
 # A token is renewed this long before it expires, or half way there if it has less to live.
@@ -42,9 +42,9 @@ def open_session(
     def sign(value: str | None) -> dict[str, str]:
         return _auth_headers(provider, key, value) | dict(headers or {})
 
-    base_url = provider.located().base_url
+    base_url, secrets = provider.located().base_url, [*secrets, *values_to_mask(headers)]
     if key.function:
-        return _RenewingSession(base_url, key.function, sign, list(secrets), timeout)
+        return _RenewingSession(base_url, key.function, sign, secrets, timeout)
     secrets = [*secrets, *filter(None, [key.value])]
     return HttpSession(base_url, sign(key.value), secrets=secrets, timeout=timeout)
 

@@ -67,10 +67,12 @@ class Evaluator:
         try:
             reply = await backend.send(reservation.request)
             # The endpoint refused a field, such as structured output, that has now been dropped.
-            while reply.resend:
+            while reply.resend and not reply.has_tokens:
                 reply = await backend.send(reservation.request)
         finally:
             self.ledger.settle(reservation, reply)
+        if reply.resend:  # it was billed, so the next is a request of its own
+            return await self._call(backend, cancel, request)
         if reply.failure:
             raise call_error(reply.failure)
         return reply

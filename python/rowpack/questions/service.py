@@ -30,7 +30,7 @@ from rowpack.providers.dialects.openai import stated_charge
 from rowpack.providers.http import HttpSession, Response, TransportError
 from rowpack.providers.keys import Key, require_key
 from rowpack.providers.listing import read_question_models
-from rowpack.providers.model import USUAL_TIMEOUT, Model, access_to, routing_headers, secrets_of
+from rowpack.providers.model import USUAL_TIMEOUT, Model, access_to, routing_headers
 from rowpack.providers.prices import Price, Tariff, listed_price
 from rowpack.providers.registry import CUSTOM, Provider, QuestionRoute
 from rowpack.providers.signing import KeyFunctionFailed, open_session
@@ -147,13 +147,8 @@ class Service(Backend):
 
     async def open(self) -> None:
         """Follows `check`, which finds the key."""
-        self._session = open_session(
-            self._provider,
-            self._key,
-            headers=self._model.headers,
-            secrets=secrets_of(self._model),
-            timeout=self._timeout,
-        )
+        headers, seconds = self._model.headers, self._timeout
+        self._session = open_session(self._provider, self._key, headers=headers, timeout=seconds)
 
     async def close(self) -> None:
         await self._session.close()

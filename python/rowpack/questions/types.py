@@ -38,7 +38,7 @@ class CallError(ProviderError):
 
 
 def check_setting(check: Callable[..., object], value: object, name: str, **rule: Any) -> None:
-    """Apply one of `providers.checks`, so that a bad setting has the code `configuration`."""
+    """Apply one of `rowpack.checks`, so that a bad setting has the code `configuration`."""
     try:
         check(value, name, **rule)
     except RowpackError as error:

@@ -22,7 +22,6 @@ from rowpack.options import PACKING, Entry, JobOptions, Options, declared
 from rowpack.packing.rows import Rows
 from rowpack.plan.answers import RowCounts
 from rowpack.plan.plan import Plan
-from rowpack.providers.resolve import resolve
 from rowpack.store.database import Database
 from rowpack.store.scratch import KeyMap
 from rowpack.store.spellings import UNASKED, identified_key
@@ -136,7 +135,7 @@ def closing_line(counts: RowCounts, usage: Usage, *, has_store: bool) -> str:
 def _way_of_asking(plan: Plan) -> Hashable | None:
     """None if a second run may be meant to give other answers."""
     job, models = plan.job, []
-    for backend in [plan.backend, *([] if job.escalate is None else [resolve(job.escalate)])]:
+    for backend in filter(None, [plan.backend, plan.second_backend]):
         try:
             access = backend.access()
         except RowpackError:  # the run says what is missing
