@@ -122,10 +122,14 @@ def test_a_forked_child_shares_its_parents_budget(endpoint, server):
     ("variable", "option", "allowed"),
     [("2", None, 2), ("2", 3, 2), ("9", 3, 3), ("0", 3, 3), ("-1", 3, 3), ("lots", None, 5)],
 )
-def test_the_environment_only_lowers_a_daily_cap(endpoint, monkeypatch, variable, option, allowed):
+def test_the_environment_only_lowers_a_daily_cap(
+    endpoint, monkeypatch, recwarn, variable, option, allowed
+):
     monkeypatch.setenv("ROWPACK_MAX_REQUESTS_PER_DAY", variable)
     with Client(endpoint, max_requests_per_day=option) as client:
         assert successes(client, 5) == allowed
+    said = " ".join(str(each.message) for each in recwarn)
+    assert ("caps nothing" in said) == (variable not in "29")
 
 
 def test_a_day_counts_uncapped_clients_too(client, endpoint):

@@ -4,6 +4,7 @@ import math
 import os
 import threading
 import time
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -222,9 +223,11 @@ class Ledger:
 def _lowered(name: str, limit: float | None) -> tuple[float, str]:
     """The environment may set or lower a daily cap, but never raise it."""
     variable, limit = f"ROWPACK_{name.upper()}", math.inf if limit is None else limit
-    with suppress(ValueError):
-        if 0 < (lower := float(os.environ.get(variable, ""))) < limit:
-            return lower, variable
+    if text := os.environ.get(variable, "").strip():
+        with suppress(ValueError):
+            if (lower := float(text)) > 0:
+                return (lower, variable) if lower < limit else (limit, name)
+        warnings.warn(f"{variable} is no number above 0, and so caps nothing.", stacklevel=1)
     return limit, name
 
 
