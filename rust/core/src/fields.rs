@@ -42,9 +42,13 @@ pub fn line_as_tags(line: &[u8], names: &[String], out: &mut Vec<u8>) -> bool {
     }
     let mut write = |place: usize, value| {
         let name = names[place].as_bytes();
-        out.extend([b"<", name, b">"].into_iter().flatten());
+        out.push(b'<');
+        out.extend_from_slice(name);
+        out.push(b'>');
         escape(trim(value), out);
-        out.extend([b"</", name, b">"].into_iter().flatten());
+        out.extend_from_slice(b"</");
+        out.extend_from_slice(name);
+        out.push(b'>');
     };
     let fields = || cells(line).enumerate();
     if memchr::memchr2(b':', b'=', line).is_none() {
