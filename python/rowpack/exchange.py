@@ -249,8 +249,13 @@ class Backend(ABC):
     def cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
         """Dollars for one request's tokens, or None when the price is unknown."""
 
+    @property
+    def is_billed(self) -> bool:
+        """Whether its tokens count. What a function with no price costs is its calls."""
+        return not self.traits.is_function or bool(self.cost(Tokens(1, 1)))
+
     def most_cost(self, tokens: Tokens, *, batch: bool = False) -> float | None:
-        """The same at the dearest price that may hold by the time that the request is billed."""
+        """`cost` at the dearest price that may hold by the time that the request is billed."""
         return self.cost(tokens, batch=batch)
 
     @property

@@ -53,6 +53,13 @@ def test_only_a_field_s_own_tokens_count(kind, wire, text, expected):
     assert json.loads(sureness(wires, reply, ["an answer"] * len(expected))) == expected
 
 
+def test_a_line_that_names_its_fields_gives_none_of_them_another_s_confidence():
+    tokens = ["1", " b:", " 7", " |", " a:", " 3", "\n2 b: 1 | a: 1"]
+    reply = Reply("", logprobs=[(token, math.log(0.5) * (token == " 3")) for token in tokens])
+    wires = choose_wires(answer_type_of(tags={"a": int, "b": int}), name="lines")
+    assert json.loads(sureness(wires, reply, ["an answer"] * 2))[0] == {"a": 0.5, "b": 0.5}
+
+
 def test_a_real_model_is_less_sure_of_its_mistakes(shared):
     lines = (shared / "data/replies/confidence.jsonl").read_text("utf-8").splitlines()
     calls = [call for call in map(json.loads, lines) if call["size"] == 20]

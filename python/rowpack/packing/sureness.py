@@ -8,7 +8,7 @@ import math
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
@@ -99,6 +99,8 @@ def _fields(wires: Wires, text: str, span: _Span, is_packed: bool) -> dict[str, 
     if is_packed and isinstance(wire, Lines):
         ends = [at for at in range(*span) if text[at] == "|"] + [span.end]
         parts = list(map(_Span, [span.start, *(at + 1 for at in ends)], ends))[wire.echo :]
+        if isinstance(kind, Tags) and _names_any(text, kind.tags):
+            return dict.fromkeys(kind.tags, parts)  # in any order, so each gets the whole line's
         if isinstance(kind, Tags):
             return {name: [part] for name, part in zip(kind.tags, parts, strict=False)}
         return {"answer": parts}
@@ -108,6 +110,11 @@ def _fields(wires: Wires, text: str, span: _Span, is_packed: bool) -> dict[str, 
         span = _Span(quotes[0].end + len(f"</{wire.echo_name}>"), span.end)
     end = text.find("</row_", *span) if is_packed else -1
     return {"answer": [span if end < 0 else _Span(span.start, end)]}
+
+
+def _names_any(text: str, names: Iterable[str]) -> bool:
+    """As a table's head does, or `city: Paris`."""
+    return bool(re.search(rf"\b(?:{'|'.join(map(re.escape, names))})[* ]*[:=|]", text, re.I))
 
 
 def _elements(name: str, text: str, span: _Span) -> list[_Span]:

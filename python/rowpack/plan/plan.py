@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowpack.errors import ArgumentError
-from rowpack.exchange import Backend, Tokens
+from rowpack.exchange import Backend
 from rowpack.options import JobOptions
 from rowpack.packing.answers import AnswerType, Structured
 from rowpack.packing.rows import RowError, Rows
@@ -254,9 +254,7 @@ def in_lines(spec: Spec, step: Step) -> Step | None:
 def _cheapest(spec: Spec, step: Step) -> Step:
     """The wire that costs least; and with `auto`, packs only where they save money."""
     is_auto = step.rows_per_prompt == "auto"
-    # What a function with no price costs is its calls.
-    is_billed = not step.backend.traits.is_function or bool(step.backend.cost(Tokens(1, 1)))
-    step = replace(step, packs_only_to_save=is_auto and is_billed)
+    step = replace(step, packs_only_to_save=is_auto and step.backend.is_billed)
     lines = in_lines(spec, step) if step.recovery != "none" else None
     if lines and lines.price(_TYPICAL_PACK, 0) < step.price(_TYPICAL_PACK, 0):
         return replace(lines, safer_wires=step.wires)

@@ -53,7 +53,7 @@ async def tune(
         comparer = Comparer(plan.answer_type, spec.layout, design.compare)
         schedule, notes = _schedule(runner, comparer, design)
         runner.notes.add(*source.notes)
-        seeks_largest = bool(options.rpm) or plan.backend.traits.is_function
+        seeks_largest = bool(options.rpm) or not plan.backend.is_billed
         experiment = Experiment(runner, comparer, design.tolerance, schedule, notes, seeks_largest)
         if announce or options.progress is not False:
             (announce or _to_stderr)(experiment.forecast())
