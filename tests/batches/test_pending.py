@@ -86,8 +86,8 @@ def test_a_batch_for_other_rows_or_settings_is_left_for_its_own_call(provider):
         assert provider.run(texts(4, 20), provider.job(system="Be loud.")).answered == 4
     assert "rowpack cancel" in str(notes[-1].message)
     provider.server.batches[0].polls = 0
-    with pytest.warns(UserWarning, match="system"):
-        assert provider.run(texts(4)).answered == 4
+    collected = provider.run(texts(4))
+    assert collected.answered == 4 and not collected.notes  # it is the same job, and asks nothing
     assert set(provider.paid.values()) == {1}
 
 
