@@ -57,6 +57,9 @@ def serve(latency, announce):
     async def converse(reader, writer):
         try:
             while head := await reader.readuntil(b"\r\n\r\n"):
+                if head.startswith(b"GET"):  # rowpack asks a server what it is
+                    writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
+                    continue
                 size = int(re.search(rb"(?i)content-length: *(\d+)", head)[1])
                 reply = respond(await reader.readexactly(size))
                 await asyncio.sleep(random.uniform(*latency))
