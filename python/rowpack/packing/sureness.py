@@ -47,10 +47,11 @@ def sureness(wires: Wires, reply: Reply, verdicts: Sequence[Verdict | None]) -> 
     tokens, kind = _TokenSpans(reply.logprobs), wires.alone.answer_type
     names = [field.name for field in typed_fields(kind)]
     slots = _slots(wires, tokens.text, len(verdicts))
+    are_named = isinstance(kind, Tags) and _names_any(tokens.text, kind.tags)
     found: list[dict[str, float]] = [{} for _ in verdicts]
     for slot, verdict in enumerate(verdicts):
         if type(verdict) is str and slot in slots:
-            spans = _fields(wires, tokens.text, slots[slot], len(verdicts) > 1)
+            spans = _fields(wires, tokens.text, slots[slot], len(verdicts) > 1, are_named)
             found[slot] = {name: tokens.chance(spans[name]) for name in names if spans.get(name)}
     return compact(found)
 
@@ -87,7 +88,9 @@ def _slots(wires: Wires, text: str, count: int) -> dict[int, _Span]:
     return {number - 1: span for number, span in found if times[number] == 1}
 
 
-def _fields(wires: Wires, text: str, span: _Span, is_packed: bool) -> dict[str, list[_Span]]:
+def _fields(
+    wires: Wires, text: str, span: _Span, is_packed: bool, are_named: bool
+) -> dict[str, list[_Span]]:
     wire, kind = wires.packed, wires.alone.answer_type
     if isinstance(kind, Structured):
         members = _members(text, text.find("{", span.start))
@@ -99,7 +102,7 @@ def _fields(wires: Wires, text: str, span: _Span, is_packed: bool) -> dict[str, 
     if is_packed and isinstance(wire, Lines):
         ends = [at for at in range(*span) if text[at] == "|"] + [span.end]
         parts = list(map(_Span, [span.start, *(at + 1 for at in ends)], ends))[wire.echo :]
-        if isinstance(kind, Tags) and _names_any(text, kind.tags):
+        if isinstance(kind, Tags) and are_named:
             return dict.fromkeys(kind.tags, parts)  # in any order, so each gets the whole line's
         if isinstance(kind, Tags):
             return {name: [part] for name, part in zip(kind.tags, parts, strict=False)}

@@ -60,7 +60,6 @@ class Tally:
         checks, loss, change = self.checks, self.plus - self.minus, self.firm - self.soft
         # A loss shows only in rows whose answers hold still.
         margin = min(_MOST_MARGIN * checks, _LOSS * self.steady)
-        spread = math.sqrt(max(self.plus + self.minus + 1, margin))
         if change > _SMALL_CHANGE * checks and (
             is_last or _is_above(self.firm, self.soft, _SMALL_CHANGE * checks, 2)
         ):
@@ -68,6 +67,7 @@ class Tally:
         if _is_above(self.plus, self.minus, 0.02 * checks, 3):
             return "worse"
         if is_last:
+            spread = math.sqrt(max(self.plus + self.minus + 1, margin))
             return "worse" if loss > max(margin / 2, 2 * spread) else "clear"
         is_small_fine = change + math.sqrt(self.firm + self.soft + 1) <= _SMALL_CHANGE * checks
         # A lucky sample of a bad size has too little spread, so a bad size's own is added.

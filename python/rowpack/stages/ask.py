@@ -35,7 +35,7 @@ class Ask(Stage):
     def most_rows(self) -> float:
         """A size that has proved worse stays ruled out, even for a run that makes no checks."""
         is_auto = self.steps[0].rows_per_prompt == "auto"
-        return self.scope.store.rulings(self.scope.plan.fingerprint).limit if is_auto else math.inf
+        return self.scope.rulings.limit if is_auto else math.inf
 
     async def ask(self, asker: Asker, chunks: Chunks) -> None:
         for step in self.steps:

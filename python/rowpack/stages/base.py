@@ -26,7 +26,7 @@ from rowpack.plan.answers import Answers
 from rowpack.plan.columns import Columns, Layout
 from rowpack.plan.plan import Plan
 from rowpack.store.records import AnswerStore, CallSummary, RunSetup, StoredVerdict
-from rowpack.store.rulings import Ruling
+from rowpack.store.rulings import Ruling, Rulings
 from rowpack.store.spellings import ALONE, LAYOUT, in_order, variants
 from rowpack.tables import Source
 from rowpack.usage import Usage
@@ -55,10 +55,14 @@ class Scope:
     def layout(self) -> Layout:
         return Layout(*in_order(self.setup.layout, LAYOUT))
 
+    @property
+    def rulings(self) -> Rulings:
+        return self.store.rulings(self.setup.job.fingerprint)
+
     def find(self, keys: Sequence[bytes]) -> list[StoredVerdict | None]:
         """Each key's latest verdict, from any run."""
         found = self.store.find(keys)
-        if self.store.rulings(self.setup.job.fingerprint).limit == 1:
+        if self.rulings.limit == 1:
             # No size of pack passed, and the checks have asked some of the rows alone already.
             pairs = zip(found, self.store.find(variants(keys, ALONE)), strict=True)
             found = [own or (lone if lone and lone.is_answer else None) for own, lone in pairs]

@@ -48,8 +48,8 @@ class Guesses:
         with self._database.explained():
             return {key: Guess(*rest) for key, *rest in among(self._database.db, query, set(keys))}
 
-    def take_roll(self, chunks: Iterable[Sequence[bytes]]) -> None:
-        """Count a table's keys. A guess that now stands for more rows or fewer is dropped."""
+    def take_roll(self, chunks: Iterable[Sequence[bytes]]) -> int:
+        """Count a table's distinct keys. A guess whose copies have changed in number is dropped."""
         with self._database.transaction() as db:
             db.execute("DROP TABLE IF EXISTS temp.roll")
             db.execute("CREATE TEMP TABLE roll (key BLOB PRIMARY KEY, copies) WITHOUT ROWID")
@@ -65,6 +65,7 @@ class Guesses:
                 "AND copies != (SELECT copies FROM roll WHERE roll.key = guesses.key)",
                 (self._course,),
             )
+            return int(db.execute("SELECT count(*) FROM roll").fetchone()[0])
 
     def count(self, *, new: bool) -> tuple[int, int]:
         """The keys that are in no test yet, or else the others; and their rows."""

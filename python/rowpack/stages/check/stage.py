@@ -34,7 +34,7 @@ from rowpack.stages.base import Asker, Estimator, Finding, Section, Stage
 from rowpack.stages.check.evidence import Evidence
 from rowpack.stages.check.referee import Packed, Referee, among, comparable, in_drawing_order
 from rowpack.store.records import CallSummary
-from rowpack.store.rulings import Ruling, Rulings
+from rowpack.store.rulings import Ruling
 from rowpack.store.spellings import UNASKED, read_report
 from rowpack.usage import counted
 
@@ -70,7 +70,7 @@ class Check(Stage):
 
     @property
     def most_rows(self) -> float:
-        earned = max(self._rulings.cleared, USUAL) if self.setup["grows"] else USUAL
+        earned = max(self.scope.rulings.cleared, USUAL) if self.setup["grows"] else USUAL
         return min(earned, self.before.most_rows)
 
     async def ask(self, asker: Asker, chunks: Chunks) -> None:
@@ -84,7 +84,7 @@ class Check(Stage):
     def estimate(self, estimator: Estimator, chunks: Chunks) -> None:
         size, waiting = self._size_to_try(chunks) if self.setup["compares"] else (None, 0)
         self.before.estimate(estimator, self._within(chunks, max(size or 0, self.most_rows)))
-        if not (size or (waiting and self._rulings.cleared > 1)):
+        if not (size or (waiting and self.scope.rulings.cleared > 1)):
             return
         pilot, keys = self._pilot(chunks, 0, _USUAL_PILOT[0])
         first = self.scope.plan.steps[0]
@@ -114,7 +114,7 @@ class Check(Stage):
     def conclude(self, note: Callable[[str], None], chunks: Chunks) -> Finding | None:
         if self._evidence.rows <= USUAL and not self._evidence.sizes:
             return None
-        line, rulings = self._evidence.line(self._rulings), self._rulings
+        line, rulings = self._evidence.line(self.scope.rulings), self.scope.rulings
         uncovered = sum(
             bool(stored.is_answer and stored.call.run not in rulings.runs)
             for rows in (chunks if self._evidence.sizes else ())
@@ -136,10 +136,6 @@ class Check(Stage):
     def _referee(self) -> Referee:
         return Referee(self.scope)
 
-    @property
-    def _rulings(self) -> Rulings:
-        return self.scope.store.rulings(self.scope.setup.job.fingerprint)
-
     @cached_property
     def _evidence(self) -> Evidence:
         return self._stored_evidence()
@@ -158,7 +154,7 @@ class Check(Stage):
     def _is_unproven(self, call: CallSummary, above: int) -> bool:
         if call.size <= above:
             return False
-        return call.size > (rulings := self._rulings).cleared and call.run in rulings.runs
+        return call.size > (rulings := self.scope.rulings).cleared and call.run in rulings.runs
 
     def _within(self, chunks: Chunks, size: float) -> Chunks:
         return within(chunks, size, shuffled=self.setup["compares"])
@@ -170,7 +166,7 @@ class Check(Stage):
         """Whether any answers were withdrawn on the way."""
         run, evidence = self.scope.run, self._evidence
         size, waiting = self._size_to_try(chunks)
-        if waiting and run not in self._rulings.runs:
+        if waiting and run not in self.scope.rulings.runs:
             asker.rule(Ruling("checked", run))
         if waiting and run not in evidence.unscreened:
             evidence.unscreened.append(run)
@@ -192,7 +188,7 @@ class Check(Stage):
                 waiting += verdict is UNFINISHED
                 if stored and self._is_unproven(stored.call, 1):
                     unproven, large = unproven + 1, large + (stored.call.size > USUAL)
-        rulings, size = self._rulings, None
+        rulings, size = self.scope.rulings, None
         at_stake = max(waiting + max(unproven, self._evidence.rows), chunks.speaks_for)
         if large or (waiting >= LARGE_FROM and self.setup["grows"] and self._affords(chunks)):
             size = LARGEST
@@ -307,7 +303,7 @@ class Check(Stage):
         limit = USUAL if size > USUAL else SMALL if size > SMALL else 1
         asker.rule(Ruling("worse", self.scope.run, limit))
         smaller = f"packs of {limit} at most" if limit > 1 else "requests of their own"
-        if self._rulings.cleared > limit:
+        if self.scope.rulings.cleared > limit:
             asker.note(
                 f"Packs that had passed their checks proved worse. Their rows get {smaller}."
             )
@@ -331,7 +327,7 @@ class Check(Stage):
             seen.update(row.call.id for row in packed)
             count, asked = min(len(packed), asked), max(asked - len(packed), 0)
             evidence.rows += count
-            if self._rulings.cleared >= size > 1:
+            if self.scope.rulings.cleared >= size > 1:
                 earned = count * self._credit(among([rows], {r.key for r in packed[:ROUND]}), size)
                 credit += earned
                 most = math.ceil(earned) + MOST_CHECKS * (not sample)
@@ -367,7 +363,7 @@ class Check(Stage):
             passed.rows, passed.changed = passed.rows + later.rows, passed.changed + later.changed
 
     def _is_drawable(self, row: Packed, size: int) -> bool:
-        is_odd = (row.call.run, row.call.id) in self._rulings.odd_calls
+        is_odd = (row.call.run, row.call.id) in self.scope.rulings.odd_calls
         return not is_odd and row.place not in self._evidence.of(size).drawn
 
     async def _mend(self, asker: Asker, rows: Rows, packed: Sequence[Packed]) -> bool:

@@ -47,10 +47,8 @@ class Student(Stage):
         if self.scope.is_final:
             await self.before.ask(asker, only(chunks, self._are_left))
             return
-        self._guesses.take_roll(rows.keys for rows in chunks)
-        new, tested = (self._guesses.count(new=is_new)[0] for is_new in (True, False))
-        chunks = replace(chunks, speaks_for=new + tested)
-        if new:
+        chunks = replace(chunks, speaks_for=self._guesses.take_roll(rows.keys for rows in chunks))
+        if self._guesses.count(new=True)[0]:
             await self._learn(asker, chunks)
         sample = among(chunks, self.scope.plan.columns, dict(self._guesses.sample()))
         if any(UNFINISHED in self.before.answers(rows).verdicts for rows in sample):
